@@ -1,0 +1,1 @@
+"""Verifies and reads an archive, trusting only what the auditor brings."""

@@ -1,0 +1,1 @@
+"""Turns Kafka partitions into locked, hash-chained segments."""

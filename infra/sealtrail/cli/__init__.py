@@ -1,0 +1,1 @@
+"""The sealtrail command, a file a subcommand."""

@@ -1,0 +1,100 @@
+"""Finds the subcommand, and turns errors into exit codes."""
+
+import importlib
+import logging
+import os
+import sys
+from typing import Any, NamedTuple
+
+import click
+
+from sealtrail.cli.options import config_option
+from sealtrail.cli.output import terminal_safe
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_UNAVAILABLE = 4
+EXIT_INTERRUPTED = 130
+
+
+class Entry(NamedTuple):
+    extra: str
+    summary: str
+
+
+# A command is `command` in the module of its name. It is imported only when it runs.
+COMMANDS = {
+    "alerts": Entry("server", "Print the detectors' findings."),
+    "cat": Entry("server", "Print the sealed events as JSON Lines."),
+    "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
+    "demo": Entry("stack", "Run the whole story on a local stack."),
+    "detect": Entry("server", "Apply the policy's rules and publish alerts."),
+    "ingest": Entry("server", "Record events from log files."),
+    "keygen": Entry("server", "Make a signing key and its public key."),
+    "seal": Entry("server", "Chain the topics' records into locked segments."),
+    "stack": Entry("stack", "Start or stop a local Kafka and S3."),
+    "verify": Entry("server", "Check an archive, in its bucket or in a folder."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"sealtrail.cli.{cmd_name}").command
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        ctx.meta["command"] = args[0]
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, COMMANDS[name].summary) for name in self.list_commands(ctx)])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            name = ctx.meta["command"]
+            extra = COMMANDS[name].extra
+            problem = f"`sealtrail {name}` needs {error.name}. Install sealtrail with its [{extra}] extra."
+            raise _failure(problem, EXIT_USAGE) from None
+        except ConfigError as error:
+            raise _failure(error, EXIT_USAGE) from None
+        except UnavailableError as error:
+            raise _failure(error, EXIT_UNAVAILABLE) from None
+        except SealtrailError as error:
+            raise _failure(error, EXIT_FAILED) from None
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_INTERRUPTED)
+        except BrokenPipeError:  # as in `sealtrail cat | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(EXIT_FAILED)
+
+
+def _failure(problem: object, exit_code: int) -> click.ClickException:
+    failure = click.ClickException("\n".join(map(terminal_safe, str(problem).split("\n"))))
+    failure.exit_code = exit_code  # type: ignore[misc]
+    return failure
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return terminal_safe(record.getMessage())
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sealtrail")
+@config_option
+def main() -> None:
+    """A tamper-evident audit store for fleets of AI agents."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SafeFormatter())
+    logger = logging.getLogger("sealtrail")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)

@@ -1,0 +1,53 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sealtrail.errors import FormatError
+
+if TYPE_CHECKING:
+    from sealtrail.settings.sections import Settings
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _remember_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        ctx.meta["config"] = path
+
+
+# Accepted before or after the subcommand.
+config_option = click.option(
+    "--config",
+    type=FILE,
+    expose_value=False,
+    is_eager=True,
+    callback=_remember_config,
+    help="Settings file. Default: $SEALTRAIL_CONFIG, else ./sealtrail.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def current_settings() -> "Settings":
+    from sealtrail.settings.loading import load_settings
+
+    return load_settings(click.get_current_context().meta.get("config"))
+
+
+def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    from sealtrail.events.times import parse_ns
+
+    try:
+        return None if text is None else parse_ns(text)
+    except FormatError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+since_option = click.option(
+    "--since", "since_ns", metavar="TIME", callback=_parse_time, help="From this time (UTC unless it says)."
+)
+until_option = click.option(
+    "--until", "until_ns", metavar="TIME", callback=_parse_time, help="Up to, not including, this time."
+)

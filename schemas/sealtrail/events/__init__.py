@@ -1,0 +1,1 @@
+"""What agents record: the Avro schemas and their strict codec."""

@@ -1,0 +1,84 @@
+"""Events to bytes and back, strictly. An event is a dict of its schema's fields, plus `kind`."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from io import BytesIO
+from typing import Annotated, Any, Literal
+
+import fastavro
+import msgspec
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import PREFIX_BYTES, Event, Schema, known_schemas, schema_of
+
+# Leaves room for the key and headers under Kafka's default cap of 1,000,000 bytes.
+MAX_EVENT_BYTES = 900_000
+
+_PYTHON_TYPES: dict[str, Any] = {
+    "string": str,
+    "boolean": bool,
+    "long": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    "double": float,
+}
+
+
+def encode(event: Mapping[str, Any]) -> bytes:
+    """Refuse unknown fields and wrong types, which fastavro would drop or coerce. Fill in defaults."""
+    kind = event.get("kind")
+    schema = schema_of(kind if isinstance(kind, str) else "")
+    buffer = BytesIO()
+    buffer.write(schema.prefix)
+    try:
+        fields = msgspec.structs.asdict(msgspec.convert(event, _model(schema)))
+        fastavro.schemaless_writer(buffer, schema.parsed, fields)
+    except msgspec.ValidationError as error:
+        raise FormatError(_without_values(error, schema)) from None
+    except UnicodeEncodeError:
+        raise FormatError("a text holds a lone surrogate, which UTF-8 cannot carry") from None
+    if buffer.tell() > MAX_EVENT_BYTES:
+        raise FormatError(f"the event takes {buffer.tell():,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    return buffer.getvalue()
+
+
+def decode(value: bytes | None, schemas: Mapping[bytes, Schema] | None = None) -> Event:
+    """Decode with the schema that the value's prefix names: one of `schemas`, else this release's."""
+    if not value:
+        raise FormatError("it is empty")
+    schema = (known_schemas() if schemas is None else schemas).get(value[:PREFIX_BYTES])
+    if schema is None:
+        raise FormatError("it names no known schema")
+    return schema.read(value)
+
+
+@cache
+def _model(schema: Schema) -> type[msgspec.Struct]:
+    fields: list[Any] = [("kind", str)]
+    for field in schema.fields:
+        default = [field["default"]] if "default" in field else []
+        fields.append((field["name"], _python_type(field["type"]), *default))
+    return msgspec.defstruct(schema.kind, fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def _python_type(avro: Any) -> Any:
+    match avro:
+        case ["null", other]:
+            return _python_type(other) | None
+        case {"type": "array", "items": "string"}:
+            return list[str]
+        case {"type": "enum", "symbols": symbols}:
+            return Literal[tuple(symbols)]
+        case {"type": primitive}:
+            return _PYTHON_TYPES[primitive]
+    return _PYTHON_TYPES[avro]
+
+
+def _without_values(error: msgspec.ValidationError, schema: Schema) -> str:
+    message = str(error)
+    if message.startswith("Object contains unknown field"):
+        return f"it has a field that a {schema.kind} event does not"
+    if message.startswith("Invalid enum value"):
+        name = re.findall(r"`\$\.(\w+)`$", message)[0]
+        symbols = next(field["type"]["symbols"] for field in schema.fields if field["name"] == name)
+        return f"`{name}` must be one of {', '.join(symbols)}"
+    return message.replace("`$.", "`")

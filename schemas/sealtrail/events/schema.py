@@ -1,0 +1,80 @@
+"""One writer schema, ready to read values. This release's own are in `avsc/`."""
+
+import hashlib
+import json
+import re
+from functools import cache, cached_property
+from importlib import resources
+from io import BytesIO
+from typing import Any, cast
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from sealtrail.errors import FormatError
+from sealtrail.events.wellformed import checker
+
+MARKER = b"\xc3\x01"  # Avro's single-object encoding: the marker, then the schema's fingerprint
+PREFIX_BYTES = 10
+MAX_SCHEMA_BYTES = 1 << 20
+
+Event = dict[str, Any]
+
+
+class Schema:
+    def __init__(self, source: bytes) -> None:
+        self.source = source
+        self.sha256 = hashlib.sha256(source).hexdigest()
+        try:
+            self.definition = json.loads(source, object_hook=_without_logical_type)
+            self.parsed = fastavro.parse_schema(self.definition)
+            self.fields: list[dict[str, Any]] = self.definition["fields"]
+            self._check = checker(self.definition)
+        except Exception:  # fastavro's errors share no base class
+            raise FormatError("the schema is not an Avro record that sealtrail can read") from None
+        self.kind = re.sub(r"(?<=.)(?=[A-Z])", "_", self.definition["name"].rpartition(".")[2]).lower()
+        self.json_fields = tuple(field["name"] for field in self.fields if field.get("content") == "json")
+
+    @cached_property
+    def prefix(self) -> bytes:
+        """The bytes that open every value written with this schema."""
+        return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(self.parsed), "CRC-64-AVRO"))
+
+    def read(self, value: bytes) -> Event:
+        """Decode a whole value, strictly. The result also has the key `kind`."""
+        self._check(value, PREFIX_BYTES)
+        try:
+            event = cast(Event, fastavro.schemaless_reader(BytesIO(value[PREFIX_BYTES:]), self.parsed))
+        except UnicodeDecodeError:
+            raise FormatError("a text is not UTF-8") from None
+        event["kind"] = self.kind
+        return event
+
+
+def _without_logical_type(part: dict[str, Any]) -> dict[str, Any]:
+    # Times stay whole numbers: a datetime has no nanoseconds, and fails on years that an agent can claim.
+    part.pop("logicalType", None)
+    return part
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    folder = resources.files("sealtrail.events") / "avsc"
+    return {file.name.removesuffix(".avsc"): file.read_bytes() for file in folder.iterdir()}
+
+
+def kinds() -> list[str]:
+    return sorted(_sources())
+
+
+@cache
+def schema_of(kind: str) -> Schema:
+    if kind not in _sources():
+        raise FormatError(f"that is no kind of event; the kinds are {', '.join(kinds())}")
+    return Schema(_sources()[kind])
+
+
+@cache
+def known_schemas() -> dict[bytes, Schema]:
+    """This release's schemas, by prefix."""
+    return {schema.prefix: schema for schema in map(schema_of, kinds())}

@@ -1,0 +1,1 @@
+"""Settings, from sealtrail.toml and the environment."""

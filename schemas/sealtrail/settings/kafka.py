@@ -1,0 +1,104 @@
+"""Topic names, and the librdkafka settings that durability rests on."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.settings.sections import KafkaSettings, required
+
+RULES = ("allowlist", "credentials", "rejections")
+PIPELINE = "pipeline"  # the alert topic on which sealtrail reports about itself
+
+_PRODUCER = {
+    "acks": "all",
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # as Java clients partition
+    "allow.auto.create.topics": False,
+}
+_CONSUMER = {
+    "auto.offset.reset": "error",  # never jump over records in silence
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "check.crcs": True,
+    "allow.auto.create.topics": False,
+}
+_RESERVED = {
+    *_PRODUCER,
+    *_CONSUMER,
+    "request.required.acks",
+    "auto.commit.enable",
+    "delivery.report.only.error",
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "group.id",
+    "isolation.level",
+    "transactional.id",
+}
+
+# librdkafka repeats itself on stderr; callers report failures in their own words.
+_client_log = logging.getLogger("sealtrail.librdkafka")
+_client_log.addHandler(logging.NullHandler())
+_client_log.propagate = False
+
+
+@dataclass(frozen=True)
+class Topics:
+    prefix: str
+
+    @property
+    def events(self) -> str:
+        return f"{self.prefix}.events"
+
+    @property
+    def control(self) -> str:
+        return f"{self.prefix}.control"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.prefix}.checkpoints"
+
+    def alerts(self, rule: str) -> str:
+        return f"{self.prefix}.alerts.{rule}"
+
+    @property
+    def all_alerts(self) -> tuple[str, ...]:
+        return tuple(self.alerts(rule) for rule in (*RULES, PIPELINE))
+
+    def group(self, job: str) -> str:
+        return f"{self.prefix}.{job}"
+
+
+def client_config(kafka: KafkaSettings) -> dict[str, Any]:
+    """What every client needs, admin clients included."""
+    if reserved := sorted({name.removeprefix("topic.") for name in kafka.client} & _RESERVED):
+        raise ConfigError(
+            f"[kafka.client] may not set {', '.join(reserved)}: durability depends on sealtrail's own "
+            "value. Remove it."
+        )
+    return {
+        "client.id": "sealtrail",
+        "enable.metrics.push": False,
+        "logger": _client_log,
+        **kafka.client,
+        "bootstrap.servers": required(kafka.bootstrap_servers, "kafka.bootstrap_servers"),
+    }
+
+
+def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
+    timeout_ms = int(kafka.timeout_seconds * 1000)
+    return {"message.timeout.ms": timeout_ms, **client_config(kafka), **_PRODUCER}
+
+
+def consumer_config(kafka: KafkaSettings, *, group: str, committed_only: bool) -> dict[str, Any]:
+    """Events are read uncommitted, so that an aborted transaction hides nothing; alerts committed."""
+    isolation = "read_committed" if committed_only else "read_uncommitted"
+    return {**client_config(kafka), **_CONSUMER, "group.id": group, "isolation.level": isolation}
+
+
+def kafka_unavailable(kafka: KafkaSettings, doing: str, cause: object) -> UnavailableError:
+    return UnavailableError(
+        f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}). Check that the broker is up "
+        "and that kafka.bootstrap_servers and its credentials are right, then try again."
+    )

@@ -1,0 +1,36 @@
+"""Keys on disk."""
+
+import os
+from pathlib import Path
+
+from sealtrail.chain.keys import PublicKey, SigningKey, parse_keyring, parse_signing_key
+from sealtrail.errors import ConfigError, FormatError
+from sealtrail.settings.files import read_text
+
+
+def read_signing_key(path: Path) -> SigningKey:
+    try:
+        return parse_signing_key(read_text(path, "signing key"))
+    except FormatError as error:
+        raise ConfigError(f"{path}: {error}. Use the .key file that `sealtrail keygen` wrote.") from None
+
+
+def read_keyring(path: Path) -> list[PublicKey]:
+    try:
+        return parse_keyring(read_text(path, "public key file"))
+    except FormatError as error:
+        raise ConfigError(f"{path} is not a file of public keys: {error}.") from None
+
+
+def write_key_pair(key: SigningKey, private_file: Path, public_file: Path) -> None:
+    """Never replaces a key: what it signed could not be checked again."""
+    for path in (private_file, public_file):
+        if path.exists():
+            raise ConfigError(f"{path} exists, and a key is never replaced. Choose another name.")
+    try:
+        private_file.parent.mkdir(parents=True, exist_ok=True)
+        with open(private_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(key.format() + "\n")
+        public_file.write_text(key.public.format() + "\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another place.") from None

@@ -1,0 +1,76 @@
+"""Every setting, with its default and its limits."""
+
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Struct, field
+
+from sealtrail.errors import ConfigError
+
+MIB = 1 << 20
+T = TypeVar("T")
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # sections hold passwords
+
+
+class KafkaSettings(Section, frozen=True, kw_only=True):
+    bootstrap_servers: str | None = None
+    # Names every topic and consumer group, so that deployments can share a cluster.
+    topic_prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")] = "sealtrail"
+    timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 15
+    # Passed to librdkafka: TLS, SASL and tuning.
+    client: dict[str, str | int | float | bool] = {}
+
+
+class ArchiveSettings(Section, frozen=True, kw_only=True):
+    bucket: str | None = None
+    prefix: str = ""
+    endpoint_url: str | None = None
+    region: str | None = None
+    access_key: str | None = None
+    secret_key: str | None = None
+    # No default: a COMPLIANCE lock cannot be shortened.
+    retain_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+    public_key_file: Path | None = None
+
+
+class SealerSettings(Section, frozen=True, kw_only=True):
+    signing_key_file: Path | None = None
+    period_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 3600
+    grace_seconds: Annotated[float, Meta(ge=0, le=3600)] = 30
+    checkpoint_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 10
+    max_segment_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 64 * MIB
+    max_spool_bytes: Annotated[int, Meta(ge=1024)] = 4096 * MIB
+    spool_dir: Path | None = None
+    # SHA-256 of manifests under unknown keys that the operator has declared junk.
+    junk_manifests: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], ...] = ()
+
+
+class PolicySettings(Section, frozen=True, kw_only=True):
+    file: Path | None = None
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    archive: ArchiveSettings = field(default_factory=ArchiveSettings)
+    sealer: SealerSettings = field(default_factory=SealerSettings)
+    policy: PolicySettings = field(default_factory=PolicySettings)
+
+
+def variable_name(section: str, key: str) -> str:
+    return f"SEALTRAIL_{section}_{key}".upper()
+
+
+def required(value: T | None, name: str) -> T:
+    """Return a setting that this job cannot do without. `name` is "section.key"."""
+    if value is None or value == "":
+        section, key = name.split(".")
+        raise ConfigError(
+            f"The setting {name} is missing. Set `{key}` under [{section}] in sealtrail.toml (or the file "
+            f"that --config or SEALTRAIL_CONFIG names), or set {variable_name(section, key)}. "
+            "For a local trial, `sealtrail stack up` writes such a file."
+        )
+    return value
