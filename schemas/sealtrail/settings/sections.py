@@ -32,6 +32,7 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     region: str | None = None
     access_key: str | None = None
     secret_key: str | None = None
+    timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 15
     # No default: a COMPLIANCE lock cannot be shortened.
     retain_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
     public_key_file: Path | None = None

@@ -1,0 +1,181 @@
+"""A bucket with Object Lock, through plain S3."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+
+from sealtrail.archive.store import History, Stored, Version
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.events.times import from_ns, to_ns
+from sealtrail.settings.sections import ArchiveSettings, required
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+_GONE = {"NoSuchKey", "NoSuchVersion"}
+_NO_LOCK = {"NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError", "InvalidRequest"}
+
+
+def s3_client(archive: ArchiveSettings) -> "S3Client":
+    """Without keys in the settings, boto3's own credential chain applies."""
+    config = Config(
+        connect_timeout=5,
+        read_timeout=archive.timeout_seconds,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        response_checksum_validation="when_required",  # readers check SHA-256 themselves
+    )
+    try:
+        return boto3.Session().client(
+            "s3",
+            endpoint_url=archive.endpoint_url,
+            region_name=archive.region,
+            aws_access_key_id=archive.access_key,
+            aws_secret_access_key=archive.secret_key,
+            config=config,
+        )
+    except (BotoCoreError, ValueError) as error:
+        raise ConfigError(f"The S3 settings are wrong: {error}. Correct them under [archive].") from None
+
+
+class S3Store:
+    has_locks = True
+
+    def __init__(self, archive: ArchiveSettings) -> None:
+        self.settings = archive
+        self.bucket = required(archive.bucket, "archive.bucket")
+        self.root = f"{archive.prefix.strip('/')}/".lstrip("/")
+        self.location = f"s3://{self.bucket}/{self.root}".rstrip("/")
+        self.client = s3_client(archive)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return S3Store, (self.settings,)  # a worker process makes its own client
+
+    def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:
+        for key, group in groupby(self._entries(prefix, after, page_size), lambda entry: entry["Key"]):
+            versions, markers, hidden = [], [], False
+            for entry in group:
+                if "Size" in entry:
+                    versions.append(Version(entry["VersionId"], entry["Size"], entry["ETag"]))
+                else:
+                    markers.append(entry["VersionId"])
+                    hidden |= entry["IsLatest"]
+            yield History(key.removeprefix(self.root), tuple(reversed(versions)), tuple(markers), hidden)
+
+    def _entries(self, prefix: str, after: str, page_size: int) -> Iterator[Any]:
+        start = {"KeyMarker": self.root + after} if after else {}
+        for page in self._pages(prefix, MaxKeys=page_size, **start):
+            entries = page.get("Versions", []) + page.get("DeleteMarkers", [])
+            yield from sorted(entries, key=lambda entry: entry["Key"])  # stable: keeps the listing's order
+
+    def folders(self, prefix: str) -> list[str]:
+        found = {
+            entry["Prefix"].removeprefix(self.root + prefix).removesuffix("/")
+            for page in self._pages(prefix, Delimiter="/")
+            for entry in page.get("CommonPrefixes", [])
+        }
+        return sorted(found)
+
+    def _pages(self, prefix: str, **request: Any) -> Iterator[Any]:
+        while True:
+            with self.translating(f"listing {prefix}"):
+                page = self.client.list_object_versions(
+                    Bucket=self.bucket, Prefix=self.root + prefix, **request
+                )
+            yield page
+            if not page["IsTruncated"]:
+                return
+            request["KeyMarker"] = page["NextKeyMarker"]
+            request.pop("VersionIdMarker", None)
+            if page.get("NextVersionIdMarker"):
+                request["VersionIdMarker"] = page["NextVersionIdMarker"]
+
+    def get(self, key: str, version: Version) -> Stored | None:
+        address: Any = {"Bucket": self.bucket, "Key": self.root + key, "VersionId": version.id}
+        with self.translating(f"reading {key}"):
+            try:
+                reply = self.client.get_object(**address)
+            except ClientError as error:
+                if _code(error) in _GONE:
+                    return None
+                raise
+            with reply["Body"]:
+                if reply["ContentLength"] != version.size:
+                    return None
+                data = reply["Body"].read()
+            if "ObjectLockMode" in reply:
+                lock = {
+                    "Mode": reply["ObjectLockMode"],
+                    "RetainUntilDate": reply["ObjectLockRetainUntilDate"],
+                }
+            else:
+                lock = self._retention(address)
+        until: Any = lock.get("RetainUntilDate")
+        return Stored(data, to_ns(until) if lock.get("Mode") == "COMPLIANCE" else None)
+
+    def _retention(self, address: Any) -> Any:
+        # S3 also leaves the lock out of a reply when the reader may not see it; asking tells the two apart.
+        try:
+            return self.client.get_object_retention(**address)["Retention"]
+        except ClientError as error:
+            if _code(error) in _NO_LOCK | _GONE:
+                return {}
+            raise
+
+    def put(self, key: str, data: bytes, *, retain_until_ns: int, over: Version | None) -> bool:
+        condition: Any = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
+        with self.translating(f"writing {key}"):
+            try:
+                self.client.put_object(
+                    Bucket=self.bucket,
+                    Key=self.root + key,
+                    Body=data,
+                    ChecksumSHA256=base64.b64encode(hashlib.sha256(data).digest()).decode(),
+                    ObjectLockMode="COMPLIANCE",
+                    ObjectLockRetainUntilDate=from_ns(retain_until_ns),
+                    **condition,
+                )
+            except ClientError as error:
+                if _code(error) in {"PreconditionFailed", *_GONE}:
+                    return False
+                if _code(error) == "InvalidRequest" and "objectlock" in str(error).lower().replace(" ", ""):
+                    raise ConfigError(
+                        f"The bucket {self.bucket} has no Object Lock. Name one that has, in archive.bucket."
+                    ) from None
+                raise
+        return True
+
+    @contextmanager
+    def translating(self, doing: str) -> Iterator[None]:
+        """Turn boto3's errors into ones that say what to do."""
+        store = f"The S3 store at {self.client.meta.endpoint_url}"
+        try:
+            yield
+        except NoCredentialsError:
+            raise ConfigError(
+                "There are no S3 credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or archive.access_key and archive.secret_key."
+            ) from None
+        except ParamValidationError:
+            raise ConfigError(f"{self.bucket!r} is not a bucket's name. Correct archive.bucket.") from None
+        except ClientError as error:
+            if _code(error) == "NoSuchBucket":
+                raise ConfigError(f"{store} has no bucket {self.bucket}. Correct archive.bucket.") from None
+            denied = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403
+            advice = "Check the S3 credentials and their permissions." if denied else "Try again shortly."
+            raise UnavailableError(f"{store} answered {_code(error)} while {doing}. {advice}") from None
+        except BotoCoreError as error:
+            raise UnavailableError(
+                f"{store} could not be reached while {doing} ({type(error).__name__}). Check that it is up "
+                "and that archive.endpoint_url is right, then try again."
+            ) from None
+
+
+def _code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")

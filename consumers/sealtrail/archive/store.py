@@ -1,0 +1,59 @@
+"""The four things that sealer and auditor ask of a store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Version:
+    id: str
+    size: int
+    etag: str
+
+
+@dataclass(frozen=True)
+class History:
+    """All that was ever written at one key. Object Lock protects versions, not keys."""
+
+    key: str
+    versions: tuple[Version, ...] = ()  # oldest first, by listing order: their times can tie
+    delete_markers: tuple[str, ...] = ()
+    hidden: bool = False  # a delete marker is on top
+
+    @property
+    def current(self) -> Version | None:
+        return self.versions[-1] if self.versions and not self.hidden else None
+
+
+@dataclass(frozen=True)
+class Stored:
+    data: bytes
+    locked_until_ns: int | None = None  # None unless the lock is in COMPLIANCE mode
+
+
+class Store(Protocol):
+    """Keys are relative to the archive's root. Failures raise UnavailableError or ConfigError."""
+
+    location: str
+    has_locks: bool
+
+    def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:
+        """Yield the keys that start with `prefix` and sort after `after`, in order, a page at a time."""
+
+    def folders(self, prefix: str) -> list[str]:
+        """The names of the folders directly under `prefix`, which ends in a slash."""
+
+    def get(self, key: str, version: Version) -> Stored | None:
+        """Read `version.size` bytes at most. None if the version has gone since it was listed."""
+
+    def put(self, key: str, data: bytes, *, retain_until_ns: int, over: Version | None) -> bool:
+        """Write under a COMPLIANCE lock, only if `over` is the current version (None: there is none).
+
+        False means that it was not, perhaps because of this very write, retried.
+        """
+
+
+def history_of(store: Store, key: str) -> History:
+    first = next(store.histories(key), None)
+    return first if first and first.key == key else History(key)
