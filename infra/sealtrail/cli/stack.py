@@ -1,0 +1,76 @@
+import shlex
+import signal
+from pathlib import Path
+
+import click
+
+from sealtrail.cli.options import config_option, json_option
+from sealtrail.cli.output import print_json, say, warn
+from sealtrail.settings.kafka import Topics
+from sealtrail.stack.local import LocalStack
+
+dir_option = click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".sealtrail",
+    show_default=True,
+    help="The folder with the stack's data, keys and settings.",
+)
+
+
+@click.group("stack")
+@config_option
+def command() -> None:
+    """Run a real Kafka broker and S3 server on this machine, for trials and tests."""
+
+
+@command.command()
+@dir_option
+def up(folder: Path) -> None:
+    """Start both servers, create the topics and bucket, and write DIR/sealtrail.toml."""
+    # So that a start that is cut short stops what it had started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stack = LocalStack(folder)
+    stack.up()
+    settings = stack.settings
+    warn(f"Kafka is at {settings.kafka.bootstrap_servers} and S3 at {settings.archive.endpoint_url}.")
+    warn("To use them:")
+    say(f"export SEALTRAIL_CONFIG={shlex.quote(str(stack.config))}")
+
+
+@command.command()
+@dir_option
+def down(folder: Path) -> None:
+    """Stop both servers. The data stays for the next `up`."""
+    stack = LocalStack(folder)
+    if not stack.exists:
+        warn(f"There is no stack in {stack.folder}, so nothing was stopped. Check --dir if one is running.")
+        return
+    stack.down()
+    warn(f"The stack is stopped. Its data stays in {stack.folder}.")
+
+
+@command.command()
+@dir_option
+@json_option
+def status(folder: Path, as_json: bool) -> None:
+    """Show where the servers are and whether they run. Only --json shows the secret key."""
+    stack = LocalStack(folder)
+    kafka, archive = stack.settings.kafka, stack.settings.archive
+    pids = {server.name: server.pid for server in stack.servers}
+    facts = {
+        "bootstrap_servers": kafka.bootstrap_servers,
+        "events_topic": Topics(kafka.topic_prefix).events,
+        "s3_endpoint": archive.endpoint_url,
+        "bucket": archive.bucket,
+        "access_key": archive.access_key,
+        "public_key_file": str(archive.public_key_file),
+        "config": str(stack.config),
+    }
+    if as_json:
+        print_json({**facts, "secret_key": archive.secret_key, "running": all(pids.values()), "pids": pids})
+        return
+    states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in pids.items()}
+    for name, value in (states | facts).items():
+        say(f"{name:<18} {value}")

@@ -1,0 +1,1 @@
+"""Creates the topics and the bucket that a deployment needs."""

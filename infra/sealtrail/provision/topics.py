@@ -1,0 +1,81 @@
+"""The topics of a deployment, and the settings that each must have."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from sealtrail.settings.kafka import Topics, client_config, kafka_unavailable
+from sealtrail.settings.sections import KafkaSettings
+
+_HOUR_MS = 3_600_000
+_NEVER_COMPACTED = {
+    "cleanup.policy": "delete",
+    "message.timestamp.type": "LogAppendTime",
+    "retention.ms": str(7 * 24 * _HOUR_MS),
+    "retention.bytes": "-1",
+}
+_NEWEST_PER_KEY = {
+    "cleanup.policy": "compact",
+    "message.timestamp.type": "LogAppendTime",
+    "min.compaction.lag.ms": str(_HOUR_MS),
+    "segment.ms": str(_HOUR_MS),
+}
+
+
+class TopicPlan(NamedTuple):
+    name: str
+    partitions: int
+    config: Mapping[str, str]
+
+
+def plan_topics(topics: Topics, partitions: int) -> list[TopicPlan]:
+    """`partitions` is for the events topic. The others are small, and have one."""
+    return [
+        TopicPlan(topics.events, partitions, _NEVER_COMPACTED),
+        TopicPlan(topics.control, 1, _NEVER_COMPACTED),
+        *(TopicPlan(name, 1, _NEVER_COMPACTED) for name in topics.all_alerts),
+        TopicPlan(topics.checkpoints, 1, _NEWEST_PER_KEY),
+    ]
+
+
+def create_topics(kafka: KafkaSettings, *, partitions: int, replicas: int) -> None:
+    """Create the topics that are missing, leave the others as they are, and wait until all are served."""
+    plans = plan_topics(Topics(kafka.topic_prefix), partitions)
+    durability = {"min.insync.replicas": str(min(replicas, 2)), "unclean.leader.election.enable": "false"}
+    wanted = [
+        NewTopic(plan.name, plan.partitions, replicas, config={**plan.config, **durability}) for plan in plans
+    ]
+    admin = AdminClient(client_config(kafka))
+    for name, creation in admin.create_topics(wanted, request_timeout=kafka.timeout_seconds).items():
+        try:
+            creation.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise kafka_unavailable(kafka, f"creating the topic {name}", error.args[0].str()) from None
+    deadline = time.monotonic() + kafka.timeout_seconds
+    while not _are_served(admin, [plan.name for plan in plans], kafka.timeout_seconds):
+        if time.monotonic() > deadline:
+            raise kafka_unavailable(kafka, "waiting for the topics", "a partition has no leader")
+        time.sleep(0.02)
+
+
+def _are_served(admin: AdminClient, names: list[str], timeout_seconds: float) -> bool:
+    """Metadata names a leader before that broker has opened the log, so ask each for its offsets."""
+    try:
+        known = admin.list_topics(timeout=timeout_seconds).topics
+        if not all(name in known and known[name].partitions for name in names):
+            return False
+        ends = {
+            TopicPartition(name, partition): OffsetSpec.latest()  # type: ignore[no-untyped-call]
+            for name in names
+            for partition in known[name].partitions
+        }
+        for answer in admin.list_offsets(ends, request_timeout=timeout_seconds).values():
+            answer.result()
+    except KafkaException:
+        return False
+    return True

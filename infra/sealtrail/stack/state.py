@@ -1,0 +1,89 @@
+"""What a stack remembers between starts: its identity, secrets and ports."""
+
+import base64
+import os
+import secrets
+import socket
+import uuid
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sealtrail.errors import ConfigError, UnavailableError
+
+LOOPBACK = "127.0.0.1"
+# Below the ports that systems lend to outgoing connections, one of which could take ours meanwhile.
+_PORTS = range(15_000, 32_000)
+
+
+class State(msgspec.Struct, kw_only=True):
+    version: Literal[1] = 1
+    cluster_id: str
+    access_key: str
+    secret_key: str
+    store_port: int
+    # For each broker, the port of its clients and that of its controller.
+    broker_ports: list[list[int]]
+    broker_properties: dict[str, str] = {}
+
+    @classmethod
+    def generate(cls, brokers: int) -> "State":
+        ports: list[int] = []
+        while len(ports) < 1 + 2 * brokers:
+            ports.append(free_port(ports))
+        return cls(
+            cluster_id=base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("="),
+            access_key=secrets.token_hex(10),
+            secret_key=secrets.token_hex(20),
+            store_port=ports[0],
+            broker_ports=[ports[start : start + 2] for start in range(1, len(ports), 2)],
+        )
+
+    @property
+    def ports(self) -> list[int]:
+        return [self.store_port, *(port for pair in self.broker_ports for port in pair)]
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return ",".join(f"{LOOPBACK}:{port}" for port, _ in self.broker_ports)
+
+    @property
+    def s3_endpoint(self) -> str:
+        return f"http://{LOOPBACK}:{self.store_port}"
+
+
+def read_state(path: Path) -> State:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=State)
+    except FileNotFoundError:
+        raise ConfigError(
+            f"There is no stack in {path.parent}. Check --dir, or start one with `sealtrail stack up`."
+        ) from None
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is damaged ({error}). Restore it, or use another --dir.") from None
+
+
+def write_privately(path: Path, content: bytes) -> None:
+    """Replace the file in one step, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    draft.replace(path)
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_port(taken: Collection[int]) -> int:
+    for _ in range(1000):
+        port = secrets.choice(_PORTS)
+        if port not in taken and is_free(port):
+            return port
+    raise UnavailableError(f"Cannot listen on {LOOPBACK}. Check that the loopback interface is up.")

@@ -1,0 +1,81 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
+from tests.support.deployment import Deployment
+from tests.support.stacks import temporary_stack
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+RUNNING_STACK = pytest.StashKey[str | None]()
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "partitions(count): how many partitions `deployment` has for events")
+    config.stash[RUNNING_STACK] = os.environ.get("SEALTRAIL_TEST_STACK")
+    # No test may find the developer's own deployment or AWS account.
+    for name in [name for name in os.environ if name.startswith(("SEALTRAIL_", "AWS_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )
+
+
+@pytest.fixture(scope="session")
+def stack(pytestconfig, tmp_path_factory):
+    """The servers that tests share. A test that harms a server uses `own_stack`."""
+    if folder := pytestconfig.stash[RUNNING_STACK]:
+        running = LocalStack(Path(folder))
+        if not all(server.pid for server in running.servers):
+            pytest.fail(f"SEALTRAIL_TEST_STACK is not running. Run `sealtrail stack up --dir {folder}`.")
+        yield running
+        return
+    with temporary_stack(tmp_path_factory.mktemp("stack")) as started:
+        started.up()
+        yield started
+
+
+@pytest.fixture
+def own_stack(tmp_path):
+    """A stack for this test alone, not yet started: call `up()`, or `up(brokers=3)`."""
+    with temporary_stack(tmp_path / "stack") as unstarted:
+        yield unstarted
+
+
+@pytest.fixture
+def make_deployment(request, tmp_path_factory):
+    """Makes further deployments, on the shared stack unless given another."""
+    with ExitStack() as cleanup:
+
+        def make(partitions=EVENT_PARTITIONS, *, stack=None, folder=None):
+            stack = stack or request.getfixturevalue("stack")
+            made = Deployment(stack, folder or tmp_path_factory.mktemp("deployment"), partitions)
+            cleanup.callback(made.close)
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def deployment(request, stack, make_deployment, tmp_path):
+    marker = request.node.get_closest_marker("partitions")
+    return make_deployment(marker.args[0] if marker else EVENT_PARTITIONS, folder=tmp_path / "deployment")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("There is no ../shared/data beside the checkout.")
+    return SHARED_DATA

@@ -1,0 +1,125 @@
+"""One test's own topics, bucket, keys, settings and policy, on servers that many tests share."""
+
+import secrets
+import time
+from functools import cached_property
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
+
+from sealtrail.archive.s3 import s3_client
+from sealtrail.provision.bucket import create_bucket
+from sealtrail.provision.topics import create_topics
+from sealtrail.settings.kafka import Topics, client_config, consumer_config, producer_config
+from sealtrail.settings.loading import load_settings
+from sealtrail.stack import starter
+from tests.support.commands import Running, run_cli
+
+PATIENCE_SECONDS = 60
+
+
+class Deployment:
+    def __init__(self, stack, folder, partitions):
+        name = f"t{secrets.token_hex(6)}"
+        self.stack = stack
+        self.folder = folder
+        self.partitions = partitions
+        self.bucket = name
+        self.topics = Topics(name)
+        self.config = folder / starter.SETTINGS_FILE
+        self.policy_file = folder / starter.POLICY_FILE
+        self.public_key_file = folder / starter.PUBLIC_KEY_FILE
+        self._kafka = replace(stack.settings.kafka, topic_prefix=name)
+        self._archive = replace(stack.settings.archive, bucket=name)
+        self._started = []
+        folder.mkdir(parents=True, exist_ok=True)
+        starter.write_missing_files(folder, replace(stack.settings, kafka=self._kafka, archive=self._archive))
+        create_topics(self._kafka, partitions=partitions, replicas=stack.replicas)
+        create_bucket(self._archive)
+
+    @property
+    def settings(self):
+        """Read afresh, so it follows edits to `config` and SEALTRAIL_ variables."""
+        return load_settings(self.config)
+
+    @cached_property
+    def s3(self):
+        return s3_client(self._archive)
+
+    @cached_property
+    def admin(self):
+        return AdminClient(client_config(self._kafka))
+
+    @cached_property
+    def _producer(self):
+        return Producer(producer_config(self._kafka))
+
+    def run(self, *args, env=None, **options):
+        """Run a command to its end, as `run_cli` does, with this deployment's settings."""
+        return run_cli(*args, env=self._environment(env), **{"cwd": self.folder, **options})
+
+    def start(self, *args, env=None):
+        """Start a command. It is killed after the test if it still runs."""
+        self._started.append(Running(*args, env=self._environment(env), cwd=self.folder))
+        return self._started[-1]
+
+    def produce(self, *values, topic=None, **record):
+        """Write raw values, by default to the events topic, and return the acknowledged messages.
+
+        `record` may hold `key`, `partition` and `headers`.
+        """
+        reports = []
+        for value in values:
+            self._producer.produce(
+                topic or self.topics.events,
+                value,
+                on_delivery=lambda *report: reports.append(report),
+                **record,
+            )
+        self._producer.flush()
+        assert [error for error, _ in reports if error] == []
+        return [message for _, message in reports]
+
+    def consume(self, topic=None, *, committed_only=True):
+        """Return the messages now in a topic, by default the events topic, by partition and offset."""
+        topic = topic or self.topics.events
+        config = consumer_config(self._kafka, group=self.topics.group("test"), committed_only=committed_only)
+        consumer = Consumer({**config, "fetch.wait.max.ms": 10})
+        try:
+            unread = set(consumer.list_topics(topic, PATIENCE_SECONDS).topics[topic].partitions)
+            assert unread, f"There is no topic {topic}."
+            consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
+            messages = []
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while unread:
+                assert time.monotonic() < deadline, f"Partitions {unread} of {topic} did not end."
+                if (message := consumer.poll(0.1)) is None:
+                    continue
+                if not message.error():
+                    messages.append(message)
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    unread.discard(message.partition())
+                else:
+                    raise KafkaException(message.error())
+        finally:
+            consumer.close()
+        return sorted(messages, key=lambda message: (message.partition(), message.offset()))
+
+    def close(self):
+        """The bucket stays until the stack is removed: its objects are locked."""
+        for process in self._started:
+            process.kill()
+            process.wait()
+            print(f"--- stderr of {' '.join(process.args[3:])}\n{process.log()}")  # shown if the test failed
+        if all(broker.pid for broker in self.stack.brokers):
+            topics = self.admin.list_topics(timeout=PATIENCE_SECONDS).topics
+            if ours := [name for name in topics if name.startswith(f"{self.topics.prefix}.")]:
+                for deletion in self.admin.delete_topics(ours).values():
+                    deletion.result()
+        # pytest keeps fixtures' values, and each client has threads and sockets.
+        for client in ("admin", "_producer", "s3"):
+            vars(self).pop(client, None)
+
+    def _environment(self, changes):
+        return {"SEALTRAIL_CONFIG": self.config, **(changes or {})}
