@@ -85,7 +85,9 @@ class LocalStack:
         `brokers` counts only for a new stack. `broker_properties` are kept, and apply as each broker starts.
         """
         with _explaining_file_errors():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.folder.exists():
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self.folder / ".gitignore").write_text("*\n")  # it holds secrets
             with self._locked():
                 self._prepare(brokers, broker_properties)
                 self._start([server for server in self.servers if server.pid is None])
@@ -128,9 +130,12 @@ class LocalStack:
 
         if self.store.pid is None:
             self._state.store_port = usable(self._state.store_port)
+        # A running node would go on looking for its peers' controllers at their old ports.
+        quorum_is_down = not any(broker.pid for broker in self.brokers)
         for broker, ports in zip(self.brokers, self._state.broker_ports, strict=True):
             if broker.pid is None:
                 ports[0] = usable(ports[0])
+            if quorum_is_down:
                 ports[1] = usable(ports[1])
 
     def _start(self, stopped: list[Server]) -> None:

@@ -1,6 +1,7 @@
 """Finds Java, Kafka and MinIO, and fetches what is missing into the user's cache."""
 
 import asyncio
+import contextlib
 import hashlib
 import logging
 import os
@@ -9,6 +10,7 @@ import shutil
 import ssl
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -18,7 +20,7 @@ import platformdirs
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
 
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import UnavailableError
 from sealtrail.stack.locking import exclusively
 
 log = logging.getLogger(__name__)
@@ -139,14 +141,15 @@ def _run_maven(pom: bytes, folder: Path) -> None:
 
 def _trust_options(work: Path) -> list[str]:
     """Make Java trust the authorities that Python does. It ignores SSL_CERT_FILE and has its own list."""
-    bundle = ssl.get_default_verify_paths().cafile
-    if bundle is None or not ("SSL_CERT_FILE" in os.environ or java().is_relative_to(_cache_root())):
+    if "SSL_CERT_FILE" not in os.environ and not java().is_relative_to(_cache_root()):
         return []
-    try:
-        authorities = x509.load_pem_x509_certificates(Path(bundle).read_bytes())
-    except ValueError:
-        raise ConfigError(f"{bundle} is not a file of PEM certificates. Correct SSL_CERT_FILE.") from None
-    entries = [pkcs12.PKCS12Certificate(each, b"%d" % number) for number, each in enumerate(authorities)]
+    entries = []
+    for number, encoded in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
+        # Common bundles hold a few old roots that cryptography warns of, or refuses.
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(encoded), b"%d" % number))
+    if not entries:
+        return []
     store = pkcs12.serialize_java_truststore(entries, BestAvailableEncryption(_TRUST_STORE_PASSWORD.encode()))
     (work / "trust.p12").write_bytes(store)
     return [

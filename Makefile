@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint setup
+
+demo: .venv/.installed-all
+	@$(BIN)/sealtrail demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/.installed-dev
+
+# The stem names an extra of pyproject.toml.
+.venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing sealtrail[$*] into .venv" >&2
+	@$(INSTALL) '.[$*]'
+	@touch $@ .venv/.installed-all
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sealtrail needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
