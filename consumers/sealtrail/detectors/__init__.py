@@ -1,0 +1,1 @@
+"""The rules that watch agents, and the Kafka loop that runs them."""

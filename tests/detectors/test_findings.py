@@ -1,0 +1,25 @@
+from sealtrail.detectors.findings import MAX_NAME_CHARS, bounded, pipeline_finding
+from tests.detectors.ocsf import valid_finding
+
+
+def loss(identity="events/0/10", time_ms=1):
+    details = {"topic": "events", "partition": 0}
+    return pipeline_finding(kind="loss", identity=identity, message="Lost.", time_ms=time_ms, details=details)
+
+
+def test_a_pipeline_finding_is_valid_ocsf():
+    uid, value = loss()
+    finding = valid_finding(value)
+    assert finding["finding_info"]["uid"] == uid
+    assert finding["finding_info"]["analytic"]["name"] == "pipeline"
+    assert finding["unmapped"]["partition"] == 0
+
+
+def test_its_id_follows_its_identity_and_not_its_time():
+    assert loss(time_ms=1)[0] == loss(time_ms=2)[0] != loss("events/0/11")[0]
+
+
+def test_long_names_are_cut_and_stay_apart():
+    first, second = bounded("x" * 5000 + "a"), bounded("x" * 5000 + "b")
+    assert len(first) == MAX_NAME_CHARS
+    assert first != second
