@@ -1,0 +1,1 @@
+"""Imports events from log files."""

@@ -1,0 +1,87 @@
+"""Reads a row that uses sealtrail's own field names."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event, schema_of
+from sealtrail.events.times import parse_ns
+from sealtrail.recorder.preparing import MAX_FIELD_BYTES, field_shapes
+from sealtrail.recorder.values import add_member
+
+_SET_BY_IMPORT = ("stream_id", "stream_seq", "captured")  # a row's own values become attributes
+_WORDS = ("execution_status", "severity")
+_NUMBER = re.compile(r"\d{9,30}(\.\d{1,30})?", re.ASCII)  # eight digits are a date
+# Seconds, milliseconds, microseconds, nanoseconds: from 1973 on, their ranges do not overlap.
+_NS_PER_UNIT_BELOW = ((10**11, 10**9), (10**14, 10**6), (10**17, 10**3), (2**63, 1))
+_OUT_OF_RANGE = "it must be between the years 1678 and 2261"
+
+
+def to_event(row: Mapping[str, Any]) -> Event:
+    given = {name: value for name, value in row.items() if value is not None}
+    kind = _word(given.pop("kind", "tool_call"))
+    shapes = field_shapes(kind)
+    if kind == "stream_close":
+        raise FormatError("a stream_close belongs to the recorder that wrote it; leave it out")
+    attributes = given.pop("attributes", {})
+    if not isinstance(attributes, dict):
+        raise FormatError("`attributes` must be an object")
+    event: Event = {"kind": kind, "captured": "imported"}
+    for name, value in given.items():
+        if name not in shapes or name in _SET_BY_IMPORT:
+            add_member(attributes, name, value)
+        elif name == "timestamp":
+            event[name] = read_time_ns(value)
+        elif name in _WORDS:
+            event[name] = _word(value)
+        elif shapes[name] == "text" and name not in MAX_FIELD_BYTES:
+            event[name] = _name(name, value)
+        else:
+            event[name] = value
+    if missing := [f"`{name}`" for name in _required(kind) if event.get(name, "") == ""]:
+        raise FormatError(f"it has no {', '.join(missing)}, which a {kind} event needs")
+    return {**event, "attributes": attributes or None}
+
+
+def read_time_ns(value: object) -> int:
+    """Read ISO 8601 text, or a number of seconds, milliseconds, microseconds or nanoseconds since 1970."""
+    try:
+        if isinstance(value, str):
+            ns = _from_epoch(Decimal(value)) if _NUMBER.fullmatch(value.strip()) else parse_ns(value)
+        elif isinstance(value, int | Decimal) and not isinstance(value, bool):
+            ns = _from_epoch(Decimal(value))
+        else:
+            raise FormatError("write it as text, like 2026-01-31T14:00:00Z, or as a number since 1970")
+        if abs(ns) >= 2**63:
+            raise FormatError(_OUT_OF_RANGE)
+    except FormatError as error:
+        raise FormatError(f"`timestamp` cannot be read: {error}") from None
+    return ns
+
+
+def _from_epoch(number: Decimal) -> int:
+    if 19_000_101 <= number <= 21_991_231:
+        raise FormatError("it could be a date or seconds since 1970; write it like 2026-01-31")
+    for below, ns_per_unit in _NS_PER_UNIT_BELOW:
+        if -below < number < below:
+            return int(number * ns_per_unit)
+    raise FormatError(_OUT_OF_RANGE)
+
+
+@cache
+def _required(kind: str) -> list[str]:
+    names = (field["name"] for field in schema_of(kind).fields if "default" not in field)
+    return [name for name in names if name not in ("event_id", "timestamp")]
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _name(field: str, value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise FormatError(f"`{field}` must be text")
+    return str(value)

@@ -1,0 +1,154 @@
+"""Turns an event with raw values into the fields that its schema takes. Pure, but for ids and the clock."""
+
+import hashlib
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Any, Literal
+
+from msgspec.json import encode as to_json
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event, schema_of
+from sealtrail.recorder.cutting import cut_json, cut_list, cut_text
+from sealtrail.recorder.references import find_references
+from sealtrail.recorder.values import Converter, utf8_text
+
+KIB = 1024
+MAX_AGENT_ID_BYTES = 256
+MAX_NAME_BYTES = KIB
+MAX_LIVE_SUMMARY_BYTES = KIB  # a live call hands over its whole result; a log has summarised it already
+# With every field at its limit, each kind still fits the codec's MAX_EVENT_BYTES.
+MAX_FIELD_BYTES = {
+    **dict.fromkeys(("arguments", "inputs", "details"), 512 * KIB),
+    **dict.fromkeys(("before", "after", "prompt", "reply"), 256 * KIB),
+    **dict.fromkeys(("attributes", "result_summary", "message"), 64 * KIB),
+    **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
+}
+UNREAD = "[cut: part of the arguments was not read]"
+
+Shape = Literal["json", "text", "list", "double", "other"]
+
+
+def prepare(raw: Mapping[str, Any]) -> Event:
+    """A field that is None is absent. The order matters: cutting comes last, so that it hides nothing."""
+    shapes = field_shapes(raw.get("kind"))
+    event, unread = _to_plain(raw, shapes)
+    if "arguments" in event:
+        _add_references(event, complete="arguments" not in unread)
+    if event["kind"] == "model_call":
+        _measure_content(event)
+    _cut(event, shapes)
+    if not event.get("event_id"):
+        event["event_id"] = str(uuid.uuid4())
+    event.setdefault("timestamp", time.time_ns())
+    return event
+
+
+def field_shapes(kind: object) -> Mapping[str, Shape]:
+    return _shapes(kind if isinstance(kind, str) else "")
+
+
+def check_agent_id(agent_id: object) -> None:
+    """Refused and never cut: it is the Kafka key, and what the policy matches."""
+    if not isinstance(agent_id, str) or not agent_id.strip():
+        raise FormatError("`agent_id` is missing, empty or not text")
+    if len(utf8_text(agent_id).encode()) > MAX_AGENT_ID_BYTES:
+        raise FormatError(f"`agent_id` is longer than {MAX_AGENT_ID_BYTES} bytes")
+
+
+@cache
+def _shapes(kind: str) -> Mapping[str, Shape]:
+    return {field["name"]: _shape(field) for field in schema_of(kind).fields}
+
+
+def _shape(field: dict[str, Any]) -> Shape:
+    match field:
+        case {"content": "json"}:
+            return "json"
+        case {"type": "string"}:
+            return "text"
+        case {"type": {"type": "array"}}:
+            return "list"
+        case {"type": ["null", "double"]}:
+            return "double"
+    return "other"
+
+
+def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Event, set[str]]:
+    """Also returns the fields that could not be read to their end."""
+    check_agent_id(raw.get("agent_id"))
+    event: Event = {}
+    unread = set()
+    for name, value in raw.items():
+        if value is None:
+            continue
+        shape = shapes.get(name, "other")  # the codec refuses unknown fields
+        if shape == "text" and type(value) is str:
+            value = utf8_text(value)
+        elif shape == "double":
+            value = _finite(name, value)
+        elif shape != "other":
+            converter = Converter()
+            value = converter.convert(value)
+            if not converter.complete:
+                unread.add(name)
+            if shape == "text" and not isinstance(value, str):
+                value = to_json(value).decode()
+            elif shape == "list":
+                value = _texts(name, value)
+        event[name] = value
+    if not isinstance(event.get("attributes", {}), dict):
+        raise FormatError("`attributes` must be an object")
+    return event, unread
+
+
+def _finite(name: str, value: object) -> float:
+    try:
+        if type(value) is not bool and isinstance(value, int | float | Decimal) and math.isfinite(value):
+            return float(value)
+    except (OverflowError, ValueError):
+        pass
+    raise FormatError(f"`{name}` must be a finite number")
+
+
+def _texts(name: str, value: object) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise FormatError(f"`{name}` must be a list of texts")
+    return [item for item in items if item]
+
+
+def _add_references(event: Event, *, complete: bool) -> None:
+    fields = ("credential_handles_used", "destination_hosts")
+    for name, found in zip(fields, find_references(event["arguments"]), strict=True):
+        if found or not complete:
+            event[name] = list(dict.fromkeys([*event.get(name, ()), *found, *([] if complete else [UNREAD])]))
+
+
+def _measure_content(event: Event) -> None:
+    """A live prompt or reply leaves only its size and hash."""
+    for name in ("prompt", "reply"):
+        if name in event:
+            content = event[name].encode()
+            event.setdefault(f"{name}_bytes", len(content))
+            event.setdefault(f"{name}_hash", f"sha256:{hashlib.sha256(content).hexdigest()}")
+            if event.get("captured") != "imported":
+                del event[name]
+
+
+def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
+    for name, value in event.items():
+        shape = shapes.get(name)
+        limit = MAX_FIELD_BYTES.get(name, MAX_NAME_BYTES)
+        if name == "result_summary" and event.get("captured") != "imported":
+            limit = MAX_LIVE_SUMMARY_BYTES
+        if shape == "text":
+            event[name] = cut_text(value, limit)
+        elif shape == "json":
+            event[name] = cut_json(value, limit)
+        elif shape == "list":
+            event[name] = cut_list(value)

@@ -1,0 +1,58 @@
+"""Sessions. The current one is a context variable, so each thread and task has its own."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, Self
+
+from sealtrail.events.schema import Event
+from sealtrail.recorder.calls import report_unrecorded
+
+# By recorder: two agents in one process do not share a session.
+_current: ContextVar[Mapping[object, Event]] = ContextVar("sealtrail_sessions", default=MappingProxyType({}))
+
+
+def session_fields(owner: object) -> Event:
+    return _current.get().get(owner, {})
+
+
+class Session:
+    """Use it in `with` or `async with`. Neither end waits for Kafka."""
+
+    def __init__(self, owner: object, record: Callable[[str, dict[str, Any]], None], fields: Event) -> None:
+        self.session_id: str = fields["session_id"]
+        self._owner = owner
+        self._record = record
+        self._fields = fields
+
+    def __enter__(self) -> Self:
+        self._outer = _current.get()
+        self._inner = {**self._outer, self._owner: self._fields}
+        self._started = time.perf_counter()
+        _current.set(self._inner)
+        try:
+            self._record("session_start", {})
+        except BaseException:
+            _current.set(self._outer)
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        outcome = "success" if error is None else f"failure: {type(error).__name__}"
+        duration_ms = (time.perf_counter() - self._started) * 1000
+        # A generator may end in another context than it began in, whose session must stay.
+        found = _current.get()
+        _current.set(self._inner)
+        try:
+            self._record("session_end", {"outcome": outcome, "duration_ms": duration_ms})
+        except Exception as problem:  # the work is done, and nothing here may change its result
+            report_unrecorded("a session's end", problem)
+        finally:
+            _current.set(self._outer if found is self._inner else found)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.__exit__(_, error, __)

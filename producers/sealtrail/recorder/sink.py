@@ -1,0 +1,33 @@
+"""Where encoded events go."""
+
+from concurrent.futures import Future
+from typing import NamedTuple, Protocol, TypeAlias
+
+# Resolves once the record is safe, or fails with UnavailableError. It cannot be cancelled.
+Delivery: TypeAlias = "Future[None]"
+
+
+class Record(NamedTuple):
+    key: bytes
+    value: bytes
+    headers: tuple[tuple[str, bytes], ...] = ()
+
+
+class Sink(Protocol):
+    """Belongs to the process that made it."""
+
+    @property
+    def timeout_seconds(self) -> float:
+        """Every delivery is settled within this time."""
+
+    def send(self, record: Record) -> Delivery:
+        """Never waits, and keeps the order of each key's records. Raises UnavailableError if it is full."""
+
+    def close(self) -> None:
+        """Fail the deliveries that are still open, and release everything."""
+
+
+def new_delivery() -> Delivery:
+    delivery: Delivery = Future()
+    delivery.set_running_or_notify_cancel()
+    return delivery

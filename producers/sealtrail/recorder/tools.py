@@ -1,0 +1,68 @@
+"""Wraps a function so that each call of it is recorded. The wrapper keeps its name, signature and kind."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import aclosing
+from typing import Any
+
+from sealtrail.recorder.calls import Call
+
+Tool = Callable[..., Any]
+
+
+def name_of(tool: Tool) -> str:
+    named = tool.func if isinstance(tool, functools.partial) else tool
+    return getattr(named, "__name__", type(named).__name__)
+
+
+def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
+    try:
+        signature = inspect.signature(tool)
+    except ValueError:  # some built-in functions have none
+        signature = inspect.Signature()
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with new_call(_by_name(signature, args, kwargs)) as call:
+            call.result = tool(*args, **kwargs)
+        return call.result
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        async with new_call(_by_name(signature, args, kwargs)) as call:
+            call.result = await tool(*args, **kwargs)
+        return call.result
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with new_call(_by_name(signature, args, kwargs)) as call:
+            call.result = yield from tool(*args, **kwargs)
+        return call.result
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        async with new_call(_by_name(signature, args, kwargs)), aclosing(tool(*args, **kwargs)) as items:
+            async for item in items:
+                yield item
+
+    wrappers: list[tuple[Callable[[Any], bool], Tool]] = [
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isasyncgenfunction, async_generator),
+        (inspect.isgeneratorfunction, generator),
+    ]
+    matching = (wrapper for is_kind, wrapper in wrappers if is_kind(tool) or is_kind(type(tool).__call__))
+    return functools.wraps(tool)(next(matching, plain))
+
+
+def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError:  # the attempt is evidence too; the tool raises its own error
+        return {"args": args, "kwargs": kwargs}
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for position, (name, value) in enumerate(bound.arguments.items()):
+        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD and named.keys().isdisjoint(
+            value
+        ):
+            named.update(value)
+        elif position or name not in ("self", "cls"):
+            named[name] = value
+    return named
