@@ -89,7 +89,7 @@ class Recorder:
         self._record("state_change", {"name": name, "before": before, "after": after, **fields})
 
     def credential_access(self, *handles: str, granted: bool = True, **fields: Any) -> None:
-        """Record that credentials were asked for outside a tool call. Give their names, never their values."""
+        """Record that credentials were asked for outside a tool call. Give names, never values."""
         names = [name[6:-1] if name.startswith("$CRED{") and name.endswith("}") else name for name in handles]
         self._record("credential_access", {"credential_handles_used": names, "granted": granted, **fields})
 
@@ -104,7 +104,7 @@ class Recorder:
         self._record("log", {"message": message, **fields})
 
     def flush(self) -> None:
-        """Wait for everything recorded so far. Raises UnavailableError if any was lost since the last flush."""
+        """Wait for everything recorded so far. Raises UnavailableError for losses since the last flush."""
         writer = self._writer.get()
         writer.flush()
         dropped = writer.dropped

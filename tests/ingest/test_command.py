@@ -1,0 +1,89 @@
+import json
+import os
+from collections import Counter
+
+from sealtrail.events.times import parse_ns
+from tests.support import wait_until
+from tests.support.recording import assert_whole_streams, dead_broker, events_in
+
+
+def line(**fields):
+    return json.dumps({"agent_id": "a", "tool_name": "t", "execution_status": "success", **fields}) + "\n"
+
+
+def test_the_shared_calls_arrive_once_each_and_intact(deployment, shared_data):
+    source = shared_data / "tool-calls.jsonl"
+    result = deployment.run("ingest", source)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "6028 recorded, 0 refused" in result.stdout
+
+    rows = [json.loads(text) for text in source.read_bytes().splitlines()]
+    for row in rows:
+        row.update(timestamp=parse_ns(row["timestamp"]), attributes={"source": row.pop("source")})
+    events = events_in(deployment)
+    assert len(assert_whole_streams(events)) == 50
+    calls = [event for event in events if event["kind"] == "tool_call"]
+    assert len({call["event_id"] for call in calls}) == 6028
+    assert {call["captured"] for call in calls} == {"imported"}
+    for call in calls:
+        call.update(arguments=json.loads(call["arguments"]), attributes=json.loads(call["attributes"]))
+    arrived = Counter(json.dumps([call[name] for name in rows[0]]) for call in calls)
+    assert arrived == Counter(json.dumps([row[name] for name in rows[0]]) for row in rows)
+
+
+def test_refused_lines_are_named_and_can_be_sent_alone_once_mended(deployment, tmp_path):
+    lines = ["\ufeff" + line(), "\n", '{"private\n', line(), line(execution_status="private"), " \n"]
+    log = tmp_path / "calls.jsonl"
+    log.write_text("".join(lines), newline="\r\n")
+    result = deployment.run("ingest", log)
+    assert result.returncode == 1
+    assert f"{log}: line 3 refused: it is not valid JSON" in result.stderr
+    assert f"{log}: line 5 refused: `execution_status` must be one of" in result.stderr
+    assert "private" not in result.stderr
+    assert "2 recorded, 2 refused" in result.stdout
+
+    lines[2] = lines[4] = line(tool_name="mended")
+    log.write_text("".join(lines))
+    assert deployment.run("ingest", log, "--lines", "3,5").returncode == 0
+    calls = events_in(deployment, "tool_call")
+    assert [call["tool_name"] for call in calls] == ["t", "t", "mended", "mended"]
+    assert len({call["event_id"] for call in calls}) == 4  # identical lines are distinct calls
+
+
+def test_nothing_is_sent_if_a_file_the_topic_or_the_broker_is_missing(deployment, tmp_path):
+    log = tmp_path / "calls.jsonl"
+    log.write_text(line())
+    no_file = deployment.run("ingest", log, "absent.jsonl")
+    assert no_file.returncode == 2
+    assert "absent.jsonl" in no_file.stderr
+
+    prefix = f"{deployment.topics.prefix}-absent"
+    no_topic = deployment.run("ingest", log, env={"SEALTRAIL_KAFKA_TOPIC_PREFIX": prefix})
+    assert f"has no topic {prefix}.events" in no_topic.stderr
+    with dead_broker() as variables:
+        no_broker = deployment.run("ingest", log, env=variables)
+    assert "Check that the broker is up" in no_broker.stderr
+    for result in (no_topic, no_broker):
+        assert result.returncode == 4
+        assert "Nothing was sent." in result.stderr
+    assert events_in(deployment) == []
+
+
+def test_a_failure_part_way_says_which_lines_are_left(deployment, tmp_path):
+    pipe, later = tmp_path / "pipe", tmp_path / "later.jsonl"
+    os.mkfifo(pipe)
+    later.write_text(line())
+    ingest = deployment.start("ingest", pipe, later, env={"SEALTRAIL_KAFKA_TIMEOUT_SECONDS": 4})
+    with pipe.open("w") as feed:
+        feed.write(line() * 3)
+        feed.flush()
+        wait_until(lambda: len(deployment.consume()) == 3)
+        topic = deployment.topics.events
+        deployment.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: topic not in deployment.admin.list_topics(timeout=60).topics)
+        feed.write(line() * 2)
+    assert ingest.wait(120) == 4
+    assert ingest.output() == f"{pipe}: 3 recorded, 0 refused\n{later}: 0 recorded, 0 refused\n"
+    assert "perhaps stored: lines 4-5\n" in ingest.log()
+    assert f"sealtrail ingest {pipe} --lines 4-5\n" in ingest.log()
+    assert f"sealtrail ingest {later} --lines 1-\n" in ingest.log()

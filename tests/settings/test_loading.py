@@ -1,0 +1,72 @@
+import pytest
+
+from sealtrail.errors import ConfigError
+from sealtrail.settings.kafka import producer_config
+from sealtrail.settings.loading import load_settings
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_argument_beats_the_variable_which_beats_the_local_file(tmp_path, monkeypatch):
+    assert load_settings().kafka.topic_prefix == "sealtrail"
+    for name in ("sealtrail", "variable", "argument"):
+        (tmp_path / f"{name}.toml").write_text(f'[kafka]\ntopic_prefix = "from-{name}"')
+    assert load_settings().kafka.topic_prefix == "from-sealtrail"
+    monkeypatch.setenv("SEALTRAIL_CONFIG", "variable.toml")
+    assert load_settings().kafka.topic_prefix == "from-variable"
+    assert load_settings("argument.toml").kafka.topic_prefix == "from-argument"
+    monkeypatch.setenv("SEALTRAIL_KAFKA_TOPIC_PREFIX", "override")
+    monkeypatch.setenv("SEALTRAIL_KAFKA_TIMEOUT_SECONDS", "2.5")
+    kafka = load_settings("argument.toml").kafka
+    assert (kafka.topic_prefix, kafka.timeout_seconds) == ("override", 2.5)
+
+
+def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
+    config = tmp_path / "etc" / "windows.toml"
+    config.parent.mkdir()
+    config.write_bytes(b'\xef\xbb\xbf[policy]\r\n\r\nfile = "policy.toml"\r\n')
+    assert load_settings(config).policy.file == tmp_path / "etc" / "policy.toml"
+    monkeypatch.setenv("SEALTRAIL_POLICY_FILE", "other.toml")
+    assert load_settings(config).policy.file == tmp_path / "other.toml"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"[kafka", "not valid TOML"),
+        (b"[Kafka]", "Did you mean `kafka`"),
+        (b'[kafka]\nbootstrap_server = "private"', "Did you mean `bootstrap_servers`"),
+        (b"[kafka]\ntimeout_seconds = 0", "kafka.timeout_seconds"),
+        (b'[kafka]\ntopic_prefix = "private name"', "kafka.topic_prefix"),
+        (b'[archive]\nretain_days = "private"', "archive.retain_days"),
+        (b"[policy]\nfile = 3", "policy.file"),
+        ("[kafka]".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_without_its_value(tmp_path, content, message):
+    (tmp_path / "sealtrail.toml").write_bytes(content)
+    with pytest.raises(ConfigError, match=message) as refusal:
+        load_settings()
+    assert "private" not in str(refusal.value)
+
+
+def test_a_named_file_must_exist():
+    with pytest.raises(ConfigError, match=r"absent\.toml"):
+        load_settings("absent.toml")
+
+
+def test_settings_never_print_their_secrets(monkeypatch):
+    monkeypatch.setenv("SEALTRAIL_ARCHIVE_SECRET_KEY", "private")
+    settings = load_settings()
+    assert settings.archive.secret_key == "private"
+    assert "private" not in repr(settings) + repr(settings.archive)
+
+
+@pytest.mark.parametrize("name", ["acks", "topic.request.required.acks", "enable.idempotence"])
+def test_client_settings_cannot_weaken_durability(tmp_path, name):
+    (tmp_path / "sealtrail.toml").write_text(f'[kafka.client]\n"{name}" = 0')
+    with pytest.raises(ConfigError, match="may not set"):
+        producer_config(load_settings().kafka)
