@@ -28,6 +28,7 @@ class Severity(IntEnum):
 
 class Finding(NamedTuple):
     uid: str
+    activity: Activity
     value: bytes
 
 
@@ -84,7 +85,7 @@ def detection_finding(
         "evidences": [{"data": pointer} for pointer in evidence],
         "unmapped": {**details, "format_version": _FORMAT_VERSION},
     }
-    return Finding(uid, json.dumps(finding, separators=(",", ":")).encode())
+    return Finding(uid, activity, json.dumps(finding, separators=(",", ":")).encode())
 
 
 def pipeline_finding(
@@ -95,7 +96,7 @@ def pipeline_finding(
         name: bounded(value, MAX_MESSAGE_CHARS) if isinstance(value, str) else value
         for name, value in details.items()
     }
-    return detection_finding(
+    finding = detection_finding(
         rule=PIPELINE,
         uid=stable_uid(PIPELINE, kind, identity),
         activity=Activity.CREATE,
@@ -106,3 +107,4 @@ def pipeline_finding(
         seen_ms=(time_ms, time_ms),
         details={**shown, "kind": kind},
     )
+    return finding.uid, finding.value

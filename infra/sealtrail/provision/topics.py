@@ -24,6 +24,13 @@ _NEWEST_PER_KEY = {
     "min.compaction.lag.ms": str(_HOUR_MS),
     "segment.ms": str(_HOUR_MS),
 }
+# A detector reads its whole state topic whenever partitions move, so that topic is kept short.
+_SOON_COMPACTED = {
+    "cleanup.policy": "compact",
+    "message.timestamp.type": "LogAppendTime",
+    "segment.ms": str(10 * 60_000),
+    "delete.retention.ms": str(_HOUR_MS),
+}
 
 
 class TopicPlan(NamedTuple):
@@ -39,6 +46,8 @@ def plan_topics(topics: Topics, partitions: int) -> list[TopicPlan]:
         TopicPlan(topics.control, 1, _NEVER_COMPACTED),
         *(TopicPlan(name, 1, _NEVER_COMPACTED) for name in topics.all_alerts),
         TopicPlan(topics.checkpoints, 1, _NEWEST_PER_KEY),
+        TopicPlan(topics.detector_state, 1, _SOON_COMPACTED),
+        TopicPlan(topics.detector_tallies, 1, _NEVER_COMPACTED),
     ]
 
 

@@ -59,6 +59,14 @@ class Topics:
     def checkpoints(self) -> str:
         return f"{self.prefix}.checkpoints"
 
+    @property
+    def detector_state(self) -> str:
+        return f"{self.prefix}.detectors.state"
+
+    @property
+    def detector_tallies(self) -> str:
+        return f"{self.prefix}.detectors.tallies"
+
     def alerts(self, rule: str) -> str:
         return f"{self.prefix}.alerts.{rule}"
 

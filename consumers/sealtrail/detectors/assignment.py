@@ -1,0 +1,132 @@
+"""One process's share of a rule: built from the store on assignment, and dropped on revocation."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+from confluent_kafka import Consumer
+
+from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
+from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.detectors.rules.matches import Matcher
+from sealtrail.detectors.rules.rates import RateJudge
+from sealtrail.detectors.rules.stage import Saved, Stage
+from sealtrail.detectors.rules.tallies import CallCounter
+from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
+from sealtrail.policy import Policy
+from sealtrail.settings.kafka import PIPELINE
+
+# Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
+IDLE_GRACE_MS = 2000
+_JUDGE = "judge"
+
+log = logging.getLogger(__name__)
+
+
+class Assignment:
+    def __init__(self, cluster: Cluster, rule: str, policy: Policy, group: str) -> None:
+        self._cluster = cluster
+        self._topics = cluster.topics
+        self._rule = rule
+        self._policy = policy
+        self._group = group
+        self._readers: list[Consumer] = []
+        self.tasks: dict[Partition, Task] = {}
+
+    def open(self, store: Store, numbers: list[int], on_new_policy: Callable[[bool], None]) -> None:
+        """`on_new_policy` is called before a policy is first used, with whether it follows another."""
+        events = {str(number): Partition(self._topics.events, number) for number in numbers}
+        # Whoever holds partition 0 also judges the tallies of all partitions.
+        judges = self._rule == "rejections" and 0 in numbers
+        tallies = {_JUDGE: Partition(self._topics.detector_tallies, 0)} if judges else {}
+        saved = store.load({**events, **tallies}) if events else {}
+        cursors = {
+            name: msgspec.msgpack.decode(entries[CURSOR], type=Cursor)
+            for name, entries in saved.items()
+            if CURSOR in entries
+        }
+        policies = {cursor.policy_sha256 for cursor in cursors.values()}
+        if saved and policies != {self._policy.sha256}:
+            on_new_policy(bool(policies))
+        for partitions in filter(None, (events, tallies)):
+            topic_id = self._cluster.topic_id(next(iter(partitions.values())).topic)
+            starts, ends = self._cluster.starts(partitions.values()), self._cluster.ends(partitions.values())
+            for name, partition in partitions.items():
+                start = self._resume(
+                    partition, cursors.get(name), topic_id, starts[partition], ends[partition]
+                )
+                stage = self._stage(name, partition, saved[name])
+                self.tasks[partition] = Task(name, partition, stage, topic_id, start, None, set(saved[name]))
+            positions = {partition: self.tasks[partition].position for partition in partitions.values()}
+            reader = self._cluster.reader(positions, group=self._group, committed_only=partitions is tallies)
+            self._readers.append(reader)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+
+    def read(self) -> int:
+        """Feed the stages one batch, and return how many events were in it."""
+        if not self._readers:
+            time.sleep(POLL_SECONDS)
+            return 0
+        events, *others = self._readers
+        for reader in others:
+            self._feed(reader, 0)
+        return self._feed(events, POLL_SECONDS)
+
+    def confirm_idle(self) -> None:
+        """A partition read to an end that was fetched after some moment has nothing more from before it."""
+        if events := [partition for partition in self.tasks if partition.topic == self._topics.events]:
+            moment_ms = self._cluster.broker_time_ms() - IDLE_GRACE_MS
+            for partition, end in self._cluster.ends(events).items():
+                if (task := self.tasks[partition]).position >= end:
+                    task.stage.idle_until(moment_ms)
+
+    def _feed(self, reader: Consumer, wait_seconds: float) -> int:
+        records = 0
+        for message in reader.consume(BATCH_RECORDS, wait_seconds):
+            partition, position = place_after(message)
+            task = self.tasks[partition]
+            if not message.error():
+                task.stage.feed(position - 1, message.timestamp()[1], message.value())
+                records += 1
+            task.position = position
+        return records
+
+    def _stage(self, name: str, partition: Partition, saved: Saved) -> Stage:
+        events = self._topics.events
+        if name == _JUDGE:
+            return RateJudge(self._policy, events, len(self._cluster.partitions(events)), saved)
+        if self._rule == "rejections":
+            return CallCounter(self._policy, partition.number, saved)
+        return Matcher(self._rule, self._policy, events, partition.number, saved)
+
+    def _resume(
+        self, partition: Partition, cursor: Cursor | None, topic_id: str, start: int, end: int
+    ) -> int:
+        if cursor is None:
+            return start
+        if cursor.topic_id != topic_id:
+            problem, resume = "the topic was made anew", start
+        elif cursor.offset < start:
+            problem, resume = f"offsets {cursor.offset} to {start - 1} were deleted unread", start
+        elif cursor.offset > end:
+            problem, resume = f"the log was cut back from offset {cursor.offset} to {end}", end
+        else:
+            return cursor.offset
+        message = (
+            f"The {self._rule} rule may have missed records of {partition.topic}, partition "
+            f"{partition.number}: {problem}. It goes on from offset {resume}."
+        )
+        log.warning("%s", message)
+        uid, value = pipeline_finding(
+            kind="unjudged_records",
+            identity=f"{self._rule}/{cursor.topic_id}/{partition.number}/{cursor.offset}",
+            message=message,
+            time_ms=self._cluster.broker_time_ms(),
+            details={"rule": self._rule, "topic": partition.topic, "partition": partition.number},
+        )
+        self._cluster.append(self._topics.alerts(PIPELINE), uid.encode(), value)
+        return resume

@@ -1,0 +1,172 @@
+"""Runs one rule as a member of its consumer group."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from sealtrail.detectors.assignment import Assignment
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, Partition
+from sealtrail.detectors.findings import Activity
+from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow
+from sealtrail.detectors.store import ABORT_SECONDS, Store
+from sealtrail.errors import UnavailableError
+from sealtrail.policy import Policy
+from sealtrail.settings.kafka import consumer_config
+from sealtrail.settings.sections import KafkaSettings
+
+COMMIT_SECONDS = 1.0
+ALERT_COMMIT_SECONDS = 0.1
+IDLE_CHECK_SECONDS = 1.0
+RETRY_SECONDS = 0.5
+# A dead member's partitions move on after the session's 6 s, the least that brokers allow by default.
+_MEMBER = {
+    "session.timeout.ms": 6000,
+    "heartbeat.interval.ms": 500,
+    "topic.metadata.refresh.interval.ms": 10_000,
+}
+_FENCED = {KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
+
+log = logging.getLogger(__name__)
+
+
+class Detector:
+    """`seal_policy` is called before a policy version judges anything, and may be called again."""
+
+    def __init__(
+        self, kafka: KafkaSettings, rule: str, policy: Policy, seal_policy: Callable[[Policy], None]
+    ) -> None:
+        self.rule = rule
+        self.records_read = 0
+        self.alerts_raised = 0
+        self.policy_changed = False
+        self._policy = policy
+        self._seal_policy = seal_policy
+        self._cluster = Cluster(kafka)
+        self._topics = self._cluster.topics
+        self._group = self._topics.group(f"detect.{rule}")
+        self._store = Store(self._cluster, rule, self._group)
+        self._dealt: tuple[list[int], object] | None = None  # partitions, and the group's proof of them
+        self._assignment: Assignment | None = None
+        self._committed_at = self._idle_checked_at = 0.0
+        self._last_failure = ""
+
+    def run(self, stop: threading.Event, *, once: bool = False) -> None:
+        """Judge until `stop` is set or, with `once`, until the group has judged all that is there now."""
+        cluster, topics = self._cluster, self._topics
+        with cluster.doing(f"running the {self.rule} rule"):
+            partitions = cluster.partitions(topics.events)
+            cluster.partitions(topics.alerts(self.rule), topics.detector_state, topics.detector_tallies)
+            config = consumer_config(cluster.kafka, group=self._group, committed_only=False)
+            self._member = Consumer({**_MEMBER, **config, "group.protocol": "classic"})
+            try:
+                self._member.subscribe([topics.events], on_assign=self._on_assign, on_revoke=self._on_revoke)
+                if once:
+                    self._judge_what_is_there(partitions, stop)
+                while not (once or stop.is_set()):
+                    self._step()
+            finally:
+                self._drop_assignment()
+                self._member.close()
+
+    def _judge_what_is_there(self, partitions: list[Partition], stop: threading.Event) -> None:
+        ends = self._cluster.ends(partitions)
+        open_bucket = self._cluster.broker_time_ms() // BUCKET_MS
+        self._work_until(ends, stop)
+        if self.rule == "rejections" and not stop.is_set():
+            # It goes through the topic, since the judge may be in another process.
+            tallies = self._topics.detector_tallies
+            request = self._cluster.append(tallies, None, msgspec.msgpack.encode(JudgeNow(open_bucket)))
+            self._work_until({Partition(tallies, 0): (request.offset() or 0) + 1}, stop)
+
+    def _work_until(self, ends: dict[Partition, int], stop: threading.Event) -> None:
+        """Work until these offsets are committed, by this process or by another of the group."""
+        patience = 2 * self._cluster.timeout + ABORT_SECONDS
+        backlog, moved_at = None, time.monotonic()
+        while not stop.is_set():
+            self._step(ends)
+            if self._assignment is not None:
+                left = self._backlog(self._assignment, ends)
+                if not left:
+                    return
+                if left != backlog:
+                    backlog, moved_at = left, time.monotonic()
+            if time.monotonic() - moved_at > patience:
+                cause = self._last_failure or f"its consumer group made no progress in {patience:g} s"
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
+
+    def _backlog(self, assignment: Assignment, ends: dict[Partition, int]) -> int:
+        positions = {partition: task.committed_position or 0 for partition, task in assignment.tasks.items()}
+        if own := sum(max(0, ends[part] - positions[part]) for part in ends if part in positions):
+            return own
+        if not (others := [TopicPartition(*partition) for partition in ends if partition not in positions]):
+            return 0
+        committed = self._member.committed(others, self._cluster.timeout)
+        return sum(max(0, ends[Partition(at.topic, at.partition)] - max(0, at.offset)) for at in committed)
+
+    def _step(self, ends: dict[Partition, int] | None = None) -> None:
+        try:
+            event = self._member.poll(0 if self._dealt else POLL_SECONDS)
+            if event is not None and (error := event.error()):
+                raise KafkaException(error)
+            if self._dealt is not None:
+                self._work(*self._dealt, ends)
+        except (KafkaException, UnavailableError) as failure:
+            # What was not committed is forgotten, and read again from the store's positions.
+            self._drop_assignment()
+            cause = failure.args[0]
+            if not (isinstance(cause, KafkaError) and cause.code() in _FENCED):
+                self._report(cause.str() if isinstance(cause, KafkaError) else cause)
+                time.sleep(RETRY_SECONDS)
+
+    def _work(self, numbers: list[int], membership: object, ends: dict[Partition, int] | None) -> None:
+        if self._assignment is None:
+            self._assignment = Assignment(self._cluster, self.rule, self._policy, self._group)
+            self._assignment.open(self._store, numbers, self._on_new_policy)
+        assignment = self._assignment
+        self.records_read += assignment.read()
+        tasks = list(assignment.tasks.values())
+        arrived = ends is not None and all(task.position >= ends.get(task.partition, 0) for task in tasks)
+        now = time.monotonic()
+        if arrived or now - self._idle_checked_at > IDLE_CHECK_SECONDS:
+            assignment.confirm_idle()
+            self._idle_checked_at = now
+        if arrived:
+            for task in tasks:
+                task.stage.report_counts()
+        findings = [finding for task in tasks for finding in task.stage.output.findings]
+        if arrived or now - self._committed_at > (ALERT_COMMIT_SECONDS if findings else COMMIT_SECONDS):
+            self._store.commit(tasks, self._policy.sha256, membership)
+            self._committed_at = time.monotonic()
+            self.alerts_raised += sum(finding.activity is Activity.CREATE for finding in findings)
+            if self._last_failure:
+                log.info("%s: working again.", self.rule)
+                self._last_failure = ""
+
+    def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+        # The member only holds the partitions; the assignment's own consumers read them.
+        member.assign([])
+        self._dealt = ([partition.partition for partition in partitions], member.consumer_group_metadata())
+
+    def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+        self._dealt = None
+        self._drop_assignment()
+
+    def _on_new_policy(self, follows_another: bool) -> None:
+        self._seal_policy(self._policy)
+        self.policy_changed |= follows_another
+
+    def _drop_assignment(self) -> None:
+        if self._assignment is not None:
+            with suppress(KafkaException):
+                self._assignment.close()
+            self._assignment = None
+
+    def _report(self, failure: str) -> None:
+        if failure != self._last_failure:
+            log.warning("%s: %s. Trying again; nothing is lost.", self.rule, failure.rstrip("."))
+        self._last_failure = failure

@@ -1,0 +1,102 @@
+"""The rules that judge one event at a time: allowlist and credentials."""
+
+import hashlib
+from collections import OrderedDict
+
+import msgspec
+
+from sealtrail.detectors.findings import bounded
+from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
+from sealtrail.detectors.rules.stage import Output, Saved, Stage
+from sealtrail.events.head import decode_head
+from sealtrail.events.schema import Event
+from sealtrail.policy import Policy, Role
+
+# Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
+MAX_AWAITED_OUTCOMES = 4096
+
+
+def _forbidden_tools(event: Event, role: Role | None) -> list[str]:
+    if event["kind"] != "tool_call" or (role is not None and event["tool_name"] in role.tools):
+        return []
+    return [event["tool_name"]]
+
+
+def _unapproved_handles(event: Event, role: Role | None) -> list[str]:
+    handles = dict.fromkeys(event["credential_handles_used"])
+    return [handle for handle in handles if role is None or handle not in role.credentials]
+
+
+_CHECKS = {
+    "allowlist": (_forbidden_tools, "called the tool"),
+    "credentials": (_unapproved_handles, "used the credential"),
+}
+
+
+class Matcher(Stage):
+    def __init__(self, rule: str, policy: Policy, topic: str, partition: int, saved: Saved) -> None:
+        super().__init__()
+        self._check, self._verb = _CHECKS[rule]
+        self._policy = policy
+        self._topic = topic
+        self._partition = partition
+        self._episodes = Episodes(rule, policy, self.output, saved)
+        self._clock_ms: int = msgspec.msgpack.decode(saved["clock"]) if "clock" in saved else 0
+        awaited = msgspec.msgpack.decode(saved["awaited"]) if "awaited" in saved else ()
+        self._awaited: OrderedDict[bytes, None] = OrderedDict.fromkeys(awaited)
+        self._awaited_changed = False
+
+    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        if time_ms > self._clock_ms:
+            self.output.state["clock"] = self._clock_ms = time_ms
+            self._episodes.close_quiet(time_ms)
+        if (event := decode_head(value)) is None:
+            return
+        role = self._policy.role_of(event["agent_id"])
+        if names := self._check(event, role):
+            self._add(event, role, names, offset, time_ms)
+
+    def idle_until(self, time_ms: int) -> None:
+        self._episodes.close_quiet(time_ms)
+
+    def report_counts(self) -> None:
+        self._episodes.report_counts()
+
+    def drain(self) -> Output:
+        if self._awaited_changed:
+            self.output.state["awaited"] = list(self._awaited)
+            self._awaited_changed = False
+        return super().drain()
+
+    def _add(self, event: Event, role: Role | None, names: list[str], offset: int, time_ms: int) -> None:
+        agent = bounded(event["agent_id"])
+        evidence: Pointer = {
+            "topic": self._topic,
+            "partition": self._partition,
+            "offset": offset,
+            "event_id": bounded(event["event_id"]),
+            "session_id": bounded(event["session_id"]),
+        }
+        # An outcome is passed over only if its own intent matched: a producer may send an outcome alone.
+        is_intent = event.get("execution_status") == "started"
+        intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
+        for name in map(bounded, names):
+            if intent_id:
+                call = hashlib.sha256(msgspec.msgpack.encode((agent, intent_id, name))).digest()[:12]
+                if is_intent:
+                    self._await_outcome(call)
+                elif call in self._awaited:
+                    del self._awaited[call]
+                    self._awaited_changed = True
+                    continue
+            why = f"which the role {role.name} may not" if role else "and has no role in the policy"
+            message = f"Agent {agent} {self._verb} {name}, {why}."
+            match = Match(agent, role.name if role else None, name, message, evidence)
+            # The time tells apart equal offsets of a topic that was made anew.
+            self._episodes.add(match, self._clock_ms, (self._partition, offset, time_ms), count=1)
+
+    def _await_outcome(self, call: bytes) -> None:
+        self._awaited[call] = None
+        self._awaited_changed = True
+        if len(self._awaited) > MAX_AWAITED_OUTCOMES:
+            self._awaited.popitem(last=False)

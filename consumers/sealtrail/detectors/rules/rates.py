@@ -1,0 +1,167 @@
+"""The second half of the rejections rule: adds up all partitions' tallies, and judges bucket by bucket."""
+
+import heapq
+from collections import Counter, deque
+from typing import NamedTuple
+
+import msgspec
+
+from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
+from sealtrail.detectors.rules.stage import Saved, Stage
+from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow, Row, Tally
+from sealtrail.events.times import NS_PER_MS, format_ns
+from sealtrail.policy import Policy
+from sealtrail.policy.model import BUCKET_SECONDS
+
+# Past this many agents in one window, further ones count only towards their role.
+MAX_WINDOW_AGENTS = 250_000
+
+Subject = tuple[str | None, str | None]  # an agent and its role, or None and a role
+_SubjectRow = tuple[str | None, str | None, int, int]  # a subject, its calls, and how many were rejected
+
+_messages: msgspec.msgpack.Decoder[Tally | JudgeNow] = msgspec.msgpack.Decoder(Tally | JudgeNow)
+_rows = msgspec.msgpack.Decoder(list[Row])
+_subject_rows = msgspec.msgpack.Decoder(list[_SubjectRow])
+
+
+class _Part(NamedTuple):
+    """One tally's rows, kept encoded: that takes a tenth of the memory."""
+
+    bucket: int
+    offset: int
+    rows: bytes
+
+
+class RateJudge(Stage):
+    def __init__(self, policy: Policy, topic: str, partition_count: int, saved: Saved) -> None:
+        super().__init__()
+        self._limits = policy.rejections
+        self._topic = topic
+        self._episodes = Episodes("rejections", policy, self.output, saved)
+        self._judged: int = msgspec.msgpack.decode(saved["judged"]) if "judged" in saved else 0
+        reached = msgspec.msgpack.decode(saved["reached"]) if "reached" in saved else []
+        self._reached: list[int] = (reached + [0] * partition_count)[:partition_count]
+        self._waiting = _saved_parts(saved, "waiting/")  # a heap
+        self._window = deque(_saved_parts(saved, "window/"))
+        self._totals: dict[Subject, tuple[int, int]] = {}
+        for part in self._window:
+            self._count(_subject_rows.decode(part.rows), +1)
+        self._breaching = set(filter(self._breaches, self._totals))
+
+    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        try:
+            message = _messages.decode(value or b"")
+        except (ValueError, RecursionError):
+            return
+        if isinstance(message, JudgeNow):
+            self._judge_through(message.bucket)
+            self.report_counts()
+            return
+        if message.rows:
+            part = _Part(message.bucket, offset, msgspec.msgpack.encode(message.rows))
+            heapq.heappush(self._waiting, part)
+            self.output.state[f"waiting/{offset}"] = part
+        if 0 <= message.partition < len(self._reached):
+            self._reached[message.partition] = message.bucket
+            self.output.state["reached"] = self._reached
+        self._judge_through(min(self._reached) - 1)
+
+    def idle_until(self, time_ms: int) -> None:
+        """Time reaches the judge only in tallies."""
+
+    def report_counts(self) -> None:
+        self._episodes.report_counts()
+
+    def _judge_through(self, last: int) -> None:
+        while (bucket := self._next_bucket()) is not None and bucket <= last:
+            self._judge(bucket)
+        self._episodes.close_quiet((last + 1) * BUCKET_MS)
+
+    def _next_bucket(self) -> int | None:
+        if self._waiting and self._waiting[0].bucket <= self._judged:
+            return self._judged  # it was judged while open, and more calls have come
+        if self._window:
+            return self._judged + 1
+        return self._waiting[0].bucket if self._waiting else None
+
+    def _judge(self, bucket: int) -> None:
+        self.output.state["judged"] = self._judged = bucket
+        first_bucket = bucket + 1 - self._limits.window_seconds // BUCKET_SECONDS
+        end_ms = (bucket + 1) * BUCKET_MS
+        self._episodes.close_quiet(end_ms)
+        changed = self._expire_before(first_bucket)
+        newly_rejected = self._admit_through(bucket)
+        self._breaching = set(filter(self._breaches, changed.union(newly_rejected, self._breaching)))
+        for subject in sorted(self._breaching, key=lambda subject: (subject[0] or "", subject[1] or "")):
+            agent, role = subject
+            calls, rejected = self._totals[subject]
+            who = f"Role {role}" if agent is None else f"Agent {agent}"
+            message = (
+                f"{who} had {rejected:,} of {calls:,} calls rejected ({rejected / calls:.1%}) within "
+                f"{self._limits.window_seconds} s; the limit is {self._limits.max_percent:g}%."
+            )
+            evidence: Pointer = {
+                "topic": self._topic,
+                "since": format_ns(first_bucket * BUCKET_MS * NS_PER_MS),
+                "until": format_ns(end_ms * NS_PER_MS),
+                "calls": calls,
+                "rejected": rejected,
+            }
+            new = newly_rejected[subject]
+            match = Match(agent, role, "", message, evidence)
+            self._episodes.add(match, end_ms, (bucket,), count=new, earlier=rejected - new)
+
+    def _expire_before(self, bucket: int) -> set[Subject]:
+        """Successes that leave the window can raise a rate too."""
+        changed: set[Subject] = set()
+        while self._window and self._window[0].bucket < bucket:
+            part = self._window.popleft()
+            self.output.state[f"window/{part.offset}"] = None
+            rows = _subject_rows.decode(part.rows)
+            self._count(rows, -1)
+            changed.update(row[:2] for row in rows)
+        return changed
+
+    def _admit_through(self, bucket: int) -> Counter[Subject]:
+        """Move tallies into the window. Return the rejections that they add, for every subject in them."""
+        newly_rejected: Counter[Subject] = Counter()
+        while self._waiting and self._waiting[0].bucket <= bucket:
+            part = heapq.heappop(self._waiting)
+            rows = self._by_subject(_rows.decode(part.rows))
+            self._count(rows, +1)
+            for agent, role, _, rejected in rows:
+                newly_rejected[agent, role] += rejected
+            self._window.append(_Part(bucket, part.offset, msgspec.msgpack.encode(rows)))
+            self.output.state[f"waiting/{part.offset}"] = None
+            self.output.state[f"window/{part.offset}"] = self._window[-1]
+        return newly_rejected
+
+    def _by_subject(self, rows: list[Row]) -> list[_SubjectRow]:
+        has_room = len(self._totals) < MAX_WINDOW_AGENTS
+        by_subject: list[_SubjectRow] = []
+        by_role: dict[str, tuple[int, int]] = {}
+        for row in rows:
+            if has_room or (row.agent, row.role) in self._totals:
+                by_subject.append((row.agent, row.role, row.calls, row.rejected))
+            if row.role is not None:
+                calls, rejected = by_role.get(row.role, (0, 0))
+                by_role[row.role] = (calls + row.calls, rejected + row.rejected)
+        return by_subject + [(None, role, calls, rejected) for role, (calls, rejected) in by_role.items()]
+
+    def _count(self, rows: list[_SubjectRow], sign: int) -> None:
+        for agent, role, more_calls, more_rejected in rows:
+            calls, rejected = self._totals.pop((agent, role), (0, 0))
+            if calls := calls + sign * more_calls:
+                self._totals[agent, role] = (calls, rejected + sign * more_rejected)
+
+    def _breaches(self, subject: Subject) -> bool:
+        calls, rejected = self._totals.get(subject, (0, 0))
+        return calls >= self._limits.min_calls and rejected * 100 > self._limits.max_percent * calls
+
+
+def _saved_parts(saved: Saved, prefix: str) -> list[_Part]:
+    return sorted(
+        msgspec.msgpack.decode(value, type=_Part)
+        for entry, value in saved.items()
+        if entry.startswith(prefix)
+    )

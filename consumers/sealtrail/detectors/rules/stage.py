@@ -1,0 +1,46 @@
+"""What every part of a rule looks like to whoever drives it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sealtrail.detectors.findings import Finding
+
+Saved = Mapping[str, bytes]
+
+
+@dataclass
+class Output:
+    """To be stored all together or not at all."""
+
+    findings: list[Finding] = field(default_factory=list)
+    tallies: list[bytes] = field(default_factory=list)
+    # Changed entries of the state, as msgpack will encode them. None removes one.
+    state: dict[str, object | None] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.findings or self.tallies or self.state)
+
+
+class Stage(ABC):
+    """Reads one partition in order. Built from the entries that its earlier outputs saved."""
+
+    def __init__(self) -> None:
+        self.output = Output()
+
+    @abstractmethod
+    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        """Take the next record, with its broker time."""
+
+    @abstractmethod
+    def idle_until(self, time_ms: int) -> None:
+        """Learn that the partition has no further record before this broker time."""
+
+    @abstractmethod
+    def report_counts(self) -> None:
+        """Publish the counts of open episodes, where they have grown."""
+
+    def drain(self) -> Output:
+        drained = Output(self.output.findings, self.output.tallies, self.output.state)
+        self.output.findings, self.output.tallies, self.output.state = [], [], {}
+        return drained

@@ -1,0 +1,81 @@
+"""The first half of the rejections rule: each partition's calls, counted by agent and bucket.
+
+Tallies add up, so it does not matter where a commit cuts a bucket in two.
+"""
+
+import msgspec
+
+from sealtrail.detectors.findings import bounded
+from sealtrail.detectors.rules.stage import Output, Saved, Stage
+from sealtrail.events.head import decode_head
+from sealtrail.policy import Policy
+from sealtrail.policy.model import BUCKET_SECONDS
+
+BUCKET_MS = BUCKET_SECONDS * 1000
+MAX_TALLY_ROWS = 500  # keeps a tally of the longest names within one Kafka record
+
+
+class Row(msgspec.Struct, array_like=True):
+    agent: str
+    role: str | None
+    calls: int = 0
+    rejected: int = 0
+
+
+class Tally(msgspec.Struct, tag="tally/1"):
+    """More calls in `bucket`. It also says that the partition has passed every earlier bucket."""
+
+    partition: int
+    bucket: int
+    rows: list[Row]
+
+
+class JudgeNow(msgspec.Struct, tag="judge-now/1"):
+    """Asks for a judgement of what is there, up to a bucket that may still be open."""
+
+    bucket: int
+
+
+class CallCounter(Stage):
+    def __init__(self, policy: Policy, partition: int, saved: Saved) -> None:
+        super().__init__()
+        self._policy = policy
+        self._partition = partition
+        self._bucket: int = msgspec.msgpack.decode(saved["bucket"]) if "bucket" in saved else 0
+        self._announced_bucket = self._bucket
+        self._rows: dict[str, Row] = {}
+
+    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        self.idle_until(time_ms)
+        event = decode_head(value)
+        # A call counts once, when it ends: only then is it known whether it was rejected.
+        if event is None or (status := event.get("execution_status", "started")) == "started":
+            return
+        agent = bounded(event["agent_id"])
+        if (row := self._rows.get(agent)) is None:
+            if len(self._rows) == MAX_TALLY_ROWS:
+                self._send()
+            role = self._policy.role_of(event["agent_id"])
+            row = self._rows[agent] = Row(agent, role.name if role else None)
+        row.calls += 1
+        row.rejected += status == "rejected"
+
+    def idle_until(self, time_ms: int) -> None:
+        if (bucket := time_ms // BUCKET_MS) > self._bucket:  # a late record joins the open bucket
+            if self._rows:
+                self._send()
+            self.output.state["bucket"] = self._bucket = bucket
+
+    def report_counts(self) -> None:
+        """The judge holds this rule's episodes."""
+
+    def drain(self) -> Output:
+        if self._rows or self._announced_bucket < self._bucket:
+            self._send()
+        return super().drain()
+
+    def _send(self) -> None:
+        tally = Tally(self._partition, self._bucket, list(self._rows.values()))
+        self.output.tallies.append(msgspec.msgpack.encode(tally))
+        self._announced_bucket = self._bucket
+        self._rows = {}

@@ -1,0 +1,99 @@
+import json
+import threading
+import time
+import uuid
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import click
+
+from sealtrail.cli.options import FILE, config_option, current_settings
+from sealtrail.cli.output import progress, warn
+from sealtrail.cli.signals import stop_on_signals
+from sealtrail.detectors.cluster import Cluster
+from sealtrail.detectors.detector import Detector
+from sealtrail.errors import ConfigError
+from sealtrail.events.codec import encode
+from sealtrail.policy import Policy, load_policy
+from sealtrail.settings.kafka import RULES
+from sealtrail.settings.sections import KafkaSettings
+
+_OPERATOR = "sealtrail-detect"
+
+
+@click.command("detect")
+@config_option
+@click.option("--once", is_flag=True, help="Judge all that is there now, then exit.")
+@click.option(
+    "--rule",
+    "rules",
+    type=click.Choice(RULES, case_sensitive=False),
+    multiple=True,
+    help="Run only this rule. May be repeated.",
+)
+@click.option("--policy", "policy_file", type=FILE, help="Policy file. Default: the setting policy.file.")
+def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> None:
+    """Apply the policy's rules to the events, and publish alerts."""
+    settings = current_settings()
+    if (policy_file := policy_file or settings.policy.file) is None:
+        raise ConfigError(
+            "There is no policy. Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
+        )
+    policy = load_policy(policy_file)
+    sealer = _PolicySealer(settings.kafka)
+    detectors = [
+        Detector(settings.kafka, rule, policy, sealer.seal) for rule in dict.fromkeys(rules or RULES)
+    ]
+    stop = stop_on_signals()
+    warn(f"Running {', '.join(detector.rule for detector in detectors)} under policy {policy.sha256[:12]}.")
+    _run_together(detectors, stop, once)
+    for detector in detectors:
+        warn(
+            f"{detector.rule}: records read {detector.records_read:,}, new alerts {detector.alerts_raised:,}"
+        )
+    if any(detector.policy_changed for detector in detectors):
+        warn("The policy has changed. It applies to new records only: earlier ones were not judged again.")
+    if once and stop.is_set():
+        raise KeyboardInterrupt
+
+
+def _run_together(detectors: list[Detector], stop: threading.Event, once: bool) -> None:
+    """If one rule fails, all stop: a process that looks alive must be watching."""
+    with ThreadPoolExecutor(len(detectors)) as pool, progress("Records judged") as advance:
+        runs = [pool.submit(detector.run, stop, once=once) for detector in detectors]
+        shown = 0
+        while True:
+            done, running = wait(runs, timeout=0.2, return_when=FIRST_EXCEPTION)
+            read = min(detector.records_read for detector in detectors)
+            advance(read - shown)
+            shown = read
+            for run in done:
+                if error := run.exception():
+                    stop.set()
+                    raise error
+            if not running:
+                return
+
+
+class _PolicySealer:
+    """Writes each policy version to the control topic, once however many rules ask."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._cluster = Cluster(kafka)
+        self._lock = threading.Lock()
+        self._sealed: set[str] = set()
+
+    def seal(self, policy: Policy) -> None:
+        with self._lock:
+            if policy.sha256 in self._sealed:
+                return
+            event = {
+                "kind": "operator_action",
+                "event_id": str(uuid.uuid4()),
+                "agent_id": _OPERATOR,
+                "timestamp": time.time_ns(),
+                "action": "policy",
+                "details": json.dumps({"sha256": policy.sha256, "text": policy.text}, ensure_ascii=False),
+            }
+            self._cluster.append(self._cluster.topics.control, _OPERATOR.encode(), encode(event))
+            self._sealed.add(policy.sha256)

@@ -1,0 +1,62 @@
+"""Drives a rule with no Kafka, at times that the test chooses."""
+
+import json
+
+import msgspec
+
+from sealtrail.detectors.rules.matches import Matcher
+from sealtrail.detectors.rules.rates import RateJudge
+from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, JudgeNow
+from sealtrail.policy import parse_policy
+from tests.detectors.events import POLICY
+
+START_MS = 1_800_000_000_000  # a multiple of five minutes
+
+
+class Driver:
+    def __init__(self, rule, policy=POLICY, partitions=1):
+        self.rule = rule
+        self.policy = parse_policy(policy)
+        self.findings = []
+        self.saved = {name: {} for name in (*range(partitions), "judge")}
+        self._offsets = dict.fromkeys(self.saved, 0)
+        self._partitions = range(partitions)
+        self.restart()
+
+    def restart(self):
+        self._stages = {
+            number: CallCounter(self.policy, number, self.saved[number])
+            if self.rule == "rejections"
+            else Matcher(self.rule, self.policy, "events", number, self.saved[number])
+            for number in self._partitions
+        }
+        self._stages["judge"] = RateJudge(self.policy, "events", len(self._partitions), self.saved["judge"])
+
+    def feed(self, *values, at=0, partition=0):
+        for value in values:
+            self._stages[partition].feed(self._offsets[partition], START_MS + int(at * 1000), value)
+            self._offsets[partition] += 1
+        self._commit(partition)
+        return self
+
+    def idle_until(self, at, partitions=None):
+        for partition in partitions or self._partitions:
+            self._stages[partition].idle_until(START_MS + at * 1000)
+            self._commit(partition)
+        return self
+
+    def judge_now(self, at):
+        return self.feed(
+            msgspec.msgpack.encode(JudgeNow((START_MS + at * 1000) // BUCKET_MS)), partition="judge"
+        )
+
+    def _commit(self, name):
+        output = self._stages[name].drain()
+        self.findings += [json.loads(finding.value) for finding in output.findings]
+        for entry, value in output.state.items():
+            if value is None:
+                self.saved[name].pop(entry, None)
+            else:
+                self.saved[name][entry] = msgspec.msgpack.encode(value)
+        if output.tallies:
+            self.feed(*output.tallies, partition="judge")

@@ -1,0 +1,123 @@
+"""Crashes, rivals and lost records, on the real broker."""
+
+import json
+import threading
+
+import pytest
+from confluent_kafka import Producer, TopicPartition
+
+from sealtrail.detectors.cluster import Cluster
+from sealtrail.detectors.detector import Detector
+from sealtrail.detectors.store import Store
+from sealtrail.errors import ConfigError
+from sealtrail.policy import parse_policy
+from sealtrail.settings.kafka import producer_config
+from tests.detectors.events import POLICY, call, created, named, uid
+from tests.support import wait_until
+
+
+def detect_once(deployment, rule, seal_policy=lambda _: None):
+    Detector(deployment.settings.kafka, rule, parse_policy(POLICY), seal_policy).run(
+        threading.Event(), once=True
+    )
+
+
+def published(deployment, rule):
+    return [json.loads(message.value()) for message in deployment.consume(deployment.topics.alerts(rule))]
+
+
+def burst(deployment):
+    """Each partition's agent makes 50 calls of a forbidden tool, all rejected."""
+    for partition in range(deployment.partitions):
+        values = [call(f"writer-{partition}", "shell", "rejected") for _ in range(50)]
+        deployment.produce(*values, partition=partition)
+
+
+def assert_each_alert_once(deployment, rule, expected_counts):
+    findings = published(deployment, rule)
+    latest = {uid(finding): finding["count"] for finding in findings}
+    assert sorted(map(uid, created(findings))) == sorted(latest)
+    assert sorted(latest.values()) == expected_counts
+
+
+@pytest.mark.partitions(2)
+def test_a_rebalance_and_a_kill_in_mid_burst_lose_and_repeat_nothing(watched):
+    running = watched.start("detect", "--rule", "allowlist", "--rule", "rejections")
+    burst(watched)
+    wait_until(lambda: published(watched, "allowlist"))
+    burst(watched)
+    assert watched.run("detect", "--once", "--rule", "allowlist", "--rule", "rejections").returncode == 0
+    assert len(created(published(watched, "rejections"))) == 3
+    burst(watched)
+    running.kill()
+    burst(watched)
+    assert watched.run("detect", "--once").returncode == 0
+    assert_each_alert_once(watched, "allowlist", [200, 200])
+    assert_each_alert_once(watched, "rejections", [200, 200, 400])
+
+
+@pytest.mark.partitions(1)
+def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch):
+    stale, commit = [], Store.commit
+
+    def remember_membership(store, tasks, policy, membership):
+        stale[:] = [membership]
+        commit(store, tasks, policy, membership)
+
+    def commit_once_as_the_member_that_left(store, tasks, policy, membership):
+        commit(store, tasks, policy, stale.pop() if stale and tasks[0].stage.output.findings else membership)
+
+    monkeypatch.setattr(Store, "commit", remember_membership)
+    detect_once(watched, "allowlist")
+    burst(watched)
+    monkeypatch.setattr(Store, "commit", commit_once_as_the_member_that_left)
+    detect_once(watched, "allowlist")
+    attempts = watched.consume(watched.topics.alerts("allowlist"), committed_only=False)
+    assert len(created(json.loads(message.value()) for message in attempts)) == 2
+    assert_each_alert_once(watched, "allowlist", [50])
+
+
+@pytest.mark.partitions(1)
+def test_state_is_read_only_once_the_last_owners_transaction_has_ended(watched):
+    producer = Producer(
+        {**producer_config(watched.settings.kafka), "transactional.id": watched.topics.prefix}
+    )
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(watched.topics.detector_state, b"late", "1/allowlist/0/entry")
+    producer.flush()
+    commit = threading.Timer(1, producer.commit_transaction)
+    commit.start()
+    saved = Store(Cluster(watched.settings.kafka), "allowlist", watched.topics.group("test")).load(["0"])
+    commit.join()
+    assert saved == {"0": {"entry": b"late"}}
+
+
+@pytest.mark.partitions(1)
+def test_an_aborted_event_alerts_and_deleted_ones_are_reported(watched):
+    events = watched.topics.events
+    producer = Producer(
+        {**producer_config(watched.settings.kafka), "transactional.id": watched.topics.prefix}
+    )
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(events, call(tool="hidden"))
+    producer.flush()
+    producer.abort_transaction()
+    detect_once(watched, "allowlist")
+    _, kept = watched.produce(call(tool="deleted"), call(tool="kept"))
+    for deletion in watched.admin.delete_records([TopicPartition(events, 0, kept.offset())]).values():
+        deletion.result()
+    detect_once(watched, "allowlist")
+    assert [named(finding, "tool") for finding in published(watched, "allowlist")] == [["hidden"], ["kept"]]
+    assert [finding["unmapped"]["kind"] for finding in published(watched, "pipeline")] == ["unjudged_records"]
+
+
+def test_a_policy_that_cannot_be_sealed_judges_nothing(watched):
+    def refuse(_):
+        raise ConfigError("refused")
+
+    burst(watched)
+    with pytest.raises(ConfigError):
+        detect_once(watched, "allowlist", refuse)
+    assert published(watched, "allowlist") == []
