@@ -113,6 +113,8 @@ class Deployment:
             process.wait()
             print(f"--- stderr of {' '.join(process.args[3:])}\n{process.log()}")  # shown if the test failed
         if all(broker.pid for broker in self.stack.brokers):
+            for broker in self.stack.brokers:
+                broker.thaw()
             topics = self.admin.list_topics(timeout=PATIENCE_SECONDS).topics
             if ours := [name for name in topics if name.startswith(f"{self.topics.prefix}.")]:
                 for deletion in self.admin.delete_topics(ours).values():

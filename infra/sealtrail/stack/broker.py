@@ -37,9 +37,8 @@ _SMALL_AND_QUICK = {
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "log.index.size.max.bytes": 1 << 20,
     "broker.heartbeat.interval.ms": 250,
+    "broker.session.timeout.ms": 4000,  # a killed broker cannot rejoin before this has passed
     "controller.quorum.append.linger.ms": 1,
-    # The last nodes to stop have no quorum left to ask for leave.
-    "controlled.shutdown.enable": "false",
 }
 
 
@@ -111,6 +110,8 @@ class Broker(Server):
             "transaction.state.log.min.isr": in_sync,
             "share.coordinator.state.topic.replication.factor": replicas,
             "share.coordinator.state.topic.min.isr": in_sync,
+            # In a cluster, the last nodes to stop would have no quorum left to ask for leave.
+            "controlled.shutdown.enable": str(len(nodes) == 1).lower(),
             **_SMALL_AND_QUICK,
             **self._state.broker_properties,
         }

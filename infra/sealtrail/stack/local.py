@@ -1,7 +1,7 @@
 """The servers in one folder, started, provisioned and stopped together."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.errors import ConfigError
-from sealtrail.provision.bucket import create_bucket
 from sealtrail.provision.topics import create_topics
 from sealtrail.settings.sections import (
     ArchiveSettings,
@@ -97,7 +96,7 @@ class LocalStack:
         with _explaining_file_errors():
             servers = self.servers
             with self._locked():
-                _stop(servers)
+                _at_once(server.stop for server in servers)
 
     def _locked(self) -> AbstractContextManager[None]:
         return exclusively(self.folder / "stack.lock", f"starting or stopping the stack in {self.folder}")
@@ -144,24 +143,27 @@ class LocalStack:
                 fetch()
             log.info("Starting %s in %s.", " and ".join(server.name for server in stopped), self.folder)
         try:
-            for server in stopped:
-                server.launch()
+            _at_once(server.launch for server in stopped)
             for server in self.servers:
                 server.thaw()
+            # boto3 is slow to import: do it while the servers start, and never for `down` or `status`.
+            from sealtrail.provision.bucket import create_bucket
+
             self.store.wait_until_ready()
             create_bucket(self.settings.archive)
             for broker in self.brokers:
                 broker.wait_until_ready()
             create_topics(self.settings.kafka, partitions=EVENT_PARTITIONS, replicas=self.replicas)
         except BaseException:
-            _stop(stopped)
+            _at_once(server.stop for server in stopped)
             raise
 
 
-def _stop(servers: list[Server]) -> None:
+def _at_once(jobs: Iterable[Callable[[], None]]) -> None:
+    """Every job has ended when this returns or raises."""
     with ThreadPoolExecutor() as pool:
-        for stopping in [pool.submit(server.stop) for server in servers]:
-            stopping.result()
+        for outcome in [pool.submit(job) for job in jobs]:
+            outcome.result()
 
 
 @contextmanager

@@ -76,7 +76,8 @@ class Server(ABC):
         self._pid_file.unlink(missing_ok=True)
 
     def failure(self, what: str) -> UnavailableError:
-        last_lines = "\n".join(self.log_file.read_text(errors="replace").strip().splitlines()[-8:])
+        lines = self.log_file.read_text(errors="replace").strip().splitlines()
+        last_lines = "\n".join([line for line in lines if not line.startswith("\t")][-5:])  # no Java frames
         return UnavailableError(
             f"{self.name} {what}. Its log ends:\n{last_lines}\n"
             f"Remove the cause that {self.log_file} names, then run `sealtrail stack up` again."

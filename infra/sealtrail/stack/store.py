@@ -21,6 +21,7 @@ class Store(Server):
             [str(programs.minio()), "server", "--quiet", "--certs-dir=certs", "data", f"--address={address}"],
             {
                 **environment_without("MINIO_"),
+                "HOME": str(self.folder),  # or it makes ~/.minio
                 "MINIO_ROOT_USER": self._state.access_key,
                 "MINIO_ROOT_PASSWORD": self._state.secret_key,
                 "MINIO_BROWSER": "off",
