@@ -1,12 +1,14 @@
 """Records what an agent does, intent first.
 
-recorder = Recorder(agent_id="researcher-01")
+For example:
 
-@recorder.tool
-def web_search(query: str) -> str: ...
+    recorder = Recorder(agent_id="researcher-01")
 
-with recorder.session("sess-42"):
-    web_search("object lock")
+    @recorder.tool
+    def web_search(query: str) -> str: ...
+
+    with recorder.session("sess-42"):
+        web_search("object lock")
 """
 
 from sealtrail.recorder.calls import Call

@@ -50,7 +50,8 @@ class Call:
         writer = self._writer()
         acknowledged = asyncio.wrap_future(self._write_intent(writer))
         try:
-            await asyncio.wait_for(acknowledged, writer.timeout_seconds)
+            async with asyncio.timeout(writer.timeout_seconds):  # wait_for can swallow a cancellation
+                await acknowledged
         except TimeoutError:
             raise self._not_run(writer.timed_out()) from None
         except BaseException as error:
