@@ -43,12 +43,16 @@ def encode(event: Mapping[str, Any]) -> bytes:
 
 def decode(value: bytes | None, schemas: Mapping[bytes, Schema] | None = None) -> Event:
     """Decode with the schema that the value's prefix names: one of `schemas`, else this release's."""
+    return schema_for(value, known_schemas() if schemas is None else schemas).read(value or b"")
+
+
+def schema_for(value: bytes | None, schemas: Mapping[bytes, Schema]) -> Schema:
     if not value:
         raise FormatError("it is empty")
-    schema = (known_schemas() if schemas is None else schemas).get(value[:PREFIX_BYTES])
+    schema = schemas.get(value[:PREFIX_BYTES])
     if schema is None:
         raise FormatError("it names no known schema")
-    return schema.read(value)
+    return schema
 
 
 @cache

@@ -1,0 +1,93 @@
+"""A Kafka record's frame, and the link that chains it to the record before.
+
+    frame      = the Avro encoding of offset, broker time, key, headers and value
+    link       = SHA-256(0x00 ‖ previous link ‖ frame)
+    first link = SHA-256(0x02 ‖ origin)
+
+A link is thus also the RFC 6962 leaf hash of `previous link ‖ frame`.
+"""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from sealtrail.errors import FormatError
+from sealtrail.events.varint import decode_long, encode_long
+
+LINK_BYTES = 32
+
+Headers = tuple[tuple[bytes, bytes | None], ...]
+
+
+class Record(NamedTuple):
+    offset: int
+    time_ms: int
+    key: bytes | None
+    headers: Headers
+    value: bytes | None
+
+
+def first_link(origin: str) -> bytes:
+    return sha256(b"\x02" + origin.encode()).digest()
+
+
+def next_link(previous: bytes, frame: bytes) -> bytes:
+    return sha256(b"\x00" + previous + frame).digest()
+
+
+def format_frame(record: Record) -> bytes:
+    offset, time_ms, key, headers, value = record
+    listed = b""
+    if headers:
+        pairs = (encode_long(len(name)) + name + _format_optional(data) for name, data in headers)
+        listed = encode_long(len(headers)) + b"".join(pairs)
+    return b"".join(
+        (
+            encode_long(offset),
+            encode_long(time_ms),
+            _format_optional(key),
+            listed,
+            b"\x00",
+            _format_optional(value),
+        )
+    )
+
+
+def parse_frame(data: bytes, position: int = 0) -> tuple[Record, int]:
+    """Return the record at `position`, and the position after its frame."""
+    try:
+        offset, position = decode_long(data, position)
+        time_ms, position = decode_long(data, position)
+        key, position = _parse_optional(data, position)
+        headers = []
+        count, position = decode_long(data, position)
+        if count:
+            for _ in range(count):
+                name, position = _parse_bytes(data, position)
+                content, position = _parse_optional(data, position)
+                headers.append((name, content))
+            if count < 0 or data[position]:
+                raise FormatError("a record's headers are not one list")
+            position += 1
+        value, position = _parse_optional(data, position)
+    except IndexError:
+        raise FormatError("a record is cut short") from None
+    return Record(offset, time_ms, key, tuple(headers), value), position
+
+
+def _format_optional(content: bytes | None) -> bytes:
+    return b"\x00" if content is None else b"\x02" + encode_long(len(content)) + content
+
+
+def _parse_optional(data: bytes, position: int) -> tuple[bytes | None, int]:
+    if data[position] == 2:
+        return _parse_bytes(data, position + 1)
+    if data[position] == 0:
+        return None, position + 1
+    raise FormatError("a record's field is neither null nor bytes")
+
+
+def _parse_bytes(data: bytes, position: int) -> tuple[bytes, int]:
+    size, position = decode_long(data, position)
+    if not 0 <= size <= len(data) - position:
+        raise FormatError("a record's field has an impossible size")
+    return data[position : position + size], position + size

@@ -1,0 +1,211 @@
+"""A manifest: the signed JSON that commits a segment, or proves a period empty.
+
+The file is `BODY,"checkpoint":NOTE}` and a newline. The note's last line of text holds the SHA-256 of BODY,
+so one signature covers the tree and the manifest, and no JSON has to be put in a canonical form.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sealtrail.chain import names
+from sealtrail.chain.checkpoint import Checkpoint, Count, Log, Name, parse_checkpoint
+from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.links import first_link
+from sealtrail.chain.note import Note, parse_note, sign_note
+from sealtrail.chain.tree import Tree
+from sealtrail.errors import FormatError
+
+FORMAT = 1
+MAX_MANIFEST_BYTES = 128 << 10
+MAX_SEGMENT_BYTES = 232 << 20  # the largest cap that can be set, and one block of the largest size
+_SEPARATOR = b',"checkpoint":'
+_END = b"}\n"
+
+Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Time = Annotated[datetime, Meta(tz=True)]
+Content = Literal["events", "control", "alerts"]
+Reason = Literal["loss", "checkpoint", "truncated", "recreated"]
+RESTART_CAUSES: dict[Reason, str] = {
+    "loss": "Kafka deleted records before they were sealed",
+    "checkpoint": "Kafka's records no longer give a checkpoint that was published",
+    "truncated": "Kafka's log was truncated behind what was sealed",
+    "recreated": "the topic was deleted and created again",
+}
+
+
+class Part(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Period(Part, frozen=True):
+    start: Time
+    end: Time
+
+
+class Previous(Part, frozen=True):
+    """Enough about the manifest before to tell, once it is gone, whether it was due to go."""
+
+    sha256: Hash
+    sealed_at: Time
+    retain_until: Time
+
+
+class Offsets(Part, frozen=True):
+    """Each offset from `start` up to `end` is a sealed record, undelivered or lost."""
+
+    start: Count
+    end: Count
+    undelivered: Count = 0
+    lost: Count = 0
+
+
+class RecordTimes(Part, frozen=True):
+    least_ms: int
+    greatest_ms: int
+
+
+class ChainState(Part, frozen=True):
+    link: Hash
+    tree_size: Count
+    frontier: tuple[Hash, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.frontier) != self.tree_size.bit_count():
+            raise ValueError("the frontier does not fit the tree's size")
+
+    @classmethod
+    def of(cls, link: bytes, tree: Tree) -> "ChainState":
+        return cls(link.hex(), tree.size, tuple(node.hex() for node in tree.frontier))
+
+    @classmethod
+    def first(cls, log: Log) -> "ChainState":
+        return cls.of(first_link(log.origin), Tree())
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.tree_size, tuple(map(bytes.fromhex, self.frontier)))
+
+
+class LastRecord(Part, frozen=True):
+    """Lets a sealer check that Kafka still holds what was sealed."""
+
+    offset: Count
+    previous_link: Hash
+
+
+class SegmentRef(Part, frozen=True):
+    key: str
+    size: Annotated[int, Meta(ge=0, le=MAX_SEGMENT_BYTES)]
+    sha256: Hash
+    unpacked_size: Count
+
+
+class SchemaRef(Part, frozen=True):
+    """`sha256` and `key` are null for a schema that the sealer did not know."""
+
+    prefix: Annotated[str, Meta(pattern=r"\A([0-9a-f]{2}){1,16}\Z")]
+    sha256: Hash | None
+    key: str | None
+
+
+class Restart(Part, frozen=True):
+    """Why this manifest opens a generation, and the checkpoint that could not be reproduced."""
+
+    reason: Reason
+    abandoned_checkpoint: str | None
+
+
+class Manifest(Part, frozen=True):
+    format: int
+    log: Log
+    sequence: Count
+    previous: Previous | None
+    restart: Restart | None
+    content: Content
+    topics: tuple[Name, ...]  # all that are sealed into this archive
+    partition_count: Annotated[int, Meta(ge=1, le=100_000)]
+    cleanup_policy: str
+    timestamp_type: str
+    period: Period
+    period_seconds: Annotated[int, Meta(ge=1, le=86_400)]
+    covered_until: Time  # the partition has been read up to this time
+    sealed_at: Time
+    retain_until: Time
+    offsets: Offsets
+    record_count: Count
+    record_times: RecordTimes | None
+    start: ChainState
+    end: ChainState
+    last_record: LastRecord | None
+    segment: SegmentRef | None
+    schemas: tuple[SchemaRef, ...]
+    more_unknown_schemas: bool
+
+    @property
+    def partition(self) -> names.Partition:
+        return names.Partition(self.log.topic, self.log.partition)
+
+    @property
+    def key(self) -> str:
+        return names.manifest_key(self.partition, self.sequence)
+
+
+@dataclass(frozen=True)
+class SignedManifest:
+    manifest: Manifest
+    note: Note
+    data: bytes
+
+    @property
+    def sha256(self) -> str:
+        return sha256(self.data).hexdigest()
+
+
+class NewerFormatError(FormatError):
+    def __init__(self, note: Note) -> None:
+        super().__init__("it is in a format that this release does not know")
+        self.note = note
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def sign_manifest(manifest: Manifest, key: SigningKey) -> SignedManifest:
+    body = msgspec.json.encode(manifest).removesuffix(b"}")
+    note = sign_note(_checkpoint(manifest, body).format(), key)
+    return SignedManifest(manifest, note, _join(body, note))
+
+
+def parse_manifest(data: bytes) -> SignedManifest:
+    """Check that the note covers these very bytes. Whose note it is, `Note.signers` says."""
+    body, _, tail = data.rpartition(_SEPARATOR)
+    try:
+        note = parse_note(msgspec.json.decode(tail.removesuffix(_END), type=str))
+        checkpoint = parse_checkpoint(note.text)
+        if len(note.signatures) != 1 or data != _join(body, note):
+            raise FormatError("its ending was changed")
+        if checkpoint.body_sha256 != sha256(body).hexdigest():
+            raise FormatError("it was changed after it was signed")
+        if msgspec.json.decode(body + b"}", type=_Versioned).format != FORMAT:
+            raise NewerFormatError(note)
+        manifest = msgspec.json.decode(body + b"}", type=Manifest)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise FormatError("it is not a manifest as a sealer writes one") from None
+    if checkpoint != _checkpoint(manifest, body):
+        raise FormatError("its checkpoint is for another tree")
+    return SignedManifest(manifest, note, data)
+
+
+def _checkpoint(manifest: Manifest, body: bytes) -> Checkpoint:
+    tree = manifest.end.tree
+    return Checkpoint(manifest.log, tree.size, tree.root, manifest.sequence, sha256(body).hexdigest())
+
+
+def _join(body: bytes, note: Note) -> bytes:
+    return body + _SEPARATOR + msgspec.json.encode(note.format()) + _END

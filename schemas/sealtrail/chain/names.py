@@ -1,0 +1,70 @@
+"""Builds and parses every key in an archive.
+
+    manifests/TOPIC/PARTITION/SEQUENCE.json
+    segments/TOPIC/PARTITION/YYYY-MM-DD/HH/SEQUENCE-SHA256.avro
+    schemas/until-YYYY-MM-DD/SHA256.avsc
+
+Numbers are padded so that keys sort in the order they were written.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+MANIFESTS = "manifests/"
+SEGMENTS = "segments/"
+MAX_SEQUENCE = 10**12 - 1
+_MANIFEST = re.compile(r"([0-9]{12})\.json")
+_SEGMENT = re.compile(r".*/([0-9]{12})-[0-9a-f]{64}\.avro")
+_PARTITION = re.compile(r"[0-9]{5}")
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+def parse_partition(topic: str, folder: str) -> Partition | None:
+    return Partition(topic, int(folder)) if _PARTITION.fullmatch(folder) else None
+
+
+def manifest_folder(partition: Partition) -> str:
+    return f"{MANIFESTS}{partition.topic}/{partition.number:05d}/"
+
+
+def manifest_key(partition: Partition, sequence: int) -> str:
+    return f"{manifest_folder(partition)}{sequence:012d}.json"
+
+
+def parse_manifest_key(partition: Partition, key: str) -> int | None:
+    match = _MANIFEST.fullmatch(key.removeprefix(manifest_folder(partition)))
+    return int(match[1]) if match else None
+
+
+def segment_folder(partition: Partition) -> str:
+    return f"{SEGMENTS}{partition.topic}/{partition.number:05d}/"
+
+
+def segment_prefix(partition: Partition, period_start: datetime, sequence: int) -> str:
+    return f"{segment_folder(partition)}{period_start.astimezone(UTC):%Y-%m-%d/%H}/{sequence:012d}-"
+
+
+def segment_key(partition: Partition, period_start: datetime, sequence: int, sha256: str) -> str:
+    return f"{segment_prefix(partition, period_start, sequence)}{sha256}.avro"
+
+
+def parse_segment_key(key: str) -> int | None:
+    match = _SEGMENT.fullmatch(key)
+    return int(match[1]) if match else None
+
+
+def schema_retain_until(retain_until: datetime) -> datetime:
+    """A schema is stored once a day, and locked for as long as any of that day's segments."""
+    return retain_until.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+
+
+def schema_key(retain_until: datetime, sha256: str) -> str:
+    return f"schemas/until-{schema_retain_until(retain_until):%Y-%m-%d}/{sha256}.avsc"
