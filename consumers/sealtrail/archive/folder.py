@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 from sealtrail.archive.store import History, Stored, Version
@@ -48,7 +49,7 @@ class FolderStore:
         with self._translating(), (self.root / key).open("rb") as file:
             return Stored(file.read(version.size))
 
-    def put(self, key: str, data: bytes, *, retain_until_ns: int, over: Version | None) -> bool:
+    def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         raise ConfigError(f"{self.root} is a folder, which cannot lock anything. Use the bucket.")
 
     @contextmanager

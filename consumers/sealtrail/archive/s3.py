@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,6 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 
 from sealtrail.archive.store import History, Stored, Version
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.events.times import from_ns, to_ns
 from sealtrail.settings.sections import ArchiveSettings, required
 
 if TYPE_CHECKING:
@@ -110,14 +110,13 @@ class S3Store:
                     return None
                 data = reply["Body"].read()
             if "ObjectLockMode" in reply:
-                lock = {
+                lock: Any = {
                     "Mode": reply["ObjectLockMode"],
                     "RetainUntilDate": reply["ObjectLockRetainUntilDate"],
                 }
             else:
                 lock = self._retention(address)
-        until: Any = lock.get("RetainUntilDate")
-        return Stored(data, to_ns(until) if lock.get("Mode") == "COMPLIANCE" else None)
+        return Stored(data, lock["RetainUntilDate"] if lock.get("Mode") == "COMPLIANCE" else None)
 
     def _retention(self, address: Any) -> Any:
         # S3 also leaves the lock out of a reply when the reader may not see it; asking tells the two apart.
@@ -128,7 +127,7 @@ class S3Store:
                 return {}
             raise
 
-    def put(self, key: str, data: bytes, *, retain_until_ns: int, over: Version | None) -> bool:
+    def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         condition: Any = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
         with self.translating(f"writing {key}"):
             try:
@@ -138,7 +137,7 @@ class S3Store:
                     Body=data,
                     ChecksumSHA256=base64.b64encode(hashlib.sha256(data).digest()).decode(),
                     ObjectLockMode="COMPLIANCE",
-                    ObjectLockRetainUntilDate=from_ns(retain_until_ns),
+                    ObjectLockRetainUntilDate=retain_until,
                     **condition,
                 )
             except ClientError as error:

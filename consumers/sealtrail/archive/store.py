@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
 
@@ -29,7 +30,7 @@ class History:
 @dataclass(frozen=True)
 class Stored:
     data: bytes
-    locked_until_ns: int | None = None  # None unless the lock is in COMPLIANCE mode
+    locked_until: datetime | None = None  # None unless the lock is in COMPLIANCE mode
 
 
 class Store(Protocol):
@@ -47,7 +48,7 @@ class Store(Protocol):
     def get(self, key: str, version: Version) -> Stored | None:
         """Read `version.size` bytes at most. None if the version has gone since it was listed."""
 
-    def put(self, key: str, data: bytes, *, retain_until_ns: int, over: Version | None) -> bool:
+    def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         """Write under a COMPLIANCE lock, only if `over` is the current version (None: there is none).
 
         False means that it was not, perhaps because of this very write, retried.

@@ -1,0 +1,187 @@
+"""Finds a partition's manifests, and tells a key's winner from whatever else was written there.
+
+Sealer and verifier both use this, so they follow the same chain.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+from sealtrail.archive.store import History, Store, Stored, Version, history_of
+from sealtrail.chain import names
+from sealtrail.chain.keys import Keyring
+from sealtrail.chain.manifest import (
+    MAX_MANIFEST_BYTES,
+    Manifest,
+    NewerFormatError,
+    SignedManifest,
+    parse_manifest,
+)
+from sealtrail.errors import ConfigError, FormatError
+from sealtrail.events.times import to_ns
+
+PROBE_PAGE_SIZE = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One version at a manifest's key."""
+
+    version: Version
+    stored: Stored | None = None
+    signed: SignedManifest | None = None  # set if it is well-formed and belongs at this key
+    fault: str | None = None  # None if a trusted key signed it too
+
+    @property
+    def identity(self) -> str:
+        return sha256(self.stored.data).hexdigest() if self.stored else self.version.id
+
+    @property
+    def trusted(self) -> SignedManifest | None:
+        return None if self.fault else self.signed
+
+
+@dataclass(frozen=True)
+class Slot:
+    """All that is at one sequence number's key, oldest first."""
+
+    sequence: int
+    history: History
+    candidates: tuple[Candidate, ...]
+
+    def winner(self, previous: SignedManifest | None = None) -> SignedManifest | None:
+        """The oldest trusted version that links to `previous`, where that is known."""
+        for candidate in self.candidates:
+            if candidate.trusted and (previous is None or links_to(candidate.trusted, previous)):
+                return candidate.trusted
+        return None
+
+
+Choose = Callable[[Slot, SignedManifest | None], SignedManifest | None]
+
+
+def links_to(signed: SignedManifest, previous: SignedManifest) -> bool:
+    return signed.manifest.previous is not None and signed.manifest.previous.sha256 == previous.sha256
+
+
+def is_trusted(slot: Slot) -> bool:
+    return slot.winner() is not None
+
+
+class Manifests:
+    def __init__(self, store: Store, partition: names.Partition, keyring: Keyring) -> None:
+        self.store = store
+        self.partition = partition
+        self._keyring = keyring
+
+    def slot(self, sequence: int) -> Slot:
+        return self.read(sequence, history_of(self.store, names.manifest_key(self.partition, sequence)))
+
+    def before(self, sequence: int) -> SignedManifest | None:
+        """The winner just before a sequence number, for a reader that has not walked up to it."""
+        if sequence == 0:
+            return None
+        slot = self.slot(sequence - 1)
+        contested = len({candidate.identity for candidate in slot.candidates if candidate.trusted}) > 1
+        return slot.winner(self.before(sequence - 1) if contested else None)
+
+    def histories(self, start: int, page_size: int = 1000) -> Iterator[tuple[int | None, History]]:
+        """Every key from sequence `start` on. One that is no manifest's name has no sequence."""
+        after = names.manifest_key(self.partition, start - 1) if start else ""
+        folder = names.manifest_folder(self.partition)
+        for history in self.store.histories(folder, after=after, page_size=page_size):
+            yield names.parse_manifest_key(self.partition, history.key), history
+
+    def read(self, sequence: int, history: History) -> Slot:
+        candidates = (self._judge(sequence, history.key, version) for version in history.versions)
+        return Slot(sequence, history, tuple(filter(None, candidates)))
+
+    def first(self, start: int, below: int, counts: Callable[[Slot], bool] = is_trusted) -> Slot | None:
+        """The first slot that counts in a range of sequence numbers. Junk and gaps are stepped over."""
+        for sequence, history in self.histories(start, PROBE_PAGE_SIZE):
+            if sequence is not None:
+                if sequence >= below:
+                    break
+                if counts(slot := self.read(sequence, history)):
+                    return slot
+        return None
+
+    def head(
+        self, counts: Callable[[Slot], bool] = is_trusted, choose: Choose = Slot.winner
+    ) -> SignedManifest | None:
+        """The chain's last manifest. Sealers build only on winners, so the whole log need not be walked."""
+        below = names.MAX_SEQUENCE
+        while slot := self._newest(counts, below):
+            if head := choose(slot, self.before(slot.sequence)):
+                while following := choose(self.slot(head.manifest.sequence + 1), head):
+                    head = following
+                return head
+            below = slot.sequence
+        return None
+
+    def _newest(self, counts: Callable[[Slot], bool], below: int) -> Slot | None:
+        """S3 lists forwards only, so this gallops and then bisects: logarithmic in the log's length."""
+        best = self.first(0, below, counts)
+        stride = 1
+        while best and best.sequence + 1 < below:
+            probe = min(best.sequence + stride, (best.sequence + 1 + below) // 2)
+            if found := self.first(probe, below, counts):
+                best, stride = found, stride * 2
+            else:
+                below = probe
+        return best
+
+    def first_where(self, reached: Callable[[Manifest], bool], newest: int) -> tuple[int, Slot | None]:
+        """Bisect for the first trusted manifest that has `reached` something that only grows along a log.
+
+        Also returns the sequence after the last one that has not; any between the two are missing.
+        """
+        low, high, best = 0, newest + 1, None
+        while low < high:
+            middle = (low + high) // 2
+            slot = self.first(middle, high)
+            winner = slot.winner() if slot else None
+            if slot and winner and not reached(winner.manifest):
+                low = slot.sequence + 1
+            else:
+                high, best = middle, slot or best
+        return low, best
+
+    def _judge(self, sequence: int, key: str, version: Version) -> Candidate | None:
+        if version.size > MAX_MANIFEST_BYTES:
+            return Candidate(version, fault="it is too large to be a manifest")
+        stored = self.store.get(key, version)
+        if stored is None:
+            return None
+        try:
+            signed = self._parse(key, stored.data)
+            signers = signed.note.signers(self._keyring)
+        except FormatError as error:
+            return Candidate(version, stored, fault=str(error))
+        if (signed.manifest.partition, signed.manifest.sequence) != (self.partition, sequence):
+            return Candidate(version, stored, fault="it belongs at another key")
+        if any(signer.valid_at(to_ns(signed.manifest.sealed_at)) for signer in signers):
+            return Candidate(version, stored, signed)
+        signature = signed.note.signatures[0]
+        status = "was not valid at the time" if signers else "is not among the trusted keys"
+        return Candidate(
+            version, stored, signed, f"its key {signature.name}+{signature.key_id.hex()} {status}"
+        )
+
+    def _parse(self, key: str, data: bytes) -> SignedManifest:
+        try:
+            return parse_manifest(data)
+        except NewerFormatError as error:
+            if error.note.signers(self._keyring):
+                raise ConfigError(f"{key} was written by a newer sealtrail. Upgrade this one.") from None
+            raise
+
+
+def partitions_in(store: Store) -> list[names.Partition]:
+    """The partitions that have a folder of manifests."""
+    found = (
+        names.parse_partition(topic, folder)
+        for topic in store.folders(names.MANIFESTS)
+        for folder in store.folders(f"{names.MANIFESTS}{topic}/")
+    )
+    return [partition for partition in found if partition]

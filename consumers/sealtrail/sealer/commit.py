@@ -1,0 +1,118 @@
+"""Commits a manifest, with any number of sealers racing and no lock between them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from sealtrail.archive.manifests import Manifests, Slot, links_to
+from sealtrail.archive.store import Store, history_of
+from sealtrail.chain import names
+from sealtrail.chain.keys import Keyring
+from sealtrail.chain.manifest import SignedManifest
+from sealtrail.errors import ConfigError, UnavailableError
+
+MAX_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Trust:
+    keyring: Keyring
+    junk: Collection[str] = ()
+
+
+class PausedError(ConfigError):
+    """A manifest under an unknown key may be a peer's. Writing over it could fork the chain."""
+
+    def __init__(self, key: str, sha256: str, fault: str | None) -> None:
+        super().__init__(
+            f"Sealing is paused at {key}: {fault}. If the key is a sealer's, add it to "
+            f'archive.public_key_file; if not, add "{sha256}" to sealer.junk_manifests.'
+        )
+        self.key, self.sha256 = key, sha256
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """An object that a manifest names."""
+
+    key: str
+    data: bytes
+    retain_until: datetime
+
+
+class Committer:
+    def __init__(self, store: Store, partition: names.Partition, trust: Trust) -> None:
+        self._store = store
+        self._manifests = Manifests(store, partition, trust.keyring)
+        self._junk = trust.junk
+
+    def head(self) -> SignedManifest | None:
+        return self._manifests.head(self._may_be_a_sealers, self._winner)
+
+    def commit(
+        self, signed: SignedManifest, previous: SignedManifest | None, attachments: list[Attachment]
+    ) -> bool:
+        """True if `signed` is now the chain's next manifest; False if another is, so resume from that."""
+        manifest = signed.manifest
+        # 1. Look first, so that a sealer that has been overtaken leaves nothing behind.
+        slot = self._manifests.slot(manifest.sequence)
+        if self._winner(slot, previous):
+            return False
+        # 2. Whatever the manifest names is locked before the manifest exists.
+        for attachment in attachments:
+            self._ensure(attachment)
+        for _ in range(MAX_ATTEMPTS):
+            # 3. The manifest is the commit: If-None-Match, or If-Match over junk.
+            failure = None
+            try:
+                self._store.put(
+                    manifest.key, signed.data, retain_until=manifest.retain_until, over=slot.history.current
+                )
+            except UnavailableError as error:
+                failure = error
+            # 4. The reply settles nothing: it can be lost, and a delete marker lets a second writer in.
+            slot = self._manifests.slot(manifest.sequence)
+            if winner := self._winner(slot, previous):
+                self._uncover(slot, winner, signed)
+                return winner.data == signed.data
+            if failure:
+                raise failure
+        raise _contested(manifest.key)
+
+    def _winner(self, slot: Slot, previous: SignedManifest | None) -> SignedManifest | None:
+        winner = slot.winner(previous)
+        for candidate in slot.candidates:
+            signed = candidate.signed
+            if signed is None or signed.sha256 in self._junk:
+                continue
+            if signed is winner:
+                break
+            if candidate.fault and (previous is None or links_to(signed, previous)):
+                raise PausedError(slot.history.key, signed.sha256, candidate.fault)
+        return winner
+
+    def _may_be_a_sealers(self, slot: Slot) -> bool:
+        return any(c.trusted or (c.signed and c.signed.sha256 not in self._junk) for c in slot.candidates)
+
+    def _uncover(self, slot: Slot, winner: SignedManifest, mine: SignedManifest) -> None:
+        """A download takes the top version, so a loser that landed there puts the winner back over it."""
+        top = slot.candidates[-1]
+        if winner.data != mine.data and top.identity == mine.sha256:
+            until = max(winner.manifest.retain_until, mine.manifest.retain_until)
+            self._store.put(slot.history.key, winner.data, retain_until=until, over=slot.history.current)
+
+    def _ensure(self, attachment: Attachment) -> None:
+        key, data, until = attachment.key, attachment.data, attachment.retain_until
+        current = None
+        for _ in range(MAX_ATTEMPTS):
+            if self._store.put(key, data, retain_until=until, over=current):
+                return
+            current = history_of(self._store, key).current
+            stored = self._store.get(key, current) if current and current.size == len(data) else None
+            if stored and stored.data == data and stored.locked_until and stored.locked_until >= until:
+                return
+        raise _contested(key)
+
+
+def _contested(key: str) -> UnavailableError:
+    return UnavailableError(f"Something else keeps writing to {key}. Check who may write to the bucket.")

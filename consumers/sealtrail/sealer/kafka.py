@@ -1,0 +1,267 @@
+"""The sealer's Source, on a real Kafka.
+
+Its consumers are only ever assigned by hand, between polls. A group's rebalance in the middle of a batch
+could leave stale records in it, and a gap in offsets would then pass for transaction markers.
+"""
+
+import base64
+import logging
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+
+from sealtrail.chain.links import Headers, Record
+from sealtrail.chain.manifest import Content
+from sealtrail.chain.names import Partition
+from sealtrail.errors import ConfigError
+from sealtrail.sealer.ports import Batch, TopicState
+from sealtrail.settings.kafka import (
+    Topics,
+    client_config,
+    consumer_config,
+    kafka_unavailable,
+    producer_config,
+)
+from sealtrail.settings.sections import KafkaSettings
+
+POLL_RECORDS = 4000
+POLL_SECONDS = 0.05
+# Bounds what librdkafka holds in memory, whatever the backlog.
+_TUNING = {
+    "queued.max.messages.kbytes": 16_384,
+    "fetch.max.bytes": 4 << 20,
+    "fetch.queue.backoff.ms": 5,
+    "fetch.wait.max.ms": 100,
+}
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+UNREADABLE_HEADERS: Headers = ((b"sealtrail-unreadable-headers", None),)
+
+log = logging.getLogger(__name__)
+
+
+def sealed_topics(kafka: KafkaSettings) -> dict[str, Content]:
+    topics = Topics(kafka.topic_prefix)
+    return {topics.events: "events", topics.control: "control", **dict.fromkeys(topics.all_alerts, "alerts")}
+
+
+class KafkaSource:
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._kafka = kafka
+        self._timeout = kafka.timeout_seconds
+        self._contents = sealed_topics(kafka)
+        self._checkpoints_topic = Topics(kafka.topic_prefix).checkpoints
+        self._checkpoints_read: dict[int, int] = {}
+        self._cluster_ids: dict[str, str] = {}
+        self._started: set[Partition] = set()
+        try:
+            self._admin = AdminClient(client_config(kafka))
+            self._producer = Producer(producer_config(kafka))
+            self._consumers = {committed: self._consumer(committed) for committed in (False, True)}
+        except KafkaException as error:
+            raise ConfigError(f"Kafka's client refuses [kafka.client]: {error.args[0].str()}") from None
+
+    def _consumer(self, committed_only: bool) -> Consumer:
+        group = Topics(self._kafka.topic_prefix).group("sealer")
+        return Consumer(
+            {**_TUNING, **consumer_config(self._kafka, group=group, committed_only=committed_only)}
+        )
+
+    def _committed_only(self, partition: Partition) -> bool:
+        return self._contents.get(partition.topic) == "alerts"
+
+    def describe(self, topic: str) -> TopicState | None:
+        with self._asking(f"describing {topic}"):
+            try:
+                [configs] = self._admin.describe_configs(
+                    [ConfigResource(ResourceType.TOPIC, topic)], request_timeout=self._timeout
+                ).values()
+                described = self._admin.describe_topics(
+                    TopicCollection([topic]), request_timeout=self._timeout
+                )
+                found, settings = described[topic].result(), configs.result()
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    return None
+                raise
+            halves = (found.topic_id.get_most_significant_bits(), found.topic_id.get_least_significant_bits())
+            raw_id = b"".join(half.to_bytes(8, signed=True) for half in halves)
+            topic_id = base64.urlsafe_b64encode(raw_id).decode().rstrip("=")  # as Kafka's own tools print it
+            if topic_id not in self._cluster_ids:
+                cluster = self._admin.describe_cluster(request_timeout=self._timeout).result()
+                self._cluster_ids[topic_id] = cluster.cluster_id
+        return TopicState(
+            self._cluster_ids[topic_id],
+            topic_id,
+            len(found.partitions),
+            settings["cleanup.policy"].value,
+            settings["message.timestamp.type"].value,
+        )
+
+    def partitions(self, topic: str) -> list[Partition]:
+        state = self.describe(topic)
+        if state is None:
+            raise ConfigError(
+                f"Kafka at {self._kafka.bootstrap_servers} has no topic {topic}. Create it, or correct "
+                "kafka.topic_prefix."
+            )
+        return [Partition(topic, number) for number in range(state.partition_count)]
+
+    def earliest_offset(self, partition: Partition) -> int:
+        with self._asking(f"asking where {partition} starts"):
+            return int(self._list_offsets([partition], _EARLIEST)[partition].result().offset)
+
+    def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        with self._asking("asking where partitions end"):
+            futures = self._list_offsets(partitions, _LATEST)
+            ends = {p: future.result().offset for p, future in futures.items() if not future.exception()}
+            if not ends:
+                next(iter(futures.values())).result()
+        return ends
+
+    def _list_offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, Any]:
+        futures: dict[Partition, Any] = {}
+        for committed in {self._committed_only(partition) for partition in partitions}:
+            asked = self._admin.list_offsets(
+                {TopicPartition(*p): spec for p in partitions if self._committed_only(p) == committed},
+                isolation_level=IsolationLevel.READ_COMMITTED
+                if committed
+                else IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=self._timeout,
+            )
+            futures |= {Partition(place.topic, place.partition): future for place, future in asked.items()}
+        return futures
+
+    def start(self, partition: Partition, offset: int) -> None:
+        self.stop(partition)
+        self._consumers[self._committed_only(partition)].incremental_assign(
+            [TopicPartition(*partition, offset)]
+        )
+        self._started.add(partition)
+
+    def stop(self, partition: Partition) -> None:
+        if partition in self._started:
+            self._started.remove(partition)
+            self._consumers[self._committed_only(partition)].incremental_unassign(
+                [TopicPartition(*partition)]
+            )
+
+    def poll(self) -> dict[Partition, Batch]:
+        batches: dict[tuple[Any, Any], Batch] = {}
+        for committed, consumer in self._consumers.items():
+            _sort_into(batches, consumer.consume(POLL_RECORDS, 0 if committed else POLL_SECONDS))
+        # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
+        self._producer.poll(0)
+        self._admin.poll(0)
+        return {Partition(*place): batch for place, batch in batches.items()}
+
+    def new_checkpoints(self) -> Iterator[bytes]:
+        ends = self._checkpoint_ends()
+        unread = {n: end for n, end in ends.items() if end != self._checkpoints_read.get(n, 0)}
+        if not unread:
+            return
+        consumer = self._consumer(committed_only=False)
+        try:
+            consumer.assign(
+                [TopicPartition(self._checkpoints_topic, n, self._unread_from(n, unread[n])) for n in unread]
+            )
+            deadline = time.monotonic() + self._timeout
+            while unread:
+                batches: dict[tuple[Any, Any], Batch] = {}
+                _sort_into(batches, consumer.consume(POLL_RECORDS, 0.01))
+                if time.monotonic() > deadline or any(batch.error for batch in batches.values()):
+                    self._checkpoints_read.clear()
+                    raise kafka_unavailable(self._kafka, "reading checkpoints", "they did not arrive")
+                for (_, number), batch in batches.items():
+                    yield from (record.value for record in batch.records if record.value)
+                    self._checkpoints_read[number] = batch.read_to
+                    deadline = time.monotonic() + self._timeout
+                    if batch.read_to >= unread.get(number, 0):
+                        unread.pop(number, None)
+        finally:
+            consumer.close()
+
+    def _checkpoint_ends(self) -> dict[int, int]:
+        self._producer.flush(self._timeout)
+        partitions = self.partitions(self._checkpoints_topic)
+        ends = self.end_offsets(partitions)
+        if len(ends) < len(partitions):
+            raise kafka_unavailable(self._kafka, "reading checkpoints", "a partition has no leader")
+        return {partition.number: end for partition, end in ends.items()}
+
+    def _unread_from(self, number: int, end: int) -> int:
+        offset = self._checkpoints_read.get(number, 0)
+        return offset if 0 < offset < end else OFFSET_BEGINNING
+
+    def publish_checkpoint(self, origin: str, note: str) -> None:
+        self.publish(self._checkpoints_topic, origin, note.encode())
+
+    def publish(self, topic: str, key: str, value: bytes, *, wait: bool = False) -> None:
+        """A failure is logged and stops nothing: the archive holds the same facts."""
+
+        def report(error: object, _: object) -> None:
+            if error:
+                log.warning("Could not publish to %s (%s). Check the topic and its ACLs.", topic, error)
+
+        try:
+            self._producer.produce(topic, value, key.encode(), on_delivery=report)
+        except (KafkaException, BufferError) as error:
+            report(error, None)
+        if wait:
+            self._producer.flush(self._timeout)
+
+    def close(self) -> None:
+        self._producer.flush(self._timeout)
+        for consumer in self._consumers.values():
+            consumer.close()
+
+    @contextmanager
+    def _asking(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise kafka_unavailable(self._kafka, doing, error.args[0].str()) from None
+
+
+def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> None:
+    for message in messages:
+        place = (message.topic(), message.partition())
+        error = message.error()
+        if place[0] is None or place[1] is None:
+            if error.fatal():
+                raise ConfigError(
+                    f"Kafka's client has failed for good ({error.str()}). Start the sealer again."
+                )
+            continue
+        batch = batches.get(place) or batches.setdefault(place, Batch())
+        if batch.error:
+            continue  # librdkafka steps over a batch that fails its CRC, and goes on
+        if error is None:
+            offset = message.offset()
+            record = Record(offset, message.timestamp()[1], message.key(), _headers(message), message.value())
+            batch.records.append(record)
+            batch.read_to = offset + 1
+        elif error.code() == KafkaError._PARTITION_EOF:
+            batch.read_to = message.offset()
+        else:
+            batch.error = error.str()
+
+
+def _headers(message: Any) -> Headers:
+    try:
+        headers = message.headers()
+        return tuple((name.encode(), value) for name, value in headers) if headers else ()
+    except (SystemError, UnicodeError):  # a name that is not UTF-8, which Kafka's protocol forbids
+        return UNREADABLE_HEADERS

@@ -1,0 +1,31 @@
+"""What the sealer alerts about."""
+
+from sealtrail.chain.checkpoint import Log
+from sealtrail.chain.manifest import RESTART_CAUSES, Offsets, Reason
+from sealtrail.chain.names import Partition
+from sealtrail.sealer.commit import PausedError
+from sealtrail.sealer.ports import Notice, TopicState
+
+
+def restart(log: Log, reason: Reason, offsets: Offsets) -> Notice:
+    partition = Partition(log.topic, log.partition)
+    details: dict[str, str | int] = {**_place(partition), "generation": log.generation, "reason": reason}
+    message = f"{partition} goes on as generation {log.generation}: {RESTART_CAUSES[reason]}."
+    if offsets.lost:
+        details |= {"first_lost_offset": offsets.start, "last_lost_offset": offsets.end - 1}
+        message += f" Offsets {offsets.start} to {offsets.end - 1} are lost."
+    return Notice("declared_loss" if offsets.lost else "new_generation", log.origin, message, details)
+
+
+def paused(partition: Partition, error: PausedError) -> Notice:
+    return Notice("paused_partition", error.sha256, str(error), {**_place(partition), "manifest": error.key})
+
+
+def topic_settings(topic: str, state: TopicState) -> Notice:
+    found = f"cleanup.policy={state.cleanup_policy} and message.timestamp.type={state.timestamp_type}"
+    message = f"{topic} has {found}. Set them to delete and LogAppendTime. Sealing goes on."
+    return Notice("topic_settings", f"{state.topic_id} {found}", message, {"topic": topic})
+
+
+def _place(partition: Partition) -> dict[str, str | int]:
+    return {"topic": partition.topic, "partition": partition.number}

@@ -1,0 +1,123 @@
+"""The records of one partition that are chained but not yet committed."""
+
+from collections.abc import Container, Sequence
+from hashlib import sha256
+
+from sealtrail.chain.links import Record, format_frame, next_link
+from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTimes
+from sealtrail.chain.segment import BLOCK_RECORDS, format_block, format_header, parse_segment
+from sealtrail.errors import SealtrailError
+from sealtrail.events.schema import MARKER, PREFIX_BYTES
+from sealtrail.sealer.spool import Spool, SpoolFile
+
+BLOCK_BYTES = 512 << 10
+MAX_UNKNOWN_SCHEMAS = 32
+
+
+class SpoolDamagedError(SealtrailError):
+    """The disk gave back other bytes than it took."""
+
+
+class OpenSegment:
+    def __init__(
+        self, start: ChainState, start_offset: int, spool: Spool, max_bytes: int, known: Container[bytes]
+    ) -> None:
+        self.start = start
+        self.start_offset = self.next_offset = start_offset
+        self.tree = start.tree
+        self.link = self._start_link = bytes.fromhex(start.link)
+        self.last_record: LastRecord | None = None
+        self.times: RecordTimes | None = None
+        self.unpacked_size = 0
+        self.prefixes: set[bytes] = set()
+        self.more_unknown_schemas = False
+        self.spool_refused = False
+        self._known = known
+        self._max_bytes = max_bytes
+        self._file = SpoolFile(spool)
+        self._spooled_hash = sha256()
+        self._block = bytearray()
+        self._block_count = 0
+
+    @property
+    def record_count(self) -> int:
+        return self.tree.size - self.start.tree_size
+
+    @property
+    def offsets(self) -> Offsets:
+        undelivered = self.next_offset - self.start_offset - self.record_count
+        return Offsets(self.start_offset, self.next_offset, undelivered)
+
+    @property
+    def spooled_bytes(self) -> int:
+        return self._file.size
+
+    @property
+    def full(self) -> bool:
+        return self.spool_refused or self._file.size + len(self._block) >= self._max_bytes
+
+    def add(self, records: Sequence[Record]) -> int:
+        """Chain records until a block is full, and return how many that took."""
+        block, link, previous, links = self._block, self.link, self.link, []
+        size_before, limit = len(block), min(BLOCK_BYTES, self._max_bytes - self._file.size)
+        for record in records[: BLOCK_RECORDS - self._block_count]:
+            frame = format_frame(record)
+            previous, link = link, next_link(link, frame)
+            links.append(link)
+            block += frame
+            block += link
+            if len(block) >= limit:
+                break
+        taken = records[: len(links)]
+        self.link, self.tree = link, self.tree.grown(links)
+        self.last_record = LastRecord(taken[-1].offset, previous.hex())
+        self.next_offset = taken[-1].offset + 1
+        self.unpacked_size += len(block) - size_before
+        self._block_count += len(taken)
+        self._note_times(taken)
+        self._note_schemas(taken)
+        if self._block_count == BLOCK_RECORDS or len(block) >= BLOCK_BYTES:
+            self._spool_block()
+        return len(taken)
+
+    def _note_times(self, records: Sequence[Record]) -> None:
+        times = [record.time_ms for record in records]
+        if self.times:
+            times += (self.times.least_ms, self.times.greatest_ms)
+        self.times = RecordTimes(min(times), max(times))
+
+    def _note_schemas(self, records: Sequence[Record]) -> None:
+        for prefix in sorted({value[:PREFIX_BYTES] for *_, value in records if value} - self.prefixes):
+            # Junk with made-up prefixes must not crowd out the schemas that readers need.
+            if prefix in self._known:
+                self.prefixes.add(prefix)
+            elif len(prefix) == PREFIX_BYTES and prefix.startswith(MARKER):
+                if sum(seen not in self._known for seen in self.prefixes) < MAX_UNKNOWN_SCHEMAS:
+                    self.prefixes.add(prefix)
+                else:
+                    self.more_unknown_schemas = True
+
+    def _spool_block(self) -> None:
+        packed = format_block(self._block_count, self._block, self._start_link)
+        # A refused block stays in memory, so that the segment can be committed with no room on disk.
+        self.spool_refused = not self._file.append(packed)
+        if not self.spool_refused:
+            self._spooled_hash.update(packed)
+            self._block, self._block_count = bytearray(), 0
+
+    def data(self) -> bytes:
+        spooled = self._file.read()
+        if sha256(spooled).digest() != self._spooled_hash.digest():
+            raise SpoolDamagedError("The spool's disk returned damaged data. Check sealer.spool_dir's disk.")
+        tail = format_block(self._block_count, self._block, self._start_link) if self._block_count else b""
+        return b"".join((format_header(self._start_link), spooled, tail))
+
+    def refill(self, other: "OpenSegment", below_offset: int) -> None:
+        """Take over the part of `other` below an offset."""
+        for entry in parse_segment(other.data(), other.unpacked_size):
+            if entry.record.offset >= below_offset or self.full:
+                return
+            self.add([entry.record])
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,128 @@
+"""Writes one partition's manifests, each after the last."""
+
+from datetime import datetime, timedelta
+from hashlib import sha256
+
+from sealtrail.chain import names
+from sealtrail.chain.checkpoint import Log
+from sealtrail.chain.manifest import (
+    FORMAT,
+    ChainState,
+    Manifest,
+    Offsets,
+    Period,
+    Previous,
+    Restart,
+    SchemaRef,
+    SegmentRef,
+    SignedManifest,
+    sign_manifest,
+)
+from sealtrail.errors import ConfigError
+from sealtrail.events.times import to_ns
+from sealtrail.sealer.commit import Attachment, Committer
+from sealtrail.sealer.context import Context
+from sealtrail.sealer.open_segment import OpenSegment
+from sealtrail.sealer.ports import TopicState
+
+
+class OvertakenError(Exception):
+    """Another manifest won this sequence number."""
+
+
+class ManifestWriter:
+    def __init__(self, context: Context, partition: names.Partition) -> None:
+        self._context = context
+        self._partition = partition
+        self.trust = context.load_trust()
+        self._committer = Committer(context.store, partition, self.trust)
+        self._head = self._committer.head()
+
+    @property
+    def head(self) -> Manifest | None:
+        return self._head.manifest if self._head else None
+
+    def write(
+        self,
+        log: Log,
+        topic: TopicState,
+        segment: OpenSegment,
+        period: Period,
+        covered_until: datetime,
+        restart: tuple[Restart, Offsets] | None = None,
+    ) -> SignedManifest:
+        context, last = self._context, self.head
+        sequence = last.sequence + 1 if last else 0
+        now = context.clock.now()
+        sealed_at = max(now, period.start, covered_until, last.sealed_at if last else now)
+        self._check_own_key(sealed_at)
+        # S3 keeps whole seconds; rounding down would lock for less than was promised.
+        retain_until = sealed_at.replace(microsecond=0) + timedelta(days=context.retain_days, seconds=1)
+        schemas, attachments = self._schemas(segment, retain_until)
+        reference = None
+        if segment.record_count:
+            data = segment.data()
+            digest = sha256(data).hexdigest()
+            key = names.segment_key(self._partition, period.start, sequence, digest)
+            reference = SegmentRef(key, len(data), digest, segment.unpacked_size)
+            attachments.append(Attachment(key, data, retain_until))
+        manifest = Manifest(
+            format=FORMAT,
+            log=log,
+            sequence=sequence,
+            previous=self._previous(),
+            restart=restart[0] if restart else None,
+            content=context.topics[log.topic],
+            topics=tuple(context.topics),
+            partition_count=topic.partition_count,
+            cleanup_policy=topic.cleanup_policy,
+            timestamp_type=topic.timestamp_type,
+            period=period,
+            period_seconds=context.settings.period_seconds,
+            covered_until=max(covered_until, period.start, last.covered_until if last else period.start),
+            sealed_at=sealed_at,
+            retain_until=retain_until,
+            offsets=restart[1] if restart else segment.offsets,
+            record_count=segment.record_count,
+            record_times=segment.times,
+            start=segment.start,
+            end=ChainState.of(segment.link, segment.tree),
+            last_record=segment.last_record or (last.last_record if last and not restart else None),
+            segment=reference,
+            schemas=schemas,
+            more_unknown_schemas=segment.more_unknown_schemas,
+        )
+        signed = sign_manifest(manifest, context.key)
+        if not self._committer.commit(signed, self._head, attachments):
+            raise OvertakenError
+        context.stored_schemas.update(schema.key for schema in schemas if schema.key)
+        self._head = signed
+        return signed
+
+    def _previous(self) -> Previous | None:
+        if self._head is None:
+            return None
+        return Previous(self._head.sha256, self._head.manifest.sealed_at, self._head.manifest.retain_until)
+
+    def _schemas(
+        self, segment: OpenSegment, retain_until: datetime
+    ) -> tuple[tuple[SchemaRef, ...], list[Attachment]]:
+        references, attachments = [], []
+        for prefix in sorted(segment.prefixes):
+            digest = key = None
+            if source := self._context.schemas.get(prefix):
+                digest = sha256(source).hexdigest()
+                key = names.schema_key(retain_until, digest)
+                if key not in self._context.stored_schemas:
+                    attachments.append(Attachment(key, source, names.schema_retain_until(retain_until)))
+            references.append(SchemaRef(prefix.hex(), digest, key))
+        return tuple(references), attachments
+
+    def _check_own_key(self, sealed_at: datetime) -> None:
+        own = self._context.key.public
+        if not any(key.id == own.id and key.valid_at(to_ns(sealed_at)) for key in self.trust.keyring):
+            raise ConfigError(
+                f"The signing key {own.name}+{own.id.hex()} is not listed as valid now in "
+                "archive.public_key_file, so nobody would accept what it signs. Add its public key there, "
+                "or correct sealer.signing_key_file."
+            )

@@ -1,0 +1,97 @@
+import logging
+from contextlib import ExitStack, closing
+from functools import partial
+
+import click
+import platformdirs
+
+from sealtrail.archive.s3 import S3Store
+from sealtrail.chain.keys import SigningKey
+from sealtrail.cli.options import config_option, current_settings
+from sealtrail.cli.output import progress
+from sealtrail.cli.signals import stop_on_signals
+from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.errors import ConfigError
+from sealtrail.events.schema import known_schemas
+from sealtrail.events.times import NS_PER_MS, to_ns
+from sealtrail.sealer.commit import Trust
+from sealtrail.sealer.context import Context
+from sealtrail.sealer.group import KafkaGroup
+from sealtrail.sealer.kafka import KafkaSource, sealed_topics
+from sealtrail.sealer.loop import Sealer, seal_once
+from sealtrail.sealer.ports import Clock, Notice
+from sealtrail.sealer.spool import Spool
+from sealtrail.settings.kafka import PIPELINE, Topics
+from sealtrail.settings.key_files import read_keyring, read_signing_key
+from sealtrail.settings.sections import Settings, required
+
+log = logging.getLogger(__name__)
+
+
+@click.command("seal")
+@config_option
+@click.option("--once", is_flag=True, help="Seal all that is there now, then exit.")
+def command(once: bool) -> None:
+    """Chain the records of the events, control and alert topics into locked segments.
+
+    Start more sealers, on any host, to share out the partitions.
+    """
+    settings = current_settings()
+    with ExitStack() as cleanup:
+        source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
+        context = _context(settings, source)
+        partitions = [partition for topic in context.topics for partition in source.partitions(topic)]
+        group = KafkaGroup(settings.kafka, list(context.topics), only=partitions if once else ())
+        cleanup.callback(group.close)
+        sealer = Sealer(context, group, once=once)
+        if once:
+            with progress("Sealing") as advance:
+                seal_once(sealer, context, settings.kafka.timeout_seconds, advance)
+            log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
+            return
+        stop = stop_on_signals()
+        log.info("Sealing into %s.", context.store.location)
+        while not stop.is_set():
+            sealer.step()
+        sealer.close()
+
+
+def _context(settings: Settings, source: KafkaSource) -> Context:
+    key = read_signing_key(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
+    _trust(settings, key)
+    spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
+    return Context(
+        source=source,
+        store=S3Store(settings.archive),
+        spool=Spool(spool_dir, settings.sealer.max_spool_bytes),
+        key=key,
+        load_trust=partial(_trust, settings, key),
+        alert=partial(_alert, source, Topics(settings.kafka.topic_prefix).alerts(PIPELINE)),
+        settings=settings.sealer,
+        retain_days=required(settings.archive.retain_days, "archive.retain_days"),
+        topics=sealed_topics(settings.kafka),
+        schemas={prefix: schema.source for prefix, schema in known_schemas().items()},
+    )
+
+
+def _trust(settings: Settings, key: SigningKey) -> Trust:
+    path = settings.archive.public_key_file
+    keyring = read_keyring(path) if path else [key.public]
+    if key.public.raw not in {known.raw for known in keyring}:
+        raise ConfigError(
+            f"{path} does not hold the public half of sealer.signing_key_file, so nobody would accept what "
+            f"this sealer signs. Hand out the public key first, by adding this line: {key.public.format()}"
+        )
+    return Trust(keyring, settings.sealer.junk_manifests)
+
+
+def _alert(source: KafkaSource, topic: str, notice: Notice) -> None:
+    log.warning("%s", notice.message)
+    uid, finding = pipeline_finding(
+        kind=notice.kind,
+        identity=notice.identity,
+        message=notice.message,
+        time_ms=to_ns(Clock().now()) // NS_PER_MS,
+        details=notice.details,
+    )
+    source.publish(topic, uid, finding, wait=True)
