@@ -1,0 +1,118 @@
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, parse_accepted, when
+from sealtrail.auditor.pins import parse_pins
+from sealtrail.auditor.verify import verify
+from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
+from sealtrail.cli.output import print_json, progress, say
+from sealtrail.cli.reading import (
+    EXIT_CODES,
+    describe,
+    key_option,
+    location_argument,
+    open_archive,
+    read_file,
+    span_of,
+)
+
+
+@click.command("verify")
+@config_option
+@location_argument
+@key_option
+@click.option("--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint`, kept elsewhere.")
+@since_option
+@until_option
+@click.option(
+    "--retain-days",
+    type=click.IntRange(1, 36_500),
+    metavar="DAYS",
+    help="How long objects must be kept. Default: archive.retain_days.",
+)
+@click.option("--accept", "accept_file", type=FILE, help="Ids of findings that are already explained.")
+@json_option
+def command(
+    location: str | None,
+    key_files: tuple[Path, ...],
+    pin_files: tuple[Path, ...],
+    since_ns: int | None,
+    until_ns: int | None,
+    retain_days: int | None,
+    accept_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Check the archive at LOCATION: s3://BUCKET[/PREFIX], a folder, or by default the settings' bucket.
+
+    Exits 0 if intact, 1 if tampered, 2 on wrong usage, 3 if incomplete, and 4 if it could not check.
+    """
+    span = span_of(since_ns, until_ns)
+    pins = [pin for path in pin_files for pin in read_file(path, "pin file", parse_pins)]
+    accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
+    archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
+    with progress("Verifying") as advance:
+        report = verify(archive, span, pins, advance)
+    if as_json:
+        print_json(_as_json(report, archive.retention.now))
+    else:
+        _print(report, archive.retention.now)
+    raise SystemExit(EXIT_CODES[report.verdict])
+
+
+def _as_json(report: Report, now: datetime) -> dict[str, Any]:
+    newest = report.newest_sealed_at
+    return {
+        "verdict": report.verdict,
+        "records": report.records,
+        "other_records": report.other_records,
+        "segments": report.segments,
+        "manifests": report.manifests,
+        "newest_manifest": newest and {"sealed_at": when(newest), "age_seconds": _age(newest, now)},
+        "problems": list(map(_finding_as_json, report.problems)),
+        "accepted": list(map(_finding_as_json, report.accepted)),
+        "notes": list(map(_finding_as_json, report.notes)),
+        "unlisted": report.unlisted,
+        "unchecked": report.unchecked,
+    }
+
+
+def _finding_as_json(finding: Finding) -> dict[str, Any]:
+    topic, partition = finding.partition or (None, None)
+    return {
+        "id": finding.id,
+        "kind": finding.kind,
+        "level": finding.level,
+        "object": finding.object,
+        "topic": topic,
+        "partition": partition,
+        "offset": finding.offset,
+        "message": finding.message,
+    }
+
+
+def _print(report: Report, now: datetime) -> None:
+    say(
+        f"{report.verdict}: verified {report.records:,} event records and {report.other_records:,} others, "
+        f"in {report.segments:,} segments and {report.manifests:,} manifests"
+    )
+    if newest := report.newest_sealed_at:
+        say(f"The newest manifest was sealed at {when(newest)}, {timedelta(seconds=_age(newest, now))} ago.")
+    for title, findings in (("Problems", report.problems), ("Accepted", report.accepted)):
+        if findings:
+            say(f"{title}:")
+        for finding in findings:
+            refused = finding.id in report.accepted_ids and finding.kind in NEVER_ACCEPTED
+            say(f"  {finding.id}  {describe(finding)}{' This can never be accepted.' * refused}")
+    notes = [*map(describe, report.notes), *(f"{kind}: {n:,} more" for kind, n in report.unlisted.items())]
+    for title, lines in (("Notes", notes), ("Not checked", report.unchecked)):
+        if lines:
+            say(f"{title}:")
+        for line in lines:
+            say(f"  {line}")
+
+
+def _age(moment: datetime, now: datetime) -> int:
+    return max(0, int((now - moment).total_seconds()))
