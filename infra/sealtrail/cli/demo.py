@@ -1,0 +1,40 @@
+import shlex
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+
+from sealtrail.cli.options import config_option
+from sealtrail.cli.output import say
+from sealtrail.demo.story import Story
+from sealtrail.stack.local import LocalStack
+
+
+@click.command("demo")
+@config_option
+@click.option("--keep", is_flag=True, help="Leave the stack running, to try commands on it.")
+def command(keep: bool) -> None:
+    """Run a fleet, catch three of its agents, seal the events and try to tamper with them.
+
+    It uses a new local stack, never your settings, and removes it afterwards.
+    """
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)  # so that the stack is stopped then too
+    stack, kept = LocalStack(Path(tempfile.mkdtemp(prefix="sealtrail-demo-"))), False
+    try:
+        stack.up()
+        Story(stack, say).tell()
+        kept = keep
+    finally:
+        if not kept:
+            for server in stack.servers if stack.exists else ():
+                server.kill()
+            shutil.rmtree(stack.folder, ignore_errors=True)
+    say()
+    if kept:
+        say(f"The stack is still up. To use it:  export SEALTRAIL_CONFIG={shlex.quote(str(stack.config))}")
+        say(f"To stop it:  sealtrail stack down --dir {shlex.quote(str(stack.folder))}")
+    else:
+        say("The stack is stopped and removed. `sealtrail demo --keep` leaves it up.")
