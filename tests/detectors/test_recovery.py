@@ -121,3 +121,23 @@ def test_a_policy_that_cannot_be_sealed_judges_nothing(watched):
     with pytest.raises(ConfigError):
         detect_once(watched, "allowlist", refuse)
     assert published(watched, "allowlist") == []
+
+
+@pytest.mark.partitions(1)
+def test_a_commit_that_hangs_is_given_up_and_done_again(watched, monkeypatch):
+    hung, release = threading.Event(), threading.Event()
+
+    class HangsOnce(Producer):
+        def send_offsets_to_transaction(self, *arguments):
+            if hung.is_set():
+                return super().send_offsets_to_transaction(*arguments)
+            hung.set()
+            return release.wait()
+
+    monkeypatch.setattr("sealtrail.detectors.store.Producer", HangsOnce)
+    monkeypatch.setenv("SEALTRAIL_KAFKA_TIMEOUT_SECONDS", "2")
+    burst(watched)
+    detect_once(watched, "allowlist")
+    release.set()
+    assert hung.is_set()
+    assert_each_alert_once(watched, "allowlist", [50])

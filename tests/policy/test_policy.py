@@ -53,7 +53,7 @@ def test_a_file_saved_on_windows_is_the_same_policy(tmp_path):
         ("[roles.a]\nagents = [1]", "agents[0]"),
         (TEXT + "[rejections]\nwindow_seconds = 15", "multiple of 10"),
         (TEXT + "[rejections]\nmax_percent = nan", "max_percent"),
-        pytest.param(TEXT + "#" * 400_000, "400,000 bytes", id="too-large"),
+        pytest.param(TEXT + "#" * 250_000, "250,000 bytes", id="too-large"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_fix(tmp_path, text, advice):

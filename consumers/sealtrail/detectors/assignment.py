@@ -14,6 +14,7 @@ from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import CallCounter
 from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
+from sealtrail.errors import UnavailableError
 from sealtrail.policy import Policy
 from sealtrail.settings.kafka import PIPELINE
 
@@ -79,6 +80,9 @@ class Assignment:
     def confirm_idle(self) -> None:
         """A partition read to an end that was fetched after some moment has nothing more from before it."""
         if events := [partition for partition in self.tasks if partition.topic == self._topics.events]:
+            # librdkafka reads on in a topic made anew, from an offset that means nothing there.
+            if self._cluster.topic_id(self._topics.events) != self.tasks[events[0]].topic_id:
+                raise UnavailableError(f"The topic {self._topics.events} was made anew.")
             moment_ms = self._cluster.broker_time_ms() - IDLE_GRACE_MS
             for partition, end in self._cluster.ends(events).items():
                 if (task := self.tasks[partition]).position >= end:

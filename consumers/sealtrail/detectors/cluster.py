@@ -33,6 +33,10 @@ POLL_SECONDS = 0.05
 _READER = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 16_384}
 
 
+class MissingTopicError(ConfigError):
+    """At the start, a wrong setting. Later, it may be a broker that is still loading its metadata."""
+
+
 class Partition(NamedTuple):
     topic: str
     number: int
@@ -134,7 +138,7 @@ class Cluster:
             return answers[topic].result()
         except KafkaException as error:
             if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise ConfigError(
+                raise MissingTopicError(
                     f"Kafka at {self.kafka.bootstrap_servers} has no topic {topic}. Check "
                     "kafka.topic_prefix, or create the deployment's topics."
                 ) from None

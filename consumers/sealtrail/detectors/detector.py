@@ -10,7 +10,7 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.detectors.assignment import Assignment
-from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, Partition
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, MissingTopicError, Partition
 from sealtrail.detectors.findings import Activity
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow
 from sealtrail.detectors.store import ABORT_SECONDS, Store
@@ -115,7 +115,7 @@ class Detector:
                 raise KafkaException(error)
             if self._dealt is not None:
                 self._work(*self._dealt, ends)
-        except (KafkaException, UnavailableError) as failure:
+        except (KafkaException, UnavailableError, MissingTopicError) as failure:
             # What was not committed is forgotten, and read again from the store's positions.
             self._drop_assignment()
             cause = failure.args[0]
@@ -168,5 +168,6 @@ class Detector:
 
     def _report(self, failure: str) -> None:
         if failure != self._last_failure:
-            log.warning("%s: %s. Trying again; nothing is lost.", self.rule, failure.rstrip("."))
+            servers = self._cluster.kafka.bootstrap_servers
+            log.warning("%s: trouble with Kafka at %s (%s). Trying again.", self.rule, servers, failure)
         self._last_failure = failure

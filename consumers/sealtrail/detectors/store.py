@@ -3,8 +3,10 @@
 The state topic is compacted, and its keys are `1/<rule>/<task>/<entry>`, where 1 is the format's version.
 """
 
+import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -90,7 +92,7 @@ class Store:
             if producer.flush(timeout):
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
             offsets = [TopicPartition(*task.partition, task.position) for task, _ in changed]
-            producer.send_offsets_to_transaction(offsets, membership, timeout)
+            _within(timeout, lambda: producer.send_offsets_to_transaction(offsets, membership, timeout))
             producer.commit_transaction(timeout)
         except KafkaException:
             with suppress(KafkaException):
@@ -123,6 +125,9 @@ class Store:
             {
                 "compression.type": "lz4",
                 "retry.backoff.ms": 20,
+                # After bootstrapping anew it can wait for ever on the old coordinator. A producer that
+                # fails is replaced anyway.
+                "metadata.recovery.strategy": "none",
                 **producer_config(self._cluster.kafka),
                 "transactional.id": f"{self._group}.{uuid.uuid4()}",
                 "transaction.timeout.ms": TRANSACTION_SECONDS * 1000,
@@ -131,3 +136,20 @@ class Store:
         )
         producer.init_transactions(self._cluster.timeout)
         return producer
+
+
+def _within(seconds: float, call: Callable[[], None]) -> None:
+    """Give up on a call that outlasts its own timeout, as sending offsets can after a broker's restart."""
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(call())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        done.result(seconds + 1)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "The group's coordinator is silent")) from None

@@ -1,7 +1,4 @@
-import json
 import threading
-import time
-import uuid
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -10,15 +7,12 @@ import click
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.detector import Detector
 from sealtrail.errors import ConfigError
-from sealtrail.events.codec import encode
 from sealtrail.policy import Policy, load_policy
+from sealtrail.recorder.control import publish_control
 from sealtrail.settings.kafka import RULES
-from sealtrail.settings.sections import KafkaSettings
-
-_OPERATOR = "sealtrail-detect"
+from sealtrail.settings.sections import Settings
 
 
 @click.command("detect")
@@ -40,7 +34,7 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
             "There is no policy. Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
         )
     policy = load_policy(policy_file)
-    sealer = _PolicySealer(settings.kafka)
+    sealer = _PolicySealer(settings)
     detectors = [
         Detector(settings.kafka, rule, policy, sealer.seal) for rule in dict.fromkeys(rules or RULES)
     ]
@@ -78,22 +72,15 @@ def _run_together(detectors: list[Detector], stop: threading.Event, once: bool) 
 class _PolicySealer:
     """Writes each policy version to the control topic, once however many rules ask."""
 
-    def __init__(self, kafka: KafkaSettings) -> None:
-        self._cluster = Cluster(kafka)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._lock = threading.Lock()
         self._sealed: set[str] = set()
 
     def seal(self, policy: Policy) -> None:
         with self._lock:
-            if policy.sha256 in self._sealed:
-                return
-            event = {
-                "kind": "operator_action",
-                "event_id": str(uuid.uuid4()),
-                "agent_id": _OPERATOR,
-                "timestamp": time.time_ns(),
-                "action": "policy",
-                "details": json.dumps({"sha256": policy.sha256, "text": policy.text}, ensure_ascii=False),
-            }
-            self._cluster.append(self._cluster.topics.control, _OPERATOR.encode(), encode(event))
-            self._sealed.add(policy.sha256)
+            if policy.sha256 not in self._sealed:
+                event = {"kind": "operator_action", "agent_id": "sealtrail-detect", "action": "policy"}
+                details = {"sha256": policy.sha256, "text": policy.text}
+                publish_control(self._settings, {**event, "details": details})
+                self._sealed.add(policy.sha256)

@@ -12,7 +12,7 @@ from sealtrail.policy.model import EpisodeLimits, Patterns, Policy, RejectionLim
 from sealtrail.settings.files import read_text
 from sealtrail.settings.loading import suggestion
 
-MAX_POLICY_BYTES = 400_000  # even escaped as JSON, it fits the one event that seals it
+MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
 
