@@ -9,6 +9,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.ingest.importing import FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
+from sealtrail.privacy import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics
@@ -28,9 +29,10 @@ def command(files: tuple[Path, ...], lines: str | None) -> None:
     """
     wanted = _wanted_lines(lines, len(files))
     reports = [FileReport(path, unsent=wanted) for path in files]
-    kafka = current_settings().kafka
+    settings = current_settings()
+    kafka, redactor = settings.kafka, open_redactor(settings)
     sink = KafkaSink(kafka, Topics(kafka.topic_prefix).events, linger_ms=LINGER_MS)
-    with EventWriter(sink, report_losses=False) as writer:
+    with EventWriter(sink, redactor=redactor, report_losses=False) as writer:
         try:
             sink.check()
         except UnavailableError as error:

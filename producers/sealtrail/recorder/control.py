@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sealtrail.privacy import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics
@@ -15,5 +16,5 @@ def publish_control(settings: Settings, event: Mapping[str, Any]) -> None:
     publish_control(settings, {"kind": "operator_action", "agent_id": "detect", "action": "policy_loaded"})
     """
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).control)
-    with EventWriter(sink, numbered=False, report_losses=False) as writer:
+    with EventWriter(sink, redactor=open_redactor(settings), numbered=False, report_losses=False) as writer:
         writer.confirm(writer.write(event))

@@ -13,6 +13,7 @@ from msgspec.json import encode as to_json
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
+from sealtrail.privacy import Redactor
 from sealtrail.recorder.cutting import cut_json, cut_list, cut_text
 from sealtrail.recorder.references import find_references
 from sealtrail.recorder.values import Converter, utf8_text
@@ -33,14 +34,15 @@ UNREAD = "[cut: part of the arguments was not read]"
 Shape = Literal["json", "text", "list", "double", "other"]
 
 
-def prepare(raw: Mapping[str, Any]) -> Event:
+def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
     """A field that is None is absent. The order matters: cutting comes last, so that it hides nothing."""
     shapes = field_shapes(raw.get("kind"))
     event, unread = _to_plain(raw, shapes)
     if "arguments" in event:
         _add_references(event, complete="arguments" not in unread)
+    (redactor or Redactor()).redact(event)
     if event["kind"] == "model_call":
-        _measure_content(event)
+        _measure_content(event, keep_content)
     _cut(event, shapes)
     if not event.get("event_id"):
         event["event_id"] = str(uuid.uuid4())
@@ -129,14 +131,14 @@ def _add_references(event: Event, *, complete: bool) -> None:
             event[name] = list(dict.fromkeys([*event.get(name, ()), *found, *([] if complete else [UNREAD])]))
 
 
-def _measure_content(event: Event) -> None:
+def _measure_content(event: Event, keep_content: bool) -> None:
     """A live prompt or reply leaves only its size and hash."""
     for name in ("prompt", "reply"):
         if name in event:
             content = event[name].encode()
             event.setdefault(f"{name}_bytes", len(content))
             event.setdefault(f"{name}_hash", f"sha256:{hashlib.sha256(content).hexdigest()}")
-            if event.get("captured") != "imported":
+            if not keep_content and event.get("captured") != "imported":
                 del event[name]
 
 

@@ -5,12 +5,14 @@ import os
 import sys
 from collections.abc import Callable
 
+from sealtrail.privacy import Redactor
 from sealtrail.recorder.sink import Sink
 from sealtrail.recorder.writer import EventWriter
 
 
 class ProcessWriter:
-    def __init__(self, open_sink: Callable[[], Sink]) -> None:
+    def __init__(self, open_sink: Callable[[], Sink], redactor: Redactor) -> None:
+        self._redactor = redactor
         self._open_sink = open_sink
         self._by_process: dict[int, EventWriter] = {}
         atexit.register(self.close)
@@ -26,7 +28,7 @@ class ProcessWriter:
 
     def _open(self) -> EventWriter:
         # No lock, which a fork could leave held: threads race, and the losers close their writers.
-        opened = EventWriter(self._open_sink())
+        opened = EventWriter(self._open_sink(), redactor=self._redactor)
         writer = self._by_process.setdefault(os.getpid(), opened)
         if writer is not opened:
             opened.close()

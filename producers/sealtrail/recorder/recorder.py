@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar, overload
 
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.events.schema import Event
+from sealtrail.privacy import open_redactor
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.preparing import check_agent_id, field_shapes
@@ -46,8 +47,11 @@ class Recorder:
         self.agent_id = agent_id
         self._fields = fields
         self._dropped_reported = 0
-        kafka = (config if isinstance(config, Settings) else load_settings(config)).kafka
-        self._writer = ProcessWriter(partial(KafkaSink, kafka, Topics(kafka.topic_prefix).events))
+        settings = config if isinstance(config, Settings) else load_settings(config)
+        kafka = settings.kafka
+        self._writer = ProcessWriter(
+            partial(KafkaSink, kafka, Topics(kafka.topic_prefix).events), open_redactor(settings)
+        )
 
     def session(self, session_id: str | None = None, **fields: Any) -> Session:
         """Put the events inside the block in one session, and record its start and end."""

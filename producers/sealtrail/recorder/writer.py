@@ -13,6 +13,7 @@ from typing import Any, Self
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
+from sealtrail.privacy import Redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.recorder.sink import Delivery, Record, Sink
 
@@ -34,11 +35,22 @@ class _Stream:
 class EventWriter:
     """Prepares, numbers, encodes and sends events. Safe across threads; it owns its sink."""
 
-    def __init__(self, sink: Sink, *, numbered: bool = True, report_losses: bool = True) -> None:
-        """Turn `report_losses` off if you watch every delivery yourself; otherwise losses are logged."""
+    def __init__(
+        self,
+        sink: Sink,
+        *,
+        redactor: Redactor | None = None,
+        numbered: bool = True,
+        report_losses: bool = True,
+    ) -> None:
+        """Turn `report_losses` off if you watch every delivery yourself; otherwise losses are logged.
+
+        Pass `open_redactor(settings)`. Without a redactor, secrets and personal data are masked.
+        """
         self.timeout_seconds = sink.timeout_seconds
         self.dropped = 0
         self._sink = sink
+        self._redactor = redactor
         self._numbered = numbered
         self._report_losses = report_losses
         # Re-entrant, as a signal handler or a collected generator may record while this thread holds it.
@@ -53,7 +65,7 @@ class EventWriter:
 
         Raises FormatError for a wrong field, and UnavailableError if the sink is full.
         """
-        event = prepare(raw)
+        event = prepare(raw, self._redactor)
         with self._lock:  # held from numbering to sending, so that numbers arrive in order
             if self._closed:
                 raise ConfigError("This recorder is closed. Make a new one.")
