@@ -8,7 +8,7 @@ from confluent_kafka import Producer, TopicPartition
 
 from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.detector import Detector
-from sealtrail.detectors.store import Store
+from sealtrail.detectors.store import Store, _within
 from sealtrail.errors import ConfigError
 from sealtrail.policy import parse_policy
 from sealtrail.settings.kafka import producer_config
@@ -135,7 +135,9 @@ def test_a_commit_that_hangs_is_given_up_and_done_again(watched, monkeypatch):
             return release.wait()
 
     monkeypatch.setattr("sealtrail.detectors.store.Producer", HangsOnce)
-    monkeypatch.setenv("SEALTRAIL_KAFKA_TIMEOUT_SECONDS", "2")
+    monkeypatch.setattr(
+        "sealtrail.detectors.store._within", lambda seconds, call: _within(seconds * hung.is_set(), call)
+    )
     burst(watched)
     detect_once(watched, "allowlist")
     release.set()
