@@ -1,17 +1,14 @@
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
-from sealtrail.auditor.rows import event_row, parse_json_field, place_row
+from sealtrail.auditor.events import read_events
+from sealtrail.auditor.reader import Archive, Span
+from sealtrail.auditor.rows import parse_json_field, place_row
 from sealtrail.chain.manifest import Content
 from sealtrail.cli.options import config_option, since_option, until_option
 from sealtrail.cli.output import print_json, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, location_argument, open_archive, span_of
-from sealtrail.errors import FormatError
-from sealtrail.events.codec import schema_for
-from sealtrail.events.schema import Schema
 
 
 @click.command("cat")
@@ -28,12 +25,14 @@ from sealtrail.events.schema import Schema
     show_default=True,
     help="Agents' events, operators' actions and policies, or alerts.",
 )
+@click.option("--unmerged", is_flag=True, help="Print every copy of a re-sent event, marked `resent`.")
 def command(
     location: str | None,
     key_files: tuple[Path, ...],
     since_ns: int | None,
     until_ns: int | None,
     content: Content,
+    unmerged: bool,
 ) -> None:
     """Print the sealed events at LOCATION as JSON Lines, in offset order within each partition.
 
@@ -41,22 +40,35 @@ def command(
     """
     span = span_of(since_ns, until_ns)
     archive = open_archive(location, key_files)
-    for sealed in archive.manifests(content, span):
-        manifest = sealed.manifest
-        schemas = archive.schemas(manifest)
-        for entry in archive.records(sealed):
-            if span.holds(entry.record.time_ms):
-                try:
-                    print_json(_row(entry.record.value, content, schemas) | place_row(manifest, entry))
-                except FormatError as error:
-                    warn(f"undecodable: {manifest.partition} offset {entry.record.offset}: {error}")
+    if content == "alerts":
+        _print_alerts(archive, span)
+    else:
+        _print_events(archive, content, span, unmerged)
     if not archive.report.manifests:
         warn("Nothing is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
     exit_if_tampered(archive.report)
 
 
-def _row(value: bytes | None, content: Content, schemas: Mapping[bytes, Schema]) -> dict[str, Any]:
-    if content == "alerts":
-        return {"finding": parse_json_field((value or b"").decode(errors="replace"))}
-    schema = schema_for(value, schemas)
-    return event_row(schema.read(value or b""), schema)
+def _print_events(archive: Archive, content: Content, span: Span, unmerged: bool) -> None:
+    events = read_events(archive, content, span, on_undecodable=lambda bad: warn(str(bad)), keep_resent=True)
+    merged = 0
+    for found in events:
+        if found.id_conflict:
+            place = f"{found.manifest.partition} offset {found.sealed.record.offset}"
+            warn(f"id-conflict: {place}: an earlier event has its id and another content")
+        if unmerged:
+            print_json(found.row() | {"resent": found.resent})
+        elif found.resent:
+            merged += 1
+        else:
+            print_json(found.row())
+    if merged:
+        warn(f"Re-sent copies left out: {merged:,}. --unmerged prints them.")
+
+
+def _print_alerts(archive: Archive, span: Span) -> None:
+    for sealed in archive.manifests("alerts", span):
+        for entry in archive.records(sealed):
+            if span.holds(entry.record.time_ms):
+                finding = parse_json_field((entry.record.value or b"").decode(errors="replace"))
+                print_json({"finding": finding} | place_row(sealed.manifest, entry))

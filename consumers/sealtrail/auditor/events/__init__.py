@@ -1,0 +1,13 @@
+"""An archive's events: verified, decoded, and with re-sent ones merged.
+
+    for sealed_event in read_events(archive, span=span, on_undecodable=print):
+        sealed_event.event["agent_id"], sealed_event.row()
+    archive.report.verdict
+
+Whatever did not verify is left out and goes into the archive's report, so a caller must look there.
+"""
+
+from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records, read_events
+from sealtrail.auditor.events.resent import Merger, content_hash
+
+__all__ = ["Merger", "SealedEvent", "Undecodable", "content_hash", "decode_records", "read_events"]
