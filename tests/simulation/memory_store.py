@@ -1,0 +1,66 @@
+"""A versioned, locked bucket in memory. tests/archive/test_store_contract.py holds it to S3's behaviour."""
+
+import hashlib
+from bisect import bisect_left, bisect_right, insort
+
+from sealtrail.archive.store import History, Stored, Version
+
+
+class MemoryStore:
+    location = "memory"
+    has_locks = True
+
+    def __init__(self):
+        self.keys = []
+        self.entries = {}  # key: [(version id, Stored, or None for a delete marker)], oldest first
+        self.requests = 0
+        self._written = 0
+
+    def histories(self, prefix, *, after="", page_size=1000):
+        position = max(bisect_left(self.keys, prefix), bisect_right(self.keys, after))
+        while True:
+            self.requests += 1
+            keys = [key for key in self.keys[position : position + page_size] if key.startswith(prefix)]
+            yield from [self.history(key) for key in keys]
+            if len(keys) < page_size:
+                return
+            position = bisect_right(self.keys, keys[-1])
+
+    def history(self, key):
+        entries = self.entries.get(key, [])
+        versions = (Version(i, len(s.data), hashlib.md5(s.data).hexdigest()) for i, s in entries if s)
+        markers = (identity for identity, stored in reversed(entries) if stored is None)
+        return History(key, tuple(versions), tuple(markers), bool(entries) and entries[-1][1] is None)
+
+    def folders(self, prefix):
+        self.requests += 1
+        inside = (key.removeprefix(prefix) for key in self.keys if key.startswith(prefix))
+        return sorted({rest.partition("/")[0] for rest in inside if "/" in rest})
+
+    def get(self, key, version):
+        self.requests += 1
+        return dict(self.entries.get(key, [])).get(version.id)
+
+    def put(self, key, data, *, retain_until, over):
+        self.requests += 1
+        current = self.history(key).current
+        if (current and current.etag) != (over and over.etag):
+            return False
+        self.overwrite(key, data, retain_until)
+        return True
+
+    def overwrite(self, key, data, retain_until=None):
+        self._append(key, Stored(data, retain_until))
+
+    def hide(self, key):
+        self._append(key, None)
+
+    def expire(self, key):
+        self.keys.remove(key)
+        del self.entries[key]
+
+    def _append(self, key, stored):
+        if key not in self.entries:
+            insort(self.keys, key)
+        self._written += 1
+        self.entries.setdefault(key, []).append((f"v{self._written}", stored))
