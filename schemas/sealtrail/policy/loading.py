@@ -7,8 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from sealtrail.errors import ConfigError
-from sealtrail.policy.model import EpisodeLimits, Patterns, Policy, RejectionLimits, Role
+from sealtrail.chain.keys import parse_public_key
+from sealtrail.errors import ConfigError, FormatError
+from sealtrail.policy.model import EpisodeLimits, Patterns, Policy, RejectionLimits, Role, Signer
 from sealtrail.settings.files import read_text
 from sealtrail.settings.loading import suggestion
 
@@ -26,6 +27,12 @@ class _RoleTable(msgspec.Struct):
     credentials: list[_Pattern] = []
 
 
+class _SignerTable(msgspec.Struct):
+    agents: list[_Pattern]
+    keys: Annotated[list[str], msgspec.Meta(min_length=1)]
+    required: bool = True
+
+
 def load_policy(path: Path) -> Policy:
     text = read_text(path, "policy")
     try:
@@ -41,7 +48,7 @@ def parse_policy(text: str) -> Policy:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"it is not valid TOML: {error}. Correct that line.") from None
-    _refuse_unknown_keys(tables, ("roles", "rejections", "episodes"), "the top level")
+    _refuse_unknown_keys(tables, ("roles", "rejections", "episodes", "signers"), "the top level")
     roles = tables.get("roles")
     if not roles or not isinstance(roles, dict):
         raise ConfigError(f"it has no roles. Add one, such as {_EXAMPLE}.")
@@ -50,6 +57,7 @@ def parse_policy(text: str) -> Policy:
         [_role(name, table) for name, table in roles.items()],
         _convert(tables.get("rejections", {}), RejectionLimits, "[rejections]"),
         _convert(tables.get("episodes", {}), EpisodeLimits, "[episodes]"),
+        signers=_signers(tables.get("signers", {})),
     )
 
 
@@ -65,6 +73,20 @@ def _role(name: str, table: object) -> Role:
             raise ConfigError(f'`{key}` in [roles.{name}] must be a list. Write {key} = ["{value}"].')
     role = _convert(table, _RoleTable, f"[roles.{name}]")
     return Role(name, Patterns(role.agents), Patterns(role.tools), Patterns(role.credentials))
+
+
+def _signers(tables: object) -> list[Signer]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ConfigError('write each signer as [signers.NAME] with agents = ["..."] and keys = ["..."].')
+    signers = []
+    for name, table in tables.items():
+        signer = _convert(table, _SignerTable, f"[signers.{name}]")
+        try:
+            keys = tuple(map(parse_public_key, signer.keys))
+        except FormatError as error:
+            raise ConfigError(f"in `keys` of [signers.{name}]: {error}.") from None
+        signers.append(Signer(name, Patterns(signer.agents), keys, signer.required))
+    return signers
 
 
 def _convert(table: Any, model: type[_Table], where: str) -> _Table:

@@ -9,6 +9,8 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from sealtrail.chain.keys import PublicKey
+
 BUCKET_SECONDS = 10
 _REMEMBERED_AGENTS = 1 << 17
 _REMEMBERED_ID_CHARS = 256
@@ -34,6 +36,13 @@ class Role(NamedTuple):
     credentials: Patterns
 
 
+class Signer(NamedTuple):
+    name: str
+    agents: Patterns
+    keys: tuple[PublicKey, ...]
+    required: bool
+
+
 class RejectionLimits(Struct, frozen=True):
     max_percent: Annotated[float, Meta(ge=0, le=100)] = 20
     window_seconds: Annotated[int, Meta(ge=BUCKET_SECONDS, le=3600, multiple_of=BUCKET_SECONDS)] = 300
@@ -48,13 +57,19 @@ class EpisodeLimits(Struct, frozen=True):
 
 class Policy:
     def __init__(
-        self, text: str, roles: Sequence[Role], rejections: RejectionLimits, episodes: EpisodeLimits
+        self,
+        text: str,
+        roles: Sequence[Role],
+        rejections: RejectionLimits,
+        episodes: EpisodeLimits,
+        signers: Sequence[Signer] = (),
     ) -> None:
         self.text = text
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
         self.roles = tuple(roles)
         self.rejections = rejections
         self.episodes = episodes
+        self.signers = tuple(signers)
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)
 
     def role_of(self, agent_id: str) -> Role | None:
