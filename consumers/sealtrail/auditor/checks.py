@@ -125,6 +125,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
             last_offset = record.offset
             links.append(link)
             times.append(record.time_ms)
+            del record, frame  # they may be as large as the block that is unpacked next
             if len(links) == BLOCK_RECORDS:
                 tree, links, times = tree.grown(links), [], [min(times), max(times)]
     except FormatError as error:

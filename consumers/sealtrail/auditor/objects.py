@@ -58,6 +58,7 @@ def _fetch(
                 fetched.data, fetched.version = stored.data, version
         elif stored or version.size not in sizes:
             others.append(version)
+        del stored  # before the next version is downloaded
     if copies:
         fetched.findings += retention.locks(copies, key, manifest)
         message = "Another version, with other bytes, is at this key. The sealed one is still there."

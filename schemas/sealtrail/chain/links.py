@@ -14,6 +14,7 @@ from sealtrail.errors import FormatError
 from sealtrail.events.varint import decode_long, encode_long
 
 LINK_BYTES = 32
+MAX_HEADERS = 100_000  # librdkafka delivers no more of one record
 
 Headers = tuple[tuple[bytes, bytes | None], ...]
 
@@ -30,8 +31,10 @@ def first_link(origin: str) -> bytes:
     return sha256(b"\x02" + origin.encode()).digest()
 
 
-def next_link(previous: bytes, frame: bytes) -> bytes:
-    return sha256(b"\x00" + previous + frame).digest()
+def next_link(previous: bytes, frame: bytes | memoryview) -> bytes:
+    link = sha256(b"\x00" + previous)
+    link.update(frame)
+    return link.digest()
 
 
 def format_frame(record: Record) -> bytes:
@@ -61,6 +64,8 @@ def parse_frame(data: bytes, position: int = 0) -> tuple[Record, int]:
         headers = []
         count, position = decode_long(data, position)
         if count:
+            if count > MAX_HEADERS:
+                raise FormatError("a record has too many headers")
             for _ in range(count):
                 name, position = _parse_bytes(data, position)
                 content, position = _parse_optional(data, position)

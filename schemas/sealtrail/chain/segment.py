@@ -33,7 +33,7 @@ _METADATA = (
 
 class Entry(NamedTuple):
     record: Record
-    frame: bytes
+    frame: memoryview
     link: bytes
 
 
@@ -49,18 +49,22 @@ def format_block(count: int, entries: bytes | bytearray, start_link: bytes) -> b
 
 
 def parse_segment(data: bytes, max_entry_bytes: int) -> Iterator[Entry]:
-    """Yield entries until the end or the first damage, unpacking `max_entry_bytes` at most."""
+    """Yield entries until the end or the first damage, unpacking `max_entry_bytes` at most.
+
+    An entry keeps its block in memory, so drop it before asking for the next.
+    """
     for count, block in _blocks(data, max_entry_bytes):
-        position = 0
+        position, view = 0, memoryview(block)
         for _ in range(count):
             record, end = parse_frame(block, position)
             link = block[end : end + LINK_BYTES]
             if len(link) < LINK_BYTES:
                 raise FormatError("a record is cut short")
-            yield Entry(record, block[position:end], link)
+            yield Entry(record, view[position:end], link)
             position = end + LINK_BYTES
         if position != len(block):
             raise FormatError("a block holds more than its records")
+        del block, view, record
 
 
 def _blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
@@ -77,6 +81,7 @@ def _blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
             block = _unpack(memoryview(data)[position:end], min(budget, MAX_BLOCK_BYTES))
             budget -= len(block)
             yield count, block
+            del block
             position = end + SYNC_BYTES
     except IndexError:
         raise FormatError("it is cut short") from None
