@@ -9,6 +9,8 @@ from pathlib import Path
 from sealtrail.archive.store import History, Stored, Version
 from sealtrail.errors import ConfigError, UnavailableError
 
+MAX_KEY_CHARS = 1024  # as in S3; it also bounds how deep a walk goes
+
 
 class FolderStore:
     has_locks = False
@@ -27,7 +29,7 @@ class FolderStore:
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[History]:
         for name, entry in self._entries(folder):
             key = folder + name
-            if not key.startswith(prefix):
+            if not key.startswith(prefix) or len(key) > MAX_KEY_CHARS:
                 continue
             if name.endswith("/"):
                 if (key > after or after.startswith(key)) and not entry.is_symlink():

@@ -88,6 +88,8 @@ def parse_public_key(line: str) -> PublicKey:
     text, *words = re.split(r"\s+(from|until)\s*=\s*", line.strip(), flags=re.IGNORECASE)
     name, key_id, raw = _parse_key(text)
     bounds = {word.lower(): parse_ns(time) for word, time in zip(words[::2], words[1::2], strict=True)}
+    if 2 * len(bounds) != len(words):
+        raise FormatError("from= or until= is given twice")
     key = PublicKey(name, raw, bounds.get("from"), bounds.get("until"))
     _check_id(key, key_id)
     return key

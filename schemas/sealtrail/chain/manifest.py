@@ -5,7 +5,7 @@ so one signature covers the tree and the manifest, and no JSON has to be put in 
 """
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Annotated, Literal
 
@@ -23,6 +23,7 @@ from sealtrail.errors import FormatError
 FORMAT = 1
 MAX_MANIFEST_BYTES = 128 << 10
 MAX_SEGMENT_BYTES = 232 << 20  # the largest cap that can be set, and one block of the largest size
+_YEARS = range(1900, 9000)  # leaves room to add any retention
 _SEPARATOR = b',"checkpoint":'
 _END = b"}\n"
 
@@ -99,7 +100,7 @@ class LastRecord(Part, frozen=True):
 
 
 class SegmentRef(Part, frozen=True):
-    key: str
+    key: Annotated[str, Meta(pattern=rf"\A{names.SEGMENT_KEY}\Z")]
     size: Annotated[int, Meta(ge=0, le=MAX_SEGMENT_BYTES)]
     sha256: Hash
     unpacked_size: Count
@@ -199,7 +200,14 @@ def parse_manifest(data: bytes) -> SignedManifest:
         raise FormatError("it is not a manifest as a sealer writes one") from None
     if checkpoint != _checkpoint(manifest, body):
         raise FormatError("its checkpoint is for another tree")
+    if not all(moment.utcoffset() == timedelta(0) and moment.year in _YEARS for moment in _times(manifest)):
+        raise FormatError("one of its times is not in UTC, or is far out of range")
     return SignedManifest(manifest, note, data)
+
+
+def _times(m: Manifest) -> list[datetime]:
+    earlier = [m.previous.sealed_at, m.previous.retain_until] if m.previous else []
+    return [m.period.start, m.period.end, m.covered_until, m.sealed_at, m.retain_until, *earlier]
 
 
 def _checkpoint(manifest: Manifest, body: bytes) -> Checkpoint:

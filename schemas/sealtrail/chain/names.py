@@ -14,6 +14,7 @@ from typing import NamedTuple
 MANIFESTS = "manifests/"
 SEGMENTS = "segments/"
 MAX_SEQUENCE = 10**12 - 1
+SEGMENT_KEY = r"segments/[A-Za-z0-9._=-]{1,249}/[0-9]{5}/[0-9-]{10}/[0-9]{2}/[0-9]{12}-[0-9a-f]{64}\.avro"
 _MANIFEST = re.compile(r"([0-9]{12})\.json")
 _SEGMENT = re.compile(r".*/([0-9]{12})-[0-9a-f]{64}\.avro")
 _PARTITION = re.compile(r"[0-9]{5}")
