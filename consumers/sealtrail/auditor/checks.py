@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from sealtrail.auditor.findings import Finding
 from sealtrail.chain import names
-from sealtrail.chain.links import next_link
+from sealtrail.chain.links import LINK_BYTES, next_link
 from sealtrail.chain.manifest import RESTART_CAUSES, ChainState, LastRecord, Manifest, RecordTimes
 from sealtrail.chain.segment import BLOCK_RECORDS, format_header, parse_segment
 from sealtrail.errors import FormatError
@@ -19,6 +19,13 @@ def check_manifest(manifest: Manifest, previous: Manifest | None) -> Iterator[Fi
     for what in failed:
         yield about(manifest, "manifest-wrong", f"It is signed, but wrong about {what}.", evidence=what)
     yield from _declarations(manifest)
+
+
+def check_across_gap(manifest: Manifest, earlier: Manifest) -> Iterator[Finding]:
+    """The manifests between two are no older than the earlier, so they cannot be called expired sooner."""
+    if manifest.previous and manifest.previous.sealed_at < earlier.sealed_at:
+        message = "It is signed, but dates the missing manifest before it earlier than one that is there."
+        yield about(manifest, "manifest-wrong", message, evidence="gap")
 
 
 def about(
@@ -41,6 +48,8 @@ def _self_contradictions(m: Manifest) -> list[str]:
         "an empty period": m.record_count > 0 or m.start == m.end,
         "its times": m.period.start <= m.covered_until <= min(m.period.end, m.sealed_at)
         and m.sealed_at < m.retain_until,
+        "the age of the manifest before": m.previous is None
+        or m.period.start <= m.previous.sealed_at <= m.sealed_at,
         "the first link": not opens or m.start == ChainState.first(m.log),
         "being the first": (m.sequence == 0) == (m.previous is None)
         and (m.sequence > 0 or offsets.start == 0),
@@ -65,6 +74,7 @@ def _discontinuities(m: Manifest, before: Manifest) -> list[str]:
         and before.period.end <= m.period.end,
         "when it was sealed": before.sealed_at <= m.sealed_at
         and stated == (before.sealed_at, before.retain_until),
+        "its last record": m.record_count > 0 or m.last_record == (None if m.restart else before.last_record),
         "what its topic holds": m.content == before.content,
     }
     return [what for what, held in holds.items() if not held]
@@ -107,11 +117,12 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
         found("object-altered", "Its SHA-256 is not the one that its manifest signs.")
     start_link = link = previous = bytes.fromhex(manifest.start.link)
     tree, links, times = manifest.start.tree, list[bytes](), list[int]()
-    last_offset, ordered, count = manifest.offsets.start - 1, True, 0
+    last_offset, ordered, count, unpacked_size = manifest.offsets.start - 1, True, 0, 0
     try:
         # Room for a changed record to be somewhat longer, and no more: sizes in the file are not trusted.
         for record, frame, stored in parse_segment(data, reference.unpacked_size + (1 << 20)):
             count += 1
+            unpacked_size += len(frame) + LINK_BYTES
             if next_link(link, frame) != stored:
                 found(
                     "record-altered",
@@ -135,6 +146,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
         return findings
     holds = {
         "number of records": count == manifest.record_count,
+        "unpacked size": unpacked_size == reference.unpacked_size,
         "last link or tree": ChainState.of(link, tree.grown(links)) == manifest.end,
         "offsets": ordered and last_offset < manifest.offsets.end,
         "record times": bool(times) and RecordTimes(min(times), max(times)) == manifest.record_times,

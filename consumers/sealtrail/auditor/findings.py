@@ -34,6 +34,7 @@ LEVELS: dict[str, Level] = {
     "retention-unknown": "incomplete",
     "retention-short": "incomplete",
     "pin-beyond": "incomplete",
+    "pin-expired": "incomplete",
     "signed-then-lost": "incomplete",
     "expired": "note",
     "orphan": "note",

@@ -41,8 +41,11 @@ class Pin:
         manifest = signed.manifest
         spans_pin = pin.sequence is None and manifest.log == pin.log and manifest.start.tree_size <= pin.size
         if first_possible < manifest.sequence and not spans_pin:
-            report.add(missing_manifests(first_possible, manifest, self._archive.retention))
-            report.unchecked.append(f"A pin of {self.partition} is for manifests that are gone.")
+            gone = list(missing_manifests(first_possible, manifest, self._archive.retention))
+            report.add(gone)
+            # A pin has no date, so only its keeper can tell expiry from a forger's claim of it.
+            if all(finding.level != "tampered" for finding in gone):
+                self._fail("pin-expired", "is for a manifest said to have expired. Drop it if it is that old")
         elif pin.sequence is None and manifest.log.generation > pin.log.generation:
             self._fail("signed-then-lost", "covers records that were signed, then lost before sealing")
         elif agrees := self._is_prefix_of(manifest) if spans_pin else signed.note.text == self._note.text:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sealtrail.archive.manifests import Manifests, Slot
-from sealtrail.auditor.checks import about, check_manifest
+from sealtrail.auditor.checks import about, check_across_gap, check_manifest
 from sealtrail.auditor.findings import Finding
 from sealtrail.auditor.retention import Retention
 from sealtrail.chain import names
@@ -49,6 +49,8 @@ def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> I
             copies = [c.stored for c in slot.candidates if c.stored and c.stored.data == winner.data]
             findings += retention.locks(copies, history.key, manifest)
             findings += check_manifest(manifest, adjacent.manifest if adjacent else None)
+            if previous and not adjacent:
+                findings += check_across_gap(manifest, previous.manifest)
             yield Step(winner, findings)
             findings = []
         previous, expected = winner, sequence + 1
