@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import cached_property
+from typing import cast
 
 import msgspec
 from confluent_kafka import Consumer
@@ -14,7 +16,9 @@ from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import CallCounter
 from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
+from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
+from sealtrail.events.signing import Headers
 from sealtrail.policy import Policy
 from sealtrail.settings.kafka import PIPELINE
 
@@ -94,15 +98,22 @@ class Assignment:
             partition, position = place_after(message)
             task = self.tasks[partition]
             if not message.error():
-                task.stage.feed(position - 1, message.timestamp()[1], message.value())
+                headers = cast(Headers, message.headers())
+                task.stage.feed_record(position - 1, message.timestamp()[1], message.value(), headers)
                 records += 1
             task.position = position
         return records
 
+    @cached_property
+    def _partition_count(self) -> int:
+        return len(self._cluster.partitions(self._topics.events))
+
     def _stage(self, name: str, partition: Partition, saved: Saved) -> Stage:
         events = self._topics.events
         if name == _JUDGE:
-            return RateJudge(self._policy, events, len(self._cluster.partitions(events)), saved)
+            return RateJudge(self._policy, events, self._partition_count, saved)
+        if self._rule == PIPELINE:
+            return Watcher(self._policy, events, partition.number, self._partition_count, saved)
         if self._rule == "rejections":
             return CallCounter(self._policy, partition.number, saved)
         return Matcher(self._rule, self._policy, events, partition.number, saved)

@@ -11,8 +11,10 @@ from sealtrail.detectors.detector import Detector
 from sealtrail.errors import ConfigError
 from sealtrail.policy import Policy, load_policy
 from sealtrail.recorder.control import publish_control
-from sealtrail.settings.kafka import RULES
+from sealtrail.settings.kafka import PIPELINE, RULES
 from sealtrail.settings.sections import Settings
+
+_RUNNABLE = (*RULES, PIPELINE)
 
 
 @click.command("detect")
@@ -21,7 +23,7 @@ from sealtrail.settings.sections import Settings
 @click.option(
     "--rule",
     "rules",
-    type=click.Choice(RULES, case_sensitive=False),
+    type=click.Choice(_RUNNABLE, case_sensitive=False),
     multiple=True,
     help="Run only this rule. May be repeated.",
 )
@@ -36,7 +38,7 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
     policy = load_policy(policy_file)
     sealer = _PolicySealer(settings)
     detectors = [
-        Detector(settings.kafka, rule, policy, sealer.seal) for rule in dict.fromkeys(rules or RULES)
+        Detector(settings.kafka, rule, policy, sealer.seal) for rule in dict.fromkeys(rules or _RUNNABLE)
     ]
     stop = stop_on_signals()
     warn(f"Running {', '.join(detector.rule for detector in detectors)} under policy {policy.sha256[:12]}.")

@@ -15,6 +15,7 @@ from sealtrail.settings.loading import suggestion
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
+MAX_SILENCE_SECONDS = 366 * 86_400
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
 
 _Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
@@ -48,7 +49,9 @@ def parse_policy(text: str) -> Policy:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"it is not valid TOML: {error}. Correct that line.") from None
-    _refuse_unknown_keys(tables, ("roles", "rejections", "episodes", "signers"), "the top level")
+    _refuse_unknown_keys(
+        tables, ("roles", "rejections", "episodes", "signers", "max_silence_seconds"), "the top level"
+    )
     roles = tables.get("roles")
     if not roles or not isinstance(roles, dict):
         raise ConfigError(f"it has no roles. Add one, such as {_EXAMPLE}.")
@@ -58,6 +61,7 @@ def parse_policy(text: str) -> Policy:
         _convert(tables.get("rejections", {}), RejectionLimits, "[rejections]"),
         _convert(tables.get("episodes", {}), EpisodeLimits, "[episodes]"),
         signers=_signers(tables.get("signers", {})),
+        max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
     )
 
 
@@ -87,6 +91,18 @@ def _signers(tables: object) -> list[Signer]:
             raise ConfigError(f"in `keys` of [signers.{name}]: {error}.") from None
         signers.append(Signer(name, Patterns(signer.agents), keys, signer.required))
     return signers
+
+
+def _silence_limits(table: object) -> dict[str, int]:
+    example = 'Under [max_silence_seconds], write each agent like "billing-01" = 900.'
+    if not isinstance(table, dict):
+        raise ConfigError(f"`max_silence_seconds` is a table. {example}")
+    for agent, seconds in table.items():
+        if "*" in agent or "?" in agent:
+            raise ConfigError(f"`{agent}` is a pattern, and an expected agent needs its whole id. {example}")
+        if type(seconds) is not int or not 1 <= seconds <= MAX_SILENCE_SECONDS:
+            raise ConfigError(f"`{agent}` needs 1 to {MAX_SILENCE_SECONDS:,} whole seconds. {example}")
+    return table
 
 
 def _convert(table: Any, model: type[_Table], where: str) -> _Table:

@@ -3,7 +3,7 @@
 import fnmatch
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -63,6 +63,7 @@ class Policy:
         rejections: RejectionLimits,
         episodes: EpisodeLimits,
         signers: Sequence[Signer] = (),
+        max_silence_seconds: Mapping[str, int] | None = None,
     ) -> None:
         self.text = text
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
@@ -70,6 +71,7 @@ class Policy:
         self.rejections = rejections
         self.episodes = episodes
         self.signers = tuple(signers)
+        self.max_silence_seconds = dict(max_silence_seconds or {})  # by the id of an expected agent
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)
 
     def role_of(self, agent_id: str) -> Role | None:

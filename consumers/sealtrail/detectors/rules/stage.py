@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sealtrail.detectors.findings import Finding
+from sealtrail.events.signing import Headers
 
 Saved = Mapping[str, bytes]
 
@@ -31,6 +32,10 @@ class Stage(ABC):
     @abstractmethod
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
         """Take the next record, with its broker time."""
+
+    def feed_record(self, offset: int, time_ms: int, value: bytes | None, headers: Headers) -> None:
+        """As `feed`, which is enough for a stage that checks no signatures."""
+        self.feed(offset, time_ms, value)
 
     @abstractmethod
     def idle_until(self, time_ms: int) -> None:

@@ -1,0 +1,88 @@
+"""Looks at each record of one partition."""
+
+import msgspec
+
+from sealtrail.detectors.findings import bounded
+from sealtrail.detectors.rules.stage import Saved, Stage
+from sealtrail.detectors.watcher.incidents import Evidence, Incidents, Sign
+from sealtrail.detectors.watcher.silence import Silence, partition_of
+from sealtrail.errors import FormatError
+from sealtrail.events.codec import decode
+from sealtrail.events.schema import Event
+from sealtrail.events.signing import Headers
+from sealtrail.events.times import NS_PER_MS
+from sealtrail.policy import Policy
+from sealtrail.policy.signers import SignatureVerdict, judge_signature
+
+_SIGNATURE_FAULTS = {
+    SignatureVerdict.BAD: ("bad_signature", "has a signature that none of its keys made"),
+    SignatureVerdict.MISSING: ("missing_signature", "has no signature, and the policy requires one"),
+}
+
+
+class Watcher(Stage):
+    def __init__(self, policy: Policy, topic: str, partition: int, partitions: int, saved: Saved) -> None:
+        super().__init__()
+        self._policy = policy
+        self._topic = topic
+        self._partition = partition
+        self._clock_ms: int = msgspec.msgpack.decode(saved["clock"]) if "clock" in saved else 0
+        self._incidents = Incidents(policy, partition, self.output, saved)
+        expected = {
+            agent_id: seconds
+            for agent_id, seconds in policy.max_silence_seconds.items()
+            if partition_of(agent_id, partitions) == partition
+        }
+        self._silence = Silence(expected, self._incidents, self.output, saved)
+
+    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        self.feed_record(offset, time_ms, value, None)
+
+    def feed_record(self, offset: int, time_ms: int, value: bytes | None, headers: Headers) -> None:
+        if time_ms > self._clock_ms:
+            self.output.state["clock"] = self._clock_ms = time_ms
+        self.idle_until(self._clock_ms)
+        try:
+            event = decode(value)
+        except FormatError as error:
+            message = f"Offset {offset} of {self._topic}, partition {self._partition}, is no event: {error}."
+            self._incidents.add(
+                Sign("undecodable_record", None, message, self._place(offset)), self._clock_ms
+            )
+            return
+        agent_id = event["agent_id"]
+        verdict = judge_signature(self._policy, agent_id, value or b"", headers, time_ms * NS_PER_MS)
+        if fault := _SIGNATURE_FAULTS.get(verdict):
+            self._report(fault[0], event, offset, f"is named by an event that {fault[1]}")
+        elif self._silence.expects(agent_id) and event["captured"] != "imported":
+            self._silence.hear(agent_id, self._pointer(event, offset), self._clock_ms)
+        self._judge_content(event, offset, time_ms)
+
+    def idle_until(self, time_ms: int) -> None:
+        self._silence.pass_time(time_ms)
+        self._incidents.close_quiet(time_ms)
+
+    def report_counts(self) -> None:
+        self._incidents.report_counts()
+
+    def _judge_content(self, event: Event, offset: int, time_ms: int) -> None:
+        if event["kind"] == "error":
+            name = bounded(event["error_type"])
+            self._report("error_event", event, offset, f"recorded an error of the type {name}", name=name)
+        elif event["kind"] == "stream_close" and (dropped := event["dropped"]) > 0:
+            what = f"closed a stream, of whose events its recorder could not deliver {dropped:,}"
+            self._report("declared_drops", event, offset, what, amount=dropped)
+
+    def _report(
+        self, kind: str, event: Event, offset: int, what: str, *, name: str = "", amount: int = 1
+    ) -> None:
+        message = f"Agent {bounded(event['agent_id'])} {what}."
+        sign = Sign(kind, event["agent_id"], message, self._pointer(event, offset), name, amount)
+        self._incidents.add(sign, self._clock_ms)
+
+    def _place(self, offset: int) -> Evidence:
+        return {"topic": self._topic, "partition": self._partition, "offset": offset}
+
+    def _pointer(self, event: Event, offset: int) -> Evidence:
+        names = {name: bounded(event[name]) for name in ("event_id", "session_id")}
+        return {**self._place(offset), **names}
