@@ -16,7 +16,7 @@ _ids = itertools.count()
 
 
 def call(agent="researcher-1", tool="web_search", status="success", **fields):
-    event = {"kind": "tool_call", "event_id": f"e{next(_ids)}", "timestamp": 0}
+    event = {"kind": "tool_call", "event_id": f"e{next(_ids)}", "timestamp": 0, "captured": "imported"}
     return encode({**event, "agent_id": agent, "tool_name": tool, "execution_status": status, **fields})
 
 

@@ -3,20 +3,30 @@
 import msgspec
 
 from sealtrail.detectors.findings import bounded
-from sealtrail.detectors.rules.stage import Saved, Stage
+from sealtrail.detectors.rules.stage import Output, Saved, Stage
 from sealtrail.detectors.watcher.incidents import Evidence, Incidents, Sign
 from sealtrail.detectors.watcher.silence import Silence, partition_of
+from sealtrail.detectors.watcher.streams import Streams
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
+from sealtrail.events.continuity import skew_of
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 from sealtrail.events.times import NS_PER_MS
 from sealtrail.policy import Policy
 from sealtrail.policy.signers import SignatureVerdict, judge_signature
 
+MAX_STREAMS = 200_000  # shared out among the partitions
+MIN_PARTITION_STREAMS = 2000
+
 _SIGNATURE_FAULTS = {
     SignatureVerdict.BAD: ("bad_signature", "has a signature that none of its keys made"),
     SignatureVerdict.MISSING: ("missing_signature", "has no signature, and the policy requires one"),
+}
+# Nothing sets a spooled event apart: any mark that a recorder could add, an agent that backdates could too.
+_SKEWS = {
+    "backdated": ("backdated_event", "before Kafka got it. It was backdated, or waited in a spool"),
+    "future-dated": ("future_dated_event", "after Kafka got it"),
 }
 
 
@@ -34,11 +44,15 @@ class Watcher(Stage):
             if partition_of(agent_id, partitions) == partition
         }
         self._silence = Silence(expected, self._incidents, self.output, saved)
+        capacity = max(MAX_STREAMS // partitions, MIN_PARTITION_STREAMS)
+        self._streams = Streams(capacity, self._incidents, self.output, saved)
 
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
         self.feed_record(offset, time_ms, value, None)
 
     def feed_record(self, offset: int, time_ms: int, value: bytes | None, headers: Headers) -> None:
+        if offset and not self._clock_ms:  # the log's start has expired
+            self._streams.missed_records_before(time_ms)
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
         self.idle_until(self._clock_ms)
@@ -56,16 +70,27 @@ class Watcher(Stage):
             self._report(fault[0], event, offset, f"is named by an event that {fault[1]}")
         elif self._silence.expects(agent_id) and event["captured"] != "imported":
             self._silence.hear(agent_id, self._pointer(event, offset), self._clock_ms)
-        self._judge_content(event, offset, time_ms)
+        if not self._streams.see(event, offset, self._clock_ms, lambda: self._pointer(event, offset)):
+            self._judge_content(event, offset, time_ms)
 
     def idle_until(self, time_ms: int) -> None:
         self._silence.pass_time(time_ms)
+        self._streams.pass_time(time_ms)
         self._incidents.close_quiet(time_ms)
 
     def report_counts(self) -> None:
+        self._streams.judge_now(self._clock_ms)
         self._incidents.report_counts()
 
+    def drain(self) -> Output:
+        self._streams.save()
+        return super().drain()
+
     def _judge_content(self, event: Event, offset: int, time_ms: int) -> None:
+        if skew := skew_of(event["timestamp"], time_ms, event["captured"]):
+            kind, what = _SKEWS[skew]
+            minutes = abs(event["timestamp"] // NS_PER_MS - time_ms) // 60_000
+            self._report(kind, event, offset, f"wrote an event dated {minutes:,} minutes {what}")
         if event["kind"] == "error":
             name = bounded(event["error_type"])
             self._report("error_event", event, offset, f"recorded an error of the type {name}", name=name)
