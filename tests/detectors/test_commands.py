@@ -28,9 +28,14 @@ def published(deployment):
     return [json.loads(message.value()) for topic in topics for message in deployment.consume(topic)]
 
 
+def sealed_versions(deployment):
+    events = [decode(message.value()) for message in deployment.consume(deployment.topics.control)]
+    return [json.loads(event["details"]) for event in events if event["action"] == "policy"]
+
+
 def test_each_rule_alerts_once_among_junk_and_later_calls_are_judged(watched):
     watched.produce(None, b"", b"junk", b"\xc3\x01" + bytes(30), call()[:14], partition=0)
-    watched.produce(*[call("writer-1", "shell\x1b[2J")] * 3, partition=0)
+    watched.produce(*calls(3, rejected=0, agent="writer-1", tool="shell\x1b[2J"), partition=0)
     watched.produce(call("writer-1", credential_handles_used=["root"]), partition=0)
     watched.produce(*calls(19, rejected=4), partition=1)
     watched.produce(b"junk", topic=watched.topics.alerts("pipeline"))
@@ -52,9 +57,7 @@ def test_each_rule_alerts_once_among_junk_and_later_calls_are_judged(watched):
     text = watched.run("alerts").stdout
     assert all(uid(finding)[:8] in text for finding in found)
     assert r"shell\x1b[2J" in text
-    [sealed] = [decode(message.value()) for message in watched.consume(watched.topics.control)]
-    assert sealed["action"] == "policy"
-    assert json.loads(sealed["details"]) == {"sha256": parse_policy(POLICY).sha256, "text": POLICY}
+    assert sealed_versions(watched) == [{"sha256": parse_policy(POLICY).sha256, "text": POLICY}]
 
 
 def test_a_changed_policy_is_sealed_and_judges_what_follows(watched):
@@ -66,7 +69,7 @@ def test_a_changed_policy_is_sealed_and_judges_what_follows(watched):
     assert "policy has changed" in detect(watched, "--rule", "allowlist", "--policy", stricter)
     [finding] = published(watched)
     assert named(finding, "tool") == ["read_new"]
-    assert len(watched.consume(watched.topics.control)) == 2
+    assert len(sealed_versions(watched)) == 2
 
 
 def test_a_running_detector_alerts_a_follower_on_a_role_across_idle_partitions(watched):

@@ -75,7 +75,7 @@ def test_calls_that_follow_an_early_judgement_still_count_and_alert_once():
         *[("Create", 5)] * 2,
         *[("Close", 6)] * 2,
     ]
-    assert set(driver.saved["judge"]) == {"judged", "reached"}
+    assert set(driver.saved["judge"]) == {"judged", "progress"}
     for finding in driver.findings:
         valid_finding(json.dumps(finding))
 

@@ -60,12 +60,12 @@ def test_a_rebalance_and_a_kill_in_mid_burst_lose_and_repeat_nothing(watched):
 def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch):
     stale, commit = [], Store.commit
 
-    def remember_membership(store, tasks, policy, membership):
+    def remember_membership(store, tasks, membership):
         stale[:] = [membership]
-        commit(store, tasks, policy, membership)
+        commit(store, tasks, membership)
 
-    def commit_once_as_the_member_that_left(store, tasks, policy, membership):
-        commit(store, tasks, policy, stale.pop() if stale and tasks[0].stage.output.findings else membership)
+    def commit_once_as_the_member_that_left(store, tasks, membership):
+        commit(store, tasks, stale.pop() if stale and tasks[0].stage.output.findings else membership)
 
     monkeypatch.setattr(Store, "commit", remember_membership)
     detect_once(watched, "allowlist")

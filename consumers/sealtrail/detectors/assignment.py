@@ -16,6 +16,7 @@ from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import CallCounter
 from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
+from sealtrail.detectors.terms import Term
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
 from sealtrail.events.signing import Headers
@@ -34,12 +35,18 @@ class Assignment:
         self._cluster = cluster
         self._topics = cluster.topics
         self._rule = rule
-        self._policy = policy
+        self.policy = policy
         self._group = group
         self._readers: list[Consumer] = []
         self.tasks: dict[Partition, Task] = {}
 
-    def open(self, store: Store, numbers: list[int], on_new_policy: Callable[[bool], None]) -> None:
+    def open(
+        self,
+        store: Store,
+        numbers: list[int],
+        on_new_policy: Callable[[Policy, bool], None],
+        seal_terms: Callable[[list[Term]], None],
+    ) -> None:
         """`on_new_policy` is called before a policy is first used, with whether it follows another."""
         events = {str(number): Partition(self._topics.events, number) for number in numbers}
         # Whoever holds partition 0 also judges the tallies of all partitions.
@@ -51,18 +58,30 @@ class Assignment:
             for name, entries in saved.items()
             if CURSOR in entries
         }
-        policies = {cursor.policy_sha256 for cursor in cursors.values()}
-        if saved and policies != {self._policy.sha256}:
-            on_new_policy(bool(policies))
+        # The last owner may have died between storing a term and sealing it.
+        if unsealed := [cursor.term for cursor in cursors.values() if not cursor.term_is_sealed]:
+            seal_terms(unsealed)
+        policies = {cursor.term.policy_sha256 for cursor in cursors.values()}
+        if saved and policies != {self.policy.sha256}:
+            on_new_policy(self.policy, bool(policies))
         for partitions in filter(None, (events, tallies)):
             topic_id = self._cluster.topic_id(next(iter(partitions.values())).topic)
             starts, ends = self._cluster.starts(partitions.values()), self._cluster.ends(partitions.values())
             for name, partition in partitions.items():
-                start = self._resume(
-                    partition, cursors.get(name), topic_id, starts[partition], ends[partition]
-                )
+                cursor = cursors.get(name)
+                start = self._resume(partition, cursor, topic_id, starts[partition], ends[partition])
                 stage = self._stage(name, partition, saved[name])
-                self.tasks[partition] = Task(name, partition, stage, topic_id, start, None, set(saved[name]))
+                term = self._term(stage, partition, cursor, topic_id, start)
+                is_sealed = cursor is not None and term == cursor.term
+                self.tasks[partition] = Task(
+                    name, partition, stage, term, is_sealed, start, None, set(saved[name])
+                )
+                if (
+                    isinstance(stage, RateJudge)
+                    and cursor
+                    and (cursor.term.topic_id, cursor.offset) != (topic_id, start)
+                ):
+                    stage.forget_offsets()
             positions = {partition: self.tasks[partition].position for partition in partitions.values()}
             reader = self._cluster.reader(positions, group=self._group, committed_only=partitions is tallies)
             self._readers.append(reader)
@@ -79,13 +98,14 @@ class Assignment:
         events, *others = self._readers
         for reader in others:
             self._feed(reader, 0)
+            self._rewind_tallies()
         return self._feed(events, POLL_SECONDS)
 
     def confirm_idle(self) -> None:
         """A partition read to an end that was fetched after some moment has nothing more from before it."""
         if events := [partition for partition in self.tasks if partition.topic == self._topics.events]:
             # librdkafka reads on in a topic made anew, from an offset that means nothing there.
-            if self._cluster.topic_id(self._topics.events) != self.tasks[events[0]].topic_id:
+            if self._cluster.topic_id(self._topics.events) != self.tasks[events[0]].term.topic_id:
                 raise UnavailableError(f"The topic {self._topics.events} was made anew.")
             moment_ms = self._cluster.broker_time_ms() - IDLE_GRACE_MS
             for partition, end in self._cluster.ends(events).items():
@@ -104,6 +124,25 @@ class Assignment:
             task.position = position
         return records
 
+    def _rewind_tallies(self) -> None:
+        task = self.tasks[Partition(self._topics.detector_tallies, 0)]
+        if isinstance(task.stage, RateJudge) and (offset := task.stage.rewind()) is not None:
+            task.position = offset
+            self._readers.pop().close()
+            reader = self._cluster.reader({task.partition: offset}, group=self._group, committed_only=True)
+            self._readers.append(reader)
+
+    def _term(
+        self, stage: Stage, partition: Partition, cursor: Cursor | None, topic_id: str, start: int
+    ) -> Term:
+        version = self.policy.sha256
+        if cursor and (cursor.term.topic_id, cursor.term.policy_sha256) == (topic_id, version):
+            return cursor.term
+        number = cursor.term.number + 1 if cursor else 0
+        if isinstance(stage, RateJudge):
+            return Term(None, topic_id, number, stage.first_unjudged_bucket, version)
+        return Term(partition.number, topic_id, number, start, version)
+
     @cached_property
     def _partition_count(self) -> int:
         return len(self._cluster.partitions(self._topics.events))
@@ -111,19 +150,19 @@ class Assignment:
     def _stage(self, name: str, partition: Partition, saved: Saved) -> Stage:
         events = self._topics.events
         if name == _JUDGE:
-            return RateJudge(self._policy, events, self._partition_count, saved)
+            return RateJudge(self.policy, events, self._partition_count, saved)
         if self._rule == PIPELINE:
-            return Watcher(self._policy, events, partition.number, self._partition_count, saved)
+            return Watcher(self.policy, events, partition.number, self._partition_count, saved)
         if self._rule == "rejections":
-            return CallCounter(self._policy, partition.number, saved)
-        return Matcher(self._rule, self._policy, events, partition.number, saved)
+            return CallCounter(self.policy, partition.number, saved)
+        return Matcher(self._rule, self.policy, events, partition.number, saved)
 
     def _resume(
         self, partition: Partition, cursor: Cursor | None, topic_id: str, start: int, end: int
     ) -> int:
         if cursor is None:
             return start
-        if cursor.topic_id != topic_id:
+        if cursor.term.topic_id != topic_id:
             problem, resume = "the topic was made anew", start
         elif cursor.offset < start:
             problem, resume = f"offsets {cursor.offset} to {start - 1} were deleted unread", start
@@ -138,7 +177,7 @@ class Assignment:
         log.warning("%s", message)
         uid, value = pipeline_finding(
             kind="unjudged_records",
-            identity=f"{self._rule}/{cursor.topic_id}/{partition.number}/{cursor.offset}",
+            identity=f"{self._rule}/{cursor.term.topic_id}/{partition.number}/{cursor.offset}",
             message=message,
             time_ms=self._cluster.broker_time_ms(),
             details={"rule": self._rule, "topic": partition.topic, "partition": partition.number},

@@ -13,7 +13,8 @@ from sealtrail.detectors.assignment import Assignment
 from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, MissingTopicError, Partition
 from sealtrail.detectors.findings import Activity
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow
-from sealtrail.detectors.store import ABORT_SECONDS, Store
+from sealtrail.detectors.store import ABORT_SECONDS, Store, Task
+from sealtrail.detectors.terms import Term, Terms
 from sealtrail.errors import UnavailableError
 from sealtrail.policy import Policy
 from sealtrail.settings.kafka import consumer_config
@@ -35,16 +36,25 @@ log = logging.getLogger(__name__)
 
 
 class Detector:
-    """`seal_policy` is called before a policy version judges anything, and may be called again."""
+    """`seal_policy` is called before a version judges anything, and `seal_terms` once it has begun to.
+
+    Either may be called again with the same. Any thread may set `policy`, and it is taken up at once.
+    """
 
     def __init__(
-        self, kafka: KafkaSettings, rule: str, policy: Policy, seal_policy: Callable[[Policy], None]
+        self,
+        kafka: KafkaSettings,
+        rule: str,
+        policy: Policy,
+        seal_policy: Callable[[Policy], None],
+        seal_terms: Callable[[Terms], None] = lambda _: None,
     ) -> None:
         self.rule = rule
         self.records_read = 0
         self.alerts_raised = 0
         self.policy_changed = False
-        self._policy = policy
+        self.policy = policy
+        self._seal_terms = seal_terms
         self._seal_policy = seal_policy
         self._cluster = Cluster(kafka)
         self._topics = self._cluster.topics
@@ -124,9 +134,12 @@ class Detector:
                 time.sleep(RETRY_SECONDS)
 
     def _work(self, numbers: list[int], membership: object, ends: dict[Partition, int] | None) -> None:
+        if self._assignment is not None and self._assignment.policy is not self.policy:
+            self._commit(list(self._assignment.tasks.values()), membership)
+            self._drop_assignment()
         if self._assignment is None:
-            self._assignment = Assignment(self._cluster, self.rule, self._policy, self._group)
-            self._assignment.open(self._store, numbers, self._on_new_policy)
+            self._assignment = Assignment(self._cluster, self.rule, self.policy, self._group)
+            self._assignment.open(self._store, numbers, self._on_new_policy, self._on_terms)
         assignment = self._assignment
         self.records_read += assignment.read()
         tasks = list(assignment.tasks.values())
@@ -138,14 +151,24 @@ class Detector:
         if arrived:
             for task in tasks:
                 task.stage.report_counts()
+        is_urgent = any(task.stage.output.findings or not task.term_is_sealed for task in tasks)
+        if arrived or now - self._committed_at > (ALERT_COMMIT_SECONDS if is_urgent else COMMIT_SECONDS):
+            self._commit(tasks, membership)
+
+    def _commit(self, tasks: list[Task], membership: object) -> None:
         findings = [finding for task in tasks for finding in task.stage.output.findings]
-        if arrived or now - self._committed_at > (ALERT_COMMIT_SECONDS if findings else COMMIT_SECONDS):
-            self._store.commit(tasks, self._policy.sha256, membership)
-            self._committed_at = time.monotonic()
-            self.alerts_raised += sum(finding.activity is Activity.CREATE for finding in findings)
-            if self._last_failure:
-                log.info("%s: working again.", self.rule)
-                self._last_failure = ""
+        self._store.commit(tasks, membership)
+        self._committed_at = time.monotonic()
+        self.alerts_raised += sum(finding.activity is Activity.CREATE for finding in findings)
+        # Only a committed term is sealed: the control topic must not name one that never judged.
+        if begun := [task for task in tasks if not task.term_is_sealed]:
+            self._on_terms([task.term for task in begun])
+            for task in begun:
+                task.term_is_sealed, task.committed_position = True, None
+            self._store.commit(begun, membership)
+        if self._last_failure:
+            log.info("%s: working again.", self.rule)
+            self._last_failure = ""
 
     def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
         # The member only holds the partitions; the assignment's own consumers read them.
@@ -156,8 +179,11 @@ class Detector:
         self._dealt = None
         self._drop_assignment()
 
-    def _on_new_policy(self, follows_another: bool) -> None:
-        self._seal_policy(self._policy)
+    def _on_terms(self, terms: list[Term]) -> None:
+        self._seal_terms(Terms(self.rule, terms))
+
+    def _on_new_policy(self, policy: Policy, follows_another: bool) -> None:
+        self._seal_policy(policy)
         self.policy_changed |= follows_another
 
     def _drop_assignment(self) -> None:

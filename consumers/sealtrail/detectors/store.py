@@ -16,6 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from sealtrail.detectors.cluster import Cluster, Partition
 from sealtrail.detectors.rules.stage import Stage
+from sealtrail.detectors.terms import Term
 from sealtrail.settings.kafka import producer_config
 
 # A killed detector's open transaction holds up readers until the broker aborts it.
@@ -25,9 +26,9 @@ CURSOR = "cursor"
 
 
 class Cursor(msgspec.Struct, frozen=True):
-    topic_id: str
     offset: int
-    policy_sha256: str
+    term: Term
+    term_is_sealed: bool
 
 
 @dataclass
@@ -37,7 +38,8 @@ class Task:
     name: str
     partition: Partition
     stage: Stage
-    topic_id: str
+    term: Term
+    term_is_sealed: bool
     position: int
     committed_position: int | None = None
     stored_entries: set[str] = field(default_factory=set)
@@ -68,7 +70,7 @@ class Store:
                     saved[name][entry] = value
         return saved
 
-    def commit(self, tasks: Sequence[Task], policy_sha256: str, membership: object) -> None:
+    def commit(self, tasks: Sequence[Task], membership: object) -> None:
         """Store what the tasks have done. After an error they are ahead of the store: load them anew."""
         tasks_and_outputs = [(task, task.stage.drain()) for task in tasks]
         changed = [
@@ -85,7 +87,7 @@ class Store:
                 for tally in output.tallies:
                     self._produce(self._topics.detector_tallies, None, tally, partition=0)
                 self._save(
-                    task, {**output.state, CURSOR: Cursor(task.topic_id, task.position, policy_sha256)}
+                    task, {**output.state, CURSOR: Cursor(task.position, task.term, task.term_is_sealed)}
                 )
             # The order fences a process that lost its partitions. Either the group refuses its offsets, or
             # its records were in the log before the next owner looked, who then waits for this transaction.

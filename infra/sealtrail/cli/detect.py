@@ -1,4 +1,5 @@
 import threading
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -6,13 +7,12 @@ import click
 
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
+from sealtrail.cli.policy_versions import PolicySealer, PolicyUpdates, refuse_secrets
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.detector import Detector
 from sealtrail.errors import ConfigError
-from sealtrail.policy import Policy, load_policy
-from sealtrail.recorder.control import publish_control
+from sealtrail.policy.watching import PolicyFile
 from sealtrail.settings.kafka import PIPELINE, RULES
-from sealtrail.settings.sections import Settings
 
 _RUNNABLE = (*RULES, PIPELINE)
 
@@ -35,14 +35,16 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
         raise ConfigError(
             "There is no policy. Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
         )
-    policy = load_policy(policy_file)
-    sealer = _PolicySealer(settings)
+    source = PolicyFile(policy_file, refuse_secrets)
+    policy = source.load()
+    sealer = PolicySealer(settings)
     detectors = [
-        Detector(settings.kafka, rule, policy, sealer.seal) for rule in dict.fromkeys(rules or _RUNNABLE)
+        Detector(settings.kafka, rule, policy, sealer.seal, sealer.seal_terms)
+        for rule in dict.fromkeys(rules or _RUNNABLE)
     ]
     stop = stop_on_signals()
     warn(f"Running {', '.join(detector.rule for detector in detectors)} under policy {policy.sha256[:12]}.")
-    _run_together(detectors, stop, once)
+    _run_together(detectors, stop, once, PolicyUpdates(settings, source, sealer, detectors).check)
     for detector in detectors:
         warn(
             f"{detector.rule}: records read {detector.records_read:,}, new alerts {detector.alerts_raised:,}"
@@ -53,36 +55,25 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
         raise KeyboardInterrupt
 
 
-def _run_together(detectors: list[Detector], stop: threading.Event, once: bool) -> None:
+def _run_together(
+    detectors: list[Detector], stop: threading.Event, once: bool, check_policy: Callable[[], None]
+) -> None:
     """If one rule fails, all stop: a process that looks alive must be watching."""
     with ThreadPoolExecutor(len(detectors)) as pool, progress("Records judged") as advance:
         runs = [pool.submit(detector.run, stop, once=once) for detector in detectors]
         shown = 0
-        while True:
-            done, running = wait(runs, timeout=0.2, return_when=FIRST_EXCEPTION)
-            read = min(detector.records_read for detector in detectors)
-            advance(read - shown)
-            shown = read
-            for run in done:
-                if error := run.exception():
-                    stop.set()
-                    raise error
-            if not running:
-                return
-
-
-class _PolicySealer:
-    """Writes each policy version to the control topic, once however many rules ask."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._sealed: set[str] = set()
-
-    def seal(self, policy: Policy) -> None:
-        with self._lock:
-            if policy.sha256 not in self._sealed:
-                event = {"kind": "operator_action", "agent_id": "sealtrail-detect", "action": "policy"}
-                details = {"sha256": policy.sha256, "text": policy.text}
-                publish_control(self._settings, {**event, "details": details})
-                self._sealed.add(policy.sha256)
+        try:
+            while True:
+                done, running = wait(runs, timeout=0.2, return_when=FIRST_EXCEPTION)
+                read = min(detector.records_read for detector in detectors)
+                advance(read - shown)
+                shown = read
+                for run in done:
+                    run.result()
+                if not running:
+                    return
+                if not once:
+                    check_policy()
+        except BaseException:
+            stop.set()
+            raise

@@ -1,6 +1,7 @@
 """Folds repeated matches into episodes: one alert at the start, and the final count at the end."""
 
-from collections import Counter, OrderedDict
+import math
+from collections import Counter
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -52,23 +53,24 @@ class Episode(msgspec.Struct):
     last_evidence: Pointer
     agents: list[str]
     count: int
+    closes_ms: int  # set at each match, so a later policy cannot move it
     reported_count: int = 0
 
 
 class Episodes:
-    """The open episodes of one stage. Time must never go back."""
+    """The open episodes of one stage."""
 
     def __init__(self, rule: str, policy: Policy, output: Output, saved: Saved) -> None:
         self._rule = rule
-        self._policy = policy
+        self.policy = policy
         self._output = output
         restored = [
             msgspec.msgpack.decode(value, type=Episode)
             for entry, value in saved.items()
             if entry.startswith(_ENTRY)
         ]
-        restored.sort(key=lambda episode: episode.last_ms)
-        self._open = OrderedDict((episode.key, episode) for episode in restored)  # the quietest first
+        self._open = {episode.key: episode for episode in restored}
+        self._none_closes_before_ms: float = 0
         self._open_by_agent = Counter(key.subject for key in self._open if key.scope == "agent")
 
     def add(
@@ -76,18 +78,20 @@ class Episodes:
     ) -> None:
         """`place` enters the id of a new episode, which also counts the `earlier` matches."""
         key = self._key(match)
+        closes_ms = time_ms + self.policy.episodes.quiet_seconds * 1000
+        self._none_closes_before_ms = min(self._none_closes_before_ms, closes_ms)
         if episode := self._open.get(key):
-            self._open.move_to_end(key)
             episode.count += count
-            episode.last_ms, episode.last_evidence = time_ms, match.evidence
+            episode.last_ms = max(episode.last_ms, time_ms)
+            episode.last_evidence, episode.closes_ms = match.evidence, closes_ms
             if match.agent and len(episode.agents) < MAX_NAMED_AGENTS and match.agent not in episode.agents:
                 episode.agents.append(match.agent)
         else:
-            policy = self._policy.sha256
+            policy = self.policy.sha256
             uid = stable_uid(self._rule, *key, policy, *place)
             agents = [] if match.agent is None else [match.agent]
             episode = Episode(
-                uid, key, policy, match, time_ms, time_ms, match.evidence, agents, earlier + count
+                uid, key, policy, match, time_ms, time_ms, match.evidence, agents, earlier + count, closes_ms
             )
             self._open[key] = episode
             if key.scope == "agent":
@@ -96,19 +100,26 @@ class Episodes:
         self._output.state[_ENTRY + episode.uid] = episode
 
     def close_quiet(self, time_ms: int) -> None:
-        quiet_ms = self._policy.episodes.quiet_seconds * 1000
-        while self._open:
-            episode = next(iter(self._open.values()))
-            if episode.last_ms + quiet_ms > time_ms:
-                return
+        if time_ms < self._none_closes_before_ms:
+            return
+        quiet = [episode for episode in self._open.values() if episode.closes_ms <= time_ms]
+        for episode in sorted(quiet, key=lambda episode: (episode.closes_ms, episode.first_ms)):
             key = episode.key
             del self._open[key]
             if key.scope == "agent":
                 self._open_by_agent[key.subject] -= 1
                 if not self._open_by_agent[key.subject]:
                     del self._open_by_agent[key.subject]
-            self._publish(episode, Activity.CLOSE, episode.last_ms + quiet_ms)
+            self._publish(episode, Activity.CLOSE, episode.closes_ms)
             self._output.state[_ENTRY + episode.uid] = None
+        self._none_closes_before_ms = min((left.closes_ms for left in self._open.values()), default=math.inf)
+
+    def set_back_to(self, time_ms: int) -> None:
+        """The broker's clock was set back: no episode waits for it to catch up."""
+        self._none_closes_before_ms = 0
+        for episode in self._open.values():
+            episode.closes_ms = min(episode.closes_ms, time_ms + self.policy.episodes.quiet_seconds * 1000)
+            self._output.state[_ENTRY + episode.uid] = episode
 
     def report_counts(self) -> None:
         for episode in self._open.values():
@@ -121,7 +132,7 @@ class Episodes:
             return Key("unknown_agents")
         if match.agent is None:
             return Key("role", match.role)  # as many as the policy has roles, so never capped
-        limits = self._policy.episodes
+        limits = self.policy.episodes
         key = Key("agent", match.agent, match.name)
         if key not in self._open and self._open_by_agent[match.agent] >= limits.max_per_agent:
             key = Key("agent_overflow", match.agent)

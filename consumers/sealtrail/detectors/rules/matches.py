@@ -6,7 +6,9 @@ from collections import OrderedDict
 import msgspec
 
 from sealtrail.detectors.findings import bounded
+from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
+from sealtrail.detectors.rules.resent import Resent
 from sealtrail.detectors.rules.stage import Output, Saved, Stage
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
@@ -45,18 +47,25 @@ class Matcher(Stage):
         awaited = msgspec.msgpack.decode(saved["awaited"]) if "awaited" in saved else ()
         self._awaited: OrderedDict[bytes, None] = OrderedDict.fromkeys(awaited)
         self._awaited_changed = False
+        self._steps = Steps(self._clock_ms)
+        self._resent = Resent(self.output, saved)
+
+    def use_policy(self, policy: Policy) -> None:
+        self._policy = self._episodes.policy = policy
 
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+        self._follow_step(time_ms, idle=False)
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms)
         if (event := decode_head(value)) is None:
             return
         role = self._policy.role_of(event["agent_id"])
-        if names := self._check(event, role):
+        if (names := self._check(event, role)) and not self._resent.is_copy(offset, time_ms, value or b""):
             self._add(event, role, names, offset, time_ms)
 
     def idle_until(self, time_ms: int) -> None:
+        self._follow_step(time_ms, idle=True)
         self._episodes.close_quiet(time_ms)
 
     def report_counts(self) -> None:
@@ -67,6 +76,11 @@ class Matcher(Stage):
             self.output.state["awaited"] = list(self._awaited)
             self._awaited_changed = False
         return super().drain()
+
+    def _follow_step(self, time_ms: int, *, idle: bool) -> None:
+        if self._steps.went_back(time_ms, idle=idle):
+            self.output.state["clock"] = self._clock_ms = time_ms
+            self._episodes.set_back_to(time_ms)
 
     def _add(self, event: Event, role: Role | None, names: list[str], offset: int, time_ms: int) -> None:
         agent = bounded(event["agent_id"])

@@ -1,14 +1,13 @@
 """The second half of the rejections rule: adds up all partitions' tallies, and judges bucket by bucket."""
 
-import heapq
 from collections import Counter, deque
-from typing import NamedTuple
 
 import msgspec
 
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
 from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow, Row, Tally
+from sealtrail.detectors.rules.waiting import Part, Waiting, saved_parts
 from sealtrail.events.times import NS_PER_MS, format_ns
 from sealtrail.policy import Policy
 from sealtrail.policy.model import BUCKET_SECONDS
@@ -24,14 +23,6 @@ _rows = msgspec.msgpack.Decoder(list[Row])
 _subject_rows = msgspec.msgpack.Decoder(list[_SubjectRow])
 
 
-class _Part(NamedTuple):
-    """One tally's rows, kept encoded: that takes a tenth of the memory."""
-
-    bucket: int
-    offset: int
-    rows: bytes
-
-
 class RateJudge(Stage):
     def __init__(self, policy: Policy, topic: str, partition_count: int, saved: Saved) -> None:
         super().__init__()
@@ -39,14 +30,29 @@ class RateJudge(Stage):
         self._topic = topic
         self._episodes = Episodes("rejections", policy, self.output, saved)
         self._judged: int = msgspec.msgpack.decode(saved["judged"]) if "judged" in saved else 0
-        reached = msgspec.msgpack.decode(saved["reached"]) if "reached" in saved else []
-        self._reached: list[int] = (reached + [0] * partition_count)[:partition_count]
-        self._waiting = _saved_parts(saved, "waiting/")  # a heap
-        self._window = deque(_saved_parts(saved, "window/"))
+        self._waiting = Waiting(partition_count, self.output, saved)
+        self._window = deque(saved_parts(saved, "window/"))
         self._totals: dict[Subject, tuple[int, int]] = {}
         for part in self._window:
             self._count(_subject_rows.decode(part.rows), +1)
         self._breaching = set(filter(self._breaches, self._totals))
+
+    @property
+    def first_unjudged_bucket(self) -> int:
+        return self._judged + 1
+
+    def use_policy(self, policy: Policy) -> None:
+        self._limits = policy.rejections
+        self._episodes.policy = policy
+        self._breaching = set(filter(self._breaches, self._totals))
+
+    def rewind(self) -> int | None:
+        """The offset from which the tallies must now be fed again, if any."""
+        return self._waiting.rewind()
+
+    def forget_offsets(self) -> None:
+        """Learn that the tallies' topic was made anew or cut."""
+        self._waiting.forget_offsets()
 
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
         try:
@@ -54,17 +60,14 @@ class RateJudge(Stage):
         except (ValueError, RecursionError):
             return
         if isinstance(message, JudgeNow):
-            self._judge_through(message.bucket)
-            self.report_counts()
-            return
-        if message.rows:
-            part = _Part(message.bucket, offset, msgspec.msgpack.encode(message.rows))
-            heapq.heappush(self._waiting, part)
-            self.output.state[f"waiting/{offset}"] = part
-        if 0 <= message.partition < len(self._reached):
-            self._reached[message.partition] = message.bucket
-            self.output.state["reached"] = self._reached
-        self._judge_through(min(self._reached) - 1)
+            if self._waiting.wants_request(offset):
+                self._judge_through(message.bucket)
+                self.report_counts()
+        elif self._waiting.wants(offset, message):
+            if self._waiting.goes_back(message) and message.bucket <= self._judged:
+                self._set_back_to(message.bucket - 1)
+            self._waiting.add(offset, message)
+            self._judge_through(self._waiting.open_bucket - 1)
 
     def idle_until(self, time_ms: int) -> None:
         """Time reaches the judge only in tallies."""
@@ -72,17 +75,24 @@ class RateJudge(Stage):
     def report_counts(self) -> None:
         self._episodes.report_counts()
 
+    def _set_back_to(self, bucket: int) -> None:
+        """The window and its episodes go back with the broker's clock, so they last as long as ever."""
+        buckets = self._judged - bucket
+        self.output.state["judged"] = self._judged = bucket
+        self._window = deque(part._replace(bucket=part.bucket - buckets) for part in self._window)
+        self.output.state.update((f"window/{part.offset}", part) for part in self._window)
+        self._episodes.set_back_to((bucket + 1) * BUCKET_MS)
+
     def _judge_through(self, last: int) -> None:
         while (bucket := self._next_bucket()) is not None and bucket <= last:
             self._judge(bucket)
         self._episodes.close_quiet((last + 1) * BUCKET_MS)
 
     def _next_bucket(self) -> int | None:
-        if self._waiting and self._waiting[0].bucket <= self._judged:
+        first = self._waiting.first_bucket
+        if first is not None and first <= self._judged:
             return self._judged  # it was judged while open, and more calls have come
-        if self._window:
-            return self._judged + 1
-        return self._waiting[0].bucket if self._waiting else None
+        return self._judged + 1 if self._window else first
 
     def _judge(self, bucket: int) -> None:
         self.output.state["judged"] = self._judged = bucket
@@ -125,14 +135,13 @@ class RateJudge(Stage):
     def _admit_through(self, bucket: int) -> Counter[Subject]:
         """Move tallies into the window. Return the rejections that they add, for every subject in them."""
         newly_rejected: Counter[Subject] = Counter()
-        while self._waiting and self._waiting[0].bucket <= bucket:
-            part = heapq.heappop(self._waiting)
+        while (first := self._waiting.first_bucket) is not None and first <= bucket:
+            part = self._waiting.pop()
             rows = self._by_subject(_rows.decode(part.rows))
             self._count(rows, +1)
             for agent, role, _, rejected in rows:
                 newly_rejected[agent, role] += rejected
-            self._window.append(_Part(bucket, part.offset, msgspec.msgpack.encode(rows)))
-            self.output.state[f"waiting/{part.offset}"] = None
+            self._window.append(Part(bucket, part.offset, part.partition, msgspec.msgpack.encode(rows)))
             self.output.state[f"window/{part.offset}"] = self._window[-1]
         return newly_rejected
 
@@ -157,11 +166,3 @@ class RateJudge(Stage):
     def _breaches(self, subject: Subject) -> bool:
         calls, rejected = self._totals.get(subject, (0, 0))
         return calls >= self._limits.min_calls and rejected * 100 > self._limits.max_percent * calls
-
-
-def _saved_parts(saved: Saved, prefix: str) -> list[_Part]:
-    return sorted(
-        msgspec.msgpack.decode(value, type=_Part)
-        for entry, value in saved.items()
-        if entry.startswith(prefix)
-    )

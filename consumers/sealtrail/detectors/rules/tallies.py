@@ -6,6 +6,8 @@ Tallies add up, so it does not matter where a commit cuts a bucket in two.
 import msgspec
 
 from sealtrail.detectors.findings import bounded
+from sealtrail.detectors.rules.clock import Steps
+from sealtrail.detectors.rules.resent import Resent
 from sealtrail.detectors.rules.stage import Output, Saved, Stage
 from sealtrail.events.head import decode_head
 from sealtrail.policy import Policy
@@ -23,7 +25,10 @@ class Row(msgspec.Struct, array_like=True):
 
 
 class Tally(msgspec.Struct, tag="tally/1"):
-    """More calls in `bucket`. It also says that the partition has passed every earlier bucket."""
+    """More calls in `bucket`. It also says that the partition has passed every earlier bucket.
+
+    A bucket before the partition's last says that the broker's clock was set back.
+    """
 
     partition: int
     bucket: int
@@ -44,12 +49,21 @@ class CallCounter(Stage):
         self._bucket: int = msgspec.msgpack.decode(saved["bucket"]) if "bucket" in saved else 0
         self._announced_bucket = self._bucket
         self._rows: dict[str, Row] = {}
+        self._steps = Steps(self._bucket * BUCKET_MS)
+        self._resent = Resent(self.output, saved)
+
+    def use_policy(self, policy: Policy) -> None:
+        if self._rows:
+            self._send()
+        self._policy = policy
 
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
-        self.idle_until(time_ms)
+        self._move_to(time_ms, idle=False)
         event = decode_head(value)
         # A call counts once, when it ends: only then is it known whether it was rejected.
         if event is None or (status := event.get("execution_status", "started")) == "started":
+            return
+        if self._resent.is_copy(offset, time_ms, value or b""):
             return
         agent = bounded(event["agent_id"])
         if (row := self._rows.get(agent)) is None:
@@ -61,18 +75,23 @@ class CallCounter(Stage):
         row.rejected += status == "rejected"
 
     def idle_until(self, time_ms: int) -> None:
-        if (bucket := time_ms // BUCKET_MS) > self._bucket:  # a late record joins the open bucket
-            if self._rows:
-                self._send()
-            self.output.state["bucket"] = self._bucket = bucket
+        self._move_to(time_ms, idle=True)
 
     def report_counts(self) -> None:
         """The judge holds this rule's episodes."""
 
     def drain(self) -> Output:
-        if self._rows or self._announced_bucket < self._bucket:
+        if self._rows or self._announced_bucket != self._bucket:
             self._send()
         return super().drain()
+
+    def _move_to(self, time_ms: int, *, idle: bool) -> None:
+        bucket = time_ms // BUCKET_MS
+        # Otherwise a late record joins the open bucket.
+        if self._steps.went_back(time_ms, idle=idle) or bucket > self._bucket:
+            if self._rows:
+                self._send()
+            self.output.state["bucket"] = self._bucket = bucket
 
     def _send(self) -> None:
         tally = Tally(self._partition, self._bucket, list(self._rows.values()))

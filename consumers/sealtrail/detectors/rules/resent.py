@@ -1,0 +1,89 @@
+"""Tells an event that its producer sent again from a new one, within one partition's recent past."""
+
+from collections import OrderedDict
+from hashlib import blake2b
+
+import msgspec
+
+from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import PREFIX_BYTES
+from sealtrail.events.varint import decode_long
+
+# Digests are kept and forgotten a page at a time. A page's bounds depend on no earlier record, so a replay
+# that starts anywhere comes to remember just what the live run did.
+PAGE_MS = 60_000
+PAGE_OFFSETS = 1024
+HORIZON_MS = 60 * PAGE_MS
+HORIZON_OFFSETS = 64 * PAGE_OFFSETS
+_DIGEST_BYTES = 12
+_ENTRY = "seen/"
+
+_Page = tuple[int, int]  # a minute, and a block of offsets
+
+
+class Resent:
+    def __init__(self, output: Output, saved: Saved) -> None:
+        self._output = output
+        self._pages: OrderedDict[_Page, bytearray] = OrderedDict()
+        self._page_of: dict[bytes, _Page] = {}
+        self._open: _Page | None = None
+        self._open_entry = ""
+        restored = (
+            msgspec.msgpack.decode(value, type=tuple[_Page, bytearray])
+            for entry, value in saved.items()
+            if entry.startswith(_ENTRY)
+        )
+        for page, digests in sorted(restored):
+            self._pages[page] = digests
+            self._page_of.update(dict.fromkeys(_split(digests), page))
+
+    def is_copy(self, offset: int, time_ms: int, value: bytes) -> bool:
+        """Also remembers the event. Each copy renews the memory of it."""
+        if (page := (time_ms // PAGE_MS, offset // PAGE_OFFSETS)) != self._open:
+            self._forget_far_from(page)
+            self._open, self._open_entry = page, _entry(page)
+            self._pages.setdefault(page, bytearray())
+        digest = _digest(value)
+        seen_in = self._page_of.get(digest)
+        if seen_in != page:
+            self._page_of[digest] = page
+            digests = self._pages[page]
+            digests += digest
+            self._output.state[self._open_entry] = (page, digests)
+        return seen_in is not None
+
+    def _forget_far_from(self, page: _Page) -> None:
+        while self._pages:
+            oldest = next(iter(self._pages))
+            # Either way: a clock can be set back, and a topic made anew.
+            minutes, blocks = abs(page[0] - oldest[0]), abs(page[1] - oldest[1])
+            if minutes * PAGE_MS <= HORIZON_MS and blocks * PAGE_OFFSETS <= HORIZON_OFFSETS:
+                return
+            for digest in _split(self._pages.pop(oldest)):
+                if self._page_of.get(digest) == oldest:
+                    del self._page_of[digest]
+            self._output.state[_entry(oldest)] = None
+
+
+def _entry(page: _Page) -> str:
+    return f"{_ENTRY}{page[0]}/{page[1]}"
+
+
+def _split(digests: bytearray) -> list[bytes]:
+    joined = bytes(digests)
+    return [joined[at : at + _DIGEST_BYTES] for at in range(0, len(joined), _DIGEST_BYTES)]
+
+
+def _digest(value: bytes) -> bytes:
+    """Of all but `stream_id` and `stream_seq`, the fourth and fifth field, which a retry may change."""
+    try:
+        start = PREFIX_BYTES
+        for _ in range(3):
+            size, start = decode_long(value, start)
+            start += size
+        size, end = decode_long(value, start)
+        value = value[:start] + value[decode_long(value, end + size)[1] :]
+    except (FormatError, IndexError):
+        pass  # no recorder wrote it, so only the very same bytes are a copy
+    return blake2b(value, digest_size=_DIGEST_BYTES).digest()
