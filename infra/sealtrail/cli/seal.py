@@ -36,7 +36,10 @@ def command(once: bool) -> None:
 
     Start more sealers, on any host, to share out the partitions.
     """
-    settings = current_settings()
+    run_sealer(current_settings(), once=once)
+
+
+def run_sealer(settings: Settings, *, once: bool) -> None:
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
         context = _context(settings, source)

@@ -1,0 +1,76 @@
+"""What a Kafka admin or an odd producer can do to a test deployment's events topic."""
+
+import socket
+import struct
+
+from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from sealtrail.events.varint import encode_long
+from sealtrail.provision.topics import create_topics
+from sealtrail.settings.kafka import producer_config
+from tests.support import wait_until
+
+
+def delete_below(deployment, offset, partition=0):
+    for result in deployment.admin.delete_records(
+        [TopicPartition(deployment.topics.events, partition, offset)]
+    ).values():
+        result.result()
+
+
+def transact(deployment, committed=(), aborted=()):
+    """Each value goes in a transaction of its own."""
+    producer = Producer({**producer_config(deployment.settings.kafka), "transactional.id": deployment.bucket})
+    producer.init_transactions(60)
+    for values, end in ((committed, producer.commit_transaction), (aborted, producer.abort_transaction)):
+        for value in values:
+            producer.begin_transaction()
+            producer.produce(deployment.topics.events, value, partition=0)
+            producer.flush()
+            end(60)
+
+
+def recreate_topic(deployment):
+    topic, admin = deployment.topics.events, deployment.admin
+    admin.delete_topics([topic])[topic].result()
+    wait_until(lambda: topic not in admin.list_topics(timeout=60).topics)
+    create_topics(deployment.settings.kafka, partitions=deployment.partitions, replicas=1)
+    vars(deployment).pop("_producer", None)
+
+
+def add_partitions(deployment, total):
+    topic, admin = deployment.topics.events, deployment.admin
+    admin.create_partitions([NewPartitions(topic, total)])[topic].result()
+    wait_until(lambda: len(admin.list_topics(topic, timeout=60).topics[topic].partitions) == total)
+    vars(deployment).pop("_producer", None)
+
+
+def produce_with_raw_header(deployment, name, value):
+    """Client libraries only send UTF-8 header names, so this speaks Kafka's protocol (Produce v3) itself."""
+
+    def sized(data):
+        return encode_long(len(data)) + data
+
+    record = sized(b"\0\0\0\x01" + sized(value) + b"\x02" + sized(name) + sized(b"v"))
+    checked = struct.pack(">hiqqqhii", 0, 0, 0, 0, -1, -1, -1, 1) + record
+    batch = struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, _crc32c(checked)) + checked
+    topic = deployment.topics.events.encode()
+    request = struct.pack(
+        f">hhihhhiih{len(topic)}siii", 0, 3, 1, 0, -1, -1, 30_000, 1, len(topic), topic, 1, 0, len(batch)
+    )
+    host, port = deployment.settings.kafka.bootstrap_servers.split(":")
+    with socket.create_connection((host, int(port)), timeout=60) as connection:
+        connection.sendall(struct.pack(">i", len(request) + len(batch)) + request + batch)
+        reply = connection.makefile("rb").read(24 + len(topic))
+    if reply[-2:] != b"\0\0":
+        raise KafkaException(f"The broker refused it: {reply[-2:].hex()}")
+
+
+def _crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc ^ 0xFFFFFFFF
