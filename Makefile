@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test lint setup
+.PHONY: chaos demo test lint setup
 
 demo: .venv/.installed-all
 	@$(BIN)/sealtrail demo
 
 test: lint
 	$(BIN)/pytest
+
+# About an hour. Run it on a quiet machine.
+chaos: setup
+	$(BIN)/python -m tests.simulation.world 0 10000
+	LONG_LOG_MANIFESTS=100000 BACKLOG_MEGABYTES=3000 $(BIN)/pytest -rP --timeout 3000 tests/sealer -k 'logarithmic or many_times'
+	$(BIN)/python -m tests.chaos.campaign
 
 lint: setup
 	$(BIN)/ruff check .
