@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 from io import BytesIO
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
-from sealtrail.events.schema import PREFIX_BYTES, kinds, known_schemas, schema_of
+from sealtrail.events.schema import PREFIX_BYTES, Schema, kinds, known_schemas, schema_of
 
 CALL = {
     "kind": "tool_call",
@@ -127,3 +128,16 @@ def test_a_value_cut_anywhere_is_refused():
 def test_damage_gives_an_event_or_a_format_error(position, replacement):
     with suppress(FormatError):
         assert decode(with_byte(position, replacement)).keys() == decode(GOOD).keys()
+
+
+def test_an_older_schema_gets_the_defaults_of_newer_fields_and_a_foreign_one_is_refused():
+    def read_with(change):
+        definition = json.loads(schema_of("log").source)
+        change(definition["fields"])
+        schema, buffer = Schema(json.dumps(definition).encode()), BytesIO()
+        fastavro.schemaless_writer(buffer, schema.parsed, {"event_id": "e", "agent_id": "a", "timestamp": 1})
+        return schema.read(schema.prefix + buffer.getvalue())
+
+    assert read_with(lambda fields: fields.pop()) == read_with(lambda fields: None)
+    with pytest.raises(FormatError, match="not one of sealtrail's events"):
+        read_with(lambda fields: fields.pop(1))

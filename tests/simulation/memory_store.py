@@ -44,7 +44,8 @@ class MemoryStore:
     def put(self, key, data, *, retain_until, over):
         self.requests += 1
         current = self.history(key).current
-        if (current and current.etag) != (over and over.etag):
+        # With no current version MinIO lets If-Match through, where AWS documents a 404. This is the laxer.
+        if current and current.etag != (over and over.etag):
             return False
         self.overwrite(key, data, retain_until)
         return True

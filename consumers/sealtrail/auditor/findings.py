@@ -26,7 +26,10 @@ LEVELS: dict[str, Level] = {
     "manifest-wrong": "tampered",
     "pin-invalid": "tampered",
     "pin-conflict": "tampered",
+    "signature-bad": "tampered",
+    "signature-missing": "tampered",
     "nothing": "incomplete",
+    "stream-hole": "incomplete",
     "declared-loss": "incomplete",
     "new-generation": "incomplete",
     "compacted": "incomplete",
@@ -42,6 +45,11 @@ LEVELS: dict[str, Level] = {
     "open-period": "note",
     "topic-settings": "note",
     "unknown-schema": "note",
+    "undecodable": "note",
+    "no-outcome": "note",
+    "backdated": "note",
+    "future-dated": "note",
+    "id-conflict": "note",
 }
 NEVER_ACCEPTED = {
     "record-altered",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from sealtrail.auditor.coverage import check_coverage
+from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.findings import Finding, Report
 from sealtrail.auditor.pins import Pin
 from sealtrail.auditor.reader import ALL_TIME, Archive, Span
@@ -16,6 +17,7 @@ def verify(
     span: Span = ALL_TIME,
     pins: Sequence[Note] = (),
     advance: Callable[[int], None] = lambda _: None,
+    deep: Inspection | None = None,
 ) -> Report:
     report = archive.report
     # 1. Each pin is part of the archive's history.
@@ -27,14 +29,19 @@ def verify(
         # 2. Manifests are signed, locked and linked, and account for every offset.
         for sealed in archive.manifests_of(partition, span, pinned[partition]):
             # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
-            archive.segment(sealed)
+            verified = archive.segment(sealed).data
             archive.schemas(sealed.manifest)
+            if deep:
+                deep.read(sealed.manifest, verified)
             advance(sealed.manifest.record_count)
     # 4. There was something to check, and every partition is covered to the end of the range.
     if report.manifests:
         report.add(check_coverage(archive, span.until))
     else:
         report.add([Finding("nothing", "Nothing was checked: no valid manifest is in the range.")])
+    # 5. With --deep, streams have no holes and events are signed as the auditor's policy says.
+    if deep:
+        deep.finish()
     report.newest_sealed_at = max((h.manifest.sealed_at for h in archive.heads.values() if h), default=None)
     report.unchecked += _unchecked(archive, pinned)
     return report

@@ -208,7 +208,9 @@ class PartitionSealer:
             self._close_periods(complete_until)
             if self._once:
                 head = self._writer.head
-                if self._holds_anything or head is None or head.period.end < self._period.end:
+                current = period_at(complete_until, self._context.settings.period_seconds)
+                fresh = head and head.period.end == self._period.end and head.covered_until >= current.start
+                if self._holds_anything or not fresh:
                     self._commit(complete_until)
                 self.finished = True
         # A clock that has stepped back must not keep records waiting.

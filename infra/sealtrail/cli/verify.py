@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, parse_accepted, when
 from sealtrail.auditor.pins import parse_pins
 from sealtrail.auditor.verify import verify
@@ -18,6 +19,7 @@ from sealtrail.cli.reading import (
     read_file,
     span_of,
 )
+from sealtrail.policy import load_policy
 
 
 @click.command("verify")
@@ -34,6 +36,10 @@ from sealtrail.cli.reading import (
     help="How long objects must be kept. Default: archive.retain_days.",
 )
 @click.option("--accept", "accept_file", type=FILE, help="Ids of findings that are already explained.")
+@click.option("--deep", is_flag=True, help="Also decode the events: holes, outcomes, clocks, signatures.")
+@click.option(
+    "--policy", "policy_file", type=FILE, help="With --deep: your copy of the policy, for its keys."
+)
 @json_option
 def command(
     location: str | None,
@@ -43,18 +49,23 @@ def command(
     until_ns: int | None,
     retain_days: int | None,
     accept_file: Path | None,
+    deep: bool,
+    policy_file: Path | None,
     as_json: bool,
 ) -> None:
     """Check the archive at LOCATION: s3://BUCKET[/PREFIX], a folder, or by default the settings' bucket.
 
     Exits 0 if intact, 1 if tampered, 2 on wrong usage, 3 if incomplete, and 4 if it could not check.
     """
+    if policy_file and not deep:
+        raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
+    policy = load_policy(policy_file) if policy_file else None
     span = span_of(since_ns, until_ns)
     pins = [pin for path in pin_files for pin in read_file(path, "pin file", parse_pins)]
     accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
     archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
     with progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance)
+        report = verify(archive, span, pins, advance, Inspection(archive, policy) if deep else None)
     if as_json:
         print_json(_as_json(report, archive.retention.now))
     else:

@@ -16,6 +16,7 @@ from sealtrail.events.wellformed import checker
 
 MARKER = b"\xc3\x01"  # Avro's single-object encoding: the marker, then the schema's fingerprint
 PREFIX_BYTES = 10
+SHARED_FIELDS = 7  # every kind opens with the same ones, up to `captured`
 MAX_SCHEMA_BYTES = 1 << 20
 
 Event = dict[str, Any]
@@ -40,15 +41,43 @@ class Schema:
         """The bytes that open every value written with this schema."""
         return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(self.parsed), "CRC-64-AVRO"))
 
+    @cached_property
+    def _added_since(self) -> dict[str, Any] | None:
+        """Defaults for the fields that this release has and this schema lacks. None if it is no event.
+
+        Schemas only gain fields, at the end, so any two versions of a kind open alike.
+        """
+        ours = (
+            schema_of(self.kind).fields if self.kind in kinds() else schema_of("log").fields[:SHARED_FIELDS]
+        )
+        added = ours[len(self.fields) :]
+        alike = all(_shape(one) == _shape(other) for one, other in zip(ours, self.fields, strict=False))
+        if not alike or any("default" not in field for field in added):
+            return None
+        return {field["name"]: field["default"] for field in added}
+
     def read(self, value: bytes) -> Event:
         """Decode a whole value, strictly. The result also has the key `kind`."""
+        if self._added_since is None:
+            raise FormatError("its schema is not one of sealtrail's events")
         self._check(value, PREFIX_BYTES)
         try:
             event = cast(Event, fastavro.schemaless_reader(BytesIO(value[PREFIX_BYTES:]), self.parsed))
         except UnicodeDecodeError:
             raise FormatError("a text is not UTF-8") from None
-        event["kind"] = self.kind
+        event.update(self._added_since, kind=self.kind)
         return event
+
+
+def _shape(part: Any) -> Any:
+    """A field or type, without what may differ between versions: docs, defaults, symbols and annotations."""
+    if isinstance(part, list):
+        return list(map(_shape, part))
+    if not isinstance(part, dict):
+        return part
+    if part["type"] in ("array", "enum"):
+        return part["type"], _shape(part.get("items"))
+    return (part["name"], _shape(part["type"])) if "name" in part else _shape(part["type"])
 
 
 def _without_logical_type(part: dict[str, Any]) -> dict[str, Any]:

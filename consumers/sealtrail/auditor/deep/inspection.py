@@ -1,0 +1,81 @@
+"""Decodes each verified segment once, and shows its events to every deep check."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sealtrail.auditor.deep.authorship import Authorship
+from sealtrail.auditor.deep.check import Check
+from sealtrail.auditor.deep.intents import Intents
+from sealtrail.auditor.deep.streams import Streams
+from sealtrail.auditor.events import Merger, Undecodable, decode_records
+from sealtrail.auditor.findings import Finding
+from sealtrail.auditor.reader import Archive, records_in
+from sealtrail.chain.manifest import Manifest
+from sealtrail.chain.names import Partition
+from sealtrail.errors import UnavailableError
+from sealtrail.policy import Policy
+
+
+class Inspection:
+    """`policy` is the auditor's own: no key found in the archive is trusted."""
+
+    def __init__(self, archive: Archive, policy: Policy | None) -> None:
+        self._archive, self._policy = archive, policy
+        self._scratch = sqlite3.connect("")  # a file with no name, so that memory stays flat
+        self._merger = Merger()
+        self._streams, self._authorship = Streams(self._scratch), Authorship(policy)
+        self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship]
+        self._next_sequence: dict[Partition, int] = {}
+
+    def read(self, manifest: Manifest, verified: bytes | None) -> None:
+        """Call for every manifest in turn, with its segment if that verified."""
+        if manifest.content != "events":
+            return
+        if manifest.sequence != self._next_sequence.get(manifest.partition, 0):
+            self._streams.from_start = False
+        self._next_sequence[manifest.partition] = manifest.sequence + 1
+        records, schemas = records_in(manifest, verified), self._archive.schemas(manifest)
+        with _explaining_disk_errors():
+            for found in decode_records(manifest, records, schemas, self._undecodable):
+                sighting = self._merger.see(found.event)
+                found.resent, found.id_conflict = sighting == "resent", sighting == "conflict"
+                for check in self._checks:
+                    self._archive.report.add(check.see(found))
+
+    def _undecodable(self, record: Undecodable) -> None:
+        message, offset = f"The record cannot be decoded: {record.cause}.", record.sealed.record.offset
+        finding = Finding(
+            "undecodable", message, None, record.manifest.partition, offset, record.sealed.link.hex()
+        )
+        self._archive.report.add([finding])
+
+    def finish(self) -> None:
+        report = self._archive.report
+        with _explaining_disk_errors():
+            for check in self._checks:
+                report.add(check.finish())
+        self._merger.close()
+        self._scratch.close()
+        if self._streams.unclosed:
+            report.unchecked.append(
+                f"The tails of streams that have no end in the range: {self._streams.unclosed:,}."
+            )
+        if self._policy is None:
+            report.unchecked.append(
+                "Agents' signatures. Give the policy that lists their keys with --policy."
+            )
+        elif self._authorship.unsigned:
+            report.unchecked.append(
+                f"Unsigned events, whose agent is only claimed: {self._authorship.unsigned:,}."
+            )
+
+
+@contextmanager
+def _explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise UnavailableError(
+            f"--deep cannot keep its notes: {error}. Set TMPDIR to a folder with room."
+        ) from None
