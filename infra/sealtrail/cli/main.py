@@ -30,6 +30,7 @@ COMMANDS = {
     "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
     "demo": Entry("stack", "Run the whole story on a local stack."),
     "detect": Entry("server", "Apply the policy's rules and publish alerts."),
+    "hold": Entry("server", "Place, list and release legal holds."),
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),

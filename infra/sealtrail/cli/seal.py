@@ -6,12 +6,13 @@ import click
 import platformdirs
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.auditor.holds.keeper import Keeper
 from sealtrail.chain.keys import SigningKey
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.events.schema import known_schemas
 from sealtrail.events.times import NS_PER_MS, to_ns
 from sealtrail.sealer.commit import Trust
@@ -47,12 +48,17 @@ def run_sealer(settings: Settings, *, once: bool) -> None:
         group = KafkaGroup(settings.kafka, list(context.topics), only=partitions if once else ())
         cleanup.callback(group.close)
         sealer = Sealer(context, group, once=once)
+        keeper = _hold_keeper(settings, context)
         if once:
             with progress("Sealing") as advance:
                 seal_once(sealer, context, settings.kafka.timeout_seconds, advance)
+            if keeper:
+                keeper.catch_up()
             log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
             return
         stop = stop_on_signals()
+        if keeper:
+            cleanup.enter_context(keeper.running(settings.sealer.period_seconds))
         log.info("Sealing into %s.", context.store.location)
         while not stop.is_set():
             sealer.step()
@@ -75,6 +81,16 @@ def _context(settings: Settings, source: KafkaSource) -> Context:
         topics=sealed_topics(settings.kafka),
         schemas={prefix: schema.source for prefix, schema in known_schemas().items()},
     )
+
+
+def _hold_keeper(settings: Settings, context: Context) -> Keeper | None:
+    def alert(error: SealtrailError) -> None:
+        message = f"What is newly sealed may lack its legal hold. Sealing goes on. {error}"
+        context.notify(Notice("hold_not_applied", str(context.clock.now().date()), message, {}))
+
+    if not settings.sealer.apply_holds:
+        return None
+    return Keeper(S3Store(settings.archive), lambda: context.load_trust().keyring, alert)
 
 
 def _trust(settings: Settings, key: SigningKey) -> Trust:

@@ -46,6 +46,8 @@ class SealerSettings(Section, frozen=True, kw_only=True):
     max_segment_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 64 * MIB
     max_spool_bytes: Annotated[int, Meta(ge=1024)] = 4096 * MIB
     spool_dir: Path | None = None
+    # Off where `hold apply --follow` does it instead.
+    apply_holds: bool = True
     # SHA-256 of manifests under unknown keys that the operator has declared junk.
     junk_manifests: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], ...] = ()
 

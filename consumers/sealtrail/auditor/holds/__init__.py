@@ -1,0 +1,11 @@
+"""Legal holds: a case keeps a range of time from being deleted.
+
+    for hold in list_holds(store):
+        hold.case, hold.span, hold.placed.by, hold.released
+
+Listing needs read access alone, and works on a folder too.
+"""
+
+from sealtrail.auditor.holds.register import Act, Hold, active_holds, list_holds
+
+__all__ = ["Act", "Hold", "active_holds", "list_holds"]
