@@ -1,25 +1,11 @@
 import signal
-import subprocess
-import sys
-import textwrap
 
+import pytest
+
+from tests.recorder.agents import run_agent
 from tests.support.recording import assert_whole_streams, events_in
 
-SET_UP = """
-import multiprocessing, os, signal, sys
-from sealtrail.recorder import Recorder
-
-recorder = Recorder(agent_id="researcher-01")
-
-@recorder.tool
-def web_search(query: str) -> str: ...
-"""
-
-
-def run_agent(deployment, code):
-    """The agent finds ./sealtrail.toml by itself."""
-    command = [sys.executable, "-W", "ignore", "-c", SET_UP + textwrap.dedent(code)]
-    return subprocess.run(command, cwd=deployment.folder, capture_output=True, text=True, timeout=120)
+pytestmark = pytest.mark.partitions(1)
 
 
 def test_an_agent_killed_inside_a_tool_leaves_its_intent(deployment):
@@ -69,3 +55,38 @@ def test_each_forked_child_has_its_own_stream(deployment):
     assert (agent.returncode, agent.stderr) == (0, "")
     streams = assert_whole_streams(events_in(deployment))
     assert sorted(map(len, streams.values())) == [3, 3, 3, 3, 3, 5]
+
+
+BUSY_UNTIL_SIGTERM = """
+    for number in range(500):
+        recorder.log("busy")
+    os.kill(os.getpid(), signal.SIGTERM)
+    print("went on")
+"""
+
+
+def test_sigterm_delivers_and_still_ends_the_process(deployment):
+    agent = run_agent(deployment, BUSY_UNTIL_SIGTERM)
+    assert (agent.returncode, agent.stdout, agent.stderr) == (-signal.SIGTERM, "", "")
+    assert [len(stream) for stream in assert_whole_streams(events_in(deployment)).values()] == [501]
+
+
+def test_sigterm_with_kafka_away_counts_aloud(deployment, outage):
+    agent = run_agent(deployment, BUSY_UNTIL_SIGTERM, SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS=outage.address)
+    assert agent.returncode == -signal.SIGTERM
+    assert "did not acknowledge: 501" in agent.stderr
+
+
+def test_the_applications_own_sigterm_handling_stands(deployment):
+    code = """
+        os.kill(os.getpid(), signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        Recorder("second")
+        previous = signal.signal(signal.SIGTERM, lambda *given: (previous(*given), print("passed on")))
+        os.kill(os.getpid(), signal.SIGTERM)
+        web_search("still recording")
+    """
+    first = "import signal; signal.signal(signal.SIGTERM, lambda *_: print('own'))"
+    agent = run_agent(deployment, code, first=first)
+    assert (agent.returncode, agent.stdout) == (0, "own\npassed on\n")
+    assert len(events_in(deployment)) == 3

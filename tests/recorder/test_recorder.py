@@ -180,10 +180,10 @@ def test_no_tool_runs_without_kafka_and_the_event_loop_goes_on(monkeypatch, capl
             monkeypatch.setenv(name, value)
         with Recorder("agent-1") as recorder:
             asyncio.run(attempt(recorder))
-            with pytest.raises(UnavailableError, match="did not acknowledge: 2"):
+            with pytest.raises(UnavailableError, match="not acknowledged yet: 4"):
                 recorder.flush()
     assert ran == []
-    assert "did not acknowledge: 3" in caplog.text
+    assert "did not acknowledge: 5" in caplog.text
 
 
 def test_missing_settings_are_named_at_once(monkeypatch, tmp_path):

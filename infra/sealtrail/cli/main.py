@@ -34,6 +34,7 @@ COMMANDS = {
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
+    "spool": Entry("server", "Send the events that stopped agents left in their spool."),
     "stack": Entry("stack", "Start or stop a local Kafka and S3."),
     "verify": Entry("server", "Check an archive, in its bucket or in a folder."),
 }

@@ -12,7 +12,8 @@ For example:
 """
 
 from sealtrail.recorder.calls import Call
+from sealtrail.recorder.memory import MemoryRecorder
 from sealtrail.recorder.recorder import Recorder
 from sealtrail.recorder.sessions import Session
 
-__all__ = ["Call", "Recorder", "Session"]
+__all__ = ["Call", "MemoryRecorder", "Recorder", "Session"]

@@ -1,105 +1,148 @@
 """One tool call: an intent that is acknowledged before the tool runs, then an outcome that names it."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Self
 
-from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.schema import Event
+from sealtrail.recorder.channel import Channel, report_unrecorded
 from sealtrail.recorder.sink import Delivery
-from sealtrail.recorder.writer import EventWriter, log
+from sealtrail.recorder.writer import log
 
-_INTENT_ONLY = ("event_id", "timestamp", "arguments", "credential_handles_used", "destination_hosts")
+_INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
 
 
 class Call:
-    """Use it once, in `with` or `async with`. Set `result` and `cost_usd` inside the block."""
+    """Use it once: in `with` or `async with`, or else by `begin` and `finish`.
 
-    def __init__(self, writer: Callable[[], EventWriter], fields: Event) -> None:
-        self.intent_id = str(uuid.uuid4())
+    Set `result` and `cost_usd` before it ends.
+    """
+
+    def __init__(self, channel: Callable[[], Channel], fields: Event, intent_id: str | None = None) -> None:
+        """With an `intent_id` the call has begun elsewhere."""
+        self.intent_id = intent_id or str(uuid.uuid4())
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
-        self._writer = writer
+        self._channel = channel
         self._fields = fields
         self._ending: Event = {}
-        self._entered = False
-        self._started = time.perf_counter()
+        self._begun = intent_id is not None
+        self._finished = False
+        self._started: float | None = None
 
     def fail(self, error: object) -> None:
         """End as a failure, for a tool that returns its errors."""
         self._ending = {"execution_status": "failure", "result_summary": error}
 
     def reject(self, reason: str) -> None:
-        """End as rejected, for a call that was refused after it began."""
+        """End as rejected."""
         self._ending = {"execution_status": "rejected", "rejection_reason": reason}
 
-    def __enter__(self) -> Self:
-        writer = self._writer()
-        delivery = self._write_intent(writer)
-        try:
-            writer.confirm(delivery)
-        except BaseException as error:
-            raise self._not_run(error) from None
+    def begin(self) -> Self:
+        """Record the intent. If this raises, the tool must not run."""
+        channel = self._channel()
+        if delivery := self._write_intent(channel, by_this_thread=True):
+            try:
+                channel.wait(delivery)
+            except BaseException as error:
+                raise self._not_run(channel, delivery, error) from None
         self._started = time.perf_counter()
         return self
 
-    async def __aenter__(self) -> Self:
+    async def abegin(self) -> Self:
+        """As `begin`, while the event loop goes on."""
         import asyncio  # slow to import, and loaded already wherever this runs
 
-        writer = self._writer()
-        acknowledged = asyncio.wrap_future(self._write_intent(writer))
-        try:
-            async with asyncio.timeout(writer.timeout_seconds):  # wait_for can swallow a cancellation
-                await acknowledged
-        except TimeoutError:
-            raise self._not_run(writer.timed_out()) from None
-        except BaseException as error:
-            raise self._not_run(error) from None
+        channel = self._channel()
+        if delivery := self._write_intent(channel, by_this_thread=False):
+            try:
+                async with asyncio.timeout(channel.timeout_seconds):  # wait_for can swallow a cancellation
+                    await asyncio.wrap_future(delivery)
+            except BaseException as error:
+                raise self._not_run(channel, delivery, error) from None
         self._started = time.perf_counter()
         return self
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Record the outcome, once. That neither waits nor raises.
+
+        A call that never began is recorded whole, as one event, which a full queue refuses like any other.
+        """
+        if self._finished:
+            return
+        self._finished = True
+        status, summary = ("success", self.result) if error is None else ("failure", error)
+        outcome = {**self._fields, "execution_status": status, "result_summary": summary, **self._ending}
+        if self._begun:
+            for name in _INTENT_ONLY:
+                outcome.pop(name, None)
+        outcome["intent_id" if self._begun else "event_id"] = self.intent_id
+        if self._started is not None:
+            outcome["duration_ms"] = (time.perf_counter() - self._started) * 1000
+        try:
+            outcome["cost_usd"] = _usable_cost(self.cost_usd)
+            self._channel().write(outcome, ends=self._begun)
+        except Exception as problem:  # the tool has run, and nothing here may change its result
+            if not self._begun:  # nothing else holds the call, so its caller must know
+                raise
+            report_unrecorded("an outcome", problem)
+
+    def __enter__(self) -> Self:
+        return self.begin()
+
+    async def __aenter__(self) -> Self:
+        return await self.abegin()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         # GeneratorExit only says that the caller has read enough.
-        failed = error is not None and not isinstance(error, GeneratorExit)
-        status, summary = ("failure", error) if failed else ("success", self.result)
-        self._write_outcome({"execution_status": status, "result_summary": summary, **self._ending})
+        self.finish(None if isinstance(error, GeneratorExit) else error)
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.__exit__(_, error, __)
 
-    def _write_intent(self, writer: EventWriter) -> Delivery:
-        if self._entered:
+    def _write_intent(self, channel: Channel, *, by_this_thread: bool) -> Delivery | None:
+        if self._begun or self._finished:
             raise ConfigError("A call is recorded once. Use recorder.call(...) again for the next.")
-        self._entered = True
+        self._begun = True
+        self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
+        intent = {**self._fields, "event_id": self.intent_id, "execution_status": "started"}
+        if channel.observes:
+            self._begun = channel.write(intent)  # if it was dropped, the outcome stands for the whole call
+            self._finished = False
+            return None
         try:
-            return writer.write({**self._fields, "event_id": self.intent_id, "execution_status": "started"})
+            delivery = channel.write_awaited(intent, by_this_thread=by_this_thread)
         except UnavailableError as error:
-            raise self._not_run(error) from None
+            raise _refusal(error) from None
+        self._finished = False
+        return delivery
 
-    def _not_run(self, error: BaseException) -> BaseException:
-        if isinstance(error, UnavailableError):
-            return UnavailableError(f"The tool did not run, because its intent was not recorded. {error}")
-        # Cancelled or interrupted while the intent was on its way.
-        summary = f"{type(error).__name__}: the tool did not run"
-        self._write_outcome({"execution_status": "failure", "result_summary": summary})
-        return error
-
-    def _write_outcome(self, ending: Event) -> None:
-        outcome = {name: value for name, value in self._fields.items() if name not in _INTENT_ONLY}
-        duration_ms = (time.perf_counter() - self._started) * 1000
-        outcome.update(ending, intent_id=self.intent_id, duration_ms=duration_ms)
-        try:
-            try:
-                self._writer().write({**outcome, "cost_usd": self.cost_usd})
-            except FormatError as error:
-                self._writer().write(outcome)
-                log.warning("sealtrail: an outcome was recorded without its cost: %s.", error)
-        except Exception as error:  # the tool has run, and nothing here may change its result
-            report_unrecorded("an outcome", error)
+    def _not_run(self, channel: Channel, delivery: Delivery, error: BaseException) -> BaseException:
+        if delivery.done() and delivery.exception():
+            self._finished = True
+        else:  # the intent may yet arrive, and must not look like a tool that ran
+            self.fail(f"{type(error).__name__}: the tool did not run")
+            self.finish()
+        if isinstance(error, TimeoutError):
+            return _refusal(channel.timed_out())
+        return _refusal(error) if isinstance(error, UnavailableError) else error
 
 
-def report_unrecorded(what: str, error: Exception) -> None:
-    if not isinstance(error, UnavailableError):  # the writer counts and reports those
-        cause = error if isinstance(error, SealtrailError) else type(error).__name__
-        log.error("sealtrail: %s was not recorded: %s", what, cause)
+def _refusal(cause: UnavailableError) -> UnavailableError:
+    return UnavailableError(f"The tool did not run, because its intent was not recorded. {cause}")
+
+
+def _usable_cost(cost: object) -> float | None:
+    if cost is None:
+        return None
+    try:
+        if isinstance(cost, int | float | Decimal) and math.isfinite(cost):
+            return float(cost)
+    except (OverflowError, ValueError):
+        pass
+    log.warning("sealtrail: an outcome was recorded without its cost, which must be a finite number.")
+    return None

@@ -4,20 +4,23 @@ import os
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
-from typing import Any, Self, TypeVar, overload
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, overload
 
-from sealtrail.errors import ConfigError, FormatError, UnavailableError
+from msgspec.structs import asdict, replace
+
+from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
-from sealtrail.privacy import open_redactor
 from sealtrail.recorder.calls import Call
-from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
+from sealtrail.recorder.modes import channel_opener
 from sealtrail.recorder.preparing import check_agent_id, field_shapes
-from sealtrail.recorder.process import ProcessWriter
+from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.sessions import Session, session_fields
 from sealtrail.recorder.tools import name_of, wrap
-from sealtrail.settings.kafka import Topics
+from sealtrail.recorder.tracing import trace_fields
 from sealtrail.settings.loading import load_settings, suggestion
-from sealtrail.settings.sections import Settings
+from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,43 +30,73 @@ _INHERITED = frozenset(
     | {"parent_agent_id", "parent_session_id", "trace_id", "span_id"}
     | {"purpose", "legal_basis", "recipients", "authorization_level"}
 )
+# Only these give way to `min_severity`. The rest are evidence of what the agent did or was allowed to do.
+_OPTIONAL_KINDS = frozenset({"log", "decision", "state_change", "model_call", "error"})
 _OWN = frozenset({"event_id", "agent_id", "stream_id", "stream_seq", "execution_status", "intent_id"})
 
 
 class Recorder:
     """Records one agent's events. `fields`, here and in each method, are further fields of the event.
 
-    Only a tool call's intent waits for Kafka. Other events are sent in the background.
+    Only a tool call's intent is waited for, as the mode says. Other events are sent in the background.
     """
 
     def __init__(
-        self, agent_id: str, *, config: str | os.PathLike[str] | Settings | None = None, **fields: Any
+        self,
+        agent_id: str,
+        *,
+        config: str | os.PathLike[str] | Settings | None = None,
+        mode: Literal["block", "spool", "observe"] | None = None,
+        min_severity: str | None = None,
+        full_prompts: bool | None = None,
+        signing_key_file: str | os.PathLike[str] | None = None,
+        **fields: Any,
     ) -> None:
+        """The named options override the settings of the same names under [recorder]."""
         try:
             check_agent_id(agent_id)
         except FormatError as error:
             raise ConfigError(f"{error}. Give the recorder its agent's name.") from None
         _check_names(fields, _INHERITED)
-        self.agent_id = agent_id
-        self._fields = fields
-        self._dropped_reported = 0
-        settings = config if isinstance(config, Settings) else load_settings(config)
-        kafka = settings.kafka
-        self._writer = ProcessWriter(
-            partial(KafkaSink, kafka, Topics(kafka.topic_prefix).events), open_redactor(settings)
+        settings = _with_options(
+            config if isinstance(config, Settings) else load_settings(config),
+            mode=mode,
+            min_severity=min_severity,
+            full_prompts=full_prompts,
+            signing_key_file=Path(signing_key_file) if signing_key_file else None,
         )
+        self.agent_id = agent_id
+        self.mode = settings.recorder.mode
+        self._fields = fields
+        self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
+        self._channel = self._connect(settings)
 
-    def session(self, session_id: str | None = None, **fields: Any) -> Session:
-        """Put the events inside the block in one session, and record its start and end."""
+    def session(
+        self, session_id: str | None = None, *, hand_off: str | None = None, **fields: Any
+    ) -> Session:
+        """Put the events inside the block in one session, and record its start and end.
+
+        Its parent is the session that `hand_off` came from, else another agent's that is open around it.
+        """
         _check_names(fields, _INHERITED)
-        return Session(self, self._record, {**fields, "session_id": session_id or str(uuid.uuid4())})
+        parent = parent_fields(hand_off) if hand_off else {}
+        own = {"agent_id": self.agent_id, "session_id": session_id or str(uuid.uuid4())}
+        return Session(self, self._record, {**parent, **fields, **own})
+
+    def hand_off(self, to_agent: str, *, reason: str = "", **fields: Any) -> str:
+        """Record that work goes to another agent. Pass the returned text to that agent's `session`."""
+        decision = {"choice": "hand_off", "inputs": {"to_agent": to_agent}, "reason": reason, **fields}
+        event = self._event("decision", decision)
+        session_id = str(event.get("session_id", ""))
+        self._channel.get().write(event)
+        return format_hand_off(self.agent_id, session_id)
 
     @overload
     def tool(self, function: F, /, *, name: str | None = None, **fields: Any) -> F: ...
     @overload
     def tool(self, /, *, name: str | None = None, **fields: Any) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None, **fields: Any) -> Any:
-        """Decorate a plain or async function. It runs only once Kafka has acknowledged its intent."""
+        """Decorate a plain or async function. It runs only once its intent is recorded."""
         _check_names(fields, _settable("tool_call"))
         if function is None:
             return partial(self.tool, name=name, **fields)
@@ -72,18 +105,26 @@ class Recorder:
         return wrap(function, partial(self.call, name or name_of(function), **fields))
 
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
-        """Record one call. The block runs only once Kafka has acknowledged its intent."""
+        """Record one call. The block runs only once its intent is recorded."""
         event = self._event("tool_call", {"tool_name": tool_name, "arguments": arguments, **fields})
-        return Call(self._writer.get, event)
+        return Call(self._channel.get, event)
+
+    def resume(self, intent_id: str, tool_name: str, **fields: Any) -> Call:
+        """A call that began in another callback or process, to be finished here. Pass its `duration_ms`."""
+        if not intent_id:
+            raise ConfigError("`intent_id` is empty. Give the one of the call that began.")
+        return Call(
+            self._channel.get, self._event("tool_call", {"tool_name": tool_name, **fields}), intent_id
+        )
 
     def rejected(self, tool_name: str, arguments: Any = None, *, reason: str, **fields: Any) -> None:
         """Record a call that was refused before it ran."""
         call = {"tool_name": tool_name, "arguments": arguments, "rejection_reason": reason}
         event = self._event("tool_call", {**call, "severity": "warning", **fields})
-        self._writer.get().write({**event, "execution_status": "rejected"})
+        self._channel.get().write({**event, "execution_status": "rejected"})
 
     def model_call(self, model: str, **fields: Any) -> None:
-        """Record a request to a model. Of `prompt` and `reply`, only the size and hash are kept."""
+        """Record a request to a model. By default `prompt` and `reply` leave only their size and hash."""
         self._record("model_call", {"model": model, **fields})
 
     def decision(self, choice: Any, *, inputs: Any = None, reason: str = "", **fields: Any) -> None:
@@ -108,17 +149,18 @@ class Recorder:
         self._record("log", {"message": message, **fields})
 
     def flush(self) -> None:
-        """Wait for everything recorded so far. Raises UnavailableError for losses since the last flush."""
-        writer = self._writer.get()
-        writer.flush()
-        dropped = writer.dropped
-        lost, self._dropped_reported = dropped - self._dropped_reported, dropped
-        if lost > 0:
-            raise UnavailableError(f"Events that Kafka did not acknowledge: {lost}. Check that it is up.")
+        """Wait for all recorded so far. Raises UnavailableError if any is late, or lost since last time."""
+        self._channel.get().flush()
 
     def close(self) -> None:
         """Deliver what is left and end the stream. It also happens when the process exits."""
-        self._writer.close()
+        self._channel.close()
+
+    async def aflush(self) -> None:
+        await _in_thread(self.flush)
+
+    async def aclose(self) -> None:
+        await _in_thread(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -126,8 +168,20 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _connect(self, settings: Settings) -> ProcessChannel:
+        opener = channel_opener(self.agent_id, settings)
+        return ProcessChannel(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
+
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
-        self._writer.get().write(self._event(kind, fields))
+        event = self._event(kind, fields)
+        if kind not in _OPTIONAL_KINDS or event.get("severity", "info") not in self._left_out:
+            self._channel.get().write(event, ends=kind == "session_end" and self.mode != "observe")
 
     def _event(self, kind: str, fields: dict[str, Any]) -> Event:
         settable = _settable(kind)
@@ -143,7 +197,23 @@ class Recorder:
                     event[name] = {**event[name], **value}
                 elif name in settable and value is not None:
                     event[name] = value
+        if "trace_id" not in event and "span_id" not in event:
+            event.update(trace_fields())
         return event
+
+
+def _with_options(settings: Settings, **options: object) -> Settings:
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return replace(settings, recorder=RecorderSettings(**{**asdict(settings.recorder), **given}))
+    except ValueError as error:
+        raise ConfigError(f"{error}. Correct it in Recorder(...).") from None
+
+
+async def _in_thread(work: Callable[[], None]) -> None:
+    import asyncio  # slow to import, and loaded already wherever this runs
+
+    await asyncio.to_thread(work)
 
 
 @cache

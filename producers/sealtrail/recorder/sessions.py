@@ -1,20 +1,32 @@
 """Sessions. The current one is a context variable, so each thread and task has its own."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Self
 
 from sealtrail.events.schema import Event
-from sealtrail.recorder.calls import report_unrecorded
+from sealtrail.recorder.channel import report_unrecorded
 
-# By recorder: two agents in one process do not share a session.
-_current: ContextVar[Mapping[object, Event]] = ContextVar("sealtrail_sessions", default=MappingProxyType({}))
+# By recorder: two agents in one process do not share a session. The innermost comes last.
+_current: ContextVar[MappingProxyType[object, Event]] = ContextVar(
+    "sealtrail_sessions", default=MappingProxyType({})
+)
 
 
 def session_fields(owner: object) -> Event:
     return _current.get().get(owner, {})
+
+
+def _enclosing_parent(agent_id: str) -> Event:
+    """A session that starts inside another agent's takes over from it."""
+    inner = next(reversed(list(_current.get().values())), None)
+    if inner is None:
+        return {}
+    if inner["agent_id"] == agent_id:
+        return {name: inner[name] for name in ("parent_agent_id", "parent_session_id") if name in inner}
+    return {"parent_agent_id": inner["agent_id"], "parent_session_id": inner["session_id"]}
 
 
 class Session:
@@ -28,7 +40,10 @@ class Session:
 
     def __enter__(self) -> Self:
         self._outer = _current.get()
-        self._inner = {**self._outer, self._owner: self._fields}
+        others = {owner: fields for owner, fields in self._outer.items() if owner is not self._owner}
+        named = "parent_agent_id" in self._fields
+        fields = self._fields if named else {**_enclosing_parent(self._fields["agent_id"]), **self._fields}
+        self._inner = MappingProxyType({**others, self._owner: fields})
         self._started = time.perf_counter()
         _current.set(self._inner)
         try:

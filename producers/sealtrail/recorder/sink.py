@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from typing import NamedTuple, Protocol, TypeAlias
 
 # Resolves once the record is safe, or fails with UnavailableError. It cannot be cancelled.
-Delivery: TypeAlias = "Future[None]"
+Delivery: TypeAlias = Future[None]
 
 
 class Record(NamedTuple):
@@ -31,3 +31,21 @@ def new_delivery() -> Delivery:
     delivery: Delivery = Future()
     delivery.set_running_or_notify_cancel()
     return delivery
+
+
+class RecorderSink(Sink, Protocol):
+    """What a recorder needs besides. It keeps trying for longer than `timeout_seconds`."""
+
+    @property
+    def crowded(self) -> bool:
+        """Nearly full. The room that is left is for the ends of what has begun."""
+
+    @property
+    def problem(self) -> str:
+        """Why deliveries are held up, if that is known."""
+
+    def wait(self, delivery: Delivery) -> None:
+        """Return once the delivery is settled, or after `timeout_seconds`."""
+
+    def hurry(self, delivery: Delivery) -> None:
+        """Report on deliveries without delay until this one is settled."""

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import aclosing
 from typing import Any
 
@@ -23,24 +23,41 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
         signature = inspect.Signature()
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with new_call(_by_name(signature, args, kwargs)) as call:
-            call.result = tool(*args, **kwargs)
-        return call.result
+        call = new_call(_by_name(signature, args, kwargs)).begin()
+        try:
+            result = tool(*args, **kwargs)
+        except BaseException as error:
+            call.finish(error)
+            raise
+        if inspect.iscoroutine(result):  # an async tool behind a plain wrapper has yet to run
+            return _to_its_end(call, lambda: result)
+        call.result = result
+        call.finish()
+        return result
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        async with new_call(_by_name(signature, args, kwargs)) as call:
-            call.result = await tool(*args, **kwargs)
-        return call.result
+        call = await new_call(_by_name(signature, args, kwargs)).abegin()
+        return await _to_its_end(call, lambda: tool(*args, **kwargs))
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with new_call(_by_name(signature, args, kwargs)) as call:
             call.result = yield from tool(*args, **kwargs)
         return call.result
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         async with new_call(_by_name(signature, args, kwargs)), aclosing(tool(*args, **kwargs)) as items:
-            async for item in items:
-                yield item
+            step = items.asend(None)
+            while True:  # what `yield from` does for a plain generator
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = items.asend((yield item))
+                except GeneratorExit:
+                    raise
+                except BaseException as thrown:
+                    step = items.athrow(thrown)
 
     wrappers: list[tuple[Callable[[Any], bool], Tool]] = [
         (inspect.iscoroutinefunction, coroutine),
@@ -49,6 +66,16 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
     ]
     matching = (wrapper for is_kind, wrapper in wrappers if is_kind(tool) or is_kind(type(tool).__call__))
     return functools.wraps(tool)(next(matching, plain))
+
+
+async def _to_its_end(call: Call, start: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        call.result = await start()
+    except BaseException as error:
+        call.finish(error)
+        raise
+    call.finish()
+    return call.result
 
 
 def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -10,15 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
+from sealtrail.events.signing import sign_event
 from sealtrail.privacy import Redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.recorder.sink import Delivery, Record, Sink
 
 MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
 _LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
+_WARNING_PAUSE_SECONDS = 60
 
 log = logging.getLogger("sealtrail.recorder")
 
@@ -40,6 +44,8 @@ class EventWriter:
         sink: Sink,
         *,
         redactor: Redactor | None = None,
+        signing_key: SigningKey | None = None,
+        keep_content: bool = False,
         numbered: bool = True,
         report_losses: bool = True,
     ) -> None:
@@ -49,15 +55,20 @@ class EventWriter:
         """
         self.timeout_seconds = sink.timeout_seconds
         self.dropped = 0
+        self.failing = False  # the last that was heard of a delivery is that it failed
         self._sink = sink
         self._redactor = redactor
+        self._signing_key = signing_key
+        self._keep_content = keep_content
         self._numbered = numbered
         self._report_losses = report_losses
         # Re-entrant, as a signal handler or a collected generator may record while this thread holds it.
         self._lock = threading.RLock()
         self._streams: OrderedDict[str, _Stream] = OrderedDict()
         self._unsettled: dict[Delivery, _Stream] = {}
-        self._failing = False
+        self._counting = threading.RLock()  # apart, so that counting never waits for an event's encoding
+        self._skipped = 0
+        self._next_warning = 0.0
         self._closed = False
 
     def write(self, raw: Mapping[str, Any]) -> Delivery:
@@ -65,7 +76,7 @@ class EventWriter:
 
         Raises FormatError for a wrong field, and UnavailableError if the sink is full.
         """
-        event = prepare(raw, self._redactor)
+        event = prepare(raw, self._redactor, keep_content=self._keep_content)
         with self._lock:  # held from numbering to sending, so that numbers arrive in order
             if self._closed:
                 raise ConfigError("This recorder is closed. Make a new one.")
@@ -76,6 +87,12 @@ class EventWriter:
             finally:
                 if stream.next_seq:
                     self._keep_open(stream)
+
+    def skip(self, why: object) -> None:
+        """Count an event that was never written. It leaves a hole in the next stream that is written to."""
+        with self._counting:
+            self._skipped += 1
+            self._count_dropped(why)
 
     def confirm(self, delivery: Delivery) -> None:
         """Wait until the event is safe, or raise UnavailableError."""
@@ -89,22 +106,23 @@ class EventWriter:
             f"Kafka gave no acknowledgement within {self.timeout_seconds:g} s. Check that the broker is up."
         )
 
-    def flush(self) -> None:
-        """Wait until everything written so far is delivered or counted in `dropped`."""
-        self._wait(self.timeout_seconds)
+    def flush(self, seconds: float | None = None) -> int:
+        """Wait until all written so far is delivered or counted in `dropped`. Return how many are neither."""
+        return self._wait(self.timeout_seconds if seconds is None else seconds)
 
-    def close(self) -> None:
-        """End every stream with a stream_close, in bounded time."""
+    def close(self, seconds: float | None = None) -> None:
+        """End every stream with a stream_close, waiting at most twice for the sink's time, or `seconds`."""
+        seconds = self.timeout_seconds if seconds is None else seconds
         with self._lock:
             if self._closed:
                 return
             self._closed = True
         try:
-            self.flush()  # first, so that each stream_close has its final count
+            late = self._wait(seconds)  # first, so that each stream_close has its final count
             with self._lock:
                 for stream in self._streams.values():
                     self._end(stream)
-            self._wait(_LAST_TRY_SECONDS if self._failing else self.timeout_seconds)
+            self._wait(min(_LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
         finally:
             self._sink.close()
         if self.dropped and self._report_losses:
@@ -117,15 +135,23 @@ class EventWriter:
         self.close()
 
     def _send(self, event: Event, stream: _Stream) -> Delivery:
+        if self._skipped:
+            with self._counting:
+                stream.next_seq += self._skipped
+                stream.dropped += self._skipped
+                self._skipped = 0
         if self._numbered:
-            event.update(stream_id=stream.stream_id, stream_seq=stream.next_seq)
-        record = Record(key=stream.agent_id.encode(), value=encode(event))
+            event["stream_id"] = stream.stream_id
+            event["stream_seq"] = stream.next_seq
+        record = to_record(event, self._signing_key)
         if self._numbered:
             stream.next_seq += 1  # only now: a malformed event leaves no hole, and an undelivered one does
         try:
             delivery = self._sink.send(record)
         except UnavailableError as error:
-            self._count_dropped(stream, error)
+            with self._counting:
+                stream.dropped += 1
+                self._count_dropped(error)
             raise
         self._unsettled[delivery] = stream
         delivery.add_done_callback(self._settle)
@@ -142,24 +168,30 @@ class EventWriter:
         with suppress(UnavailableError):  # counted already
             self._send(prepare({"kind": "stream_close", **fields}), stream)
 
-    def _wait(self, seconds: float) -> None:
-        with self._lock:
-            deliveries = list(self._unsettled)
-        for delivery in wait(deliveries, seconds).done:
+    def _wait(self, seconds: float) -> int:
+        done, not_done = wait(self._unsettled.copy(), seconds)
+        for delivery in done:
             self._settle(delivery)  # a future wakes its waiters before it runs its callbacks
+        return len(not_done)
 
     def _settle(self, delivery: Delivery) -> None:
-        with self._lock:
-            if (stream := self._unsettled.pop(delivery, None)) is None:
-                return
-            if error := delivery.exception():
-                self._count_dropped(stream, error)
-            else:
-                self._failing = False
+        if (error := delivery.exception()) is None:
+            if self._unsettled.pop(delivery, None):
+                self.failing = False
+            return
+        with self._counting:
+            if stream := self._unsettled.pop(delivery, None):
+                stream.dropped += 1
+                self._count_dropped(error)
 
-    def _count_dropped(self, stream: _Stream, error: BaseException) -> None:
-        stream.dropped += 1
+    def _count_dropped(self, why: object) -> None:
         self.dropped += 1
-        if self._report_losses and not self._failing:  # once an outage, not once an event
-            log.warning("sealtrail: events are not being recorded. %s", error)
-        self._failing = True
+        self.failing = True
+        if self._report_losses and time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARNING_PAUSE_SECONDS
+            log.warning("sealtrail: events are not being recorded. %s", why)
+
+
+def to_record(event: Event, signing_key: SigningKey | None) -> Record:
+    value = encode(event)
+    return Record(event["agent_id"].encode(), value, (sign_event(signing_key, value),) if signing_key else ())

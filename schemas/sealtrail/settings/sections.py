@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from sealtrail.errors import ConfigError
 
 MIB = 1 << 20
+MODES = ("block", "spool", "observe")
+SEVERITIES = ("debug", "info", "warning", "error", "critical")
 T = TypeVar("T")
 
 
@@ -56,8 +58,26 @@ class PolicySettings(Section, frozen=True, kw_only=True):
     file: Path | None = None
 
 
+class RecorderSettings(Section, frozen=True, kw_only=True):
+    mode: str = "block"
+    retry_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300
+    spool_dir: Path | None = None
+    max_spool_bytes: Annotated[int, Meta(ge=64 * 1024)] = 1024 * MIB
+    min_severity: str = "debug"
+    full_prompts: bool = False
+    signing_key_file: Path | None = None
+    close_on_sigterm: bool = True
+
+    def __post_init__(self) -> None:
+        for name, choices in (("mode", MODES), ("min_severity", SEVERITIES)):
+            if (choice := str(getattr(self, name)).strip().lower()) not in choices:
+                raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
+            structs.force_setattr(self, name, choice)
+
+
 class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    recorder: RecorderSettings = field(default_factory=RecorderSettings)
     archive: ArchiveSettings = field(default_factory=ArchiveSettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)

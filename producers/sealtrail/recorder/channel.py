@@ -1,0 +1,207 @@
+"""One recorder's way to its sink in one process. It decides who waits, and what is refused or counted."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+from sealtrail.events.schema import Event
+from sealtrail.recorder.backlog import Backlog
+from sealtrail.recorder.sink import Delivery, RecorderSink, new_delivery
+from sealtrail.recorder.snapshot import snapshot
+from sealtrail.recorder.writer import EventWriter, log
+
+_REPORT_PAUSE_SECONDS = 1
+_OBSERVER_EXIT_SECONDS = 1  # how long observe mode holds up an exit for a broker that is known to be away
+
+
+class Channel:
+    def __init__(
+        self,
+        agent_id: str,
+        sink: RecorderSink,
+        writer: EventWriter,
+        *,
+        observes: bool = False,
+        in_background: bool = True,
+        after_close: Callable[[float], None] | None = None,
+    ) -> None:
+        self.observes = observes
+        self.closed = False
+        self._agent_id = agent_id
+        self._sink = sink
+        self._writer = writer
+        self._after_close = after_close
+        self._waiting: set[int] = set()  # the events in the backlog
+        self._dropped_recorded = 0
+        self._dropped_raised = 0
+        self._next_report = 0.0
+        self._report: Delivery | None = None
+        self._backlog = Backlog(self._report_when_due) if in_background else None
+
+    def write(self, event: Event, *, ends: bool = False) -> bool:
+        """Never waits for the sink. False if observe mode dropped the event.
+
+        One that `ends` a call or session that has begun is let into a crowded queue.
+        """
+        if not self._admit(ends=ends):
+            return False
+        if self._backlog and (self.observes or self._backlog.jobs or _on_event_loop()):
+            self._put_off(self._backlog, event, None, snapshot(event))
+        else:
+            self._writer.write(event)
+        return True
+
+    def write_awaited(self, event: Event, *, by_this_thread: bool) -> Delivery:
+        """For an event that the caller waits for: with `wait` if `by_this_thread`, else on an event loop."""
+        self._admit(ends=False)
+        if not self._backlog or (by_this_thread and not self._backlog.jobs):
+            return self._writer.write(event)
+        delivery = new_delivery()
+        self._put_off(self._backlog, event, delivery, 0)
+        return delivery
+
+    def wait(self, delivery: Delivery) -> None:
+        """Raises TimeoutError if the event is still on its way."""
+        self._sink.wait(delivery)
+        delivery.result(0)
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self._sink.timeout_seconds
+
+    def timed_out(self) -> UnavailableError:
+        return UnavailableError(f"It was not acknowledged within {self.timeout_seconds:g} s. {self._advice}")
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + self.timeout_seconds
+        with self._hurrying():
+            caught_up = not self._backlog or self._backlog.catch_up(self.timeout_seconds)
+            late = self._writer.flush(_until(deadline)) + (0 if caught_up else len(self._waiting))
+        dropped = self._writer.dropped
+        lost, self._dropped_raised = dropped - self._dropped_raised, dropped
+        if lost or late:
+            raise UnavailableError(f"Events dropped: {lost}; not acknowledged yet: {late}. {self._advice}")
+
+    def close(self, seconds: float | None = None) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        seconds = self.timeout_seconds if seconds is None else seconds
+        if self.observes and self._sink.problem:
+            seconds = min(seconds, _OBSERVER_EXIT_SECONDS)
+        deadline = time.monotonic() + seconds
+        with self._hurrying():
+            if self._backlog:
+                self._backlog.catch_up(seconds / 2)  # the rest is for what it has written
+                self._backlog.stop()
+            for _ in range(len(self._waiting)):
+                self._writer.skip("The recorder was closed before they were written.")
+            self._report_dropped()
+            self._writer.close(_until(deadline))
+        if self._after_close:
+            self._after_close(_until(deadline))
+
+    @property
+    def _advice(self) -> str:
+        cause = f"Last error: {self._sink.problem}. " if self._sink.problem else ""
+        return f"{cause}Check that Kafka is up and that kafka.bootstrap_servers is right."
+
+    def _admit(self, *, ends: bool) -> bool:
+        if self.closed:
+            if not self.observes:
+                raise ConfigError("This recorder is closed. Make a new one.")
+            self._writer.skip("This recorder is closed. Make a new one.")
+            return False
+        if ends or not (self._sink.crowded or (self._backlog and self._backlog.crowded)):
+            return True
+        full = f"The local queue or spool is full. {self._advice}"
+        if not self.observes:
+            raise UnavailableError(full)
+        self._writer.skip(full)
+        return False
+
+    def _put_off(self, backlog: Backlog, event: Event, delivery: Delivery | None, size_bytes: int) -> None:
+        event.setdefault("timestamp", time.time_ns())
+        self._waiting.add(id(event))
+        backlog.add(partial(self._write_put_off, event, delivery), size_bytes)
+
+    def _write_put_off(self, event: Event, awaited: Delivery | None) -> None:
+        try:
+            delivery = self._writer.write(event)
+        except Exception as error:
+            if awaited:
+                awaited.set_exception(error)
+            elif not isinstance(error, UnavailableError) and not self.closed:  # those are counted already
+                self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
+        else:
+            if awaited:
+                delivery.add_done_callback(partial(_pass_on, awaited))
+                self._sink.hurry(delivery)
+        finally:
+            self._waiting.discard(id(event))
+
+    def _report_when_due(self) -> None:
+        if self._writer.dropped == self._dropped_recorded or self.closed:
+            return
+        # A lost report counts as dropped too, so another follows only once something has got through.
+        retry = self._report is not None and (not self._report.done() or self._report.exception() is not None)
+        if retry and self._writer.failing:
+            return
+        if time.monotonic() >= self._next_report and not self._sink.crowded:
+            self._next_report = time.monotonic() + _REPORT_PAUSE_SECONDS
+            self._report_dropped()
+
+    def _report_dropped(self) -> None:
+        if (dropped := self._writer.dropped) == self._dropped_recorded:
+            return
+        self._dropped_recorded = dropped
+        report = {
+            "kind": "error",
+            "agent_id": self._agent_id,
+            "error_type": "events_dropped",
+            "severity": "error",
+            "message": f"Events dropped from this stream so far: {dropped}.",
+            "attributes": {"dropped": dropped},
+        }
+        try:
+            self._report = self._writer.write(report)
+        except Exception as error:
+            report_unrecorded("the count of dropped events", error)
+
+    @contextmanager
+    def _hurrying(self) -> Iterator[None]:
+        self._sink.hurry(until := new_delivery())
+        try:
+            yield
+        finally:
+            until.set_result(None)
+
+
+def report_unrecorded(what: str, error: Exception) -> None:
+    if not isinstance(error, UnavailableError):  # the writer counts and reports those
+        log.error("sealtrail: %s was not recorded: %s", what, cause_of(error))
+
+
+def cause_of(error: Exception) -> object:
+    """Only sealtrail's own messages are known to hold nothing of an event."""
+    return error if isinstance(error, SealtrailError) else type(error).__name__
+
+
+def _on_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")  # slow to import, and loaded wherever a loop runs
+    running_loop = getattr(asyncio, "_get_running_loop", None)
+    return running_loop is not None and running_loop() is not None
+
+
+def _pass_on(awaited: Delivery, delivery: Delivery) -> None:
+    if error := delivery.exception():
+        awaited.set_exception(error)
+    else:
+        awaited.set_result(None)
+
+
+def _until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())

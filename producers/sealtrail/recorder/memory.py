@@ -1,0 +1,88 @@
+"""A recorder for tests of agents."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from sealtrail.events.codec import decode
+from sealtrail.events.schema import Event, schema_of
+from sealtrail.privacy import open_redactor
+from sealtrail.recorder.channel import Channel
+from sealtrail.recorder.process import ProcessChannel
+from sealtrail.recorder.recorder import Recorder
+from sealtrail.recorder.sink import Delivery, Record, new_delivery
+from sealtrail.recorder.writer import EventWriter
+from sealtrail.settings.sections import Settings
+
+
+class MemoryRecorder(Recorder):
+    """Keeps its events in memory, as they would be sealed. It reads no settings unless given `config`."""
+
+    def __init__(
+        self,
+        agent_id: str = "test-agent",
+        *,
+        config: str | os.PathLike[str] | Settings | None = None,
+        **options: Any,
+    ) -> None:
+        self._memory = _MemorySink()
+        super().__init__(agent_id, config=config or Settings(), **options)
+
+    @property
+    def events(self) -> list[Event]:
+        """Every event so far, with its JSON fields parsed."""
+        events = [decode(record.value) for record in self._memory.records]
+        for event in events:
+            for name in schema_of(event["kind"]).json_fields:
+                event[name] = msgspec.json.decode(event[name]) if event[name] else None
+        return events
+
+    @property
+    def calls(self) -> list[Event]:
+        """Each tool call once: its intent, with how it ended. One that has not ended is `started`."""
+        calls: dict[str, Event] = {}
+        for event in self.events:
+            if event["kind"] != "tool_call":
+                continue
+            if intent := calls.get(event["intent_id"]):
+                intent.update({name: event[name] for name in _ENDING})
+            else:
+                calls[event["event_id"]] = event
+        return list(calls.values())
+
+    def _connect(self, settings: Settings) -> ProcessChannel:
+        redactor, keep_content = open_redactor(settings), settings.recorder.full_prompts
+
+        def open_channel() -> Channel:
+            writer = EventWriter(self._memory, redactor=redactor, keep_content=keep_content)
+            return Channel(self.agent_id, self._memory, writer, in_background=False)
+
+        return ProcessChannel(open_channel, close_on_sigterm=False)
+
+
+_ENDING = ("execution_status", "result_summary", "rejection_reason", "duration_ms", "cost_usd")
+
+
+class _MemorySink:
+    timeout_seconds = 1.0
+    crowded = False
+    problem = ""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    def send(self, record: Record) -> Delivery:
+        self.records.append(record)
+        delivery = new_delivery()
+        delivery.set_result(None)
+        return delivery
+
+    def wait(self, delivery: Delivery) -> None:
+        """Each is settled as it is sent."""
+
+    def hurry(self, delivery: Delivery) -> None:
+        """Each is settled as it is sent."""
+
+    def close(self) -> None:
+        """The events stay, to be looked at."""

@@ -1,0 +1,1 @@
+"""Keeps events on the local disk until Kafka has them."""
