@@ -2,6 +2,8 @@ import pytest
 
 from sealtrail.errors import ConfigError
 from sealtrail.policy import load_policy, parse_policy
+from sealtrail.policy.doubts import doubts_about
+from sealtrail.policy.watching import PolicyFile
 
 TEXT = """\
 [roles.solo]
@@ -63,3 +65,54 @@ def test_a_mistake_names_the_file_and_the_fix(tmp_path, text, advice):
         load_policy(path)
     assert str(path) in str(refusal.value)
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("ending", "line", "advice"),
+    [
+        ('tools = [\n  "a", # ]\n  """b\n""",\n  7,\n]', 11, "Put it in quotes"),
+        ("\n\ncredential = []", 9, "Did you mean `credentials`"),
+        ('tools = ["a" "b"]', 7, "Put a comma"),
+        ("tools = [web_search]", 7, "straight quotes"),
+        ('tools = ["a",', 7, "close any list"),
+        ("[roles.solo]", 7, "twice"),
+        ('[roles."a.b"]\ntools = []', 7, "Add it"),
+        ('[rejections]\n\nmax_percent = "20%"', 9, "plain number"),
+        ("[episodes]\nmax_open = 5\nquiet = 1", 9, "Did you mean `quiet_seconds`|Use one of"),
+        ('credentials = ["api_key"]\n[credentials.apikey]', 8, "Did you mean `api_key`"),
+        ('credentials = ["k"]\n[credentials]\nk.hosts = [\n"a",\n"https://b"]', 11, "host alone"),
+        ('[max_silence_seconds]\na = 1\n"b-*" = 1', 9, "whole id"),
+    ],
+)
+def test_a_mistake_names_its_line(ending, line, advice):
+    with pytest.raises(ConfigError, match=rf"\Aline {line}: .*({advice})"):
+        parse_policy(TEXT + ending)
+
+
+def test_what_is_valid_but_hardly_meant_is_doubted():
+    assert doubts_about(parse_policy(TEXT)) == []
+    ending = 'tools = ["read_.*", "files.*"]\n[roles.late]\nagents = ["x",\n"gpt-4.1/a*"]\n'
+    ending += "[rejections]\nmax_percent = 0.2"
+    regex, shadowed, fraction = doubts_about(parse_policy(TEXT + ending))
+    assert regex.startswith("line 7: `read_.*` looks like a regular expression")
+    assert shadowed.startswith("line 10: `gpt-4.1/a*` gets the role telecom")
+    assert fraction == "line 12: 0.2 means 0.2%. Did you mean 20?"
+
+
+def test_a_new_version_is_taken_once_it_is_steady_and_a_wrong_one_is_refused_once(tmp_path):
+    path = tmp_path / "policy.toml"
+    path.write_text(TEXT)
+    source = PolicyFile(path)
+    source.load()
+    assert source.poll() is None
+    path.write_text(TEXT.partition("tools")[0])  # half written, and valid
+    assert source.poll() is None
+    path.write_text(TEXT + "# new")
+    assert source.poll() is None
+    assert source.poll().text == TEXT + "# new"
+    for spoil in (lambda: path.write_text("[oops"), path.unlink):
+        spoil()
+        assert source.poll() is None
+        with pytest.raises(ConfigError):
+            source.poll()
+        assert source.poll() is None

@@ -12,13 +12,12 @@ import fastavro
 
 from sealtrail.events.schema import PREFIX_BYTES, Event, known_schemas
 
-# The kinds that the rules judge, and the last field that they need of each.
-_LAST_FIELD = {"tool_call": "credential_handles_used", "credential_access": "credential_handles_used"}
+_KINDS = ("tool_call", "credential_access")
 
 
-def decode_head(value: bytes | None) -> Event | None:
-    """The leading fields and `kind` of a tool call or credential access. None for anything else."""
-    if not value or (head := _heads().get(value[:PREFIX_BYTES])) is None:
+def decode_head(value: bytes | None, through: str = "credential_handles_used") -> Event | None:
+    """The `kind`, and the fields up to `through`, of a tool call or credential access. Else None."""
+    if not value or (head := _heads(through).get(value[:PREFIX_BYTES])) is None:
         return None
     kind, schema = head
     buffer = BytesIO(value)
@@ -32,11 +31,12 @@ def decode_head(value: bytes | None) -> Event | None:
 
 
 @cache
-def _heads() -> dict[bytes, tuple[str, Any]]:
+def _heads(through: str) -> dict[bytes, tuple[str, Any]]:
     heads = {}
     for prefix, schema in known_schemas().items():
-        if schema.kind in _LAST_FIELD:
-            count = [field["name"] for field in schema.fields].index(_LAST_FIELD[schema.kind]) + 1
+        names = [field["name"] for field in schema.fields]
+        if schema.kind in _KINDS and through in names:
+            count = names.index(through) + 1
             leading = {**schema.definition, "fields": schema.fields[:count]}
             heads[prefix] = (schema.kind, fastavro.parse_schema(leading))
     return heads

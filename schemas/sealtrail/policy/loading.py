@@ -1,5 +1,7 @@
 """Reads a policy strictly: a misspelt key must not switch a rule off in silence."""
 
+import difflib
+import re
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -9,16 +11,30 @@ import msgspec
 
 from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.policy.model import EpisodeLimits, Patterns, Policy, RejectionLimits, Role, Signer
+from sealtrail.policy.model import (
+    PASSWORD_ARGUMENTS,
+    EpisodeLimits,
+    Patterns,
+    Policy,
+    RejectionLimits,
+    Role,
+    Signer,
+    Tie,
+)
+from sealtrail.policy.places import Lines, Place, PolicyError, inside
+from sealtrail.policy.syntax import explain_syntax
 from sealtrail.settings.files import read_text
 from sealtrail.settings.loading import suggestion
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
+MAX_PATTERN_CHARS = 4096
 MAX_SILENCE_SECONDS = 366 * 86_400
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
+_TABLES = ("roles", "credentials", "secrets", "rejections", "episodes", "signers", "max_silence_seconds")
+_NO_HOST = re.compile(r"[/@\s]|\A[^:]*:\d+\Z")
 
-_Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+_Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_PATTERN_CHARS)]
 _Table = TypeVar("_Table", bound=msgspec.Struct)
 
 
@@ -26,6 +42,16 @@ class _RoleTable(msgspec.Struct):
     agents: list[_Pattern]
     tools: list[_Pattern] = []
     credentials: list[_Pattern] = []
+    raw_secret_tools: list[_Pattern] = []
+
+
+class _TieTable(msgspec.Struct):
+    tools: list[_Pattern] | None = None
+    hosts: list[_Pattern] | None = None
+
+
+class _SecretsTable(msgspec.Struct):
+    password_arguments: list[_Pattern] = msgspec.field(default_factory=lambda: list(PASSWORD_ARGUMENTS))
 
 
 class _SignerTable(msgspec.Struct):
@@ -48,18 +74,27 @@ def parse_policy(text: str) -> Policy:
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"it is not valid TOML: {error}. Correct that line.") from None
-    _refuse_unknown_keys(
-        tables, ("roles", "rejections", "episodes", "signers", "max_silence_seconds"), "the top level"
-    )
-    roles = tables.get("roles")
-    if not roles or not isinstance(roles, dict):
-        raise ConfigError(f"it has no roles. Add one, such as {_EXAMPLE}.")
+        raise ConfigError(explain_syntax(error, text)) from None
+    try:
+        return _policy(text, tables)
+    except PolicyError as error:
+        raise ConfigError(f"line {Lines(text).of(error.place)}: {error}") from None
+
+
+def _policy(text: str, tables: dict[str, Any]) -> Policy:
+    _refuse_unknown_keys(tables, _TABLES, ())
+    role_tables = tables.get("roles")
+    if not role_tables or not isinstance(role_tables, dict):
+        raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
+    roles = [_role(name, table) for name, table in role_tables.items()]
+    secrets = _convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     return Policy(
         text,
-        [_role(name, table) for name, table in roles.items()],
-        _convert(tables.get("rejections", {}), RejectionLimits, "[rejections]"),
-        _convert(tables.get("episodes", {}), EpisodeLimits, "[episodes]"),
+        roles,
+        _convert(tables.get("rejections", {}), RejectionLimits, "rejections"),
+        _convert(tables.get("episodes", {}), EpisodeLimits, "episodes"),
+        ties=_ties(tables.get("credentials", {}), roles),
+        password_arguments=Patterns(map(str.lower, secrets.password_arguments)),
         signers=_signers(tables.get("signers", {})),
         max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
     )
@@ -67,54 +102,116 @@ def parse_policy(text: str) -> Policy:
 
 def _role(name: str, table: object) -> Role:
     if not 0 < len(name) <= MAX_ROLE_CHARS:
-        raise ConfigError(f"a role's name takes 1 to {MAX_ROLE_CHARS} characters. Rename it.")
+        raise PolicyError(f"a role's name takes 1 to {MAX_ROLE_CHARS} characters. Rename it.", "roles", name)
     if not isinstance(table, dict):
-        raise ConfigError(f"`{name}` under [roles] is not a role. Write each like {_EXAMPLE}.")
-    for key, value in table.items():
-        if isinstance(value, dict):
-            raise ConfigError(f'a role\'s name that holds a dot needs quotes. Write [roles."{name}.{key}"].')
-        if isinstance(value, str) and key in _RoleTable.__struct_fields__:
-            raise ConfigError(f'`{key}` in [roles.{name}] must be a list. Write {key} = ["{value}"].')
-    role = _convert(table, _RoleTable, f"[roles.{name}]")
-    return Role(name, Patterns(role.agents), Patterns(role.tools), Patterns(role.credentials))
+        raise PolicyError(f"`{name}` under [roles] is not a role. Write each like {_EXAMPLE}.", "roles", name)
+    role = _convert(table, _RoleTable, "roles", name)
+    return Role(name, *map(Patterns, (role.agents, role.tools, role.credentials, role.raw_secret_tools)))
+
+
+def _ties(tables: object, roles: list[Role]) -> dict[str, Tie]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise PolicyError(
+            "approve a credential inside a role. To tie it, write [credentials.HANDLE] with tools or hosts.",
+            "credentials",
+        )
+    ties = {}
+    for handle, table in tables.items():
+        place = ("credentials", handle)
+        tie = _convert(table, _TieTable, *place)
+        if "*" in handle or "?" in handle:
+            raise PolicyError(f"`{handle}` is a pattern. Tie each handle by its whole name.", *place)
+        if not any(handle in role.credentials for role in roles):
+            close = difflib.get_close_matches(
+                handle, [n for role in roles for n in role.credentials.patterns], 1
+            )
+            fix = (
+                f"Did you mean `{close[0]}`?"
+                if close
+                else "Add it to a role's `credentials`, or remove this."
+            )
+            raise PolicyError(f"no role approves the credential `{handle}`. {fix}", *place)
+        for index, host in enumerate(tie.hosts or ()):
+            if _NO_HOST.search(host):
+                raise PolicyError(
+                    "write a host alone, with no scheme, user, port or path.", *place, "hosts", index
+                )
+        ties[handle] = Tie(
+            None if tie.tools is None else Patterns(tie.tools),
+            None if tie.hosts is None else Patterns(host.lower().rstrip(".") for host in tie.hosts),
+        )
+    return ties
 
 
 def _signers(tables: object) -> list[Signer]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        raise ConfigError('write each signer as [signers.NAME] with agents = ["..."] and keys = ["..."].')
+        raise PolicyError(
+            'write each signer as [signers.NAME] with agents = ["..."] and keys = ["..."].', "signers"
+        )
     signers = []
     for name, table in tables.items():
-        signer = _convert(table, _SignerTable, f"[signers.{name}]")
+        signer = _convert(table, _SignerTable, "signers", name)
         try:
             keys = tuple(map(parse_public_key, signer.keys))
         except FormatError as error:
-            raise ConfigError(f"in `keys` of [signers.{name}]: {error}.") from None
+            raise PolicyError(f"in `keys` of [signers.{name}]: {error}.", "signers", name, "keys") from None
         signers.append(Signer(name, Patterns(signer.agents), keys, signer.required))
     return signers
 
 
+@inside("max_silence_seconds")
 def _silence_limits(table: object) -> dict[str, int]:
     example = 'Under [max_silence_seconds], write each agent like "billing-01" = 900.'
     if not isinstance(table, dict):
         raise ConfigError(f"`max_silence_seconds` is a table. {example}")
     for agent, seconds in table.items():
         if "*" in agent or "?" in agent:
-            raise ConfigError(f"`{agent}` is a pattern, and an expected agent needs its whole id. {example}")
+            raise PolicyError(
+                f"`{agent}` is a pattern, and an expected agent needs its whole id. {example}",
+                "max_silence_seconds",
+                agent,
+            )
         if type(seconds) is not int or not 1 <= seconds <= MAX_SILENCE_SECONDS:
-            raise ConfigError(f"`{agent}` needs 1 to {MAX_SILENCE_SECONDS:,} whole seconds. {example}")
+            raise PolicyError(
+                f"`{agent}` needs 1 to {MAX_SILENCE_SECONDS:,} whole seconds. {example}",
+                "max_silence_seconds",
+                agent,
+            )
     return table
 
 
-def _convert(table: Any, model: type[_Table], where: str) -> _Table:
+def _convert(table: Any, model: type[_Table], *place: str) -> _Table:
     if isinstance(table, dict):
-        _refuse_unknown_keys(table, model.__struct_fields__, where)
+        for key, value in table.items():
+            if isinstance(value, dict) and len(place) == 2 and key not in model.__struct_fields__:
+                fix = f'Write [{place[0]}."{place[1]}.{key}"].'
+                raise PolicyError(f"a name that holds a dot needs quotes. {fix}", *place, key)
+        _refuse_unknown_keys(table, model.__struct_fields__, place)
     try:
         return msgspec.convert(table, model)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"in {where}: {str(error).replace('`$.', '`')}. Correct it.") from None
+        problem, _, path = str(error).partition(" - at `$.")
+        within = [int(part) if part.isdigit() else part for part in re.findall(r"\w+", path)]
+        subject = f"`{path} in {_header(place)}" if path else _header(place)
+        raise PolicyError(f"{subject}: {problem}. {_fix(problem, table, within)}", *place, *within) from None
 
 
-def _refuse_unknown_keys(table: dict[str, Any], known: Collection[str], where: str) -> None:
+def _fix(problem: str, table: Any, within: list[Any]) -> str:
+    value = table[within[0]] if len(within) == 1 else None
+    if "missing required field" in problem:
+        return "Add it."
+    if problem.startswith("Expected `array") and isinstance(value, str):
+        return f'Write {within[0]} = ["{value}"].'
+    if problem.startswith(("Expected `int`, got", "Expected `float`, got")):
+        return "Write a plain number, with no quotes or unit."
+    return "Put it in quotes." if problem.startswith("Expected `str`, got") else "Correct it."
+
+
+def _refuse_unknown_keys(table: dict[str, Any], known: Collection[str], place: Place) -> None:
     for key in table:
         if key not in known:
-            raise ConfigError(f"{where} has no `{key}`. {suggestion(key, known)}")
+            raise PolicyError(f"{_header(place)} has no `{key}`. {suggestion(key, known)}", *place, key)
+
+
+def _header(place: Place) -> str:
+    return f"[{'.'.join(map(str, place))}]" if place else "the top level"

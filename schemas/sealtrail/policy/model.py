@@ -12,6 +12,8 @@ from msgspec import Meta, Struct
 from sealtrail.chain.keys import PublicKey
 
 BUCKET_SECONDS = 10
+# A password is what such a tool works on, as in `update_password`. Keys and tokens only give access.
+PASSWORD_ARGUMENTS = ("*password", "password_confirmation")
 _REMEMBERED_AGENTS = 1 << 17
 _REMEMBERED_ID_CHARS = 256
 
@@ -34,6 +36,14 @@ class Role(NamedTuple):
     agents: Patterns
     tools: Patterns
     credentials: Patterns
+    raw_secret_tools: Patterns
+
+
+class Tie(NamedTuple):
+    """Where one credential may be used. None ties it to nothing in particular."""
+
+    tools: Patterns | None
+    hosts: Patterns | None
 
 
 class Signer(NamedTuple):
@@ -62,6 +72,8 @@ class Policy:
         roles: Sequence[Role],
         rejections: RejectionLimits,
         episodes: EpisodeLimits,
+        ties: Mapping[str, Tie],
+        password_arguments: Patterns,
         signers: Sequence[Signer] = (),
         max_silence_seconds: Mapping[str, int] | None = None,
     ) -> None:
@@ -70,6 +82,8 @@ class Policy:
         self.roles = tuple(roles)
         self.rejections = rejections
         self.episodes = episodes
+        self.ties = dict(ties)  # by handle
+        self.password_arguments = password_arguments
         self.signers = tuple(signers)
         self.max_silence_seconds = dict(max_silence_seconds or {})  # by the id of an expected agent
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)

@@ -1,5 +1,6 @@
 """Folds repeated matches into episodes: one alert at the start, and the final count at the end."""
 
+import json
 import math
 from collections import Counter
 from typing import Literal, NamedTuple
@@ -17,11 +18,13 @@ Scope = Literal["agent", "role", "unknown_agents", "agent_overflow", "overflow"]
 Pointer = dict[str, str | int]
 
 _TITLES = {
-    "allowlist": "Tool outside the allowlist",
-    "credentials": "Credential outside the approved list",
-    "rejections": "Too many rejected calls",
+    "forbidden_tool": "Tool outside the allowlist",
+    "unapproved_credential": "Credential outside the approved list",
+    "untied_tool": "Credential used with another tool",
+    "untied_host": "Credential sent to another host",
+    "raw_secret": "Raw secret in a tool's arguments",
+    "rejection_rate": "Too many rejected calls",
 }
-_NAMED = {"allowlist": "tool", "credentials": "credential"}
 _SHARED = {
     "unknown_agents": " Further matches by unknown agents are counted here.",
     "agent_overflow": " This agent has many open alerts, so its further matches are counted here.",
@@ -32,13 +35,14 @@ _SHARED = {
 class Key(NamedTuple):
     scope: Scope
     subject: str = ""
-    name: str = ""
+    matter: str = ""
 
 
 class Match(msgspec.Struct):
     agent: str | None  # None: the role as a whole
     role: str | None  # None: the policy does not know the agent
-    name: str  # the tool or handle; empty for a rate
+    reason: str
+    resources: tuple[tuple[str, str], ...]  # the types and names of its tool, handle or host
     message: str
     evidence: Pointer
 
@@ -133,7 +137,7 @@ class Episodes:
         if match.agent is None:
             return Key("role", match.role)  # as many as the policy has roles, so never capped
         limits = self.policy.episodes
-        key = Key("agent", match.agent, match.name)
+        key = Key("agent", match.agent, json.dumps([match.reason, match.resources]))
         if key not in self._open and self._open_by_agent[match.agent] >= limits.max_per_agent:
             key = Key("agent_overflow", match.agent)
         return key if key in self._open or len(self._open) < limits.max_open else Key("overflow")
@@ -144,19 +148,18 @@ class Episodes:
         resources = [("agent", agent) for agent in episode.agents]
         if first.role is not None:
             resources.append(("role", first.role))
-        if first.name:
-            resources.append((_NAMED[self._rule], first.name))
+        resources += first.resources
         later = [] if episode.last_evidence == first.evidence else [episode.last_evidence]
         finding = detection_finding(
             rule=self._rule,
             uid=episode.uid,
             activity=activity,
             severity=Severity.MEDIUM if self._rule == "rejections" else Severity.HIGH,
-            title=_TITLES[self._rule],
+            title=_TITLES[first.reason],
             message=first.message + _SHARED.get(scope, ""),
             time_ms=time_ms,
             seen_ms=(episode.first_ms, episode.last_ms),
-            details={"scope": scope, "policy_sha256": episode.policy_sha256},
+            details={"scope": scope, "reason": first.reason, "policy_sha256": episode.policy_sha256},
             count=episode.count,
             resources=resources,
             evidence=[first.evidence, *later],

@@ -10,6 +10,12 @@ from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
 from sealtrail.detectors.rules.resent import Resent
 from sealtrail.detectors.rules.stage import Output, Saved, Stage
+from sealtrail.detectors.rules.violations import (
+    Violation,
+    credential_anomalies,
+    forbidden_tools,
+    read_for_credentials,
+)
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
 from sealtrail.policy import Policy, Role
@@ -18,27 +24,16 @@ from sealtrail.policy import Policy, Role
 MAX_AWAITED_OUTCOMES = 4096
 
 
-def _forbidden_tools(event: Event, role: Role | None) -> list[str]:
-    if event["kind"] != "tool_call" or (role is not None and event["tool_name"] in role.tools):
-        return []
-    return [event["tool_name"]]
-
-
-def _unapproved_handles(event: Event, role: Role | None) -> list[str]:
-    handles = dict.fromkeys(event["credential_handles_used"])
-    return [handle for handle in handles if role is None or handle not in role.credentials]
-
-
 _CHECKS = {
-    "allowlist": (_forbidden_tools, "called the tool"),
-    "credentials": (_unapproved_handles, "used the credential"),
+    "allowlist": (decode_head, forbidden_tools),
+    "credentials": (read_for_credentials, credential_anomalies),
 }
 
 
 class Matcher(Stage):
     def __init__(self, rule: str, policy: Policy, topic: str, partition: int, saved: Saved) -> None:
         super().__init__()
-        self._check, self._verb = _CHECKS[rule]
+        self._read, self._check = _CHECKS[rule]
         self._policy = policy
         self._topic = topic
         self._partition = partition
@@ -58,11 +53,12 @@ class Matcher(Stage):
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms)
-        if (event := decode_head(value)) is None:
+        if (event := self._read(value)) is None:
             return
         role = self._policy.role_of(event["agent_id"])
-        if (names := self._check(event, role)) and not self._resent.is_copy(offset, time_ms, value or b""):
-            self._add(event, role, names, offset, time_ms)
+        found = self._check(event, role, self._policy)
+        if found and not self._resent.is_copy(offset, time_ms, value or b""):
+            self._add(event, role, found, offset, time_ms)
 
     def idle_until(self, time_ms: int) -> None:
         self._follow_step(time_ms, idle=True)
@@ -82,7 +78,9 @@ class Matcher(Stage):
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.set_back_to(time_ms)
 
-    def _add(self, event: Event, role: Role | None, names: list[str], offset: int, time_ms: int) -> None:
+    def _add(
+        self, event: Event, role: Role | None, found: list[Violation], offset: int, time_ms: int
+    ) -> None:
         agent = bounded(event["agent_id"])
         evidence: Pointer = {
             "topic": self._topic,
@@ -94,18 +92,20 @@ class Matcher(Stage):
         # An outcome is passed over only if its own intent matched: a producer may send an outcome alone.
         is_intent = event.get("execution_status") == "started"
         intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
-        for name in map(bounded, names):
+        for reason, resources, deed in found:
             if intent_id:
-                call = hashlib.sha256(msgspec.msgpack.encode((agent, intent_id, name))).digest()[:12]
+                call = hashlib.sha256(msgspec.msgpack.encode((agent, intent_id, reason, resources))).digest()[
+                    :12
+                ]
                 if is_intent:
                     self._await_outcome(call)
                 elif call in self._awaited:
                     del self._awaited[call]
                     self._awaited_changed = True
                     continue
-            why = f"which the role {role.name} may not" if role else "and has no role in the policy"
-            message = f"Agent {agent} {self._verb} {name}, {why}."
-            match = Match(agent, role.name if role else None, name, message, evidence)
+            match = Match(
+                agent, role.name if role else None, reason, resources, f"Agent {agent} {deed}.", evidence
+            )
             # The time tells apart equal offsets of a topic that was made anew.
             self._episodes.add(match, self._clock_ms, (self._partition, offset, time_ms), count=1)
 

@@ -118,7 +118,7 @@ class RateJudge(Stage):
                 "rejected": rejected,
             }
             new = newly_rejected[subject]
-            match = Match(agent, role, "", message, evidence)
+            match = Match(agent, role, "rejection_rate", (), message, evidence)
             self._episodes.add(match, end_ms, (bucket,), count=new, earlier=rejected - new)
 
     def _expire_before(self, bucket: int) -> set[Subject]:

@@ -1,0 +1,30 @@
+"""Says how to mend a policy that is not TOML."""
+
+import re
+
+# What tomllib says, and the likely fix.
+_FIXES = (
+    ("Cannot declare", "This table is in the file twice. Merge the two."),
+    ("Cannot overwrite", "This key is in its table twice. Merge the two."),
+    (
+        "Unclosed array",
+        "Put a comma between the items, and end the list with `]`. Look at the line before, too.",
+    ),
+    ("Expected '='", "Write `key = value`, and put a key that holds spaces or marks in quotes."),
+    ("Expected ']", "End the table's name with `]`, and put a name that holds spaces or marks in quotes."),
+    ("Illegal character", "Close the quotes on this line."),
+    ("Unescaped '\\'", "Write a backslash twice."),
+    (
+        "Invalid value",
+        'Put text in straight quotes, as in ["web_search"], and close any list above with `]`.',
+    ),
+    ("Expected newline", "Write one value on a line: a number with no unit, or a list in `[` and `]`."),
+)
+
+
+def explain_syntax(error: Exception, text: str) -> str:
+    problem, _, where = str(error).partition(" (at ")
+    number = re.match(r"line (\d+)", where)
+    line = int(number[1]) if number else text.rstrip("\n").count("\n") + 1
+    fix = next((fix for start, fix in _FIXES if problem.startswith(start)), "Correct that line.")
+    return f"line {line}: it is not valid TOML ({problem}). {fix}"
