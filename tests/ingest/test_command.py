@@ -1,10 +1,12 @@
+import gzip
 import json
 import os
 from collections import Counter
 
 from sealtrail.events.times import parse_ns
 from tests.support import wait_until
-from tests.support.recording import assert_whole_streams, dead_broker, events_in
+from tests.support.otlp import logs, spans, tool_span
+from tests.support.recording import dead_broker, events_in
 
 
 def line(**fields):
@@ -21,7 +23,8 @@ def test_the_shared_calls_arrive_once_each_and_intact(deployment, shared_data):
     for row in rows:
         row.update(timestamp=parse_ns(row["timestamp"]), attributes={"source": row.pop("source")})
     events = events_in(deployment)
-    assert len(assert_whole_streams(events)) == 50
+    assert len(events) == 6028
+    assert len({(event["stream_id"], event["stream_seq"]) for event in events}) == 6028
     calls = [event for event in events if event["kind"] == "tool_call"]
     assert len({call["event_id"] for call in calls}) == 6028
     assert {call["captured"] for call in calls} == {"imported"}
@@ -87,3 +90,15 @@ def test_a_failure_part_way_says_which_lines_are_left(deployment, tmp_path):
     assert "perhaps stored: lines 4-5\n" in ingest.log()
     assert f"sealtrail ingest {pipe} --lines 4-5\n" in ingest.log()
     assert f"sealtrail ingest {later} --lines 1-\n" in ingest.log()
+
+
+def test_standard_input_gzip_and_otlp(deployment, tmp_path):
+    cut = tmp_path / "cut.jsonl.gz"
+    cut.write_bytes(gzip.compress(line(tool_name="before the cut").encode())[:-8])
+    piped = json.dumps(logs("one", "two"), indent=2) + "\n" + json.dumps(spans(tool_span()))
+    result = deployment.run("ingest", cut, "-", input=gzip.compress(piped.encode()))
+    assert result.returncode == 1
+    assert f"{cut}: line 2 refused: the gzip data is damaged" in result.stderr.decode()
+    assert result.stdout.decode() == f"{cut}: 1 recorded, 1 refused\n-: 3 recorded, 0 refused\n"
+    arrived = [event.get("tool_name") or event["message"] for event in events_in(deployment)]
+    assert sorted(arrived) == ["before the cut", "one", "search", "two"]

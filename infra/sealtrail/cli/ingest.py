@@ -7,7 +7,7 @@ from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.ingest.importing import FileReport, Importer
+from sealtrail.ingest.importing import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
 from sealtrail.privacy import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
@@ -15,7 +15,7 @@ from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics
 
 LINGER_MS = 20
-LOG_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+LOG_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
 @click.command("ingest")
@@ -23,7 +23,9 @@ LOG_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=LOG_FILE)
 @click.option("--lines", metavar="RANGES", help="Send only these lines of one file, such as 3,10-20,500-.")
 def command(files: tuple[Path, ...], lines: str | None) -> None:
-    """Record the events in JSON Lines files. Exits 1 if it refused a line.
+    """Record the events in JSON Lines or OTLP JSON files. Exits 1 if it refused a line.
+
+    A FILE may be gzipped, and - is standard input.
 
     Each run is a new import: to finish a file or mend some lines, use --lines.
     """
@@ -38,7 +40,7 @@ def command(files: tuple[Path, ...], lines: str | None) -> None:
         except UnavailableError as error:
             raise UnavailableError(f"{error} Nothing was sent.") from None
         stop = stop_on_signals()
-        with progress("Ingesting bytes", sum(path.stat().st_size for path in files) or None) as advance:
+        with progress("Ingesting bytes", _total_bytes(files)) as advance:
             importer = Importer(writer, _print_refusal, advance, stop.is_set)
             for report in reports:
                 importer.run(report)
@@ -50,11 +52,14 @@ def command(files: tuple[Path, ...], lines: str | None) -> None:
         raise failure
     if any(report.unsent for report in reports):
         raise KeyboardInterrupt
-    if writer.dropped:
-        warn("Kafka did not acknowledge the end of every stream. No line is affected: do not send any again.")
     if any(report.refused for report in reports):
         warn("The other lines are recorded. Correct the refused ones, then send only those, with --lines.")
         raise SystemExit(1)
+
+
+def _total_bytes(files: tuple[Path, ...]) -> int | None:
+    known = STANDARD_INPUT not in files and all(path.is_file() for path in files)
+    return sum(path.stat().st_size for path in files) if known else None
 
 
 def _wanted_lines(text: str | None, file_count: int) -> LineRanges:

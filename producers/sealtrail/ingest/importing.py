@@ -3,18 +3,20 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
 from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
-from sealtrail.ingest.lines import Line, parse_line, read_lines
+from sealtrail.ingest.forms import events_of
+from sealtrail.ingest.lines import Line, parse_line, read_documents
 from sealtrail.ingest.ranges import LineRanges
-from sealtrail.ingest.rows import to_event
 from sealtrail.recorder.sink import Delivery
 from sealtrail.recorder.writer import EventWriter
 
+STANDARD_INPUT = Path("-")
 # These bound the memory, and how many lines an outage can leave in doubt.
-MAX_LINES_IN_FLIGHT = 2000
+MAX_EVENTS_IN_FLIGHT = 2000
 MAX_BYTES_IN_FLIGHT = 16 << 20
 
 
@@ -45,41 +47,60 @@ class Importer:
 
     def run(self, report: FileReport) -> None:
         """Send the report's unsent lines until the file ends or Kafka fails, and bring it up to date."""
-        done = 0
         try:
-            with report.path.open("rb") as file:
-                for line in read_lines(file):
-                    self._make_room(report)
-                    if report.failure or self.should_stop():
-                        break
-                    if line.number in report.unsent:
-                        self._send(line, report)
-                    done = line.number
-                    self.on_progress(line.size_bytes)
-                else:
-                    report.unsent = LineRanges()
-        except UnavailableError as error:
-            report.failure = error
+            with _open(report.path) as file:
+                self._read(file, report)
         except OSError as error:
             report.failure = ConfigError(f"Cannot read {report.path}: {error.strerror}. Check the file.")
-        report.unsent = report.unsent.after(done)
         self.writer.flush()
         while self._in_flight:
             self._settle_oldest(report, wait_seconds=0)
 
-    def _send(self, line: Line, report: FileReport) -> None:
+    def _read(self, file: BufferedReader, report: FileReport) -> None:
+        done = position = 0
+        seekable = file.seekable()
         try:
-            if (row := parse_line(line)) is None:
-                return
-            self._in_flight.append(_Sent(line.number, line.size_bytes, self.writer.write(to_event(row))))
-            self._bytes_in_flight += line.size_bytes
+            for line in read_documents(file):
+                if self.should_stop() or not self._send(line, report):
+                    return
+                done = line.number
+                read_bytes = file.tell() - position if seekable else line.size_bytes  # packed, in a gzip file
+                position += read_bytes
+                self.on_progress(read_bytes)
+            report.unsent = LineRanges()
         except FormatError as error:
-            report.refused += 1
-            self.on_refused(report.path, line.number, str(error))
+            self._refuse(done + 1, error, report)
+            report.unsent = LineRanges()
+        except UnavailableError as error:
+            report.failure = error
+        finally:
+            report.unsent = report.unsent.after(done)
+
+    def _send(self, line: Line, report: FileReport) -> bool:
+        """Return False if Kafka failed before the whole line was sent."""
+        try:
+            row = parse_line(line) if line.number in report.unsent else None
+            events = [] if row is None else events_of(row)
+            for event in events:
+                self._make_room(report)
+                if report.failure:
+                    return False
+                size_bytes = line.size_bytes // len(events)
+                self._in_flight.append(_Sent(line.number, size_bytes, self.writer.write(event)))
+                self._bytes_in_flight += size_bytes
+        except FormatError as error:
+            self._refuse(line.number, error, report)
+        return True
+
+    def _refuse(self, number: int, error: FormatError, report: FileReport) -> None:
+        report.refused += 1
+        self.on_refused(report.path, number, str(error))
 
     def _make_room(self, report: FileReport) -> None:
         while self._in_flight and not report.failure:
-            full = len(self._in_flight) >= MAX_LINES_IN_FLIGHT or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+            full = (
+                len(self._in_flight) >= MAX_EVENTS_IN_FLIGHT or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+            )
             if not full and not self._in_flight[0].delivery.done():
                 return
             self._settle_oldest(report, self.writer.timeout_seconds)
@@ -95,3 +116,7 @@ class Importer:
             report.failure = report.failure or failure
         else:
             report.acknowledged += 1
+
+
+def _open(path: Path) -> BufferedReader:
+    return open(0, "rb", closefd=False) if path == STANDARD_INPUT else open(path, "rb")

@@ -1,22 +1,39 @@
-"""Reads JSON Lines, a line at a time. No error quotes the file."""
+"""Splits a file into JSON documents: one a line, or pretty-printed over many. No error quotes the file."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, BinaryIO, NamedTuple
+from io import BufferedIOBase, BufferedReader
+from typing import Any, NamedTuple
 
 from sealtrail.errors import FormatError
 
 MAX_LINE_BYTES = 16 << 20
+MAX_DEPTH = 500
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_INSIDE_A_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b'"', b"}", b"]")
 
 
 class Line(NamedTuple):
+    """A pretty-printed document counts as the line on which it starts."""
+
     number: int
     size_bytes: int
     data: bytes | None  # None past MAX_LINE_BYTES
 
 
-def read_lines(file: BinaryIO) -> Iterator[Line]:
+def read_documents(file: BufferedReader) -> Iterator[Line]:
+    """Raises FormatError where a gzip file turns out damaged."""
+    packed = file.peek(1).startswith(b"\x1f")  # no JSON text starts as gzip does
+    try:
+        yield from _joined(read_lines(gzip.GzipFile(fileobj=file) if packed else file))
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise FormatError("the gzip data is damaged or cut short, so nothing further was read") from None
+
+
+def read_lines(file: BufferedIOBase) -> Iterator[Line]:
     number = 0
     while data := file.readline(MAX_LINE_BYTES + 1):
         number += 1
@@ -27,31 +44,78 @@ def read_lines(file: BinaryIO) -> Iterator[Line]:
         yield Line(number, size, data if size <= MAX_LINE_BYTES else None)
 
 
+def _joined(lines: Iterator[Line]) -> Iterator[Line]:
+    """Goes by indentation, not by counting brackets, so that a line cut short swallows no others."""
+    first = size = 0
+    held = bytearray()
+
+    def document() -> Line:
+        return Line(first, size, bytes(held) if size <= MAX_LINE_BYTES else None)
+
+    for line in lines:
+        data = line.data or b" "
+        if first and not data.startswith(_INSIDE_A_DOCUMENT):
+            yield document()
+            first = 0
+        if not first:
+            text = data.removeprefix(_BYTE_ORDER_MARK).strip()
+            if not (text.startswith((b"{", b"[")) and text.endswith((b"{", b"["))):
+                yield line
+                continue
+            first, size = line.number, 0
+            held.clear()
+        size += line.size_bytes
+        if size <= MAX_LINE_BYTES:
+            held += data
+        if data.startswith((b"}", b"]")) and data.rstrip().endswith(b"}"):
+            yield document()
+            first = 0
+    if first:
+        yield document()
+
+
 def parse_line(line: Line) -> dict[str, Any] | None:
     """Return the line's object, or None for a blank line."""
     if line.data is None:
         raise FormatError(f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
+    if not line.data.removeprefix(_BYTE_ORDER_MARK).strip():
+        return None
+    row = parse_json(line.data, first_line=line.number)
+    if not isinstance(row, dict):
+        raise FormatError("it is not a JSON object; write one object a line")
+    return row
+
+
+def parse_json(data: bytes, *, first_line: int = 1) -> Any:
     try:
-        text = line.data.decode("utf-8-sig").rstrip()
-        if not text:
-            return None
+        text = data.decode("utf-8-sig").rstrip()
         if "\0" in text:
-            raise FormatError("it holds NUL bytes, as UTF-16 does; save the file as UTF-8")
-        row = _DECODER.decode(text)
-        if not isinstance(row, dict):
-            raise FormatError("it is not a JSON object; write one object a line")
-        if isinstance(row.get("timestamp"), float):  # a float cannot hold nanoseconds
-            row["timestamp"] = json.loads(text, parse_float=Decimal)["timestamp"]
+            raise FormatError("it holds NUL bytes, as UTF-16 does; save it as UTF-8")
+        value = _DECODER.decode(text)
+        if text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(value):
+            raise RecursionError
+        if isinstance(value, dict) and isinstance(value.get("timestamp"), float):  # which drops nanoseconds
+            value["timestamp"] = json.loads(text, parse_float=Decimal)["timestamp"]
     except UnicodeDecodeError:
-        raise FormatError("it is not UTF-8 text; save the file as UTF-8") from None
+        raise FormatError("it is not UTF-8 text; save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        problem = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
-        raise FormatError(f"it is not valid JSON ({problem}); write one object a line") from None
+        line = f"line {first_line + error.lineno - 1}, " if error.lineno > 1 else ""
+        problem = f"{error.msg.removesuffix(' at')} at {line}column {error.colno}"
+        raise FormatError(f"it is not valid JSON ({problem})") from None
     except RecursionError:
-        raise FormatError("it is nested too deeply") from None
+        raise FormatError(f"it is nested too deeply; the limit is {MAX_DEPTH} levels") from None
     except (ValueError, ArithmeticError):
         raise FormatError("it holds a number with too many digits") from None
-    return row
+    return value
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return False
+    return True
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

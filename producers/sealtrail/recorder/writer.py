@@ -164,6 +164,8 @@ class EventWriter:
             self._end(self._streams.popitem(last=False)[1])
 
     def _end(self, stream: _Stream) -> None:
+        if stream.captured == "imported":  # an import is one record a line, and accounts for its own losses
+            return
         fields = {"agent_id": stream.agent_id, "captured": stream.captured, "dropped": stream.dropped}
         with suppress(UnavailableError):  # counted already
             self._send(prepare({"kind": "stream_close", **fields}), stream)

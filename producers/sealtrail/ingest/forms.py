@@ -1,0 +1,25 @@
+"""Tells which form a document has, and reads its events."""
+
+from typing import Any
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event
+from sealtrail.ingest import otlp
+from sealtrail.ingest.agent_logs import from_agent_log, is_agent_log
+from sealtrail.ingest.rows import to_event
+from sealtrail.ingest.telemetry import to_row
+
+
+def events_of(document: dict[str, Any]) -> list[Event]:
+    """All or nothing: a line that was refused can be mended and sent again without repeating a record."""
+    if otlp.is_export(document):
+        events = []
+        for number, entry in enumerate(otlp.read_export(document), 1):
+            try:
+                events.append(to_event(to_row(entry)))
+            except FormatError as error:
+                raise FormatError(f"in its record {number}, {error}") from None
+        return events
+    if otlp.is_flat_record(document):
+        return [to_event(to_row(otlp.read_flat_record(document)))]
+    return [to_event(from_agent_log(document) if is_agent_log(document) else document)]
