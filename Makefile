@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: chaos demo test lint setup
+.PHONY: chaos demo test lint setup interop fuzz
 
 demo: .venv/.installed-all
 	@$(BIN)/sealtrail demo
@@ -15,6 +15,15 @@ chaos: setup
 	$(BIN)/python -m tests.simulation.world 0 10000
 	LONG_LOG_MANIFESTS=100000 BACKLOG_MEGABYTES=3000 $(BIN)/pytest -rP --timeout 3000 tests/sealer -k 'logarithmic or many_times'
 	$(BIN)/python -m tests.chaos.campaign
+
+# Go and Java programs that share no code with sealtrail read its archives.
+interop: setup
+	$(BIN)/pytest tests/interop/check_outside_readers.py
+
+FUZZ_SECONDS ?= 20
+fuzz: setup .venv/.installed-fuzz
+	$(BIN)/python -m tests.fuzz.run $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.fuzz.each_byte
 
 lint: setup
 	$(BIN)/ruff check .
