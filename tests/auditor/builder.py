@@ -72,7 +72,7 @@ class Chain:
         self.objects = {}  # key: (bytes, retain-until)
         self._start = start
         self._fields = {"content": "events", "topics": (topic,), "partition_count": 1, **fields}
-        self._schemas = {GREETING.prefix: GREETING, **known_schemas()}
+        self.schemas = {GREETING.prefix: GREETING, **known_schemas()}
 
     def __getitem__(self, sequence):
         return self.signed[sequence].manifest
@@ -164,7 +164,7 @@ class Chain:
         )
 
     def _stored(self, prefix, retain_until):
-        if (schema := self._schemas.get(prefix)) is None:
+        if (schema := self.schemas.get(prefix)) is None:
             return SchemaRef(prefix.hex(), None, None)
         key = names.schema_key(retain_until, schema.sha256)
         self.objects[key] = schema.source, names.schema_retain_until(retain_until)

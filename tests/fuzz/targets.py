@@ -21,18 +21,22 @@ from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode, schema_for
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Schema, kinds, known_schemas
-from tests.auditor.builder import GREETING, KEY, hour
+from tests.auditor.builder import KEY, hour
 from tests.fuzz.each_byte import small_chain
-from tests.samples.archive.regenerate import event
+from tests.samples.archive.regenerate import event, schema_with
 
 CHAIN = small_chain().seal(b"more")
 SEGMENT = CHAIN.objects[CHAIN[0].segment.key][0]
 BLOCK = b"".join(format_frame(record) + link for record, link in CHAIN.entries[0])
 START_LINK = bytes.fromhex(CHAIN[0].start.link)
 SEPARATOR = b',"checkpoint":'
-NESTED_SCHEMA = b"""{"type":"record","name":"a.B","fields":[{"name":"m","type":{"type":"map","values":
-["null","int"]}},{"name":"f","type":{"type":"fixed","name":"F","size":1}},{"name":"j","type":"string",
-"content":"json"},{"name":"e","type":{"type":"array","items":{"type":"enum","name":"E","symbols":["x"]}}}]}"""
+NESTED = schema_with(
+    "Nested",
+    {"name": "m", "type": {"type": "map", "values": ["null", "int"]}},
+    {"name": "f", "type": {"type": "fixed", "name": "F", "size": 1}},
+    {"name": "j", "type": "string", "content": "json"},
+    {"name": "e", "type": {"type": "array", "items": {"type": "enum", "name": "E", "symbols": ["x"]}}},
+)
 
 
 def record(data):
@@ -106,6 +110,6 @@ SEEDS = {
     note: [CHAIN.pin().format().encode(), f"{CHAIN.live_pin(2).format()}\n{CHAIN.pin().format()}".encode()],
     keyring: [f"{KEY.public.format()} from=2026-01-01 until=2027-01-01T00:00:00.123456789+01:00 #".encode()],
     event_value: [event(kind, 0) for kind in kinds()],
-    stored_schema: [GREETING.source + b"\0\x04hi", NESTED_SCHEMA + b"\0\x02\x02k\x02\x02\0f\x04{}\x02\0\0"],
+    stored_schema: [NESTED.source + bytes(8) + b"\x02\x02k\x02\x02\0f\x04{}\x02\0\0"],
 }
 TARGETS = {target.__name__: target for target in SEEDS}

@@ -4,6 +4,7 @@ Every release must verify and read the archive in `v1/`, so once format 1 is rel
 The events are made up, and the keys' seeds are public.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,10 +12,10 @@ from click.testing import CliRunner
 
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
-from sealtrail.events.schema import kinds, schema_of
+from sealtrail.events.schema import SHARED_FIELDS, Schema, kinds, schema_of
 from sealtrail.events.signing import sign_event
 from sealtrail.events.times import to_ns
-from tests.auditor.builder import EVENTS, KEY, NEXT_KEY, STRANGER, Chain, greeting, hour, write
+from tests.auditor.builder import EVENTS, KEY, NEXT_KEY, STRANGER, Chain, hour, write
 
 SAMPLE = Path(__file__).parent / "v1"
 CONTROL, ALERTS = "sealtrail.control", "sealtrail.alerts.allowlist"
@@ -45,14 +46,23 @@ def event(kind, number):
     return encode({**fields, **identity, "kind": kind, "timestamp": to_ns(hour(0)) + 123_456_789 + number})
 
 
+def schema_with(name, *fields):
+    shared = schema_of("log").fields[:SHARED_FIELDS]
+    return Schema(json.dumps({"type": "record", "name": name, "fields": [*shared, *fields]}).encode())
+
+
 def chains():
+    # No release has this schema, so only the archive's copy can decode its event.
+    stored_only = schema_with("Visit", {"name": "place", "type": "string"})
     topics = (EVENTS, CONTROL, ALERTS)
     signed = event("tool_call", 100)
     name, signature = sign_event(STRANGER, signed)
     headers = ((name.encode(), signature), (b"empty", b""), (b"null", None), (b"null", b"\xff"))
     busy = Chain(0, topics=topics, partition_count=2)
     busy.seal(*(event(kind, number) for number, kind in enumerate(kinds()))).seal()
-    quiet = Chain(1, topics=topics, partition_count=2).seal().seal(greeting("retired schema"))
+    quiet = Chain(1, topics=topics, partition_count=2).seal()
+    quiet.schemas[stored_only.prefix] = stored_only
+    quiet.seal(stored_only.prefix + b"\x0avisit\x0aagent\0\0\0\0\0\x08home")
     control = Chain(topic=CONTROL, content="control", topics=topics).seal(event("operator_action", 0)).seal()
     alerts = Chain(topic=ALERTS, content="alerts", topics=topics).seal().seal(b'{"class_uid":2004}')
     live_pin = busy.live_pin(5)
