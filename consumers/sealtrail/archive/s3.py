@@ -26,6 +26,7 @@ _NO_LOCK = {"NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundErr
 def s3_client(archive: ArchiveSettings) -> "S3Client":
     """Without keys in the settings, boto3's own credential chain applies."""
     config = Config(
+        signature_version="s3v4",  # presigned URLs would otherwise get the retired version 2
         connect_timeout=5,
         read_timeout=archive.timeout_seconds,
         retries={"mode": "standard", "total_max_attempts": 3},

@@ -30,13 +30,16 @@ COMMANDS = {
     "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
     "demo": Entry("stack", "Run the whole story on a local stack."),
     "detect": Entry("server", "Apply the policy's rules and publish alerts."),
+    "export": Entry("server", "Write events with their proofs, to be checked offline."),
     "hold": Entry("server", "Place, list and release legal holds."),
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),
+    "prove": Entry("server", "Write a proof of one event."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
     "spool": Entry("server", "Send the events that stopped agents left in their spool."),
+    "share": Entry("server", "Upload an export, and print URLs that expire."),
     "stack": Entry("stack", "Start or stop a local Kafka and S3."),
-    "verify": Entry("server", "Check an archive, in its bucket or in a folder."),
+    "verify": Entry("server", "Check an archive, an export or a proof."),
 }
 
 

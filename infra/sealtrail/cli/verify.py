@@ -1,6 +1,7 @@
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -8,6 +9,7 @@ from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, parse_accepted, when
 from sealtrail.auditor.pins import parse_pins
 from sealtrail.auditor.verify import verify
+from sealtrail.cli.evidence import check_evidence, is_evidence
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, progress, say
 from sealtrail.cli.reading import (
@@ -26,7 +28,9 @@ from sealtrail.policy import load_policy
 @config_option
 @location_argument
 @key_option
-@click.option("--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint`, kept elsewhere.")
+@click.option(
+    "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint` or `export`, kept elsewhere."
+)
 @since_option
 @until_option
 @click.option(
@@ -55,8 +59,16 @@ def command(
 ) -> None:
     """Check the archive at LOCATION: s3://BUCKET[/PREFIX], a folder, or by default the settings' bucket.
 
+    LOCATION may also be an export's folder or a proof's file.
+
     Exits 0 if intact, 1 if tampered, 2 on wrong usage, 3 if incomplete, and 4 if it could not check.
     """
+    if location and is_evidence(Path(location)):
+        if accept_file or policy_file or (since_ns, until_ns) != (None, None):
+            raise click.UsageError(
+                "--since, --until, --accept and --policy are for archives. Leave them out."
+            )
+        _verify_evidence(Path(location), key_files, pin_files, as_json)
     if policy_file and not deep:
         raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
     policy = load_policy(policy_file) if policy_file else None
@@ -71,6 +83,17 @@ def command(
     else:
         _print(report, archive.retention.now)
     raise SystemExit(EXIT_CODES[report.verdict])
+
+
+def _verify_evidence(path: Path, key_files: Sequence[Path], pins: Sequence[Path], as_json: bool) -> NoReturn:
+    checked, now = check_evidence(path, key_files, pins), datetime.now(UTC)
+    if as_json:
+        print_json(_as_json(checked.report, now) | checked.fields)
+    else:
+        _print(checked.report, now)
+        for line in checked.lines:
+            say(line)
+    raise SystemExit(EXIT_CODES[checked.report.verdict])
 
 
 def _as_json(report: Report, now: datetime) -> dict[str, Any]:

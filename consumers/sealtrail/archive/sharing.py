@@ -1,0 +1,71 @@
+"""Hands files to somebody who has no S3 account, through a bucket from which they can be deleted again."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from botocore.exceptions import BotoCoreError, ClientError
+from msgspec.structs import replace
+
+from sealtrail.archive.s3 import S3Store
+from sealtrail.errors import ConfigError
+from sealtrail.settings.sections import ArchiveSettings
+
+MAX_EXPIRY_SECONDS = 7 * 86_400  # the most that an S3 signature allows
+# A browser saves these, and never renders what agents wrote.
+_AS_DOWNLOAD = {"ContentType": "application/octet-stream", "ContentDisposition": "attachment"}
+
+
+class Share:
+    """One folder with a random name. It uses the archive's endpoint and credentials."""
+
+    def __init__(self, archive: ArchiveSettings, destination: str) -> None:
+        bucket, _, prefix = destination.removeprefix("s3://").partition("/")
+        if not bucket:
+            raise ConfigError("Name the bucket to share through, as s3://BUCKET[/PREFIX].")
+        if bucket == archive.bucket:
+            raise ConfigError(
+                f"{bucket} is the archive's bucket. Share through another, without Object Lock."
+            )
+        folder = f"{prefix.strip('/')}/{secrets.token_hex(12)}"
+        self._store = S3Store(replace(archive, bucket=bucket, prefix=folder))
+        self.location = self._store.location
+        self._require_unlocked()
+
+    def upload(self, paths: Sequence[Path], advance: Callable[[int], None]) -> None:
+        store, done = self._store, []
+        try:
+            for path in paths:
+                key = store.root + path.name
+                with store.translating(f"uploading {path.name}"), path.open("rb") as file:
+                    store.client.upload_fileobj(file, store.bucket, key, dict(_AS_DOWNLOAD), advance)
+                done.append(key)
+        except BaseException:
+            with suppress(BotoCoreError, ClientError):
+                for key in done:
+                    store.client.delete_object(Bucket=store.bucket, Key=key)
+            raise
+
+    def url(self, name: str, expiry_seconds: int) -> str:
+        address = {"Bucket": self._store.bucket, "Key": self._store.root + name}
+        return self._store.client.generate_presigned_url("get_object", address, expiry_seconds)
+
+    def _require_unlocked(self) -> None:
+        bucket, client = self._store.bucket, self._store.client
+        with self._store.translating(f"reading the Object Lock settings of {bucket}"):
+            try:
+                client.head_bucket(Bucket=bucket)  # some stores call a bucket that is not there unlocked
+                client.get_object_lock_configuration(Bucket=bucket)
+            except ClientError as error:
+                code = error.response.get("Error", {}).get("Code")
+                if code == "ObjectLockConfigurationNotFoundError":
+                    return
+                if code in ("404", "NoSuchBucket"):
+                    raise ConfigError(
+                        f"There is no bucket {bucket}. Create it, without Object Lock."
+                    ) from None
+                raise
+        raise ConfigError(
+            f"{bucket} has Object Lock, so a copy there may never be deleted. Use another bucket."
+        )

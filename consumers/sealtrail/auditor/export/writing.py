@@ -1,0 +1,156 @@
+"""Writes an export in one pass over the archive, a segment at a time."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from sealtrail.auditor.coverage import check_coverage
+from sealtrail.auditor.events import Merger, SealedEvent, Undecodable, decode_records
+from sealtrail.auditor.export import layout
+from sealtrail.auditor.export.files import HashedFile
+from sealtrail.auditor.export.layout import ExportManifest, HoldNote, Origin, Selection
+from sealtrail.auditor.export.ranges import hide
+from sealtrail.auditor.holds import active_holds
+from sealtrail.auditor.proofs.evidence import StoredSchemas, signed_source
+from sealtrail.auditor.reader import Archive, Sealed, SealedRecord, Span, records_in
+from sealtrail.chain.links import format_frame
+
+MAX_PROBLEMS = 100
+
+log = logging.getLogger(__name__)
+
+
+def write_export(
+    archive: Archive,
+    folder: Path,
+    selection: Selection,
+    by: str,
+    reason: str,
+    advance: Callable[[int], None] = lambda _: None,
+) -> tuple[ExportManifest, str] | None:
+    """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
+    report = archive.report
+    with ExitStack() as cleanup:
+        names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
+        files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
+        writer = _Writer(archive, selection, files, cleanup.enter_context(closing(Merger())))
+        for sealed in archive.manifests("events", selection.span):
+            writer.add(sealed)
+            if report.problems and report.verdict == "tampered":
+                return None
+            advance(sealed.manifest.record_count)
+        report.add(check_coverage(archive, selection.until))
+        if report.verdict == "tampered" or not writer.events:
+            return None
+        references = {name: file.finish() for name, file in files.items()}
+    for agent in sorted(writer.agents_unseen):
+        log.warning("%s has no event in this range.", agent)
+    manifest = ExportManifest(
+        kind=layout.KIND,
+        format=layout.FORMAT,
+        exported_by=by,
+        exported_at=archive.retention.now.replace(microsecond=0),
+        reason=reason,
+        selection=selection,
+        events=writer.events,
+        resent_left_out=writer.resent,
+        undecodable_left_out=writer.undecodable,
+        archive=_origin(archive, selection.span),
+        files=references,
+    )
+    data = json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
+    with closing(HashedFile(folder / layout.MANIFEST, "xb")) as file:
+        file.write(data)
+        file.finish()
+    return manifest, sha256(data).hexdigest()
+
+
+class _Writer:
+    def __init__(
+        self, archive: Archive, selection: Selection, files: dict[str, HashedFile], merger: Merger
+    ) -> None:
+        from sealtrail.auditor.export.sources import Sources  # checking an export needs no boto3
+
+        self.events = self.resent = self.undecodable = 0
+        self.agents_unseen = set(selection.agents)
+        self._archive, self._files, self._merger = archive, files, merger
+        self._span, self._agents = selection.span, frozenset(selection.agents)
+        self._agents_as_bytes = [agent.encode() for agent in self._agents]
+        self._schemas = StoredSchemas(archive)
+        self._sources = Sources(archive, self._schemas)
+        self._schemas_written: set[str] = set()
+
+    def add(self, sealed: Sealed) -> None:
+        manifest, fetched = sealed.manifest, self._archive.segment(sealed)
+        links: list[bytes] = []  # of the records read since the last one that was written
+        start = position = manifest.start.tree_size
+        candidates = self._candidates(records_in(manifest, fetched.data), links)
+        for found in decode_records(manifest, candidates, self._schemas.of(manifest), self._leave_out):
+            if not self._takes(found):
+                continue
+            if position == start:
+                self._write(layout.PROOFS, layout.ManifestStep(sealed.signed.data.decode()))
+            self._write_event(found, hide(position, links[:-1]))
+            position = found.sealed.index + 1
+            links.clear()
+        if position != start:
+            self._write(layout.PROOFS, layout.EndStep(hide(position, links)))
+            for source in self._sources.of(sealed, fetched.version):
+                self._write(layout.SOURCES, source)
+
+    def _candidates(self, records: Iterator[SealedRecord], links: list[bytes]) -> Iterator[SealedRecord]:
+        """Avro keeps text as it is, so a record without an agent's name need not be decoded."""
+        names = self._agents_as_bytes
+        for entry in records:
+            links.append(entry.link)
+            value = entry.record.value or b""
+            if self._span.holds(entry.record.time_ms) and (not names or any(name in value for name in names)):
+                yield entry
+
+    def _takes(self, found: SealedEvent) -> bool:
+        agent = found.event.get("agent_id")
+        if self._agents and agent not in self._agents:
+            return False
+        self.agents_unseen.discard(agent)
+        sighting = self._merger.see(found.event)
+        found.id_conflict = sighting == "conflict"
+        self.resent += sighting == "resent"
+        return sighting != "resent"
+
+    def _write_event(self, found: SealedEvent, skipped: tuple[str, ...]) -> None:
+        entry = found.sealed
+        if found.schema.sha256 not in self._schemas_written and (source := signed_source(found)):
+            self._schemas_written.add(found.schema.sha256)
+            self._write(layout.PROOFS, layout.SchemaStep(source))
+        step = layout.RecordStep(entry.index, skipped, entry.previous_link.hex(), format_frame(entry.record))
+        self._write(layout.PROOFS, step)
+        self._files[layout.EVENTS].write(layout.event_line(found))
+        self.events += 1
+
+    def _leave_out(self, undecodable: Undecodable) -> None:
+        self.undecodable += 1
+        log.warning("%s", undecodable)
+
+    def _write(self, name: str, line: layout.Step | layout.Source) -> None:
+        self._files[name].write(msgspec.json.encode(line) + b"\n")
+
+
+def _origin(archive: Archive, span: Span) -> Origin:
+    report = archive.report
+    known = [*report.problems, *report.accepted][:MAX_PROBLEMS]
+    problems = tuple(f"{p.kind}: {p.object or p.partition}: {p.message}" for p in known)
+    holds = tuple(
+        HoldNote(hold.case, hold.span.since, hold.span.until)
+        for hold in active_holds(archive.store)
+        if not _ends_before(hold.span, span) and not _ends_before(span, hold.span)
+    )
+    return Origin(archive.store.location, report.verdict, problems, holds)
+
+
+def _ends_before(first: Span, second: Span) -> bool:
+    return first.until is not None and second.since is not None and first.until <= second.since
