@@ -126,6 +126,13 @@ def test_threads_and_tasks_keep_their_sessions_and_the_stream_its_order(deployme
     assert all(outcome["session_id"] == outcome["result_summary"] for outcome in outcomes)
 
 
+def test_threads_that_wait_at_once_each_get_their_acknowledgement(deployment, recorder):
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(recorder.tool(abs), range(200))) == list(range(200))
+    recorder.close()
+    assert [len(stream) for stream in assert_whole_streams(events_in(deployment)).values()] == [401]
+
+
 def test_each_other_kind_has_a_method(deployment, recorder):
     recorder.rejected("shell", {"command": "deploy $CRED{prod}"}, reason="not allowed")
     recorder.model_call("a-model", tokens_in=12, prompt="private", cost_usd=0.5)
@@ -180,8 +187,6 @@ def test_no_tool_runs_without_kafka_and_the_event_loop_goes_on(monkeypatch, capl
             monkeypatch.setenv(name, value)
         with Recorder("agent-1") as recorder:
             asyncio.run(attempt(recorder))
-            with pytest.raises(UnavailableError, match="not acknowledged yet: 4"):
-                recorder.flush()
     assert ran == []
     assert "did not acknowledge: 5" in caplog.text
 

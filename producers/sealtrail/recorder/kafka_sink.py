@@ -21,6 +21,7 @@ MAX_QUEUED_RECORDS = 100_000
 MAX_QUEUED_KIB = 256 * 1024
 _POLL_SECONDS = 0.1
 _HURRIED_POLL_SECONDS = 0.01
+_FLUSH_SECONDS = 0.002  # a flush waits for other callers' records too
 _REBUILD_PAUSE_SECONDS = 1
 _STOP_SECONDS = 3
 _TIMEOUT_SCAN_SECONDS = 2  # librdkafka looks for expired records once a second
@@ -43,8 +44,8 @@ class KafkaSink:
     ) -> None:
         """Leave `linger_ms` at 0 where callers wait for each record: they would wait that long too.
 
-        `retry_seconds` makes it a RecorderSink: it tries each record for that long, and gathers the reports
-        that nobody waits for, which spares a thread's waking for each.
+        `retry_seconds` makes it a RecorderSink: it tries each record for that long. Records and reports
+        then gather only while nobody waits for one, so lingering delays no caller.
         """
         self.timeout_seconds = kafka.timeout_seconds + _TIMEOUT_SCAN_SECONDS
         self.problem = ""
@@ -68,6 +69,8 @@ class KafkaSink:
         self._crowded_bytes = int(self._config["queue.buffering.max.kbytes"]) * 1024 // 2
         self._open: dict[Delivery, tuple[Record, float]] = {}  # each with the time at which it was sent
         self._open_bytes = 0
+        self._linger_seconds = float(self._config["linger.ms"]) / 1000
+        self._lingers_until = 0.0
         self._broken = False
         self._closing = False
         self._sending = threading.RLock()  # keeps new records behind those that are sent again
@@ -94,7 +97,8 @@ class KafkaSink:
         delivery = new_delivery()
         size = len(record.value)
         with self._sending:
-            self._open[delivery] = (record, time.monotonic())
+            self._open[delivery] = (record, now := time.monotonic())
+            self._lingers_until = now + self._linger_seconds
             self._open_bytes += size
             try:
                 self._produce(record, delivery)
@@ -178,7 +182,10 @@ class KafkaSink:
 
     def _poll(self, seconds: float) -> None:
         try:
-            self._producer.poll(seconds)
+            if seconds and self._gathers and self._open and time.monotonic() < self._lingers_until:
+                self._producer.flush(_FLUSH_SECONDS)  # somebody waits, and a flush cuts the lingering short
+            else:
+                self._producer.poll(seconds)
         except KafkaException as error:  # how the client reports a fatal error
             self._note_problem(error.args[0])
             self._broken = True

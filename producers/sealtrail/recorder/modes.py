@@ -17,7 +17,7 @@ from sealtrail.settings.kafka import Topics
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
 
-_OBSERVE_LINGER_MS = 20
+_LINGER_MS = 5  # so an outcome shares a request with the next intent
 
 
 def channel_opener(agent_id: str, settings: Settings) -> Callable[[], Channel]:
@@ -42,7 +42,7 @@ def _open(agent_id: str, settings: Settings, redactor: Redactor, key: SigningKey
         sink = spool = SpoolSink(root, options.max_spool_bytes, kafka, Courier(kafka, agent_id, key))
         finish = spool.finish
     else:
-        sink = connect(linger_ms=_OBSERVE_LINGER_MS if observes else 0, retry_seconds=options.retry_seconds)
+        sink = connect(linger_ms=_LINGER_MS, retry_seconds=options.retry_seconds)
         if folders_in(root):  # a change of mode strands nothing
             kafka = connect()
             finish = Forwarder(root, kafka, Courier(kafka, agent_id, key)).close
