@@ -20,6 +20,7 @@ class Driver:
         self.findings = []
         self.saved = {name: {} for name in (*range(partitions), "judge")}
         self._offsets = dict.fromkeys(self.saved, 0)
+        self._tallies = []
         self._partitions = range(partitions)
         self.restart()
 
@@ -46,9 +47,16 @@ class Driver:
         return self
 
     def judge_now(self, at):
-        return self.feed(
-            msgspec.msgpack.encode(JudgeNow((START_MS + at * 1000) // BUCKET_MS)), partition="judge"
-        )
+        self._tell_judge(msgspec.msgpack.encode(JudgeNow((START_MS + at * 1000) // BUCKET_MS)))
+        return self
+
+    def _tell_judge(self, *messages):
+        self._tallies += messages
+        while (offset := self._offsets["judge"]) < len(self._tallies):
+            self._stages["judge"].feed(offset, 0, self._tallies[offset])
+            back = self._stages["judge"].rewind()
+            self._offsets["judge"] = offset + 1 if back is None else back
+        self._commit("judge")
 
     def _commit(self, name):
         output = self._stages[name].drain()
@@ -59,4 +67,4 @@ class Driver:
             else:
                 self.saved[name][entry] = msgspec.msgpack.encode(value)
         if output.tallies:
-            self.feed(*output.tallies, partition="judge")
+            self._tell_judge(*output.tallies)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sealtrail.detectors.rules import rates
+from sealtrail.detectors.rules import rates, waiting
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, calls, created, named
 from tests.detectors.ocsf import valid_finding
@@ -84,6 +84,50 @@ def test_agents_past_the_cap_still_count_for_their_role(monkeypatch):
     monkeypatch.setattr(rates, "MAX_WINDOW_AGENTS", 2)
     driver = Driver("rejections").feed(call("writer-1")).feed(*calls(20, rejected=5), at=10)
     assert alerted(driver.idle_until(2000)) == [["researcher"]]
+
+
+def test_a_lagging_partition_costs_bounded_memory_and_no_call(monkeypatch):
+    logs = [[calls(9, rejected=3 * (n % 100 < 9), agent=f"writer-{p}") for n in range(200)] for p in range(3)]
+
+    def findings():
+        driver, most_waiting = Driver("rejections", partitions=3), 0
+        for partition, log in enumerate(logs):
+            for n, values in enumerate(log):
+                driver.feed(*values, at=n * 100, partition=partition)
+                most_waiting = max(most_waiting, sum("waiting/" in entry for entry in driver.saved["judge"]))
+                if n % 50 == 7:
+                    driver.restart()
+        return sorted(map(json.dumps, driver.idle_until(30_000).findings)), most_waiting
+
+    expected, unbounded = findings()
+    monkeypatch.setattr(waiting, "MAX_WAITING_BYTES", 6000)
+    found, bounded = findings()
+    assert len(found) == 16
+    assert found == expected
+    assert bounded <= 30 < 400 <= unbounded
+
+
+@pytest.mark.parametrize("rule", ["allowlist", "rejections"])
+@pytest.mark.parametrize("restart", [False, True])
+def test_nothing_waits_for_a_clock_that_was_set_back(rule, restart):
+    day = 86_400
+    driver = (
+        Driver(rule, partitions=2).feed(*calls(10, rejected=3, tool="shell"), at=day).idle_until(day + 10)
+    )
+    driver.feed(*calls(5, rejected=1), at=day + 10, partition=1)
+    if restart:
+        driver.restart()
+    driver.feed(*calls(5, rejected=1), at=0).idle_until(5).idle_until(20)
+    assert alerted(driver) == (BOTH if rule == "rejections" else [["researcher-1"]])
+    closed = [finding for finding in driver.idle_until(1000).findings if finding["activity_name"] == "Close"]
+    assert len(closed) == len(alerted(driver))
+
+
+def test_a_partition_whose_broker_has_a_slow_clock_does_not_hurry_the_window():
+    driver = Driver("rejections")
+    for n in range(20):
+        driver.idle_until(100 + n * 5).feed(call(status="rejected"), at=n * 5)
+    assert alerted(driver.idle_until(220)) == BOTH
 
 
 def test_interleaving_and_restarts_change_no_finding():

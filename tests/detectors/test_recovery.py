@@ -3,11 +3,13 @@
 import json
 import threading
 
+import msgspec
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.detector import Detector
+from sealtrail.detectors.rules.tallies import Row, Tally
 from sealtrail.detectors.store import Store, _within
 from sealtrail.errors import ConfigError
 from sealtrail.policy import parse_policy
@@ -111,6 +113,47 @@ def test_an_aborted_event_alerts_and_deleted_ones_are_reported(watched):
     detect_once(watched, "allowlist")
     assert [named(finding, "tool") for finding in published(watched, "allowlist")] == [["hidden"], ["kept"]]
     assert [finding["unmapped"]["kind"] for finding in published(watched, "pipeline")] == ["unjudged_records"]
+
+
+def test_a_running_detector_outlives_a_broker_that_is_killed(own_stack, make_deployment):
+    own_stack.up()
+    deployment = make_deployment(1, stack=own_stack)
+    deployment.policy_file.write_text(POLICY)
+    running = deployment.start("detect", "--rule", "allowlist", env={"SEALTRAIL_KAFKA_TIMEOUT_SECONDS": 5})
+    burst(deployment)
+    wait_until(lambda: published(deployment, "allowlist"))
+    own_stack.brokers[0].kill()
+    own_stack.up()
+    deployment.produce(call("writer-0", "shell"), call("writer-1", "shell"))
+    wait_until(lambda: len(published(deployment, "allowlist")) > 1, timeout=120)
+    assert running.stop() == 0
+    detect_once(deployment, "allowlist")
+    assert_each_alert_once(deployment, "allowlist", [1, 51])
+
+
+@pytest.mark.partitions(2)
+def test_tallies_that_were_passed_over_are_read_again(watched, monkeypatch):
+    monkeypatch.setattr("sealtrail.detectors.rules.waiting.MAX_WAITING_BYTES", 0)
+    rows = [Row("writer-1", "writer", calls=1, rejected=1)]
+    ahead = [Tally(0, bucket, rows) for bucket in range(1, 21)]
+    tallies = map(msgspec.msgpack.encode, [*ahead, Tally(1, 10, []), Tally(1, 21, [])])
+    watched.produce(*tallies, topic=watched.topics.detector_tallies)
+    detect_once(watched, "rejections")
+    assert_each_alert_once(watched, "rejections", [20, 20])
+
+
+@pytest.mark.partitions(1)
+def test_a_term_whose_owner_died_before_sealing_it_is_sealed_by_the_next(watched):
+    def die(_):
+        raise ConfigError("died")
+
+    kafka, sealed = watched.settings.kafka, []
+    first, second = parse_policy(POLICY), parse_policy(POLICY + "# 2")
+    with pytest.raises(ConfigError):
+        Detector(kafka, "allowlist", first, lambda _: None, die).run(threading.Event(), once=True)
+    Detector(kafka, "allowlist", second, lambda _: None, sealed.append).run(threading.Event(), once=True)
+    terms = [(term.number, term.policy_sha256) for begun in sealed for term in begun.terms]
+    assert terms == [(0, first.sha256), (1, second.sha256)]
 
 
 def test_a_policy_that_cannot_be_sealed_judges_nothing(watched):

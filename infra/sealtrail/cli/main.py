@@ -35,6 +35,8 @@ COMMANDS = {
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "prove": Entry("server", "Write a proof of one event."),
+    "policy": Entry("server", "Check a policy, or draft one from past calls."),
+    "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
     "spool": Entry("server", "Send the events that stopped agents left in their spool."),
     "share": Entry("server", "Upload an export, and print URLs that expire."),

@@ -64,6 +64,9 @@ class Matcher(Stage):
         self._follow_step(time_ms, idle=True)
         self._episodes.close_quiet(time_ms)
 
+    def close_quiet(self, time_ms: int) -> None:
+        self._episodes.close_quiet(time_ms)
+
     def report_counts(self) -> None:
         self._episodes.report_counts()
 

@@ -1,0 +1,75 @@
+"""The policy's sealed versions, and where each was in force."""
+
+import logging
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from sealtrail.auditor.events import read_events
+from sealtrail.auditor.reader import Archive
+from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
+from sealtrail.errors import ConfigError
+from sealtrail.policy import Policy, parse_policy
+
+_URL_SAFE = str.maketrans("+/", "-_", "=")  # as manifests spell a topic's id
+
+log = logging.getLogger(__name__)
+
+
+class Schedule:
+    """Which version holds from which offset, or from which bucket."""
+
+    def __init__(self, changes: Iterable[tuple[int, Policy | None]]) -> None:
+        self.changes: list[tuple[int, Policy | None]] = []
+        for start, policy in changes:
+            while self.changes and self.changes[-1][0] >= start:
+                self.changes.pop()
+            self.changes.append((start, policy))
+        self._starts = [start for start, _ in self.changes]
+
+    def at(self, place: int) -> Policy | None:
+        index = bisect_right(self._starts, place)
+        return self.changes[index - 1][1] if index else None
+
+
+class History:
+    def __init__(self, archive: Archive) -> None:
+        self.policies: dict[str, Policy] = {}
+        self._terms: dict[tuple[str, int | None], set[Term]] = defaultdict(set)
+        for found in read_events(archive, "control", on_undecodable=lambda bad: log.warning("%s", bad)):
+            try:
+                self._add(found.event.get("action"), found.event.get("details", ""))
+            except (ValueError, RecursionError, ConfigError) as error:
+                log.warning(
+                    "The policy record at control offset %d is unusable: %s",
+                    found.sealed.record.offset,
+                    error,
+                )
+
+    def versions_of(self, rule: str) -> set[str]:
+        return {term.policy_sha256 for key, terms in self._terms.items() if key[0] == rule for term in terms}
+
+    def of_partition(self, rule: str, partition: int, topic_id: str) -> Schedule:
+        terms = self._terms[rule, partition]
+        return self._schedule(term for term in terms if term.topic_id.translate(_URL_SAFE) == topic_id)
+
+    def of_judge(self) -> Schedule:
+        return self._schedule(self._terms["rejections", None])
+
+    def _schedule(self, terms: Iterable[Term]) -> Schedule:
+        in_order = sorted(terms, key=lambda term: (term.number, term.start, term.policy_sha256))
+        return Schedule((term.start, self.policies.get(term.policy_sha256)) for term in in_order)
+
+    def _add(self, action: str | None, details: str) -> None:
+        if action == POLICY_ACTION:
+            version = msgspec.json.decode(details, type=Version)
+            if version.sha256 not in self.policies:
+                if (policy := parse_policy(version.text)).sha256 != version.sha256:
+                    raise ConfigError("its text does not match its hash.")
+                self.policies[policy.sha256] = policy
+        elif action == TERMS_ACTION:
+            begun = msgspec.json.decode(details, type=Terms)
+            for term in begun.terms:
+                self._terms[begun.rule, term.partition].add(term)
