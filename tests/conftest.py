@@ -7,6 +7,7 @@ import pytest
 
 from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
 from tests.support.deployment import Deployment
+from tests.support.postgres import running_postgres
 from tests.support.stacks import temporary_stack
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -72,6 +73,20 @@ def make_deployment(request, tmp_path_factory):
 def deployment(request, stack, make_deployment, tmp_path):
     marker = request.node.get_closest_marker("partitions")
     return make_deployment(marker.args[0] if marker else EVENT_PARTITIONS, folder=tmp_path / "deployment")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_location(request, tmp_path):
+    """Runs a test twice: with a new SQLite file's path, and with an empty PostgreSQL database's URL."""
+    if request.param == "sqlite":
+        return str(tmp_path / "state.db")
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture(scope="session")

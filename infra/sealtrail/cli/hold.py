@@ -185,7 +185,9 @@ def _finishing(work: Callable[[], None], state: str) -> None:
 def _act(by: str, reason: str, settings: Settings) -> Act:
     by, reason = _checked(by, "--by", MAX_CASE_CHARS), _checked(reason, "--reason", MAX_TEXT_CHARS)
     # The register is locked like the archive, so a secret pasted into the reason must not reach it.
-    event = prepare({"kind": "operator_action", "agent_id": by, "reason": reason}, open_redactor(settings))
+    event = prepare(
+        {"kind": "operator_action", "agent_id": by, "reason": reason}, open_redactor(settings, masking=True)
+    )
     return Act(by, event["reason"], datetime.now(UTC))
 
 

@@ -13,7 +13,6 @@ from sealtrail.detectors.detector import Detector
 from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Terms, Version
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.events.schema import Event
 from sealtrail.policy import Policy
 from sealtrail.policy.watching import PolicyFile
 from sealtrail.privacy import Redactor
@@ -25,20 +24,11 @@ POLL_SECONDS = 1.0
 _TERMS_PER_EVENT = 1000
 
 
-class _Verbatim(Redactor):
-    """A policy must be sealed to the letter, or it would not match its hash."""
-
-    def redact(self, event: Event) -> None:
-        pass
-
-
 def refuse_secrets(policy: Policy) -> None:
     """Since a policy is not redacted, one that holds a key or token is not used at all."""
     redactor = Redactor()
     for number, line in enumerate(policy.text.split("\n"), 1):
-        event: Event = {"kind": "operator_action", "agent_id": "policy", "reason": line}
-        redactor.redact(event)
-        if event.get("secret_fingerprints"):
+        if redactor.mask(line, personal=False) != line:
             raise ConfigError(
                 f"line {number}: it holds a key or token, and a policy is sealed for good. Remove it, and "
                 "name credentials by their handles."
@@ -65,7 +55,9 @@ class PolicySealer:
 
     def _publish(self, action: str, details: Version | Terms) -> None:
         event = {"kind": "operator_action", "agent_id": "sealtrail-detect", "action": action}
-        publish_control(self._settings, {**event, "details": msgspec.to_builtins(details)}, _Verbatim())
+        publish_control(
+            self._settings, {**event, "details": msgspec.to_builtins(details)}, exact_details=True
+        )
 
 
 class PolicyUpdates:

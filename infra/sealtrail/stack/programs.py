@@ -34,6 +34,11 @@ def minio() -> Path:
     return _from_conda_forge("minio-server", "2025.01.20") / "bin" / "minio"
 
 
+def postgresql() -> Path:
+    """The folder that holds its bin/."""
+    return _from_conda_forge("postgresql", "17")
+
+
 @cache
 def java() -> Path:
     installed = shutil.which("java")

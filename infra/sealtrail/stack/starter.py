@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sealtrail.chain.keys import SigningKey
+from sealtrail.privacy.key import write_privacy_key
 from sealtrail.settings.key_files import read_signing_key, write_key_pair
 from sealtrail.settings.sections import Settings
 from sealtrail.stack.state import write_privately
@@ -11,6 +12,7 @@ SETTINGS_FILE = "sealtrail.toml"
 PUBLIC_KEY_FILE = "sealer.pub"
 SIGNING_KEY_FILE = "sealer.key"
 POLICY_FILE = "policy.toml"
+PRIVACY_KEY_FILE = "privacy.key"
 
 _POLICY = """\
 [roles.researcher]
@@ -26,6 +28,8 @@ def write_missing_files(folder: Path, settings: Settings) -> None:
         write_key_pair(SigningKey.generate("sealtrail"), private_file, public_file)
     elif not public_file.exists():
         public_file.write_text(read_signing_key(private_file).public.format() + "\n")
+    if not (folder / PRIVACY_KEY_FILE).exists():
+        write_privacy_key(folder / PRIVACY_KEY_FILE)
     if not (folder / POLICY_FILE).exists():
         (folder / POLICY_FILE).write_text(_POLICY)
     if not (folder / SETTINGS_FILE).exists():
@@ -59,6 +63,9 @@ public_key_file = "{PUBLIC_KEY_FILE}"
 
 [sealer]
 signing_key_file = "{SIGNING_KEY_FILE}"
+
+[privacy]
+key_file = "{PRIVACY_KEY_FILE}"
 
 [policy]
 file = "{POLICY_FILE}"

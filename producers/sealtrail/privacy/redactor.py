@@ -1,17 +1,207 @@
-"""Replaces what must not be sealed."""
+"""Replaces the secrets and personal data in an event, or in any JSON value."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from msgspec.json import encode as to_json
 
 from sealtrail.events.schema import Event
-from sealtrail.settings.sections import Settings
+from sealtrail.policy.model import Patterns
+from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.marks import WITHHELD, Found, Identifier, mark
+from sealtrail.privacy.names import Role
+from sealtrail.privacy.personal import is_card
+from sealtrail.privacy.pseudonyms import Pseudonyms
+from sealtrail.privacy.scanner import Scanner
+
+MAX_NEW_IDENTIFIERS = 1000  # in one event; further ones are masked
+MASKED_SECRET = "masked"  # in `secret_fingerprints`, when there is no key
+
+_TRACE_ID = re.compile(r"[0-9a-f]{16}(?:[0-9a-f]{16})?")
+_HEADER = re.compile(r"(?i)(?:proxy-)?authorization|cookie|x-[\w-]+|api-key|password")
+
+log = logging.getLogger("sealtrail.privacy")
 
 
 class Redactor:
-    """Safe across threads and fork."""
+    """Safe across threads and fork. With no key, it masks."""
 
-    def redact(self, event: Event) -> None:
-        arguments = event.get("arguments")
-        if isinstance(arguments, dict) and arguments.get("password"):
-            arguments["password"] = "[secret]"
+    def __init__(
+        self,
+        key: PrivacyKey | None = None,
+        pseudonyms: Pseudonyms | None = None,
+        *,
+        personal_fields: Iterable[str] = (),
+        keep_addresses: Iterable[str] = (),
+    ) -> None:
+        self._key = key
+        self._pseudonyms = pseudonyms
+        self._scanner = Scanner(personal_fields)
+        self._kept = Patterns(pattern.casefold() for pattern in keep_addresses)
+
+    def redact(self, event: Event, fields: Collection[str]) -> Event:
+        """Return what changes in these fields, whose values are plain JSON, and the lists that say so."""
+        suspects = self._suspects(event, fields)
+        if not suspects:
+            return {}
+        walk = self._walk(self._key, self._pseudonyms.cached() if self._pseudonyms else {})
+        changes = walk.fields(suspects)
+        if walk.unknown and self._pseudonyms and (fetched := self._pseudonyms.fetch(walk.unknown)):
+            walk = self._walk(self._key, {**walk.used, **fetched})
+            changes = walk.fields(suspects)
+        for name, added in (("personal_data_fields", walk.paths), ("secret_fingerprints", walk.fingerprints)):
+            if added and name in fields:
+                given = changes.get(name) or event.get(name) or []
+                changes[name] = list(dict.fromkeys([*given, *added]))
+        return changes
+
+    def mask(self, value: Any, *, personal: bool = True) -> Any:
+        """A JSON value with masks, which need no key or store. `personal=False` masks only secrets."""
+        walk = self._walk(None, {})
+        walk.secrets_only = not personal
+        return walk.fields({"": value}).get("", value)
+
+    def _walk(self, key: PrivacyKey | None, known: Mapping[Identifier, str]) -> "_Walk":
+        return _Walk(self._scanner, self._kept, key, known)
+
+    def _suspects(self, event: Event, fields: Collection[str]) -> Event:
+        try:
+            if not self._scanner.suspects(to_json(event)):  # most events end here
+                return {}
+        except Exception:  # each field is tried on its own below, and withheld if it fails
+            pass
+        return {name: value for name, value in event.items() if name in fields}
 
 
-def open_redactor(settings: Settings) -> Redactor:
-    return Redactor()
+class _Walk:
+    def __init__(
+        self, scanner: Scanner, kept: Patterns, key: PrivacyKey | None, known: Mapping[Identifier, str]
+    ) -> None:
+        self.secrets_only = False
+        self.paths: dict[str, None] = {}
+        self.fingerprints: dict[str, None] = {}
+        self.used: dict[Identifier, str] = {}
+        self.unknown: set[Identifier] = set()
+        self._scanner = scanner
+        self._role_of = scanner.names.role_of
+        self._kept = kept
+        self._key = key
+        self._known = known
+        self._field = ""
+
+    def fields(self, values: Event) -> Event:
+        changes: Event = {}
+        for name, value in values.items():
+            self._field = name
+            try:
+                redacted = self._field_value(name, value)
+            except Exception as error:  # its message may hold the value
+                log.error(
+                    "sealtrail: `%s` was withheld, as redaction failed (%s).", name, type(error).__name__
+                )
+                redacted = _withheld(value)
+            if redacted is not value and redacted != value:
+                changes[name] = redacted
+        return changes
+
+    def _field_value(self, name: str, value: Any) -> Any:
+        role: Role | None = "personal" if name in self._scanner.names.personal else None
+        if not role and not self._scanner.suspects(to_json(value)):
+            return value
+        if name in ("trace_id", "span_id") and isinstance(value, str) and _TRACE_ID.fullmatch(value):
+            return value
+        if name == "credential_handles_used":
+            return [
+                self._text(f"$CRED{{{item}}}", name).removeprefix("$CRED{").removesuffix("}")
+                for item in value
+            ]
+        return self._value(value, name, role)
+
+    def _value(self, value: Any, path: str, role: Role | None) -> Any:
+        if isinstance(value, str):
+            return self._text(value, path, role)
+        if isinstance(value, dict):
+            return self._object(value, path, role)
+        if isinstance(value, list):
+            return self._array(value, path, role)
+        if type(value) in (int, float) and (role or (type(value) is int and is_card(str(value)))):
+            redacted = self._text(str(value), path, role)
+            return value if redacted == str(value) else redacted
+        return value
+
+    def _object(self, members: dict[str, Any], path: str, role: Role | None) -> dict[str, Any]:
+        inherited = role if role in ("password", "personal") or "$bytes" in members else None
+        label = next((members[key] for key in ("name", "Name", "key", "Key") if key in members), None)
+        redacted: dict[str, Any] = {}
+        for key, value in members.items():
+            name = self._text(key, path)
+            is_pair = key in ("value", "Value") and isinstance(label, str)  # {"name": "TOKEN", "value": ...}
+            member_role = self._role_of(str(label) if is_pair else key)
+            if inherited and member_role in (None, "key"):
+                member_role = inherited
+            value = self._value(value, f"{path}.{name}" if len(path) < 256 else path, member_role)
+            while name in redacted:  # two masked keys
+                name = f"{name}#{len(redacted)}"
+            redacted[name] = value
+        return redacted
+
+    def _array(self, items: list[Any], path: str, role: Role | None) -> list[Any]:
+        redacted, previous = [], ""
+        for item in items:
+            is_header = len(items) == 2 and _HEADER.fullmatch(previous)
+            if role or not isinstance(item, str) or not previous:
+                redacted.append(self._value(item, path, role))
+            elif is_header or (previous[0] == "-" and "=" not in previous and not item.startswith("-")):
+                named = self._role_of(previous)
+                redacted.append(self._text(item, path, named, "" if named else _command(items[:2], previous)))
+            else:
+                command = _command(items[:2], "") if item.startswith("-") else ""
+                redacted.append(self._text(item, path, None, command))
+            previous = item if isinstance(item, str) else ""
+        return redacted
+
+    def _text(self, text: str, path: str, role: Role | None = None, before: str = "") -> str:
+        """`before` is read with the text, but is no part of it."""
+        pieces, position = [], 0
+        for found in self._scanner.scan(before + text, path, role):
+            start, end = max(found.start - len(before), 0), found.end - len(before)
+            if end > 0 and (replacement := self._mark(found, path)):
+                pieces += [text[position:start], replacement]
+                position = end
+        return "".join(pieces) + text[position:] if pieces else text
+
+    def _mark(self, found: Found, path: str) -> str | None:
+        _, _, kind, value = found
+        if kind == "secret":
+            code = self._key.fingerprint(value) if self._key and value else ""
+            if self._field == "arguments":  # the one place where a handle belongs
+                self.fingerprints[code or MASKED_SECRET] = None
+            return mark(kind, code)
+        if kind is None or self.secrets_only or (kind == "email" and value and value in self._kept):
+            return None
+        self.paths[path] = None
+        identifier = Identifier(kind, value)
+        if code := self._known.get(identifier, ""):
+            self.used[identifier] = code
+        elif value and len(self.unknown) < MAX_NEW_IDENTIFIERS:
+            self.unknown.add(identifier)
+        return mark(kind, code)
+
+
+def _command(first_items: list[Any], flag: str) -> str:
+    """Enough of a list of command-line words for the rules to know what the next one is."""
+    words = [word[-32:] for word in (*first_items, flag) if isinstance(word, str)]
+    return (
+        " ".join(
+            word for word in words if re.fullmatch(r"[\w./-]+", word) and (word[0] != "-" or word == flag)
+        )
+        + " "
+    )
+
+
+def _withheld(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"$withheld": WITHHELD}
+    return [WITHHELD] if isinstance(value, list) else WITHHELD

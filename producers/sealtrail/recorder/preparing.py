@@ -1,4 +1,4 @@
-"""Turns an event with raw values into the fields that its schema takes. Pure, but for ids and the clock."""
+"""Turns an event with raw values into the fields that its schema takes. Every way in passes through here."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy import Redactor
 from sealtrail.recorder.cutting import cut_json, cut_list, cut_text
 from sealtrail.recorder.references import find_references
-from sealtrail.recorder.values import Converter, utf8_text
+from sealtrail.recorder.values import Converter, Json, utf8_text
 
 KIB = 1024
 MAX_AGENT_ID_BYTES = 256
@@ -30,19 +30,25 @@ MAX_FIELD_BYTES = {
     **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
 }
 UNREAD = "[cut: part of the arguments was not read]"
+REDACTED = "[redacted]"  # among the handles or hosts, for those that redaction took from the arguments
 
 Shape = Literal["json", "text", "list", "double", "other"]
 
 
 def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
-    """A field that is None is absent. The order matters: cutting comes last, so that it hides nothing."""
+    """A field that is None is absent. Cutting comes last, so that it hides nothing and splits no secret.
+
+    Without a redactor, secrets and personal data are masked.
+    """
+    redactor = redactor or _masking_redactor()
     shapes = field_shapes(raw.get("kind"))
     event, unread = _to_plain(raw, shapes)
-    if "arguments" in event:
-        _add_references(event, complete="arguments" not in unread)
-    (redactor or Redactor()).redact(event)
     if event["kind"] == "model_call":
-        _measure_content(event, keep_content)
+        _measure_content(event, redactor, keep_content)
+    raw_arguments = event.get("arguments")
+    event.update(redactor.redact(event, _free_fields(event["kind"])))
+    if raw_arguments is not None:
+        _add_references(event, raw_arguments, complete="arguments" not in unread)
     _cut(event, shapes)
     if not event.get("event_id"):
         event["event_id"] = str(uuid.uuid4())
@@ -65,6 +71,16 @@ def check_agent_id(agent_id: object) -> None:
 @cache
 def _shapes(kind: str) -> Mapping[str, Shape]:
     return {field["name"]: _shape(field) for field in schema_of(kind).fields}
+
+
+@cache
+def _free_fields(kind: str) -> frozenset[str]:
+    return frozenset(name for name, shape in _shapes(kind).items() if shape in ("text", "json", "list"))
+
+
+@cache
+def _masking_redactor() -> Redactor:
+    return Redactor()
 
 
 def _shape(field: dict[str, Any]) -> Shape:
@@ -98,9 +114,7 @@ def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Even
             value = converter.convert(value)
             if not converter.complete:
                 unread.add(name)
-            if shape == "text" and not isinstance(value, str):
-                value = to_json(value).decode()
-            elif shape == "list":
+            if shape == "list":
                 value = _texts(name, value)
         event[name] = value
     if not isinstance(event.get("attributes", {}), dict):
@@ -124,22 +138,31 @@ def _texts(name: str, value: object) -> list[str]:
     return [item for item in items if item]
 
 
-def _add_references(event: Event, *, complete: bool) -> None:
-    fields = ("credential_handles_used", "destination_hosts")
-    for name, found in zip(fields, find_references(event["arguments"]), strict=True):
-        if found or not complete:
-            event[name] = list(dict.fromkeys([*event.get(name, ()), *found, *([] if complete else [UNREAD])]))
+def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> None:
+    """They come from the redacted arguments, as part of a password can pass for a host."""
+    kept = find_references(event["arguments"])
+    given = kept if event["arguments"] is raw_arguments else find_references(raw_arguments)
+    for name, found, before in zip(
+        ("credential_handles_used", "destination_hosts"), kept, given, strict=True
+    ):
+        notes = ([] if set(before) <= set(found) else [REDACTED]) + ([] if complete else [UNREAD])
+        if found or notes:
+            event[name] = list(dict.fromkeys([*event.get(name, ()), *found, *notes]))
 
 
-def _measure_content(event: Event, keep_content: bool) -> None:
-    """A live prompt or reply leaves only its size and hash."""
+def _measure_content(event: Event, redactor: Redactor, keep_content: bool) -> None:
+    """A live prompt or reply leaves only its size, and a hash of its masked text, which confirms no guess."""
     for name in ("prompt", "reply"):
         if name in event:
-            content = event[name].encode()
-            event.setdefault(f"{name}_bytes", len(content))
-            event.setdefault(f"{name}_hash", f"sha256:{hashlib.sha256(content).hexdigest()}")
+            event.setdefault(f"{name}_bytes", len(_as_text(event[name]).encode()))
+            masked = _as_text(redactor.mask(event[name])).encode()
+            event[f"{name}_hash"] = f"sha256:{hashlib.sha256(masked).hexdigest()}"
             if not keep_content and event.get("captured") != "imported":
                 del event[name]
+
+
+def _as_text(value: Json) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
@@ -149,7 +172,7 @@ def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
         if name == "result_summary" and event.get("captured") != "imported":
             limit = MAX_LIVE_SUMMARY_BYTES
         if shape == "text":
-            event[name] = cut_text(value, limit)
+            event[name] = cut_text(_as_text(value), limit)
         elif shape == "json":
             event[name] = cut_json(value, limit)
         elif shape == "list":

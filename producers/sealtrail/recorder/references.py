@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from msgspec.json import encode as to_json
+
 from sealtrail.recorder.values import Json
 
 _HANDLE = re.compile(r"\$CRED\{([^{}]+)\}")
@@ -14,10 +16,14 @@ _AUTHORITY_END = re.compile(r"[\s/?#]")
 _HOST = re.compile(r"\[[0-9a-f:.]+\]|[\w.+~-]+")
 _USER_ENDING = re.compile(r"@|:(?!\d+[^\w@])")
 _ADDRESS_KEY = re.compile(r"(?:\A|_)(?:url|uri|host|hostname)s?\Z", re.IGNORECASE)
+_SIGNS = (b"$cred{", b":/", b":\\", b"url", b"uri", b"host")
 
 
 def find_references(arguments: Json) -> tuple[list[str], list[str]]:
     """Return the names in $CRED{name}, and the hosts of URLs: each once, in order of appearance."""
+    whole = to_json(arguments).lower()
+    if not any(map(whole.__contains__, _SIGNS)):  # most calls name neither
+        return [], []
     handles: dict[str, None] = {}
     hosts: dict[str, None] = {}
     for key, text in _texts(arguments):

@@ -168,7 +168,7 @@ class EventWriter:
             return
         fields = {"agent_id": stream.agent_id, "captured": stream.captured, "dropped": stream.dropped}
         with suppress(UnavailableError):  # counted already
-            self._send(prepare({"kind": "stream_close", **fields}), stream)
+            self._send(prepare({"kind": "stream_close", **fields}, self._redactor), stream)
 
     def _wait(self, seconds: float) -> int:
         done, not_done = wait(self._unsettled.copy(), seconds)

@@ -21,6 +21,7 @@ from sealtrail.policy.model import (
     Signer,
     Tie,
 )
+from sealtrail.policy.personal import personal_fields
 from sealtrail.policy.places import Lines, Place, PolicyError, inside
 from sealtrail.policy.syntax import explain_syntax
 from sealtrail.settings.files import read_text
@@ -31,7 +32,16 @@ MAX_ROLE_CHARS = 128
 MAX_PATTERN_CHARS = 4096
 MAX_SILENCE_SECONDS = 366 * 86_400
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
-_TABLES = ("roles", "credentials", "secrets", "rejections", "episodes", "signers", "max_silence_seconds")
+_TABLES = (
+    "roles",
+    "credentials",
+    "secrets",
+    "rejections",
+    "episodes",
+    "signers",
+    "max_silence_seconds",
+    "privacy",
+)
 _NO_HOST = re.compile(r"[/@\s]|\A[^:]*:\d+\Z")
 
 _Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_PATTERN_CHARS)]
@@ -87,6 +97,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
     if not role_tables or not isinstance(role_tables, dict):
         raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
     roles = [_role(name, table) for name, table in role_tables.items()]
+    personal_fields(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
     secrets = _convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     return Policy(
         text,

@@ -75,12 +75,24 @@ class RecorderSettings(Section, frozen=True, kw_only=True):
             structs.force_setattr(self, name, choice)
 
 
+class PrivacySettings(Section, frozen=True, kw_only=True):
+    # Without it, secrets and personal data are masked.
+    key_file: Path | None = None
+    # A postgresql:// URL, or a SQLite file relative to key_file's folder. Default: subject-keys.db.
+    key_store: str | None = None
+    # How long an event waits for the key store before its personal data is masked.
+    timeout_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 2
+    # Patterns for e-mail addresses that are no person's, such as service accounts.
+    keep_addresses: tuple[str, ...] = ()
+
+
 class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
     archive: ArchiveSettings = field(default_factory=ArchiveSettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    privacy: PrivacySettings = field(default_factory=PrivacySettings)
 
 
 def variable_name(section: str, key: str) -> str:

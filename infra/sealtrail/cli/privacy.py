@@ -1,0 +1,88 @@
+from collections import Counter
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.json import encode as to_json
+
+from sealtrail.auditor.rows import parse_json_field
+from sealtrail.cli.options import FILE, config_option, current_settings, json_option
+from sealtrail.cli.output import print_json, progress, say, warn
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event
+from sealtrail.ingest.forms import events_of
+from sealtrail.ingest.lines import parse_line, read_documents
+from sealtrail.privacy import Redactor, open_redactor
+from sealtrail.privacy.key import write_privacy_key
+from sealtrail.privacy.marks import MARK
+from sealtrail.recorder.preparing import field_shapes, prepare
+
+
+@click.group("privacy")
+@config_option
+def command() -> None:
+    """Make the privacy key, or preview what a file would have redacted."""
+
+
+@command.command("keygen")
+@config_option
+@click.option("--out", type=FILE, default="privacy.key", show_default=True, help="Where to write it.")
+def keygen(out: Path) -> None:
+    """Make the key behind secrets' fingerprints and people's pseudonyms."""
+    write_privacy_key(out)
+    say(
+        f"Wrote {out}. Keep it secret, back it up, and name it as `key_file` under [privacy] on every way in."
+    )
+
+
+@command.command("preview")
+@config_option
+@click.argument("file", type=click.File("rb"))
+@json_option
+def preview(file: BufferedReader, as_json: bool) -> None:
+    """Print each field that `ingest FILE` would redact, masked. It sends nothing and makes no key.
+
+    Exits 1 if a line cannot be read.
+    """
+    redactor = open_redactor(current_settings(), masking=True)
+    totals: Counter[str] = Counter()
+    marks: Counter[str] = Counter()
+    with progress("Reading bytes") as advance:
+        for line in read_documents(file):
+            advance(line.size_bytes)
+            try:
+                row = parse_line(line)
+                changes = [
+                    _redacted_fields(event, redactor) for event in ([] if row is None else events_of(row))
+                ]
+            except FormatError as error:
+                warn(f"line {line.number} would be refused: {error}.")
+                totals["refused"] += 1
+                continue
+            totals.update("redacted" if fields else "unchanged" for fields in changes)
+            for fields in filter(None, changes):
+                marks.update(MARK.findall(to_json(fields).decode()))
+                _print_fields(line.number, fields, as_json)
+    warn(f"Events redacted: {totals['redacted']}. Unchanged: {totals['unchanged']}.")
+    for mark, count in marks.most_common():
+        warn(f"  {count:>7} {mark}")
+    if totals["refused"]:
+        raise SystemExit(1)
+
+
+def _redacted_fields(event: Event, redactor: Redactor) -> dict[str, Any]:
+    shapes = field_shapes(event["kind"])
+    return {
+        name: parse_json_field(value) if shapes.get(name) == "json" else value
+        for name, value in prepare(event, redactor).items()
+        if name != "personal_data_fields" and MARK.search(str(value))
+    }
+
+
+def _print_fields(number: int, fields: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json({"line": number, "fields": fields})
+        return
+    for name, value in fields.items():
+        say(f"line {number}: {name}: {to_json(value).decode()}")
