@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from sealtrail.archive.folder import FolderStore
+from sealtrail.auditor.reader import Archive
 from sealtrail.chain import names
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, Period, Previous, RecordTimes, Restart
 from sealtrail.errors import ConfigError
-from tests.auditor.builder import HOUR, Chain, busy_chain, check, greeting, hour, outcome, write
+from tests.auditor.builder import HOUR, KEY, Chain, busy_chain, check, greeting, hour, outcome, write
 
 ZEROS = "0" * 64
 LONG_AGO = Previous(ZEROS, hour(-10_000), hour(-9_000))
@@ -135,3 +137,10 @@ def test_an_honest_restart_is_incomplete(tmp_path, reason, lost, kind):
 def test_offsets_that_compaction_may_have_removed_are_incomplete(tmp_path):
     chain = Chain().seal(b"a", undelivered=2, forge=lambda m: {"cleanup_policy": "compact"})
     assert outcome(check(write(tmp_path, chain))) == ("incomplete", "compacted")
+
+
+def test_the_reader_hands_out_no_record_of_a_manifest_that_lies(tmp_path):
+    chain = busy_chain(1).seal(b"backdated", forge=lambda m: {"sealed_at": hour(0)})
+    archive = Archive(FolderStore(write(tmp_path, chain)), [KEY.public], now=hour(24))
+    offsets = [entry.record.offset for sealed in archive.manifests() for entry in archive.records(sealed)]
+    assert (offsets, archive.report.verdict) == ([0, 1, 2], "tampered")

@@ -52,6 +52,7 @@ class Sealed:
 
     signed: SignedManifest
     segment_history: History | None
+    sound: bool = True  # False if it contradicts itself or the manifest before
 
     @property
     def manifest(self) -> Manifest:
@@ -123,7 +124,8 @@ class Archive:
                 listing = listing or SegmentListing(self.store, partition, manifest if start else None)
                 if manifest.segment:
                     self.report.add(listing.orphans(before=manifest.segment.key))
-                yield Sealed(step.signed, listing.take(manifest.segment.key) if manifest.segment else None)
+                history = listing.take(manifest.segment.key) if manifest.segment else None
+                yield Sealed(step.signed, history, all(f.kind != "manifest-wrong" for f in step.findings))
             last = manifest
         if listing and span.until is None:
             self.report.add(listing.orphans())
@@ -136,6 +138,8 @@ class Archive:
         fetched = fetch_segment(
             self.store, manifest, manifest.segment, sealed.segment_history, self.retention
         )
+        if not sealed.sound:
+            fetched = Fetched(findings=fetched.findings)
         self.count(manifest, fetched.data is not None)
         self.report.add(fetched.findings)
         return fetched
