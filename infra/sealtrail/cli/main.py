@@ -34,6 +34,7 @@ COMMANDS = {
     "export": Entry("server", "Write events with their proofs, to be checked offline."),
     "find": Entry("server", "Print the sealed events that hold a person or a secret."),
     "hold": Entry("server", "Place, list and release legal holds."),
+    "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),

@@ -23,7 +23,7 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     SEALTRAIL_<SECTION>_<KEY> overrides a key. A relative path in the file is relative to the file.
     """
     named = config or os.environ.get("SEALTRAIL_CONFIG")
-    path = Path(named or DEFAULT_FILE)
+    path = settings_path(config)
     tables = _read_tables(path) if named or path.exists() else {}
     overrides = set()
     for section, keys in _KEYS.items():
@@ -45,6 +45,10 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
         raise ConfigError(
             f"A setting is wrong: {problem}. Correct it in {path}, or in its SEALTRAIL_ variable."
         ) from None
+
+
+def settings_path(config: str | os.PathLike[str] | None = None) -> Path:
+    return Path(config or os.environ.get("SEALTRAIL_CONFIG") or DEFAULT_FILE)
 
 
 def _read_tables(path: Path) -> dict[str, Any]:

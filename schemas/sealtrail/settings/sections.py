@@ -40,6 +40,19 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     public_key_file: Path | None = None
 
 
+class GatewaySettings(Section, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 4318
+    tokens_file: Path | None = None
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    allow_plaintext: bool = False
+    signing_key_file: Path | None = None
+    max_request_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 16 * MIB
+    events_per_second: Annotated[float, Meta(ge=0.001, le=1e9)] = 5000
+    max_agents_per_token: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
+
+
 class SealerSettings(Section, frozen=True, kw_only=True):
     signing_key_file: Path | None = None
     period_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 3600
@@ -90,6 +103,7 @@ class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
     archive: ArchiveSettings = field(default_factory=ArchiveSettings)
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)

@@ -1,0 +1,1 @@
+"""Records events that agents in any language send over HTTP."""

@@ -1,0 +1,44 @@
+"""What holds for every event from a caller, whatever its form: whose it may be, and which id it gets."""
+
+import hashlib
+import hmac
+import secrets
+
+from sealtrail.events.schema import Event, kinds
+from sealtrail.gateway.limits import Allowance
+from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.tokens import Caller
+from sealtrail.recorder.values import add_member, utf8_text
+
+# The others speak for a recorder, an operator or a reviewer.
+AGENT_KINDS = [kind for kind in kinds() if kind not in ("stream_close", "operator_action", "approval")]
+SET_BY_GATEWAY = ("event_id", "stream_id", "stream_seq", "secret_fingerprints")
+_NONCE_CHARS = 24
+
+
+def admit(event: Event, caller: Caller, allowance: Allowance, identity: bytes | None) -> Event:
+    """A caller's events with the same `identity` get the same id, from any gateway."""
+    agent_id = utf8_text(event["agent_id"])
+    if event["kind"] not in AGENT_KINDS:
+        raise Refusal(403, f"an agent may not send {event['kind']} events")
+    if agent_id not in caller.agents:
+        raise Refusal(403, "this token may not speak for that `agent_id`")
+    if (intent_id := event.get("intent_id")) and intent_id != _event_id(intent_id[:_NONCE_CHARS], agent_id):
+        raise Refusal(
+            400, "`intent_id` must be the `event_id` that a gateway returned for this agent's intent"
+        )
+    allowance.note_agent(agent_id)
+    attributes = {"sealtrail.caller": caller.name}
+    for name, value in (event.get("attributes") or {}).items():
+        add_member(attributes, name, value)
+    for name in SET_BY_GATEWAY:
+        if name in event:
+            add_member(attributes, name, event.pop(name))
+    # Keyed, so that callers cannot collide, and a sealed id is no way to guess what redaction removed.
+    nonce = hmac.digest(caller.secret, identity, "sha256") if identity else secrets.token_bytes(32)
+    return {**event, "attributes": attributes, "event_id": _event_id(nonce.hex()[:_NONCE_CHARS], agent_id)}
+
+
+def _event_id(nonce: str, agent_id: str) -> str:
+    """Its end is bound to the agent, so that no outcome can name another agent's intent."""
+    return nonce + hashlib.sha256(utf8_text(nonce + agent_id).encode()).hexdigest()[:16]

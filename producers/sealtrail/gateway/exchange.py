@@ -1,0 +1,23 @@
+"""What the server hands to a route, and what it gets back."""
+
+from typing import NamedTuple
+
+from sealtrail.events.schema import Event
+from sealtrail.gateway.limits import Allowance
+from sealtrail.gateway.tokens import Caller
+
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
+
+
+class Call(NamedTuple):
+    caller: Caller
+    allowance: Allowance
+    body: bytes
+    content_type: str
+    idempotency_key: str | None
+
+
+class Accepted(NamedTuple):
+    events: list[Event]
+    reply: bytes  # sent once Kafka has acknowledged every event

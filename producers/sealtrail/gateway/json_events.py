@@ -1,0 +1,69 @@
+"""POST /v1/events: one event, or a list of them. If one is refused, none is recorded."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event
+from sealtrail.gateway.admission import AGENT_KINDS, SET_BY_GATEWAY, admit
+from sealtrail.gateway.exchange import JSON, Accepted, Call
+from sealtrail.gateway.limits import check_count
+from sealtrail.gateway.models import model_of
+from sealtrail.gateway.refusal import Refusal
+from sealtrail.ingest.lines import parse_json
+from sealtrail.ingest.rows import to_event
+
+MAX_KEY_CHARS = 256
+
+
+def accept_events(call: Call) -> Accepted:
+    if call.content_type != JSON:
+        raise Refusal(415, f"Send `Content-Type: {JSON}`.")
+    key = call.idempotency_key
+    if key is not None and not 1 <= len(key) <= MAX_KEY_CHARS:
+        raise Refusal(400, f"An Idempotency-Key has 1 to {MAX_KEY_CHARS} characters.")
+    document = parse_json(call.body)
+    is_batch = isinstance(document, list)
+    rows = document if is_batch else [document]
+    check_count(len(rows))
+    call.allowance.charge(max(0, len(rows) - 1))
+    events = []
+    for index, row in enumerate(rows):
+        identity = None if key is None else ascii(("key", key, index)).encode()
+        try:
+            events.append(
+                admit(_event(row, repeatable=key is not None), call.caller, call.allowance, identity)
+            )
+        except (FormatError, Refusal) as error:
+            status = error.status if isinstance(error, Refusal) else 400
+            which = f"Event {index + 1}" if is_batch else "The event"
+            raise Refusal(status, f"{which} was refused: {error}. Nothing was recorded.") from None
+    receipts = [{"event_id": event["event_id"]} for event in events]
+    return Accepted(events, msgspec.json.encode(receipts if is_batch else receipts[0]))
+
+
+def _event(row: Any, *, repeatable: bool) -> Event:
+    if not isinstance(row, dict):
+        raise FormatError("it is not a JSON object")
+    if (kind := row.get("kind", "tool_call")) not in AGENT_KINDS:
+        raise FormatError(f"`kind` must be one of {', '.join(AGENT_KINDS)}")
+    for name in SET_BY_GATEWAY:
+        if row.get(name) is not None:
+            raise FormatError(f"the gateway sets `{name}`, so leave it out")
+    if (captured := row.get("captured")) not in (None, "live", "afterwards"):
+        raise FormatError("`captured` must be live or afterwards")
+    if repeatable and row.get("timestamp") is None:
+        raise FormatError("with an Idempotency-Key it needs a `timestamp`, so that a retry is the same event")
+    event = to_event({**row, "captured": None}, captured or "live")
+    known = {name: row[name] for name in model_of(kind).__struct_fields__ if name in row}
+    if isinstance(known.get("timestamp"), Decimal):
+        del known["timestamp"]
+    try:
+        msgspec.convert(known, model_of(kind))
+    except msgspec.ValidationError as error:
+        raise FormatError(str(error).replace("`$.", "`")) from None
+    except UnicodeError:
+        raise FormatError("a name holds a lone surrogate") from None
+    return event

@@ -1,0 +1,127 @@
+"""POST /v1/logs and /v1/traces. Records that are refused are counted in the reply, and the rest recorded."""
+
+import base64
+from collections import Counter
+from typing import Any, NamedTuple
+
+from google.protobuf.json_format import MessageToDict, MessageToJson
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
+from sealtrail.errors import FormatError
+from sealtrail.gateway.admission import admit
+from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, Call
+from sealtrail.gateway.limits import check_count
+from sealtrail.gateway.refusal import Refusal
+from sealtrail.ingest.lines import parse_json
+from sealtrail.ingest.otlp import Entry, read_export
+from sealtrail.ingest.rows import to_event
+from sealtrail.ingest.telemetry import to_row
+
+_CONVERSATION = (
+    "gen_ai.input.messages",
+    "gen_ai.output.messages",
+    "gen_ai.system_instructions",
+    "gen_ai.prompt",
+    "gen_ai.completion",
+)
+_MESSAGE_EVENTS = (
+    "gen_ai.system.message",
+    "gen_ai.user.message",
+    "gen_ai.assistant.message",
+    "gen_ai.choice",
+)
+
+
+class Signal(NamedTuple):
+    key: str
+    request: Any
+    response: Any
+    rejected_field: str
+
+
+LOGS = Signal(
+    "resourceLogs", logs.ExportLogsServiceRequest, logs.ExportLogsServiceResponse, "rejected_log_records"
+)
+TRACES = Signal(
+    "resourceSpans", traces.ExportTraceServiceRequest, traces.ExportTraceServiceResponse, "rejected_spans"
+)
+
+
+def accept_otlp(signal: Signal, call: Call) -> Accepted:
+    entries = read_export(_document(signal, call))
+    check_count(len(entries))
+    call.allowance.charge(max(0, len(entries) - 1))
+    events, problems = [], []
+    seen: Counter[str] = Counter()
+    for number, entry in enumerate(entries, 1):
+        # Exporters send no key, so a record's content is its identity. Twins in one request are both kept.
+        seen[content := ascii(entry)] += 1
+        identity = f"otlp {seen[content]} {content}".encode() if entry.time_ns else None
+        try:
+            event = to_event(to_row(entry), "afterwards")
+            _leave_out_conversation(event, entry)
+            if event.get("intent_id"):  # OTLP returns no ids, so this is the agent's own
+                event["attributes"] = {**(event["attributes"] or {}), "intent_id": event.pop("intent_id")}
+            events.append(admit(event, call.caller, call.allowance, identity))
+        except (FormatError, Refusal) as error:
+            problems.append((number, error))
+    response = signal.response()
+    if problems:
+        number, cause = problems[0]
+        message = f"Record {number} was refused: {cause}."
+        if not events:  # exporters log an error status, and many ignore a partial success
+            raise Refusal(
+                cause.status if isinstance(cause, Refusal) else 400, f"{message} Nothing was recorded."
+            )
+        setattr(response.partial_success, signal.rejected_field, len(problems))
+        response.partial_success.error_message = message
+    is_json = call.content_type == JSON
+    return Accepted(
+        events, MessageToJson(response, indent=None).encode() if is_json else response.SerializeToString()
+    )
+
+
+def _document(signal: Signal, call: Call) -> dict[str, Any]:
+    if call.content_type == JSON:
+        document = parse_json(call.body)
+        if not isinstance(document, dict) or (document and signal.key not in document):
+            raise FormatError(f"it is not an object with `{signal.key}`")
+        return {signal.key: document.get(signal.key)}
+    if call.content_type != PROTOBUF:
+        raise Refusal(415, f"Send `Content-Type: {PROTOBUF}` or `{JSON}`.")
+    try:
+        document = MessageToDict(signal.request.FromString(call.body), use_integers_for_enums=True)
+    except DecodeError:
+        raise FormatError(
+            "it is not the OTLP protobuf message of this path, or is nested too deeply"
+        ) from None
+    _ids_to_hex(document)
+    return document
+
+
+def _ids_to_hex(part: dict[str, Any]) -> None:
+    """The one place where OTLP's JSON departs from protobuf's own."""
+    for key, value in part.items():
+        if key in ("traceId", "spanId", "parentSpanId"):
+            part[key] = base64.b64decode(value).hex()
+        elif isinstance(value, list) and key != "attributes":
+            for item in value:
+                if isinstance(item, dict):
+                    _ids_to_hex(item)
+
+
+def _leave_out_conversation(event: dict[str, Any], entry: Entry) -> None:
+    """A model call's prompt and reply are the writer's to withhold. These are the same texts elsewhere."""
+    span_events = (item.get("attributes", {}) for item in entry.details.get("events", ()))
+    for attributes in (event["attributes"] or {}, *span_events):
+        for name, value in attributes.items():
+            if name in _CONVERSATION or name.startswith(("gen_ai.prompt.", "gen_ai.completion.")):
+                attributes[name] = _left_out(value)
+    if event.get("message") and (entry.name or entry.attributes.get("event.name")) in _MESSAGE_EVENTS:
+        event["message"] = _left_out(event["message"])
+
+
+def _left_out(value: object) -> str:
+    return f"[left out: {len(str(value))} characters]"

@@ -1,0 +1,141 @@
+"""A request's way: identify the caller, read the body within limits, write, and answer after Kafka has."""
+
+import asyncio
+import gzip
+import logging
+import zlib
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from io import BytesIO
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+
+from sealtrail.errors import FormatError, UnavailableError
+from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, Call
+from sealtrail.gateway.json_events import accept_events
+from sealtrail.gateway.limits import BYTES_PER_EVENT, Allowance
+from sealtrail.gateway.openapi import description
+from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
+from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.tokens import Tokens
+from sealtrail.recorder.sink import Delivery
+from sealtrail.recorder.writer import EventWriter
+from sealtrail.settings.sections import GatewaySettings
+
+BODY_SECONDS = 30
+Route = Callable[[Call], Accepted]
+
+log = logging.getLogger("sealtrail.gateway")
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings, tokens: Tokens, writer: EventWriter) -> None:
+        self._max_bytes = settings.max_request_bytes
+        self._tokens = tokens
+        self._writer = writer
+        self._allowances: defaultdict[str, Allowance] = defaultdict(partial(Allowance, settings))
+
+    def application(self) -> web.Application:
+        described = description()
+
+        async def describe(_: web.Request) -> web.Response:
+            return web.json_response(described)
+
+        # Bodies are unpacked here, within the limit and only for a known caller.
+        application = web.Application(handler_args={"auto_decompress": False})
+        application.router.add_get("/openapi.json", describe)
+        application.router.add_post("/v1/events", partial(self._handle, accept_events))
+        application.router.add_post("/v1/logs", partial(self._handle, partial(accept_otlp, LOGS)))
+        application.router.add_post("/v1/traces", partial(self._handle, partial(accept_otlp, TRACES)))
+        return application
+
+    async def _handle(self, route: Route, request: web.Request) -> web.Response:
+        try:
+            return await self._record(route, request)
+        except Refusal as refusal:
+            return _refuse(request, refusal)
+        except FormatError as error:
+            return _refuse(request, Refusal(400, f"The body was refused: {error}."))
+        except (UnavailableError, TimeoutError):  # the writer logs the cause, which names the brokers
+            message = (
+                "Kafka did not acknowledge every event, though some may be stored. Send the request again."
+            )
+            return _refuse(request, Refusal(503, message, retry_seconds=1))
+        except Exception as error:  # its text might quote an event
+            log.error("A request to %s failed with %s.", request.path, type(error).__name__)
+            return _refuse(request, Refusal(500, "The gateway failed. Tell its operator."))
+
+    async def _record(self, route: Route, request: web.Request) -> web.Response:
+        caller = self._tokens.identify(request.headers.get("Authorization", ""))
+        allowance = self._allowances[caller.name]
+        allowance.admit()
+        with ExitStack() as held:
+
+            def hold(size_bytes: int) -> None:
+                allowance.hold(size_bytes)
+                held.callback(allowance.release, size_bytes)
+
+            body = await self._body(request, hold)
+            allowance.charge(len(body) // BYTES_PER_EVENT)
+            call = Call(caller, allowance, body, request.content_type, request.headers.get("Idempotency-Key"))
+            reply, deliveries = await asyncio.to_thread(self._write, route, call)
+            async with asyncio.timeout(self._writer.timeout_seconds):
+                for delivery in reversed(deliveries):  # once the last is in, few are left to wait for
+                    if not delivery.done():
+                        await asyncio.wrap_future(delivery)
+                    delivery.result()
+        return web.Response(body=reply, content_type=request.content_type)
+
+    def _write(self, route: Route, call: Call) -> tuple[bytes, list[Delivery]]:
+        accepted = route(call)
+        return accepted.reply, [self._writer.write(event) for event in accepted.events]
+
+    async def _body(self, request: web.Request, hold: Callable[[int], None]) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip"):
+            raise Refusal(415, "Send the body as it is, or with `Content-Encoding: gzip`.")
+        self._check_size(request.content_length or 0)
+        received = bytearray()
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.content.iter_any():
+                    self._check_size(len(received) + len(chunk))
+                    hold(len(chunk))
+                    received += chunk
+        except TimeoutError:
+            raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            raise FormatError("it was cut short") from None
+        if encoding == "identity":
+            return bytes(received)
+        return await asyncio.to_thread(self._unpack, bytes(received), hold)
+
+    def _unpack(self, packed: bytes, hold: Callable[[int], None]) -> bytes:
+        try:
+            body = gzip.GzipFile(fileobj=BytesIO(packed)).read(self._max_bytes + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise FormatError("it is not whole gzip data") from None
+        self._check_size(len(body))
+        hold(len(body))
+        return body
+
+    def _check_size(self, size_bytes: int) -> None:
+        if size_bytes > self._max_bytes:
+            raise Refusal(413, f"A body may have {self._max_bytes:,} bytes, unpacked. Send smaller batches.")
+
+
+def _refuse(request: web.Request, refusal: Refusal) -> web.Response:
+    """The body is a google.rpc.Status, as OTLP asks."""
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+    if refusal.retry_seconds is not None:
+        headers["Retry-After"] = str(refusal.retry_seconds)
+    if request.content_type == PROTOBUF and request.path != "/v1/events":
+        body = Status(message=str(refusal)).SerializeToString()
+        return web.Response(body=body, status=refusal.status, headers=headers, content_type=PROTOBUF)
+    return web.json_response(
+        {"message": str(refusal)}, status=refusal.status, headers=headers, content_type=JSON
+    )

@@ -1,0 +1,73 @@
+import asyncio
+import threading
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import requests
+
+from sealtrail.gateway.routes import Gateway
+from sealtrail.gateway.serving import serve
+from sealtrail.gateway.tokens import Tokens, editing, new_token
+from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.recorder.writer import EventWriter
+from sealtrail.settings.sections import GatewaySettings
+
+
+class Client:
+    def __init__(self, url, token):
+        self.url, self.token = url, token
+
+    def post(self, json=None, *, path="/v1/events", token=None, headers=(), **options):
+        usual = {"Authorization": f"Bearer {token or self.token}", "Content-Type": "application/json"}
+        return requests.post(self.url + path, json=json, headers=usual | dict(headers), timeout=90, **options)
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def tokens_file(tmp_path):
+    return tmp_path / "tokens.json"
+
+
+@pytest.fixture
+def tokens(tokens_file):
+    made = {}
+    with editing(tokens_file) as grants:
+        for name in ("first", "second"):
+            made[name], grants[name] = new_token(["agent-*"])
+    return made
+
+
+@pytest.fixture
+def start_gateway(request, tokens, tokens_file):
+    """Starts gateways in this process, by default on the deployment's real topic."""
+
+    @contextmanager
+    def running(sink, settings):
+        stop, url = threading.Event(), Future()
+        with EventWriter(sink) as writer:
+            application = Gateway(settings, Tokens(tokens_file), writer).application()
+            work = serve(application, settings, stop, url.set_result, drain_seconds=60)
+            thread = threading.Thread(target=asyncio.run, args=[work])
+            thread.start()
+            try:
+                client = Client(url.result(60), tokens["first"])
+                client.stop = stop.set
+                yield client
+            finally:
+                stop.set()
+                thread.join()
+
+    with ExitStack() as cleanup:
+
+        def start(sink=None, **settings):
+            if sink is None:
+                deployment = request.getfixturevalue("deployment")
+                sink = KafkaSink(deployment.settings.kafka, deployment.topics.events)
+            return cleanup.enter_context(running(sink, GatewaySettings(port=0, **settings)))
+
+        yield start
