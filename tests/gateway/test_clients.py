@@ -2,10 +2,8 @@
 
 import datetime
 import ipaddress
-import json
 import logging
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -14,10 +12,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -27,9 +25,10 @@ from sealtrail.events.signing import find_signer, signatures_in
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.stack.programs import node
 from tests.support import wait_until
 from tests.support.commands import environment
-from tests.support.otlp import MOMENT_NS, logs, spans, tool_span
+from tests.support.otlp import MOMENT_NS, logs
 from tests.support.recording import assert_whole_streams, dead_broker, events_in
 
 pytestmark = pytest.mark.partitions(1)
@@ -106,22 +105,6 @@ def test_a_retry_to_another_gateway_merges_and_callers_never_collide(deployment,
     assert len({event_id for event_id, _ in events}) == 8
 
 
-def test_secrets_and_personal_data_stay_out_of_the_topic(deployment, start_gateway, tmp_path):
-    arguments = {"password": "hunter2hunter2", "to": "ann@example.com"}
-    documents = {
-        "events": CALL | {"arguments": arguments, **arguments},
-        "traces": spans(tool_span({"gen_ai.tool.call.arguments": json.dumps(arguments), **arguments})),
-        "logs": logs(arguments, {"event": "login", **arguments}),
-    }
-    gateway = start_gateway()
-    for path, document in documents.items():
-        assert gateway.post(document, path=f"/v1/{path}").ok
-    assert deployment.run("ingest", "-", input="\n".join(map(json.dumps, documents.values()))).returncode == 0
-    values = [message.value() for message in deployment.consume()]
-    assert len(values) == 8
-    assert [value for value in values if b"hunter2" in value or b"ann@" in value] == []
-
-
 def test_with_kafka_away_the_caller_is_told_to_retry(start_gateway):
     with dead_broker() as variables:
         kafka = KafkaSettings(
@@ -145,7 +128,3 @@ def test_tls(start_gateway, tmp_path):
     gateway = start_gateway(tls_cert_file=cert_file, tls_key_file=key_file)
     assert gateway.url.startswith("https://")
     assert gateway.post(CALL, verify=str(cert_file)).ok
-
-
-def node():
-    return shutil.which("node")

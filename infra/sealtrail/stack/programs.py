@@ -47,6 +47,10 @@ def java() -> Path:
     return _from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
 
 
+def node() -> Path:
+    return Path(shutil.which("node") or _from_conda_forge("nodejs", "22") / "bin" / "node")
+
+
 def kafka_jars() -> Path:
     pom = files(__package__).joinpath("pom.xml").read_bytes()
     name = f"kafka-{hashlib.sha256(pom).hexdigest()[:12]}"
