@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import json
 import logging
 import re
 import subprocess
@@ -28,7 +29,7 @@ from sealtrail.settings.sections import KafkaSettings
 from sealtrail.stack.programs import node
 from tests.support import wait_until
 from tests.support.commands import environment
-from tests.support.otlp import MOMENT_NS, logs
+from tests.support.otlp import MOMENT_NS, logs, spans, tool_span
 from tests.support.recording import assert_whole_streams, dead_broker, events_in
 
 pytestmark = pytest.mark.partitions(1)
@@ -128,3 +129,19 @@ def test_tls(start_gateway, tmp_path):
     gateway = start_gateway(tls_cert_file=cert_file, tls_key_file=key_file)
     assert gateway.url.startswith("https://")
     assert gateway.post(CALL, verify=str(cert_file)).ok
+
+
+def test_secrets_and_personal_data_stay_out_of_the_topic(deployment, start_gateway, tmp_path):
+    arguments = {"password": "hunter2hunter2", "to": "ann@example.com"}
+    documents = {
+        "events": CALL | {"arguments": arguments, **arguments},
+        "traces": spans(tool_span({"gen_ai.tool.call.arguments": json.dumps(arguments), **arguments})),
+        "logs": logs(arguments, {"event": "login", **arguments}),
+    }
+    gateway = start_gateway()
+    for path, document in documents.items():
+        assert gateway.post(document, path=f"/v1/{path}").ok
+    assert deployment.run("ingest", "-", input="\n".join(map(json.dumps, documents.values()))).returncode == 0
+    values = [message.value() for message in deployment.consume()]
+    assert len(values) == 8
+    assert [value for value in values if b"hunter2" in value or b"ann@" in value] == []
