@@ -48,12 +48,13 @@ def outcome(intent, execution_status="success", **fields):
 
 
 class FolderArchive:
-    def __init__(self, folder, partitions=1, key=None):
+    def __init__(self, folder, partitions=1, key=None, retain_days=36_500):
         self.root, self.key_file, self.cache = folder / "archive", folder / "sealer.pub", folder / "cache"
         self.root.mkdir(parents=True)
         self.key = key or SigningKey.generate("test")
         self.key_file.write_text(self.key.public.format())
         self.hour = START
+        self._retain_days = retain_days
         self._counts = {"events": partitions, "control": 1, "alerts": 1}
         self._spool = Spool(folder / "spool", 1 << 40)
         self._waiting = defaultdict(list)
@@ -109,7 +110,7 @@ class FolderArchive:
             digest = sha256(data).hexdigest()
             key = names.segment_key(names.Partition(log.topic, number), self.hour, sequence, digest)
             reference = SegmentRef(key, len(data), digest, segment.unpacked_size)
-            self._write(key, data)
+            self.write(key, data)
         segment.close()
         manifest = Manifest(
             format=FORMAT,
@@ -126,7 +127,7 @@ class FolderArchive:
             period_seconds=3600,
             covered_until=end,
             sealed_at=end,
-            retain_until=end + timedelta(days=36_500),
+            retain_until=end + timedelta(days=self._retain_days),
             offsets=segment.offsets,
             record_count=segment.record_count,
             record_times=segment.times,
@@ -138,9 +139,9 @@ class FolderArchive:
             more_unknown_schemas=False,
         )
         self._heads[content, number] = signed = sign_manifest(manifest, self.key)
-        self._write(manifest.key, signed.data)
+        self.write(manifest.key, signed.data)
 
-    def _write(self, key, data):
+    def write(self, key, data):
         (self.root / key).parent.mkdir(parents=True, exist_ok=True)
         (self.root / key).write_bytes(data)
 

@@ -40,11 +40,15 @@ COMMANDS = {
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
     "policy": Entry("server", "Check a policy, or draft one from past calls."),
+    "query": Entry("query", "Run SQL over the sealed events."),
     "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),
+    "report": Entry("query", "Write a period's audit report as one HTML file."),
+    "review": Entry("server", "Verify a period, and record who examined it."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
     "share": Entry("server", "Upload an export, and print URLs that expire."),
     "spool": Entry("server", "Send the events that stopped agents left in their spool."),
     "stack": Entry("stack", "Start or stop a local Kafka and S3."),
+    "timeline": Entry("query", "Show what a session, agent or trace did."),
     "verify": Entry("server", "Check an archive, an export or a proof."),
 }
 

@@ -7,9 +7,11 @@ from typing import TypeVar
 import click
 
 from sealtrail.archive.location import open_store
-from sealtrail.auditor.findings import Finding, Report
+from sealtrail.auditor.findings import Finding, Report, parse_accepted
+from sealtrail.auditor.pins import parse_pins
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.chain.keys import Keyring
+from sealtrail.chain.note import Note
 from sealtrail.cli.options import FILE, current_settings
 from sealtrail.cli.output import warn
 from sealtrail.errors import ConfigError, FormatError
@@ -28,6 +30,18 @@ key_option = click.option(
     type=FILE,
     multiple=True,
     help="File of the sealers' public keys. Default: archive.public_key_file.",
+)
+pin_option = click.option(
+    "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint`, kept elsewhere."
+)
+retain_days_option = click.option(
+    "--retain-days",
+    type=click.IntRange(1, 36_500),
+    metavar="DAYS",
+    help="How long objects must be kept. Default: archive.retain_days.",
+)
+accept_option = click.option(
+    "--accept", "accept_file", type=FILE, help="Ids of findings that are already explained."
 )
 
 
@@ -70,6 +84,14 @@ def read_file(path: Path, what: str, parse: Callable[[str], T]) -> T:
         raise ConfigError(
             f"{path} is not a valid {what}: {error}. Check that it is the right file."
         ) from None
+
+
+def read_pins(paths: Collection[Path]) -> list[Note]:
+    return [pin for path in paths for pin in read_file(path, "pin file", parse_pins)]
+
+
+def read_accepted(path: Path | None) -> set[str]:
+    return read_file(path, "file of accepted findings", parse_accepted) if path else set()
 
 
 def describe(finding: Finding) -> str:

@@ -6,19 +6,21 @@ from typing import Any, NoReturn
 import click
 
 from sealtrail.auditor.deep import Inspection
-from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, parse_accepted, when
-from sealtrail.auditor.pins import parse_pins
+from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, when
 from sealtrail.auditor.verify import verify
 from sealtrail.cli.evidence import check_evidence, is_evidence
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, progress, say
 from sealtrail.cli.reading import (
     EXIT_CODES,
+    accept_option,
     describe,
     key_option,
     location_argument,
     open_archive,
-    read_file,
+    read_accepted,
+    read_pins,
+    retain_days_option,
     span_of,
 )
 from sealtrail.policy import load_policy
@@ -33,13 +35,8 @@ from sealtrail.policy import load_policy
 )
 @since_option
 @until_option
-@click.option(
-    "--retain-days",
-    type=click.IntRange(1, 36_500),
-    metavar="DAYS",
-    help="How long objects must be kept. Default: archive.retain_days.",
-)
-@click.option("--accept", "accept_file", type=FILE, help="Ids of findings that are already explained.")
+@retain_days_option
+@accept_option
 @click.option("--deep", is_flag=True, help="Also decode the events: holes, outcomes, clocks, signatures.")
 @click.option(
     "--policy", "policy_file", type=FILE, help="With --deep: your copy of the policy, for its keys."
@@ -73,8 +70,8 @@ def command(
         raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
     policy = load_policy(policy_file) if policy_file else None
     span = span_of(since_ns, until_ns)
-    pins = [pin for path in pin_files for pin in read_file(path, "pin file", parse_pins)]
-    accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
+    pins = read_pins(pin_files)
+    accepted = read_accepted(accept_file)
     archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
     with progress("Verifying") as advance:
         report = verify(archive, span, pins, advance, Inspection(archive, policy) if deep else None)

@@ -23,6 +23,7 @@ from sealtrail.policy.model import (
 )
 from sealtrail.policy.personal import personal_fields
 from sealtrail.policy.places import Lines, Place, PolicyError, inside
+from sealtrail.policy.register import Purpose, Register
 from sealtrail.policy.syntax import explain_syntax
 from sealtrail.settings.files import read_text
 from sealtrail.settings.loading import suggestion
@@ -34,6 +35,7 @@ MAX_SILENCE_SECONDS = 366 * 86_400
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
 _TABLES = (
     "roles",
+    "register",
     "credentials",
     "secrets",
     "rejections",
@@ -106,6 +108,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
         _convert(tables.get("episodes", {}), EpisodeLimits, "episodes"),
         ties=_ties(tables.get("credentials", {}), roles),
         password_arguments=Patterns(map(str.lower, secrets.password_arguments)),
+        register=_register(tables.get("register", {})),
         signers=_signers(tables.get("signers", {})),
         max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
     )
@@ -189,6 +192,13 @@ def _silence_limits(table: object) -> dict[str, int]:
                 agent,
             )
     return table
+
+
+def _register(table: Any) -> Register:
+    purposes = table.get("purposes") if isinstance(table, dict) else None
+    for name, purpose in purposes.items() if isinstance(purposes, dict) else ():
+        _convert(purpose, Purpose, "register", "purposes", name)
+    return _convert(table, Register, "register")
 
 
 def _convert(table: Any, model: type[_Table], *place: str) -> _Table:

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
+from sealtrail.policy.register import Register
 
 BUCKET_SECONDS = 10
 # A password is what such a tool works on, as in `update_password`. Keys and tokens only give access.
@@ -76,8 +77,10 @@ class Policy:
         password_arguments: Patterns,
         signers: Sequence[Signer] = (),
         max_silence_seconds: Mapping[str, int] | None = None,
+        register: Register | None = None,
     ) -> None:
         self.text = text
+        self.register = register or Register()
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
         self.roles = tuple(roles)
         self.rejections = rejections

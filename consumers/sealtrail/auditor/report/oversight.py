@@ -1,0 +1,100 @@
+"""The sealed alerts, reviews and operators' actions."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from sealtrail.auditor.events import SealedEvent, Undecodable, read_events
+from sealtrail.auditor.reader import Archive, Span
+from sealtrail.auditor.reviews import Review, read_review
+from sealtrail.detectors.alerts import Summary
+from sealtrail.events.times import NS_PER_MS, from_ns
+
+MAX_LISTED = 200
+MAX_TRACKED_ALERTS = 100_000
+
+
+@dataclass
+class Alerts:
+    """Each id once, at its latest state."""
+
+    latest: dict[str, Summary] = field(default_factory=dict)
+    more: bool = False
+    unreadable: int = 0
+
+    @property
+    def by_rule(self) -> Counter[str]:
+        return Counter(alert.finding_info.analytic.name for alert in self.latest.values())
+
+    @property
+    def listed(self) -> list[Summary]:
+        return sorted(self.latest.values(), key=lambda alert: alert.finding_info.first_seen_time)[:MAX_LISTED]
+
+
+class Action(NamedTuple):
+    time: datetime  # the broker's
+    by: str
+    action: str
+    reason: str
+    record_hash: str
+
+
+@dataclass
+class Control:
+    reviews: list[tuple[Action, Review]] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    unlisted_reviews: int = 0
+    unlisted_actions: int = 0
+    unreadable: int = 0
+
+
+def read_alerts(archive: Archive, span: Span) -> Alerts:
+    alerts = Alerts()
+    for sealed in archive.manifests("alerts", span):
+        for entry in archive.records(sealed):
+            if not span.holds(entry.record.time_ms):
+                continue
+            try:
+                alert = msgspec.json.decode(entry.record.value or b"", type=Summary)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                alerts.unreadable += 1
+                continue
+            if alert.finding_info.uid in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
+                alerts.latest[alert.finding_info.uid] = alert
+            else:
+                alerts.more = True
+    return alerts
+
+
+def read_control(archive: Archive, span: Span) -> Control:
+    """A review comes after its period, so this reads on to the archive's end."""
+    control = Control()
+
+    def count(_: Undecodable) -> None:
+        control.unreadable += 1
+
+    for found in read_events(archive, "control", Span(span.since, None), on_undecodable=count):
+        if review := read_review(found.event):
+            if (span.since and review.until <= span.since) or (span.until and span.until <= review.since):
+                continue
+            if len(control.reviews) < MAX_LISTED * 10:
+                control.reviews.append((_action(found), review))
+            else:
+                control.unlisted_reviews += 1
+        elif span.holds(found.sealed.record.time_ms):
+            if len(control.actions) < MAX_LISTED:
+                control.actions.append(_action(found))
+            else:
+                control.unlisted_actions += 1
+    return control
+
+
+def _action(found: SealedEvent) -> Action:
+    event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
+    action = event.get("action") or event.get("step") or event["kind"]
+    return Action(
+        time, str(event.get("agent_id")), str(action), str(event.get("reason", "")), found.sealed.link.hex()
+    )

@@ -1,0 +1,75 @@
+"""The `details` of a review."""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from sealtrail.auditor.findings import Verdict
+from sealtrail.auditor.reader import Archive
+from sealtrail.chain.manifest import Time
+from sealtrail.events.schema import Event
+
+ACTION = "review"
+MAX_LISTED_HEADS = 1000  # they fit one event; `checkpoint_sha256` covers any number
+MAX_LISTED_PROBLEMS = 100
+
+
+class Head(Struct, frozen=True):
+    topic: str
+    partition: int
+    generation: int
+    sequence: int
+    size: int
+    root: str
+
+
+class Review(Struct, frozen=True):
+    format: Literal[1]
+    since: Time
+    until: Time
+    verdict: Verdict
+    records: int
+    problems: list[str]  # ids
+    accepted: list[str]
+    unchecked: list[str]
+    sealed_until: Time | None  # every partition was sealed up to here
+    checkpoint_sha256: str
+    checkpoint: list[Head]
+
+
+def pin_of(archive: Archive) -> bytes:
+    """What `sealtrail checkpoint` prints."""
+    return "\n".join(head.note.format() for head in archive.heads.values() if head).encode()
+
+
+def review_of(archive: Archive, since: datetime, until: datetime) -> Review:
+    """Call it once the period has been verified."""
+    report, heads = archive.report, [head.manifest for head in archive.heads.values() if head]
+    return Review(
+        format=1,
+        since=since,
+        until=until,
+        verdict=report.verdict,
+        records=report.records,
+        problems=[finding.id for finding in report.problems[:MAX_LISTED_PROBLEMS]],
+        accepted=[finding.id for finding in report.accepted[:MAX_LISTED_PROBLEMS]],
+        unchecked=report.unchecked,
+        sealed_until=min((head.covered_until for head in heads), default=None),
+        checkpoint_sha256=sha256(pin_of(archive)).hexdigest(),
+        checkpoint=[
+            Head(*m.partition, m.log.generation, m.sequence, m.end.tree_size, m.end.tree.root.hex())
+            for m in heads[:MAX_LISTED_HEADS]
+        ],
+    )
+
+
+def read_review(event: Event) -> Review | None:
+    if (event["kind"], event.get("action")) != ("operator_action", ACTION):
+        return None
+    try:
+        return msgspec.json.decode(event["details"], type=Review)
+    except (msgspec.DecodeError, RecursionError):
+        return None

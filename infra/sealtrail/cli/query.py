@@ -1,0 +1,130 @@
+import csv
+import io
+import json
+import sys
+import unicodedata
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sealtrail.auditor.tables import Result
+from sealtrail.cli.options import config_option, json_option, since_option, until_option
+from sealtrail.cli.output import print_json, say, terminal_safe, warn
+from sealtrail.cli.querying import Source, cached_option, source_options
+from sealtrail.cli.reading import exit_if_tampered, span_of
+from sealtrail.errors import ConfigError
+
+MAX_TABLE_ROWS = 1000
+MAX_CELL_CHARS = 80
+_FORMULA_MARKS = ("=", "+", "-", "@")
+
+
+@click.command("query")
+@config_option
+@click.argument("sql")
+@source_options
+@since_option
+@until_option
+@cached_option
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@click.option(
+    "--parquet",
+    "parquet_folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the result to this new folder, partitioned by its `date` column.",
+)
+def command(
+    sql: str,
+    source: Source,
+    since_ns: int | None,
+    until_ns: int | None,
+    cached: bool,
+    as_json: bool,
+    as_csv: bool,
+    parquet_folder: Path | None,
+) -> None:
+    """Run a DuckDB SELECT over the views `events` and `calls` of the archive at LOCATION.
+
+    Only what verifies is in them; it exits 1 if anything did not. --since and --until select by the broker's
+    clock, and spare reading the rest. For the agents' own clock, write WHERE timestamp >= '2026-01-31'.
+    """
+    if as_json + as_csv + bool(parquet_folder) > 1:
+        raise click.UsageError("Choose one of --json, --csv and --parquet.")
+    if parquet_folder and any(parquet_folder.glob("*")):
+        raise click.UsageError(f"{parquet_folder} is not empty. Give --parquet a new folder.")
+    span, archive = span_of(since_ns, until_ns), source.archive()
+    with source.tables(archive, span, cached=cached, output=parquet_folder) as tables:
+        if parquet_folder:
+            exit_if_tampered(archive.report)  # the files would not say what they lack
+            _make(parquet_folder)
+            warn(f"Wrote {tables.write_parquet(sql):,} rows to {parquet_folder}.")
+            return
+        (_print_lines if as_json else _print_csv if as_csv else _print_table)(tables.select(sql))
+    exit_if_tampered(archive.report)
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot make {folder}: {error.strerror}. Name another folder.") from None
+
+
+def _print_lines(result: Result) -> None:
+    for row in result.dicts():
+        print_json(row)
+
+
+def _print_csv(result: Result) -> None:
+    output = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
+    # Quoted text stays one cell where a spreadsheet splits at semicolons.
+    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
+    try:
+        writer.writerow(map(_csv_cell, result.columns))
+        writer.writerows(map(_csv_cell, row) for row in result.rows)
+    finally:
+        output.detach()
+
+
+def _csv_cell(value: Any) -> Any:
+    if _is_number(value):
+        return value
+    text = terminal_safe(_text(value))
+    # Spreadsheets skip leading spaces, and some read a full-width sign as the plain one.
+    start = unicodedata.normalize("NFKC", text.lstrip()[:1])
+    return f"'{text}" if start.startswith(_FORMULA_MARKS) else text
+
+
+def _print_table(result: Result) -> None:
+    from rich.cells import cell_len
+
+    rows = list(islice(result.rows, MAX_TABLE_ROWS + 1))
+    more, rows = len(rows) > MAX_TABLE_ROWS, rows[:MAX_TABLE_ROWS]
+    cells = [list(map(_table_cell, row)) for row in [result.columns, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    numeric = [any(_is_number(row[number]) for row in rows) for number in range(len(widths))]
+    cells.insert(1, ["-" * width for width in widths])
+    for line in cells:
+        padded = (
+            " " * (width - cell_len(cell)) + cell if right else cell + " " * (width - cell_len(cell))
+            for cell, width, right in zip(line, widths, numeric, strict=True)
+        )
+        say("  ".join(padded).rstrip())
+    if more:
+        warn(f"These are the first {MAX_TABLE_ROWS:,} rows. --json and --csv print them all.")
+
+
+def _table_cell(value: Any) -> str:
+    text = terminal_safe(f"{value:.12g}" if isinstance(value, float) else _text(value)[: MAX_CELL_CHARS + 1])
+    return text if len(text) <= MAX_CELL_CHARS else text[: MAX_CELL_CHARS - 3] + "..."
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,0 +1,107 @@
+"""What the commands that read through the cache share."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+
+from sealtrail.auditor.findings import when
+from sealtrail.auditor.reader import Archive, Span
+from sealtrail.auditor.tables import Cache, Tables
+from sealtrail.auditor.tables.database import MEMORY_MB
+from sealtrail.cli.output import progress, warn
+from sealtrail.cli.reading import accept_option, key_option, location_argument, open_archive, read_accepted
+from sealtrail.errors import ConfigError
+
+MAX_NAMED_UNDECODABLE = 10
+
+_OPTIONS = [
+    location_argument,
+    key_option,
+    accept_option,
+    click.option(
+        "--cache",
+        "cache_root",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Folder for the Parquet cache. Default: your user's cache folder.",
+    ),
+    click.option("--rebuild", is_flag=True, help="Discard the cache, and verify every segment again."),
+    click.option("--workers", type=click.IntRange(1, 1024), metavar="N", help="Default: one a core."),
+    click.option(
+        "--memory-mb",
+        type=click.IntRange(128, 1 << 24),
+        metavar="MB",
+        default=MEMORY_MB,
+        show_default=True,
+        help="Past this, a query spills to $TMPDIR.",
+    ),
+]
+cached_option = click.option("--cached", is_flag=True, help="Answer from the cache alone, as last checked.")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str | None
+    key_files: tuple[Path, ...]
+    accept_file: Path | None
+    cache_root: Path | None
+    rebuild: bool
+    workers: int | None
+    memory_mb: int
+
+    def archive(self, retain_days: int | None = None) -> Archive:
+        accepted = read_accepted(self.accept_file)
+        return open_archive(self.location, self.key_files, retain_days=retain_days, accepted_ids=accepted)
+
+    @contextmanager
+    def tables(
+        self, archive: Archive, span: Span, *, cached: bool = False, output: Path | None = None
+    ) -> Iterator[Tables]:
+        if cached and self.rebuild:
+            raise click.UsageError("--rebuild reads the archive and --cached does not. Choose one.")
+        cache = Cache(
+            self.cache_root or platformdirs.user_cache_path("sealtrail") / "tables", archive, self.workers
+        )
+        if cached:
+            snapshot = cache.as_it_is(span)
+            warn(f"From the cache alone. The archive was last checked at {when(snapshot.checked_at)}.")
+        else:
+            with progress("Verifying new segments") as advance:
+                snapshot = cache.refresh(span, advance, rebuild=self.rebuild)
+        for named in snapshot.undecodable_named[:MAX_NAMED_UNDECODABLE]:
+            warn(named)
+        if snapshot.undecodable > MAX_NAMED_UNDECODABLE:
+            warn(f"In all {snapshot.undecodable:,} records are undecodable. `sealtrail cat` names each.")
+        if not snapshot.files:
+            warn("No event is sealed in that range of the broker's time.")
+        with Tables(snapshot, self.memory_mb, output=output) as tables:
+            yield tables
+
+
+def source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds LOCATION and the options for reading it, which reach the command as `source`."""
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        source = Source(**{field.name: given.pop(field.name) for field in fields(Source)})
+        command(source=source, **given)
+
+    decorated: Callable[..., None] = gathered
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def write_page(path: Path, html: str) -> None:
+    try:
+        path.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}. Name a file in a folder that exists."
+        ) from None
+    warn(f"Wrote {path}.")

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import click
+
+from sealtrail.auditor.pages import report_page
+from sealtrail.auditor.report import gather, second_reading
+from sealtrail.auditor.verify import verify
+from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
+from sealtrail.cli.output import progress, say
+from sealtrail.cli.querying import Source, source_options, write_page
+from sealtrail.cli.reading import EXIT_CODES, pin_option, read_pins, retain_days_option, span_of
+from sealtrail.policy import load_policy
+
+
+@click.command("report")
+@config_option
+@click.option("--out", "page_file", type=FILE, default="report.html", show_default=True, help="The page.")
+@since_option
+@until_option
+@pin_option
+@retain_days_option
+@click.option("--policy", "policy_file", type=FILE, help="Its [register] is shown. Default: policy.file.")
+@source_options
+def command(
+    page_file: Path,
+    since_ns: int | None,
+    until_ns: int | None,
+    pin_files: tuple[Path, ...],
+    retain_days: int | None,
+    policy_file: Path | None,
+    source: Source,
+) -> None:
+    """Verify a period of the archive at LOCATION, and write its report as one HTML file.
+
+    The times select by the broker's clock. It exits as `verify` does, and writes the page for any verdict.
+    """
+    span, pins = span_of(since_ns, until_ns), read_pins(pin_files)
+    if not page_file.resolve().parent.is_dir():
+        raise click.UsageError(f"There is no folder {page_file.parent}. Make it, or give another --out.")
+    policy_file = policy_file or current_settings().policy.file
+    policy = load_policy(policy_file) if policy_file else None
+    archive = source.archive(retain_days)
+    with progress("Verifying") as advance:
+        report = verify(archive, span, pins, advance)
+    again = second_reading(archive)
+    with source.tables(again, span) as tables:
+        write_page(page_file, report_page(gather(archive, again, tables, span, policy)))
+    say(report.verdict)
+    raise SystemExit(EXIT_CODES[report.verdict])

@@ -1,0 +1,131 @@
+from sealtrail.auditor.timeline import selecting
+from sealtrail.events.times import parse_ns
+from tests.investigating.archives import call, event, outcome
+
+
+def at(time):
+    return {"timestamp": parse_ns(f"2026-03-02T{time}")}
+
+
+def names(archive, *args):
+    return [row["tool_name"] for row in archive.rows("timeline", *args)]
+
+
+def test_each_call_is_shown_once_in_the_order_it_happened(archive):
+    intent = call(
+        "pay", "started", arguments={"usd": 5}, credential_handles_used=["bank"], **at("09:00:02.000000001")
+    )
+    ended = outcome(intent, result_summary="paid", cost_usd=0.5, duration_ms=12.0)
+    archive.add(
+        intent, intent, call("hung", "started", **at("09:00:03")), call("elsewhere", session_id="t"), ended
+    )
+    archive.add(call("refused", "rejected", rejection_reason="not listed", **at("09:00:01")), ended).seal()
+    rows = archive.rows("timeline", "--session", "s")
+    assert [(row["tool_name"], row["execution_status"]) for row in rows] == [
+        ("refused", "rejected"),
+        ("pay", "success"),
+        ("hung", "started"),
+    ]
+    sealed = archive.rows("cat")[0]
+    assert rows[1].keys() >= sealed.keys()
+    assert all(
+        rows[1][name] == sealed[name] for name in ("timestamp", "record_hash", "arguments", "event_id")
+    )
+    text = archive.run("timeline", "--session", "s").stdout
+    for shown in (
+        "UNFINISHED",
+        "not listed",
+        "bank",
+        "paid",
+        "12 ms, $0.5000",
+        sealed["record_hash"],
+        "Calls: 3.",
+    ):
+        assert shown in text
+
+
+def hand_offs(archive):
+    def handed(agent, session, parent_agent, parent_session):
+        fields = {"parent_agent_id": parent_agent, "parent_session_id": parent_session}
+        return {"agent_id": agent, "session_id": session, **fields}
+
+    archive.add(
+        call("plan", trace_id="ab12", **at("09:01")),
+        call("other plan", session_id="s2", **at("09:06")),
+        event("session_start", **handed("a", "s", "c", "grandchild")),  # a loop
+    )
+    archive.add(
+        event("session_start", **handed("b", "child", "a", "s")),
+        call("research", agent_id="b", session_id="child", **at("09:02")),
+        call("fetch", **handed("c", "grandchild", "b", "child"), **at("09:03")),
+        call("loose", **handed("d", "", "a", "s"), **at("09:04")),
+        call("unrelated", agent_id="d", session_id="", **at("09:05")),
+        call("for s2", **handed("b", "child2", "a", "s2"), **at("09:07")),
+        call("for a", **handed("e", "child3", "a", ""), **at("09:08")),
+        partition=1,
+    )
+    return archive.seal()
+
+
+def test_hand_offs_are_followed_from_a_session_an_agent_or_a_trace(archive):
+    rows = hand_offs(archive).rows("timeline", "--session", "s")
+    family = ["plan", "research", "fetch", "loose"]
+    assert [(row["tool_name"], row["hand_off_depth"]) for row in rows] == list(
+        zip(family, [0, 1, 2, 1], strict=True)
+    )
+    assert names(archive, "--trace", "AB12") == family
+    assert names(archive, "--agent", "a") == [*family, "other plan", "for s2", "for a"]
+    assert names(archive, "--session", "s", "--no-follow") == ["plan"]
+    assert "-> b (session child) handed work to c" in archive.run("timeline", "--session", "s").stdout
+
+
+def test_more_sessions_than_can_be_listed_give_the_same_timeline(archive, monkeypatch):
+    listed = names(hand_offs(archive), "--agent", "a")
+    monkeypatch.setattr(selecting, "MAX_LISTED_SESSIONS", 1)
+    assert names(archive, "--agent", "a") == listed
+
+
+def test_the_range_is_on_the_agents_clock_and_what_the_other_would_add_is_counted(archive):
+    july = {"timestamp": parse_ns("2025-07-31T12:00")}
+    archive.add(call("live"), call("imported", captured="imported", **july), call("backdated", **july)).seal()
+    assert names(archive, "--agent", "a", "--until", "2025-08-01") == ["imported", "backdated"]
+    march = ("--agent", "a", "--since", "2026-03-01")
+    assert names(archive, *march) == ["live"]
+    assert "the broker's clock puts in the range: 2" in archive.run("timeline", *march).stderr
+    assert names(archive, *march, "--clock", "broker") == ["live", "imported", "backdated"]
+    assert archive.run("timeline", "--agent", "a").stdout.count("The time is the agent's claim") == 1
+
+
+def test_doubtful_calls_are_flagged(archive):
+    intent, forked = call("twice", "started"), call("forked")
+    archive.add(intent, outcome(intent), outcome(intent, "failure"), forked, forked | {"tool_name": "fork"})
+    archive.add(outcome(call("orphan"))).seal()
+    assert names(archive, "--session", "s") == ["twice", "forked", "fork", "orphan"]
+    text = archive.run("timeline", "--session", "s").stdout
+    assert [text.count(w) for w in ("2 outcomes name", "another content", "intent was not found")] == [
+        1,
+        2,
+        1,
+    ]
+
+
+def test_agents_text_stays_text(archive):
+    evil = "x'); --\x1b]0;title\x07\x9b2J\u202e\r\n2026-03-02T09:00:00.000Z  SUCCESS"
+    texts = dict.fromkeys(("session_id", "agent_id", "parent_agent_id", "result_summary", "purpose"), evil)
+    extremes = {"timestamp": -(2**63), "cost_usd": 1e308, "duration_ms": -1e308}
+    archive.add(
+        *(call(evil, arguments={evil: evil}, recipients=[evil], **texts, **extremes) for _ in range(2))
+    ).seal()
+    for form in ([], ["--json"]):
+        result = archive.run("timeline", "--session", evil, *form)
+        assert result.exit_code == 0
+        assert result.stdout.replace("\n", "").isprintable()
+        assert "SUCCESS" in result.stdout
+        assert "\n2026-03-02T09" not in result.stdout
+
+
+def test_an_unknown_session_says_so(archive):
+    result = archive.add(call()).seal().run("timeline", "--session", "nobody")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert "No sealed call matches session nobody" in result.stderr
+    assert archive.run("timeline").exit_code == 2
