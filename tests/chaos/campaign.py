@@ -141,14 +141,12 @@ def main(fault_count=120, seed=1):
             sealed = Counter(sealing.values(deployment))
             in_kafka = Counter(message.value() for message in deployment.consume())
     wrong = sum(sealed[value] != 1 for value in acknowledged)
-    print(
-        f"{campaign.faults.total()} faults in {time.monotonic() - started:.0f} s: {dict(sorted(campaign.faults.items()))}"
-    )
+    print(f"{campaign.faults.total()} faults in {time.monotonic() - started:.0f} s")
+    print(dict(sorted(campaign.faults.items())))
     print(f"{len(acknowledged):,} events acknowledged, {sum(p.unacknowledged for p in producers):,} not")
     print(f"{sealed.total():,} sealed; {wrong} acknowledged events are not there exactly once")
-    print(
-        f"{report.verdict} against {len(pins):,} published checkpoints: {report.manifests:,} manifests, {report.segments:,} segments"
-    )
+    print(f"{report.verdict} against {len(pins):,} published checkpoints")
+    print(f"{report.manifests:,} manifests, {report.segments:,} segments")
     print(f"notes: {dict(Counter(note.kind for note in report.notes))}; problems: {report.problems}")
     assert (wrong, report.verdict, sealed == in_kafka) == (0, "intact", True)
 

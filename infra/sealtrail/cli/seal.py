@@ -1,4 +1,5 @@
 import logging
+import threading
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -8,11 +9,12 @@ import platformdirs
 from sealtrail.archive.s3 import S3Store
 from sealtrail.auditor.holds.keeper import Keeper
 from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.names import Partition
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.errors import ConfigError, SealtrailError
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.events.times import NS_PER_MS, to_ns
 from sealtrail.sealer.commit import Trust
@@ -44,25 +46,36 @@ def run_sealer(settings: Settings, *, once: bool) -> None:
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
         context = _context(settings, source)
-        partitions = [partition for topic in context.topics for partition in source.partitions(topic)]
-        group = KafkaGroup(settings.kafka, list(context.topics), only=partitions if once else ())
-        cleanup.callback(group.close)
-        sealer = Sealer(context, group, once=once)
-        keeper = _hold_keeper(settings, context)
         if once:
+            partitions = _partitions(source, context)
+            group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, [], only=partitions)))
             with progress("Sealing") as advance:
-                seal_once(sealer, context, settings.kafka.timeout_seconds, advance)
-            if keeper:
-                keeper.catch_up()
+                seal_once(Sealer(context, group, once=True), context, settings.kafka.timeout_seconds, advance)
             log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
             return
         stop = stop_on_signals()
-        if keeper:
-            cleanup.enter_context(keeper.running(settings.sealer.period_seconds))
+        _await_topics(source, context, stop)
+        group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, list(context.topics))))
+        sealer = Sealer(context, group)
         log.info("Sealing into %s.", context.store.location)
         while not stop.is_set():
             sealer.step()
         sealer.close()
+
+
+def _partitions(source: KafkaSource, context: Context) -> list[Partition]:
+    return [partition for topic in context.topics for partition in source.partitions(topic)]
+
+
+def _await_topics(source: KafkaSource, context: Context, stop: threading.Event) -> None:
+    """A missing topic is a wrong setting, but a sealer may well be started during an outage."""
+    while not stop.is_set():
+        try:
+            _partitions(source, context)
+            return
+        except UnavailableError as error:
+            log.warning("Unhealthy: %s", error)
+            stop.wait(1)
 
 
 def _context(settings: Settings, source: KafkaSource) -> Context:
