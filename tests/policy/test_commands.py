@@ -1,4 +1,5 @@
 import json
+import tomllib
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +14,7 @@ from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, calls
 from tests.investigating.archives import FolderArchive
 
+TOKEN = "ghp_" + "a1B2" * 9
 HOSTILE = ["*", "a?", "[a-z]", "[!x]*]", 'q"]\n[roles.all]\\', "\x1b[2J\u202e\x7f😀", "#'"]
 
 
@@ -51,6 +53,42 @@ def test_check_names_the_line_of_a_mistake_and_only_warns_of_a_doubt(tmp_path):
     path.write_text(POLICY + 'credentials = ["$CRED{a}"]')
     result = run("policy", "check", path)
     assert (result.exit_code, "warning: line 9: " in result.stderr) == (0, True)
+
+
+def test_a_policy_that_holds_a_token_is_refused_and_one_that_only_names_some_is_not(tmp_path):
+    path = tmp_path / "policy.toml"
+    path.write_text(POLICY + '# password: see the vault\n[max_silence_seconds]\n"svc/api_key" = 86400')
+    assert run("policy", "check", path).exit_code == 0
+    path.write_text(POLICY + f"# was {TOKEN}")
+    result = run("policy", "check", path)
+    assert (result.exit_code, "line 9: " in result.stderr, TOKEN in result.stderr) == (2, True, False)
+
+
+def test_a_pasted_token_alerts_once_recorded_and_a_password_or_a_result_does_not():
+    def reasons(**fields):
+        return [
+            found["unmapped"]["reason"] for found in alerts(POLICY, [row("writer-1", "web_search", **fields)])
+        ]
+
+    assert reasons(arguments={"query": f"login with {TOKEN}"}) == ["raw_secret"]
+    assert reasons(arguments={"api_key": "0a1b2c3d4e5f"}) == ["raw_secret"]
+    assert reasons(arguments={"password": "1j1l-2k3j"}) == []
+    assert reasons(arguments={"query": "a"}, result_summary=TOKEN) == []
+
+
+def test_real_calls_raise_nothing_under_a_plain_policy_of_the_tools_that_they_used(shared_data, tmp_path):
+    source = shared_data / "tool-calls.jsonl"
+    text = checked(tmp_path, run("policy", "suggest", source))
+    tables = tomllib.loads(text)
+    assert (list(tables), {key for role in tables["roles"].values() for key in role}) == (
+        ["roles"],
+        {"agents", "tools"},
+    )
+    rows = [json.loads(line) for line in source.read_bytes().splitlines()]
+    assert alerts(text, rows) == []
+    with_passwords = [one for one in rows if "password" in one["arguments"]]
+    assert len(with_passwords) == 9
+    assert alerts(text + "[secrets]\npassword_arguments = []", with_passwords)
 
 
 def test_hostile_names_stay_text_and_match_only_themselves(tmp_path):

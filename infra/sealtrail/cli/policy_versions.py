@@ -15,7 +15,7 @@ from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Terms, Versio
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy import Policy
 from sealtrail.policy.watching import PolicyFile
-from sealtrail.privacy import Redactor
+from sealtrail.privacy.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.recorder.control import publish_control
 from sealtrail.settings.kafka import PIPELINE
 from sealtrail.settings.sections import Settings
@@ -25,12 +25,15 @@ _TERMS_PER_EVENT = 1000
 
 
 def refuse_secrets(policy: Policy) -> None:
-    """Since a policy is not redacted, one that holds a key or token is not used at all."""
-    redactor = Redactor()
-    for number, line in enumerate(policy.text.split("\n"), 1):
-        if redactor.mask(line, personal=False) != line:
+    """Since a policy is not redacted, one that holds a key or token is not used at all.
+
+    Only a secret's own shape counts: a policy is full of names like `api_key` that stand before no secret.
+    """
+    for find in (private_keys, shaped_secrets, web_tokens):
+        if found := next(find(policy.text), None):
+            line = policy.text.count("\n", 0, found.start) + 1
             raise ConfigError(
-                f"line {number}: it holds a key or token, and a policy is sealed for good. Remove it, and "
+                f"line {line}: it holds a key or token, and a policy is sealed for good. Remove it, and "
                 "name credentials by their handles."
             )
 

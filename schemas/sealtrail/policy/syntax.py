@@ -2,6 +2,7 @@
 
 import re
 
+_WORD_PROCESSOR_MARKS = "\u00a0\u2018\u2019\u201c\u201d"
 # What tomllib says, and the likely fix.
 _FIXES = (
     ("Cannot declare", "This table is in the file twice. Merge the two."),
@@ -27,4 +28,9 @@ def explain_syntax(error: Exception, text: str) -> str:
     number = re.match(r"line (\d+)", where)
     line = int(number[1]) if number else text.rstrip("\n").count("\n") + 1
     fix = next((fix for start, fix in _FIXES if problem.startswith(start)), "Correct that line.")
+    source = text.split("\n")[line - 1]
+    if source.startswith("```"):
+        fix = "Remove the lines of backticks round the policy."
+    elif any(char in source for char in _WORD_PROCESSOR_MARKS):
+        fix = "Type plain spaces and straight quotes: this line has a non-breaking space or curly quotes."
     return f"line {line}: it is not valid TOML ({problem}). {fix}"
