@@ -16,6 +16,7 @@ from sealtrail.auditor.reader import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode
 from tests.evidence.archives import HOUR, Sealing, call, hour, run, verdict
+from tests.privacy.test_rules import GITHUB
 from tests.simulation.bench import KEY
 from tests.support.recording import dead_broker, events_in
 from tests.support.waiting import wait_until
@@ -267,9 +268,10 @@ def test_mistakes_and_an_action_that_cannot_be_recorded_change_nothing(bucket, m
     assert bucket.keys() == set()
 
 
-def test_a_wrong_key_is_not_taken_for_an_empty_archive(bucket, deployment):
+def test_a_wrong_key_is_not_taken_for_an_empty_archive_and_no_secret_is_locked_in(bucket, deployment):
     wrong_key = deployment.public_key_file.read_text()
     bucket.seal(1)
     deployment.public_key_file.write_text(wrong_key)
-    result = bucket.hold("place", "A", "--reason", "why")
+    result = bucket.hold("place", "A", "--reason", f"leak of {GITHUB}")
     assert (result.exit_code, "trusted key" in result.stderr) == (2, True)
+    assert [hold.placed.reason for hold in active_holds(bucket.store)] == ["leak of [secret]"]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from sealtrail.auditor.holds import active_holds
+from sealtrail.auditor.holds.erasure import refuse_if_held
 from sealtrail.auditor.reader import Archive
 from sealtrail.chain.manifest import Manifest
 from sealtrail.cli.operator import by_option, reason_option, record_action
@@ -14,6 +16,9 @@ from sealtrail.cli.reading import key_option, open_archive
 from sealtrail.errors import SealtrailError
 from sealtrail.privacy.opening import open_key, open_subject_keys
 from sealtrail.privacy.personal import normal_text
+from sealtrail.sealer.kafka import KafkaSource
+from sealtrail.settings.kafka import Topics
+from sealtrail.settings.sections import KafkaSettings
 
 
 @click.command("erase")
@@ -46,8 +51,10 @@ def command(
         say(f"Keys to destroy: {counts['keys']}. Sealed events with them: {counts['sealed_events']}.")
         if archive.report.verdict == "tampered":
             warn("Part of the archive did not verify, and was not counted. Run `sealtrail verify`.")
+        _refuse_if_held(person, key_files, settings.kafka)
         if not yes:
             click.confirm("This cannot be undone. Erase?", abort=True, err=True)
+            _refuse_if_held(person, key_files, settings.kafka)  # the question may have waited for hours
         record_action(settings, "erase", by, reason, counts)
         if not store.destroy(person.pseudonyms):
             raise SealtrailError(
@@ -56,6 +63,15 @@ def command(
                 "or `PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
             )
     say("Erased. Running agents forget the keys within a minute; backups of the key store still hold them.")
+
+
+def _refuse_if_held(person: Person, key_files: tuple[Path, ...], kafka: KafkaSettings) -> None:
+    archive = open_archive(None, key_files)
+    if holds := active_holds(archive.store):
+        with closing(KafkaSource(kafka)) as source:
+            partitions = source.partitions(Topics(kafka.topic_prefix).events)
+            pseudonyms = person.pseudonyms.values()
+            refuse_if_held(holds, pseudonyms, archive, source, partitions, kafka.timeout_seconds)
 
 
 def _events_by_manifest(archive: Archive, person: Person) -> list[tuple[Manifest, int]]:
