@@ -70,8 +70,9 @@ class Watcher(Stage):
             self._report(fault[0], event, offset, f"is named by an event that {fault[1]}")
         elif self._silence.expects(agent_id) and event["captured"] != "imported":
             self._silence.hear(agent_id, self._pointer(event, offset), self._clock_ms)
-        if not self._streams.see(event, offset, self._clock_ms, lambda: self._pointer(event, offset)):
-            self._judge_content(event, offset, time_ms)
+        dropped = self._streams.see(event, offset, self._clock_ms, lambda: self._pointer(event, offset))
+        if dropped is not None:
+            self._judge_content(event, offset, time_ms, dropped)
 
     def idle_until(self, time_ms: int) -> None:
         self._silence.pass_time(time_ms)
@@ -86,17 +87,17 @@ class Watcher(Stage):
         self._streams.save()
         return super().drain()
 
-    def _judge_content(self, event: Event, offset: int, time_ms: int) -> None:
+    def _judge_content(self, event: Event, offset: int, time_ms: int, dropped: int) -> None:
         if skew := skew_of(event["timestamp"], time_ms, event["captured"]):
             kind, what = _SKEWS[skew]
             minutes = abs(event["timestamp"] // NS_PER_MS - time_ms) // 60_000
             self._report(kind, event, offset, f"wrote an event dated {minutes:,} minutes {what}")
-        if event["kind"] == "error":
+        if dropped:
+            what = f"lost events: its recorder says that it could not deliver {dropped:,}"
+            self._report("declared_drops", event, offset, what, amount=dropped)
+        elif event["kind"] == "error":
             name = bounded(event["error_type"])
             self._report("error_event", event, offset, f"recorded an error of the type {name}", name=name)
-        elif event["kind"] == "stream_close" and (dropped := event["dropped"]) > 0:
-            what = f"closed a stream, of whose events its recorder could not deliver {dropped:,}"
-            self._report("declared_drops", event, offset, what, amount=dropped)
 
     def _report(
         self, kind: str, event: Event, offset: int, what: str, *, name: str = "", amount: int = 1

@@ -4,7 +4,9 @@ import heapq
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import blake2b
+from typing import Annotated
 
 import msgspec
 
@@ -38,6 +40,7 @@ class _Stream(msgspec.Struct, array_like=True, gc=False):
     last_offset: int = 0
     last_ms: int = 0
     closed: bool = False
+    declared: int = 0
     wait: _Wait | None = None
 
 
@@ -68,11 +71,14 @@ class Streams:
         self._blind.until_ms = max(self._blind.until_ms, time_ms + MAX_PAUSE_MS)
         self._output.state["blind"] = self._blind
 
-    def see(self, event: Event, offset: int, time_ms: int, pointer: Callable[[], Evidence]) -> bool:
-        """Return whether the event is a copy: its number is known, and its time is among the stream's."""
-        number, own_ns = event["stream_seq"], event["timestamp"]
+    def see(self, event: Event, offset: int, time_ms: int, pointer: Callable[[], Evidence]) -> int | None:
+        """Return how many drops the event newly declares.
+
+        None if it is a copy: its number is known, and its time is among the stream's.
+        """
+        number, own_ns, declared = event["stream_seq"], event["timestamp"], _declared_drops(event)
         if not event["stream_id"] or number < 0:
-            return False
+            return declared
         key = blake2b(
             msgspec.msgpack.encode((event["agent_id"], event["stream_id"])), digest_size=12
         ).digest()
@@ -81,15 +87,17 @@ class Streams:
         runs = stream.runs
         known, fills = bisect_right(runs, number) % 2 == 1, number < runs[-1]
         if known and stream.least_ns <= own_ns <= stream.greatest_ns:
-            return True
+            return None
         add_number(runs, number)
         stream.least_ns, stream.greatest_ns = min(stream.least_ns, own_ns), max(stream.greatest_ns, own_ns)
         stream.last_offset, stream.last_ms = offset, time_ms
         if event["kind"] == "stream_close":
             stream.closed = True
             self._open.pop(key, None)
-            if event["dropped"] >= sum(end - start for start, end in _gaps(runs)):
-                stream.runs = runs = [-1, runs[-1]]  # reported as declared drops
+        if newly_declared := max(declared - stream.declared, 0):
+            stream.declared = declared
+            if newly_declared >= sum(end - start for start, end in _gaps(runs)):
+                stream.runs = runs = [-1, runs[-1]]  # one loss, one alert
         order = self._finished if stream.closed else self._open
         order[key] = None
         order.move_to_end(key)
@@ -103,7 +111,7 @@ class Streams:
             self._report(key, time_ms, everything=True)
         elif fills and not known:
             stream.wait.due_ms = min(time_ms + GAP_WAIT_MS, stream.wait.began_ms + MAX_BEHIND_MS)
-        return False
+        return newly_declared
 
     def pass_time(self, time_ms: int) -> None:
         while self._due and self._due[0][0] < time_ms:
@@ -170,6 +178,20 @@ class Streams:
             place = {name: wait.evidence[name] for name in ("topic", "partition", "stream_id")}
             self._wait(key, wait.agent_id, {**place, "offset": stream.last_offset}, time_ms)
         self._journal.changed.add(key)
+
+
+class _DropReport(msgspec.Struct):
+    dropped: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+def _declared_drops(event: Event) -> int:
+    """A recorder gives its count so far when it closes a stream, and in an error event before that."""
+    if event["kind"] == "stream_close":
+        return max(int(event["dropped"]), 0)
+    if event["kind"] == "error" and event["error_type"] == "events_dropped":
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(event["attributes"], type=_DropReport).dropped
+    return 0
 
 
 def _gaps(runs: list[int]) -> list[tuple[int, int]]:
