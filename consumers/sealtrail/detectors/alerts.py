@@ -2,12 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from sealtrail.detectors.cluster import Cluster
+from sealtrail.detectors.findings import Activity
 from sealtrail.detectors.store import ABORT_SECONDS
 from sealtrail.settings.sections import KafkaSettings
 
@@ -21,7 +22,18 @@ class _Analytic(msgspec.Struct):
 class _Info(msgspec.Struct):
     uid: str
     analytic: _Analytic
+    title: str = ""
     first_seen_time: int = 0
+    last_seen_time: int = 0
+
+
+class _Resource(msgspec.Struct):
+    type: str = ""
+    name: str = ""
+
+
+class _Evidence(msgspec.Struct):
+    data: dict[str, Any] = {}
 
 
 class Summary(msgspec.Struct):
@@ -32,6 +44,27 @@ class Summary(msgspec.Struct):
     time: int
     message: str = ""
     count: Annotated[int, msgspec.Meta(ge=0)] = 1
+    resources: list[_Resource] = []
+    evidences: list[_Evidence] = []
+    unmapped: dict[str, Any] = {}
+
+    @property
+    def first_ms(self) -> int:
+        return self.finding_info.first_seen_time or self.time
+
+    @property
+    def last_ms(self) -> int:
+        return self.finding_info.last_seen_time or self.time
+
+    @property
+    def state(self) -> Literal["open", "closed", "notice"]:
+        """A notice stands alone, in no episode, so nothing will close it."""
+        if self.activity_id == Activity.CLOSE:
+            return "closed"
+        return "open" if "scope" in self.unmapped else "notice"
+
+    def named(self, kind: str) -> list[str]:
+        return [resource.name for resource in self.resources if resource.type == kind]
 
 
 class Alert(NamedTuple):
@@ -43,13 +76,21 @@ class Alert(NamedTuple):
         return msgspec.json.decode(self.value, type=dict[str, Any])
 
 
+def parse_alert(value: bytes) -> Alert | None:
+    try:
+        return Alert(msgspec.convert(msgspec.json.decode(value), Summary), value)
+    except (ValueError, RecursionError):
+        return None
+
+
 def latest_alerts(kafka: KafkaSettings) -> list[Alert]:
     """Each id once, at its latest state, the oldest first."""
-    latest = {alert.summary.finding_info.uid: alert for alert in _read(kafka, follow=False) if alert}
-    return [
-        latest[uid]
-        for uid in sorted(latest, key=lambda uid: (latest[uid].summary.finding_info.first_seen_time, uid))
-    ]
+    return latest_of(alert for alert in _read(kafka, follow=False) if alert)
+
+
+def latest_of(alerts: Iterable[Alert]) -> list[Alert]:
+    latest = {alert.summary.finding_info.uid: alert for alert in alerts}
+    return [latest[uid] for uid in sorted(latest, key=lambda uid: (latest[uid].summary.first_ms, uid))]
 
 
 def follow_alerts(kafka: KafkaSettings, stop: threading.Event) -> Iterator[Alert]:
@@ -71,10 +112,7 @@ def _read(kafka: KafkaSettings, *, follow: bool) -> Iterator[Alert | None]:
             if message is None:
                 yield None
                 continue
-            value = message.value() or b""
-            try:
-                summary = msgspec.convert(msgspec.json.decode(value), Summary)
-            except (ValueError, RecursionError):
-                log.warning("Offset %s of %s is not a finding.", message.offset(), message.topic())
+            if alert := parse_alert(message.value() or b""):
+                yield alert
             else:
-                yield Alert(summary, value)
+                log.warning("Offset %s of %s is not a finding.", message.offset(), message.topic())
