@@ -33,6 +33,7 @@ COMMANDS = {
     "erase": Entry("server", "Destroy a person's keys, so that their pseudonyms name nobody."),
     "export": Entry("server", "Write events with their proofs, to be checked offline."),
     "find": Entry("server", "Print the sealed events that hold a person or a secret."),
+    "forward": Entry("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
     "hold": Entry("server", "Place, list and release legal holds."),
     "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
     "ingest": Entry("server", "Record events from log files."),

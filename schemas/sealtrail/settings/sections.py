@@ -10,6 +10,7 @@ from sealtrail.errors import ConfigError
 MIB = 1 << 20
 MODES = ("block", "spool", "observe")
 SEVERITIES = ("debug", "info", "warning", "error", "critical")
+DESTINATION_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
 T = TypeVar("T")
 
 
@@ -99,6 +100,20 @@ class PrivacySettings(Section, frozen=True, kw_only=True):
     keep_addresses: tuple[str, ...] = ()
 
 
+class ForwardSettings(Section, frozen=True, kw_only=True):
+    to: str | None = None
+    url: str | None = None
+    name: Annotated[str, Meta(pattern=DESTINATION_NAME)] | None = None
+    events: bool = False
+    secret: str | None = None
+    secret_file: Path | None = None
+    ca_file: Path | None = None
+    allow_http: bool = False
+    timeout_seconds: Annotated[float, Meta(ge=1, le=60)] = 15
+    splunk_index: str | None = None
+    otlp_secret_header: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,100}\Z")] = "Authorization"
+
+
 class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
@@ -107,6 +122,7 @@ class Settings(Section, frozen=True, kw_only=True):
     sealer: SealerSettings = field(default_factory=SealerSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
+    forward: ForwardSettings = field(default_factory=ForwardSettings)
 
 
 def variable_name(section: str, key: str) -> str:

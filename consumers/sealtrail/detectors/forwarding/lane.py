@@ -1,0 +1,216 @@
+"""Forwards the alerts, or the events, as a member of the destination's consumer group for them."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from typing import Literal
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, MissingTopicError, Partition, place_after
+from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.detectors.forwarding.courier import Courier, Notice
+from sealtrail.detectors.forwarding.destination import Destination
+from sealtrail.detectors.forwarding.items import Item, Place, alert_item, event_item
+from sealtrail.detectors.store import ABORT_SECONDS
+from sealtrail.settings.kafka import PIPELINE, consumer_config
+from sealtrail.settings.sections import KafkaSettings
+
+READ_RECORDS = 500
+RETRY_SECONDS = 1
+TOPIC_CHECK_SECONDS = 5
+_MEMBER = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500, "group.protocol": "classic"}
+
+log = logging.getLogger(__name__)
+
+
+class _Interrupted(Exception):
+    """The partitions have moved, or it is time to stop."""
+
+
+class Lane:
+    """Alerts and events each have their own, so that an alert never waits behind events."""
+
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        destination: Destination,
+        content: Literal["alerts", "events"],
+        stop: threading.Event,
+        *,
+        once: bool = False,
+        skipped_ids: Collection[str] = (),
+    ) -> None:
+        self.content = content
+        patience = 2 * destination.settings.timeout_seconds if once else None
+        self.courier = Courier(
+            destination, self._publish, self._pause, patience_seconds=patience, skipped_ids=skipped_ids
+        )
+        self._name = destination.name
+        self._stop = stop
+        self._once = once
+        self._cluster = Cluster(kafka)
+        topics = self._cluster.topics
+        self._topics = list(topics.all_alerts) if content == "alerts" else [topics.events]
+        self._group = topics.group(f"forward.{destination.name}.{content}")
+        self._dealt: list[Partition] | None = None
+        self._moved = False
+        self._topic_ids: dict[str, str] = {}
+        self._ends: dict[Partition, int] = {}
+        self._committed: dict[Partition, int] = {}
+        self._progress_at = time.monotonic()
+
+    def run(self) -> None:
+        """Forward until stopped or, with `once`, until the group has forwarded all that is there now."""
+        cluster = self._cluster
+        with cluster.doing(f"forwarding the {self.content}"):
+            self._ends = cluster.ends(cluster.partitions(*self._topics))
+            config = consumer_config(cluster.kafka, group=self._group, committed_only=False)
+            with closing(Consumer({**_MEMBER, **config})) as self._member:
+                self._member.subscribe(self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
+                while not self._stop.is_set():
+                    try:
+                        self._forward_share()
+                        return
+                    except _Interrupted:
+                        continue
+                    except (KafkaException, MissingTopicError) as failure:
+                        self._check_patience()
+                        cause = failure.args[0]
+                        cause = cause.str() if isinstance(cause, KafkaError) else cause
+                        log.warning("Trouble with Kafka (%s). Trying again.", cause)
+                        self._stop.wait(RETRY_SECONDS)
+
+    def _forward_share(self) -> None:
+        """Return only when a single run is done."""
+        self._moved = False
+        while self._dealt is None:
+            self._pause(POLL_SECONDS)
+            self._check_patience()
+        starts = self._resume(self._dealt)
+        reader = self._cluster.reader(starts, group=self._group, committed_only=self.content == "alerts")
+        checked_at = time.monotonic()
+        with closing(reader):
+            while not (self._once and self._is_done(starts)):
+                self._pause(0)
+                self._forward_batch(reader)
+                self._check_patience()
+                if time.monotonic() - checked_at > TOPIC_CHECK_SECONDS:
+                    if self._topic_ids != self._fetch_topic_ids():  # its offsets mean nothing in a new one
+                        raise _Interrupted
+                    checked_at = time.monotonic()
+
+    def _forward_batch(self, reader: Consumer) -> None:
+        items: list[Item] = []
+        reached: dict[Partition, int] = {}
+        for message in reader.consume(READ_RECORDS, POLL_SECONDS):
+            partition, position = place_after(message)
+            reached[partition] = position
+            if message.error():
+                continue
+            place = Place(partition, position - 1, message.timestamp()[1])
+            if item := (alert_item if self.content == "alerts" else event_item)(
+                message.value() or b"", place
+            ):
+                items.append(item)
+            else:
+                log.warning("Passing over %s, which is not a finding.", place)
+        for settled in self.courier.deliver(items):
+            self._commit({item.place.partition: item.place.offset + 1 for item in settled})
+        self._commit(reached)
+
+    def _resume(self, partitions: list[Partition]) -> dict[Partition, int]:
+        self._topic_ids = self._fetch_topic_ids()
+        positions, ends = self._cluster.starts(partitions), self._cluster.ends(partitions)
+        for partition, at in self._group_positions(partitions).items():
+            if at.offset < 0:
+                continue
+            # An operator's tool commits without the topic's id.
+            if at.metadata and at.metadata != self._topic_ids[partition.topic]:
+                self._report_loss(partition, at.offset, "the topic was made anew")
+            elif at.offset < positions[partition]:
+                lost = f"offsets {at.offset} to {positions[partition] - 1} were deleted first"
+                self._report_loss(partition, at.offset, lost)
+            elif at.offset > ends[partition]:
+                self._report_loss(partition, at.offset, "the log was cut back")
+            else:
+                positions[partition] = at.offset
+        self._committed = {}
+        self._commit(positions)  # so that records which expire before the first delivery are noticed too
+        return positions
+
+    def _is_done(self, own: Collection[Partition]) -> bool:
+        if any(self._committed[partition] < self._ends.get(partition, 0) for partition in own):
+            return False
+        others = self._group_positions([partition for partition in self._ends if partition not in own])
+        self._note_progress({partition: at.offset for partition, at in others.items()})
+        return all(max(at.offset, 0) >= self._ends[partition] for partition, at in others.items())
+
+    def _group_positions(self, partitions: list[Partition]) -> dict[Partition, TopicPartition]:
+        wanted = [TopicPartition(*partition) for partition in partitions]
+        found = self._member.committed(wanted, self._cluster.timeout) if wanted else []
+        return {Partition(at.topic, at.partition): at for at in found}
+
+    def _commit(self, positions: Mapping[Partition, int]) -> None:
+        offsets = [
+            TopicPartition(*partition, offset, self._topic_ids[partition.topic])
+            for partition, offset in positions.items()
+            if offset != self._committed.get(partition)
+        ]
+        if offsets:
+            self._member.commit(offsets=offsets, asynchronous=False)
+            self._note_progress(positions)
+
+    def _note_progress(self, positions: Mapping[Partition, int]) -> None:
+        if not positions.items() <= self._committed.items():
+            self._committed.update(positions)
+            self._progress_at = time.monotonic()
+
+    def _check_patience(self) -> None:
+        seconds = 2 * self._cluster.timeout + ABORT_SECONDS
+        if self._once and time.monotonic() - self._progress_at > seconds:
+            cause = f"its consumer group made no progress in {seconds:g} s"
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
+
+    def _pause(self, seconds: float) -> None:
+        """Wait, and stay in the group."""
+        deadline = time.monotonic() + seconds
+        while True:
+            event = self._member.poll(min(max(deadline - time.monotonic(), 0), 0.2))
+            if event is not None and (error := event.error()):
+                raise KafkaException(error)
+            if self._moved or self._stop.is_set():
+                raise _Interrupted
+            if time.monotonic() >= deadline:
+                return
+
+    def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+        member.assign([])  # it only holds the partitions, so it can be polled while a receiver is down
+        self._dealt, self._moved = [Partition(at.topic, at.partition) for at in partitions], True
+
+    def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+        self._dealt, self._moved = None, True
+
+    def _fetch_topic_ids(self) -> dict[str, str]:
+        return {topic: self._cluster.topic_id(topic) for topic in self._topics}
+
+    def _report_loss(self, partition: Partition, offset: int, cause: str) -> None:
+        message = (
+            f"The destination {self._name} may have missed records of {partition.topic}, partition "
+            f"{partition.number}: {cause}. Forwarding goes on from the earliest record."
+        )
+        log.warning("%s", message)
+        notice = pipeline_finding(
+            kind="unforwarded_records",
+            identity=f"{self._name}/{self._topic_ids[partition.topic]}/{partition.number}/{offset}",
+            message=message,
+            time_ms=time.time_ns() // 1_000_000,
+            details={"destination": self._name, "topic": partition.topic, "partition": partition.number},
+        )
+        self._publish(notice)
+
+    def _publish(self, notice: Notice) -> None:
+        uid, finding = notice
+        self._cluster.append(self._cluster.topics.alerts(PIPELINE), uid.encode(), finding)
