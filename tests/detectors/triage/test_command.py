@@ -26,7 +26,7 @@ HOSTILE = "shell\x1b[2J\n\u202e[bold]"
 def scene(stack, tmp_path_factory):
     """writer-1 misbehaves just before a seal and works on after it. The rest is not sealed."""
     made = Deployment(stack, tmp_path_factory.mktemp("triage"), 2)
-    made.policy_file.write_text(POLICY + "[episodes]\nquiet_seconds = 1\n")
+    made.policy_file.write_text(POLICY)
     intent = call("writer-1", HOSTILE, "started", event_id="intent", arguments='{"command":"ls\\u001b"}')
     outcome = call("writer-1", HOSTILE, "failure", intent_id="intent", result_summary="denied")
     before = [call(agent, arguments=f'{{"n":{n}}}') for n in range(3) for agent in ("writer-1", "writer-11")]
@@ -157,3 +157,11 @@ def test_an_ambiguous_id_or_a_pointer_to_another_record_shows_no_wrong_evidence(
     assert "aa1, aa2" in alerts(deployment, "show", "aa", exits=2).stderr
     assert "Another record is at that offset" in alerts(deployment, "show", "aa1").stdout
     assert "offset" not in alerts(deployment, "show", "aa2").stdout
+
+
+def test_a_closed_episode_is_listed_once_with_its_final_count(deployment, shell):
+    closed = {**shell, "activity_id": 3, "count": 1234}
+    deployment.produce(json.dumps(shell), json.dumps(closed), topic=deployment.topics.alerts("allowlist"))
+    [line] = alerts(deployment).stdout.splitlines()
+    assert line.split()[2:5] == ["allowlist", "closed", "1,234"]
+    assert "1,234, final" in alerts(deployment, "show", uid(shell)).stdout
