@@ -11,7 +11,13 @@ from sealtrail.events.schema import kinds
 from sealtrail.policy import parse_policy
 from sealtrail.privacy import open_redactor, personal
 from sealtrail.privacy.marks import WITHHELD
-from sealtrail.recorder.preparing import MAX_FIELD_BYTES, MAX_LIVE_SUMMARY_BYTES, field_shapes, prepare
+from sealtrail.recorder.preparing import (
+    MAX_FIELD_BYTES,
+    MAX_LIVE_SUMMARY_BYTES,
+    REDACTED,
+    field_shapes,
+    prepare,
+)
 from sealtrail.settings.sections import PolicySettings, Settings
 from tests.privacy.test_rules import AWS, GITHUB, PEM
 
@@ -65,7 +71,7 @@ def test_no_part_of_a_secret_passes_for_a_host_or_handle():
         arguments=["amqp://hunt:er/2@mq.example/", f"https://{AWS}.far.example $CRED{{{GITHUB}}}"]
     )
     assert not re.search(r"(?i)akia|ghp_", str(event))
-    assert "[redacted]" in event["destination_hosts"]
+    assert REDACTED in event["destination_hosts"]
     assert recorded(arguments="postgres://app:pw@db.example/x")["destination_hosts"] == ["db.example"]
 
 

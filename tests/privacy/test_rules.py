@@ -59,11 +59,15 @@ SECRETS = [
     "ALTER USER ann PASSWORD '«hunter2»';",
     "My password is «hunter2».",
     "API key: «abcdef123»",
+    "user[password]=«abc»&x=1",
+    "NPM_TOKEN=«swordfish» make --token «swordfish»",
+    '{"access_token": "«swordfish»", "pin": "«1234»", "pwd": "«swordfish»"}',
     "$CRED{«" + GITHUB + "»}",
     "state=«" + base64.b64encode(b'{"password":"hunter2"}').decode() + "»",
 ]
 PERSONAL = [
     ("email", "To: Ann <«Ann.O'Neil+x@mail.example.co.uk»>, thanks"),
+    ("email", "«ann@v2.example.com» or «ann@163.com»"),
     ("email", "'«josé@example.es»'"),
     ("email", "first\n«ann@example.com»."),
     ("email", "連絡先は«taro@example.jp»です"),
@@ -88,6 +92,7 @@ PERSONAL = [
 CUT_OFF = [
     ("email", "participants:\n- «emma.johnson@bl»"),
     ("email", "sender: «emma.johnson@»"),
+    ("email", "sender: «emma@exam» [truncated]"),
     ("email", '{"id": 1, "email": "«emma.john»'),
     ("secret", '{"id": 1, "password": "«hun»'),
     ("secret", f"key «{AWS[:10]}»"),
@@ -174,6 +179,7 @@ def test_ordinary_values_stay(value):
             {"secrets": {"db": "a"}, "auth": {"user": "robot7"}},
             {"secrets": {"db": "[secret]"}, "auth": {"user": "robot7"}},
         ),
+        ({"user[password]": "a", "pin": 13}, {"user[password]": "[secret]", "pin": 13}),
         ({"password": "abc$CRED{db}"}, {"password": "[secret]$CRED{db}"}),
         ({"ann@example.com": 1, "bob@example.com": 2}, {"[email]": 1, "[email]#1": 2}),
         ([{"name": "DB_PASSWORD", "value": "a"}], [{"name": "DB_PASSWORD", "value": "[secret]"}]),

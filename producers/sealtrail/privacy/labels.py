@@ -15,7 +15,7 @@ _LABEL = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:
         (?P<quoted>["']\]?)\s{0,8}+(?:=>|:|=(?!=))\s*+
       | (?P<spaced>:[ ]?(?:str|string|SecretStr)[ ]=|[ \t]++:?=(?!=))[ \t]*+
-      | =(?!=)
+      | \]?=(?!=)
       | (?P<colon>:)(?!:|//)[ \t]*+(?:[|>]-?\r?\n[ \t]++)?
       | (?P<tag>>)
     )|(?<![\w.-])(?P<flag>--?[A-Za-z][\w-]*+)(?:[ ]++(?![-<>|])|["'],[ ]?(?=["'][^-]))""",
@@ -45,17 +45,22 @@ _CODE = re.compile(
     r"[A-Za-z_][A-Za-z_.]*+(?:\(|\[|<)(?:[\w\"'$*]{0,40}+(?:[.,=()\]>\"']|\Z)|[)\]])|[\[{(|>](?:[\"'\]})]|\Z)"
     r"|(?:self|this|cls|args|os|process|env|config|settings|request|req|user|var|secrets)\.[A-Za-z_]"
     r"|(?i:none|null|nil|true|false|undefined|str|string|int|bool|bytes|any|secretstr|await|new|yes|no"
-    r"|is|must|the|a|an|not|too|was|please|required|missing|invalid|incorrect|expired|to|and|or|for)[.:)\]]*\Z"
+    r"|is|it|flag|must"
+    r"|the|a|an|not|too|was|please|required|missing|invalid|incorrect|expired|to|and|or|for)[.:)\]]*\Z"
 )
 _ORDINARY = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|.{0,5}|[~.]?/[\w./-]*|[^=]*\s.*", re.DOTALL)
-_NAME = re.compile(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?")
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{16,}")
+_NO_SECRET: dict[Role, re.Pattern[str]] = {
+    "credential": re.compile(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?\Z"),
+    "pwd": re.compile(r"[/~.]|[A-Z]:\\"),
+    "pin": re.compile(r"(?!\d{4,8}\Z)"),
+    "key": re.compile(r"(?!(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{16,}\Z)"),
+}
 _DIGITS: dict[Kind, range] = {"phone": range(7, 16), "card": range(12, 20), "my_number": range(12, 13)}
 
 
 def judge(role: Role, value: str, start: int, end: int, *, cut: bool = False) -> Found | None:
     """What to replace of a named value that stands at start:end. `cut` says that its end may be missing."""
-    if role in ("password", "token", "credential", "key"):
+    if role in ("password", "token", "credential", "pwd", "pin", "key"):
         return _secret(role, value, start, end)
     if not value.strip(TAKEN + " "):
         return None
@@ -206,9 +211,7 @@ def _secret(role: Role, value: str, start: int, end: int) -> Found | None:
     if scheme:
         start, value = start + scheme.end(), value[scheme.end() :]
         value = (scheme[0].lower().startswith("basic") and basic_password(value)) or value
-    if is_reference(value) or (role == "key" and not _RANDOM.fullmatch(value)):
-        return None
-    if role == "credential" and _NAME.fullmatch(value):
+    if is_reference(value) or (role in _NO_SECRET and _NO_SECRET[role].match(value)):
         return None
     if (
         role in ("token", "credential")

@@ -8,16 +8,18 @@ import unicodedata
 from collections.abc import Iterator
 
 from sealtrail.privacy.marks import Found, Identifier, Kind
-from sealtrail.privacy.view import fold
+from sealtrail.privacy.view import AT_END, fold
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0300-\u04ff"
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"
 _EMAIL = re.compile(
     rf"(?:(?<!{_LOCAL})(?P<local>{_LOCAL}++)|[^\W{_LETTER}0-9_]{{1,8}}+)@"
     rf"(?:(?P<domain>(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?:xn--[a-z0-9]++|[{_LETTER}]{{2,24}}+))"
-    rf"|(?P<cut>(?:[A-Za-z][A-Za-z0-9.-]{{0,100}}+)?)(?=\u2026?\Z))"
+    rf"|(?P<cut>(?:[A-Za-z][A-Za-z0-9.-]{{0,100}}+)?)(?={AT_END.pattern}))"
 )
-_VERSION = re.compile(r"\d+\.\d|\dx\.|v\d|(?:latest|next|main|master|stable|beta|HEAD|localhost)\Z")
+_VERSION = re.compile(
+    r"\d+\.\d+\.\d|\dx\.(?:png|jpe?g|webp|gif)|(?:v[\d.]+|latest|next|main|master|stable|beta|HEAD|localhost)\Z"
+)
 _LOGIN_BEFORE = re.compile(r"(?:\b(?:ssh|sftp|mosh)(?: -\w+(?: \S+)?){0,6} |(?<!mailto)://)\Z")
 _LOGIN_AFTER = re.compile(r":[/~]")
 _USER_AFTER = re.compile(r"(?::\0+)?@")
@@ -58,7 +60,7 @@ _LABELLED_PHONE = re.compile(
 _CUT_NUMBER = re.compile(
     rf"{_START}(?<!\d[ -])(?:(?P<card>[3-6]\d{{3}}([ -])\d{{4}}\2\d{{4}}\2\d{{0,3}})"
     r"|(?P<phone>[2-9]\d\d-\d{3}-\d{1,2}|0[789]0-\d{4}-\d{0,3}|\+[1-9]\d{0,2}[ -]\d{2,4}[ -]\d{1,4}))"
-    r"(?:\.\.\.|\u2026)?\Z"
+    + AT_END.pattern
 )
 _IBAN_COUNTRIES = {
     15: "NO",
@@ -88,7 +90,7 @@ _IBAN = re.compile(
         for length, names in _IBAN_COUNTRIES.items()
     )
     + rf"|(?-i:(?P<cut>(?:{'|'.join(_IBAN_LENGTHS)})\d\d(?: ?[A-Z]{{4}})?(?: ?\d){{4,28}}))"
-    + r"(?=(?:\.\.\.|\u2026)?\Z))",
+    + f"(?={AT_END.pattern}))",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -172,7 +174,7 @@ def labelled_phones(text: str) -> Iterator[Found]:
 
 
 def cut_numbers(text: str) -> Iterator[Found]:
-    if match := _CUT_NUMBER.search(text, max(0, len(text) - 32)):
+    if match := _CUT_NUMBER.search(text, max(0, len(text) - 96)):
         kind: Kind = "card" if match["card"] else "phone"
         yield Found(*match.span(kind), kind)
 

@@ -19,6 +19,8 @@ from sealtrail.privacy.scanner import Scanner
 MAX_NEW_IDENTIFIERS = 1000  # in one event; further ones are masked
 MASKED_SECRET = "masked"  # in `secret_fingerprints`, when there is no key
 
+# The event's own fields that a policy can name. A policy's "name" does not mean a log line's.
+_MAY_BE_PERSONAL = frozenset({"on_behalf_of", "recipients", "session_id", "parent_session_id", "reviewer"})
 _TRACE_ID = re.compile(r"[0-9a-f]{16}(?:[0-9a-f]{16})?")
 _HEADER = re.compile(r"(?i)(?:proxy-)?authorization|cookie|x-[\w-]+|api-key|password")
 
@@ -107,7 +109,9 @@ class _Walk:
         return changes
 
     def _field_value(self, name: str, value: Any) -> Any:
-        role: Role | None = "personal" if name in self._scanner.names.personal else None
+        role: Role | None = (
+            "personal" if name in _MAY_BE_PERSONAL and name in self._scanner.names.personal else None
+        )
         if not role and not self._scanner.suspects(to_json(value)):
             return value
         if name in ("trace_id", "span_id") and isinstance(value, str) and _TRACE_ID.fullmatch(value):

@@ -131,7 +131,7 @@ def _compile_hints(personal_fields: frozenset[str]) -> re2.Set:
     patterns = {
         Hint.ENCODED: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|[\x{ff01}-\x{ff5e}]|[^\P{Nd}0-9]"
         r"|[\d)][\x{a0}\x{2009}-\x{2013}\x{202f}\x{2212}\x{3000}\x{30fc}\x{ff70}]",
-        Hint.LABEL: rf"""(?i)(?:{endings})[_.-]*(?:\\*["']\]?[\s\\]*[:=,}}]|(?:\s|\\+[tn])*[:=>])"""
+        Hint.LABEL: rf"""(?i)(?:{endings})[_.*?!)\] -]*(?:\\*["']\]?[\s\\]*[:=,}}]|(?:\s|\\+[tn])*[:=>])"""
         rf"""|-[a-z_-]*(?:{endings}) |name\W+\S*(?:{endings})(?:\s|\\+n)+value""",
         Hint.PEM: "PRIVATE KEY",
         Hint.SHAPE: f"{secrets.SHAPE_STARTS}|ewog|W3si",

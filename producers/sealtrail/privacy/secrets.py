@@ -98,7 +98,7 @@ def shaped_secrets(text: str) -> Iterator[Found]:
         group = match.lastindex or 1
         body = match[group]
         if len(body) >= _SHAPES[group - 1][2]:
-            is_secret = not (body.islower() and "-" in body and body.replace("-", "").isalpha())
+            is_secret = not re.fullmatch(r"[a-z]{1,15}(?:-[a-z]{1,15})+", body)
         else:
             is_cut = len(body) >= _MIN_CUT_CHARS and AT_END.match(text, match.end())
             is_secret = bool(is_cut) and (match[0].startswith("AKIA") or not _is_words(body))

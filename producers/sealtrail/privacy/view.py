@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from sealtrail.privacy.marks import Found
 
 TAKEN = "\0"
-AT_END = re.compile(r"(?:\.\.\.|\u2026)?\Z")  # where a log's own size limit may have cut a value
+# Where a log's own size limit may have cut a value.
+AT_END = re.compile(r"(?:\.\.\.|\u2026)?(?: ?[\[(<][\w ]{0,24}(?i:truncated)[\w ]{0,24}[\])>])?\Z")
 
 _FREE = re.compile(r"[^\0]+")
 _BACKSLASHED = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|[nrt"'/\\])""")

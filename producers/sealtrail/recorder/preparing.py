@@ -30,7 +30,7 @@ MAX_FIELD_BYTES = {
     **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
 }
 UNREAD = "[cut: part of the arguments was not read]"
-REDACTED = "[redacted]"  # among the handles or hosts, for those that redaction took from the arguments
+REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction took from the arguments
 
 Shape = Literal["json", "text", "list", "double", "other"]
 
