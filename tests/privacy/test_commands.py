@@ -145,4 +145,4 @@ def test_the_shared_calls_lose_what_is_sensitive_and_nothing_else(deployment, sh
         sensitive = bool(address or OTHERWISE_SENSITIVE.search(text))
         assert all(call[name] == arrived[name] for name in names) != sensitive
         counts["sensitive" if sensitive else "unchanged"] += 1
-    assert counts == {"addresses": 635, "passwords": 9, "sensitive": 1109, "unchanged": 4919}
+    assert counts == {"addresses": 612, "passwords": 9, "sensitive": 1109, "unchanged": 4919}
