@@ -207,3 +207,9 @@ def test_the_description_agrees_with_the_answers(start_gateway, sink):
         reply = gateway.post(body)
         assert fits(body, operation["requestBody"]) == reply.ok, body
         assert fits(reply.json(), operation["responses"][str(reply.status_code)])
+
+
+def test_a_token_inside_an_event_is_redacted(start_gateway, sink):
+    gateway = start_gateway(sink)
+    assert gateway.post(CALL | {"result_summary": f"found {gateway.token} here"}).ok
+    assert gateway.token[-20:] not in sink.events[0]["result_summary"]

@@ -56,7 +56,7 @@ def test_a_fault_in_a_pretty_document_is_located_and_its_size_is_limited(monkeyp
     ("line", "expected"),
     [
         (
-            {"event": "llm_call", "model": "m", "tokens_in": 5, "completion_tokens": 2, "latency_ms": 30},
+            {"event": "llm_call", "model": "m", "tokens_in": 5, "completion_tokens": "2", "latency_ms": 30},
             {"kind": "model_call", "model": "m", "tokens_in": 5, "tokens_out": 2, "duration_ms": 30},
         ),
         ({"event": "answered", "tokens_in": 5}, {"kind": "model_call", "model": "unknown", "tokens_in": 5}),

@@ -9,10 +9,11 @@ from sealtrail.events.schema import schema_of
 from sealtrail.gateway.admission import SET_BY_GATEWAY
 from sealtrail.recorder.preparing import MAX_AGENT_ID_BYTES, MAX_FIELD_BYTES
 
+_TIME = "The agent's clock, in the years 1678 to 2261. A number is s, ms, µs or ns since 1970, by its size."
 _SPECIAL: dict[str, Any] = {
     **dict.fromkeys(SET_BY_GATEWAY, None),
     "agent_id": Annotated[str, Meta(pattern=r"\S", max_length=MAX_AGENT_ID_BYTES)],
-    "timestamp": Annotated[str, Meta(description="ISO 8601.", examples=["2026-01-31T14:00:00Z"])] | float,
+    "timestamp": Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | float,
     "captured": Literal["live", "afterwards"],
     "attributes": dict[str, Any],
 }
@@ -25,7 +26,8 @@ def model_of(kind: str) -> type[Struct]:
     for field in schema_of(kind).fields:
         name = field["name"]
         shape = _SPECIAL[name] if name in _SPECIAL else _type(field)
-        about = Meta(description="Set by the gateway: leave it out." if shape is None else field["doc"])
+        doc = _TIME if name == "timestamp" else field["doc"]
+        about = Meta(description="Set by the gateway: leave it out." if shape is None else doc)
         if "default" in field or name in ("event_id", "timestamp"):
             optional = shape if shape in (None, Any) else shape | None
             fields.append((name, Annotated[optional, about], None))

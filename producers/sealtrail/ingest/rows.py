@@ -18,6 +18,7 @@ _SET_BY_IMPORT = ("stream_id", "stream_seq", "captured")  # a row's own values b
 _NUMBER = re.compile(r"\d{9,30}(\.\d{1,30})?", re.ASCII)  # eight digits are a date
 # Seconds, milliseconds, microseconds, nanoseconds: from 1973 on, their ranges do not overlap.
 _NS_PER_UNIT_BELOW = ((10**11, 10**9), (10**14, 10**6), (10**17, 10**3), (2**63, 1))
+_AMOUNT = re.compile(r"\d{1,15}(\.\d{1,30})?", re.ASCII)
 _OUT_OF_RANGE = "it must be between the years 1678 and 2261"
 
 
@@ -48,7 +49,10 @@ def read_field(kind: str, name: str, value: Any) -> Any:
     """Return the value as the writer takes it, or raise FormatError."""
     if name == "timestamp":
         return read_time_ns(value)
-    match _types(kind)[name]:
+    avro_type = _types(kind)[name]
+    if isinstance(value, str) and isinstance(avro_type, list) and _AMOUNT.fullmatch(value):
+        value = float(value)  # only numbers are nullable, and logs often quote them
+    match avro_type:
         case "string":
             return value if name in MAX_FIELD_BYTES else _name(name, value)
         case {"symbols": symbols}:

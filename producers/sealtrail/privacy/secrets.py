@@ -22,6 +22,7 @@ _SHAPES = (
     (r"gsk_|xai-|pplx-|r8_|hf_", _ALNUM, 30),  # Groq, xAI, Perplexity, Replicate, Hugging Face
     (r"nvapi-|tvly-|lsv2_(?:pt|sk)_|pcsk_", _WORD, 24),  # NVIDIA, Tavily, LangSmith, Pinecone
     (r"gh[pousr]_|github_pat_", r"[A-Za-z0-9_]", 20),
+    (r"sealtrail_", r"[0-9a-f]", 64),  # the gateway's own tokens
     (r"gl(?:pat|rt|dt|ptt)-|dckr_pat_|pypi-AgE|hv[sb]\.|ATATT3", _WORD, 20),
     (r"npm_|do[opr]_v1_|shp(?:at|ss|ca)_|dapi", _ALNUM, 32),
     (r"xox[abeoprs]-|xapp-", _WORD, 10),  # Slack
