@@ -1,11 +1,9 @@
 import json
 
-import msgspec
 import pytest
 from click.testing import CliRunner
 
 from sealtrail.cli.main import main
-from sealtrail.detectors.terms import Term, Terms
 from sealtrail.events.codec import decode
 from sealtrail.policy import parse_policy
 from sealtrail.settings.kafka import RULES
@@ -37,8 +35,10 @@ def in_force(archive, rules=("allowlist",)):
         content="control",
     )
     for rule in rules:
-        terms = [Term(partition, "id", 0, 0, version) for partition in (0, None)]
-        details = msgspec.to_builtins(Terms(rule, terms))
+        # Spelt out, as archives hold it for good.
+        term = {"topic_id": "id", "number": 0, "start": 0, "policy_sha256": version}
+        terms = [{**term, "partition": partition} for partition in (0, None)]
+        details = {"rule": rule, "terms": terms, "format": 1}
         archive.add(event("operator_action", action="policy_in_force", details=details), content="control")
     return archive
 

@@ -76,7 +76,7 @@ def test_a_mistake_names_the_file_and_the_fix(tmp_path, text, advice):
         ("tools = [web_search]", 7, "straight quotes"),
         ('tools = ["a",', 7, "close any list"),
         ("tools =\u00a0[]", 7, "non-breaking space"),
-        ('[privacy]\npersonal_fields = "a"', 8, "list"),
+        ('[privacy]\npersonal_fields = "a"', 7, "list"),
         ("[roles.solo]", 7, "twice"),
         ('[roles."a.b"]\ntools = []', 7, "Add it"),
         ('[rejections]\n\nmax_percent = "20%"', 9, "plain number"),

@@ -99,8 +99,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
     if not role_tables or not isinstance(role_tables, dict):
         raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
     roles = [_role(name, table) for name, table in role_tables.items()]
-    with inside("privacy", "personal_fields"):  # only checked: the ways in read this table for themselves
-        personal_fields(tables.get("privacy", {}))
+    personal_fields(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
     secrets = _convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     return Policy(
         text,
