@@ -33,8 +33,12 @@ def change_each_byte(folder, chain, change):
     return sum(len(data) for data, _ in chain.objects.values())
 
 
+def sweep(name, chain):
+    with tempfile.TemporaryDirectory() as scratch:
+        count = change_each_byte(Path(scratch), chain, CHANGES[name])
+    print(f"{name}: all {count:,} changed archives are tampered", flush=True)
+
+
 if __name__ == "__main__":
-    for name, change in CHANGES.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            count = change_each_byte(Path(scratch), small_chain().seal().seal(b"z" * 300), change)
-        print(f"{name}: all {count:,} changed archives are tampered", flush=True)
+    for name in CHANGES:
+        sweep(name, small_chain())
