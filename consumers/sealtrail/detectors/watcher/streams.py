@@ -64,8 +64,9 @@ class Streams:
         self._finished: OrderedDict[bytes, None] = OrderedDict()
         for key in sorted(self._streams, key=lambda key: self._streams[key].last_offset):
             (self._finished if self._streams[key].closed else self._open)[key] = None
-        # A time here may be too early, or its wait over.
-        self._due = sorted((stream.wait.due_ms, key) for key, stream in self._streams.items() if stream.wait)
+        # When each wait is due, which may have been put off since, and when it began. It may be over.
+        waits = ((key, stream.wait) for key, stream in self._streams.items() if stream.wait)
+        self._due = sorted((wait.due_ms, key, wait.began_ms) for key, wait in waits)
 
     def missed_records_before(self, time_ms: int) -> None:
         self._blind.until_ms = max(self._blind.until_ms, time_ms + MAX_PAUSE_MS)
@@ -115,17 +116,18 @@ class Streams:
 
     def pass_time(self, time_ms: int) -> None:
         while self._due and self._due[0][0] < time_ms:
-            due_ms, key = heapq.heappop(self._due)
-            if (stream := self._streams.get(key)) is None or stream.wait is None:
+            due_ms, key, began_ms = heapq.heappop(self._due)
+            stream = self._streams.get(key)
+            if stream is None or stream.wait is None or stream.wait.began_ms != began_ms:
                 continue
             if stream.wait.due_ms > due_ms:
-                heapq.heappush(self._due, (stream.wait.due_ms, key))
+                heapq.heappush(self._due, (stream.wait.due_ms, key, began_ms))
             else:
                 self._report(key, due_ms, everything=False)
 
     def judge_now(self, time_ms: int) -> None:
         while self._due:
-            _, key = heapq.heappop(self._due)
+            _, key, _ = heapq.heappop(self._due)
             if key in self._streams:
                 self._report(key, time_ms, everything=True)
 
@@ -155,7 +157,7 @@ class Streams:
     def _wait(self, key: bytes, agent_id: str, evidence: Evidence, time_ms: int) -> None:
         stream = self._streams[key]
         stream.wait = _Wait(agent_id, evidence, stream.runs[-1], time_ms, time_ms + GAP_WAIT_MS)
-        heapq.heappush(self._due, (stream.wait.due_ms, key))
+        heapq.heappush(self._due, (stream.wait.due_ms, key, time_ms))
 
     def _report(self, key: bytes, time_ms: int, *, everything: bool) -> None:
         stream = self._streams[key]
