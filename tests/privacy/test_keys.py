@@ -93,7 +93,8 @@ def test_postgresql_table_file_holds_no_erased_key(postgres):
                 "SELECT pg_read_binary_file(pg_relation_filepath('sealtrail_subject_keys'))"
             ).fetchone()[0]
 
-        store.pseudonyms([ANN, BOB], create=True)
+        for person in (BOB, ANN):  # a plain VACUUM leaves the last row's bytes where they are
+            store.pseudonyms([person], create=True)
         keys = dict(other.execute("SELECT subject, key FROM sealtrail_subject_keys").fetchall())
         assert keys[KEY.subject(ANN)] in table_file()
         assert store.destroy([ANN])
