@@ -1,4 +1,3 @@
-from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -6,8 +5,6 @@ import click
 
 from sealtrail.auditor.holds import active_holds
 from sealtrail.auditor.holds.erasure import refuse_if_held
-from sealtrail.auditor.reader import Archive
-from sealtrail.chain.manifest import Manifest
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import say, warn
@@ -46,8 +43,8 @@ def command(
                 "--reason and --by are sealed, so they may not name the person. Cite a ticket."
             )
         archive = open_archive(None, key_files)
-        events = _events_by_manifest(archive, person)
-        counts = {"keys": len(person.pseudonyms), "sealed_events": sum(count for _, count in events)}
+        events = events_holding(archive, person.pseudonyms.values())
+        counts = {"keys": len(person.pseudonyms), "sealed_events": sum(1 for _ in events)}
         say(f"Keys to destroy: {counts['keys']}. Sealed events with them: {counts['sealed_events']}.")
         if archive.report.verdict == "tampered":
             warn("Part of the archive did not verify, and was not counted. Run `sealtrail verify`.")
@@ -72,14 +69,3 @@ def _refuse_if_held(person: Person, key_files: tuple[Path, ...], kafka: KafkaSet
             partitions = source.partitions(Topics(kafka.topic_prefix).events)
             pseudonyms = person.pseudonyms.values()
             refuse_if_held(holds, pseudonyms, archive, source, partitions, kafka.timeout_seconds)
-
-
-def _events_by_manifest(archive: Archive, person: Person) -> list[tuple[Manifest, int]]:
-    """Each manifest that seals events of this person, and how many."""
-    manifests: dict[object, Manifest] = {}
-    counts: Counter[object] = Counter()
-    for found in events_holding(archive, person.pseudonyms.values()):
-        place = (found.manifest.partition, found.manifest.sequence)
-        manifests[place] = found.manifest
-        counts[place] += 1
-    return [(manifest, counts[place]) for place, manifest in manifests.items()]
