@@ -217,7 +217,7 @@ def test_a_hold_placed_in_the_middle_of_a_release_keeps_its_flags(bucket, monkey
     monkeypatch.setattr(Locks, "lift", racing)
     result = bucket.hold("release", "A", "--reason", "settled")
     assert (result.exit_code, "Run this command again" in result.output) == (4 * then_fails, then_fails)
-    assert bucket.hours() == ([0, 1, 2], [0, 1, 2])
+    assert bucket.flagged() >= bucket.keys() - bucket.keys("holds/")
 
 
 def test_a_hold_survives_being_overwritten_or_hidden_and_apply_restores_flags(bucket):

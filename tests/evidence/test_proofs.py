@@ -21,7 +21,7 @@ def proof_of(sealing, event, key=KEY):
 
 @pytest.fixture
 def proof(fleet):
-    return proof_of(fleet.sealing, fleet.events[28])
+    return proof_of(fleet.sealing, fleet.events[26])
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_a_proof_gives_what_cat_prints(fleet):
 
 
 def test_a_proof_is_small_and_discloses_no_other_event(fleet, tmp_path):
-    event, out = fleet.events[28], tmp_path / "proof.json"
+    event, out = fleet.events[26], tmp_path / "proof.json"
     assert fleet.run("prove", "--event", event["event_id"], "--out", out).exit_code == 0
     assert list(tmp_path.iterdir()) == [out] and out.stat().st_size < 16_000
     everything = out.read_bytes() + base64.b64decode(json.loads(out.read_text())["record"])
