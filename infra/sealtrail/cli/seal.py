@@ -46,14 +46,19 @@ def run_sealer(settings: Settings, *, once: bool) -> None:
     with ExitStack() as cleanup:
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
         context = _context(settings, source)
+        keeper = _hold_keeper(settings, context)
         if once:
             partitions = _partitions(source, context)
             group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, [], only=partitions)))
             with progress("Sealing") as advance:
                 seal_once(Sealer(context, group, once=True), context, settings.kafka.timeout_seconds, advance)
+            if keeper:
+                keeper.catch_up()
             log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
             return
         stop = stop_on_signals()
+        if keeper:
+            cleanup.enter_context(keeper.running(settings.sealer.period_seconds))
         _await_topics(source, context, stop)
         group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, list(context.topics))))
         sealer = Sealer(context, group)
