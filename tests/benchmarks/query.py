@@ -22,7 +22,7 @@ PARTITIONS = 4
 EVENTS_AN_HOUR = 400_000
 CALLS_A_SESSION = 20
 SESSIONS_AT_ONCE = 200
-ROUNDS = 5
+ROUNDS = 3
 SHARED_CALLS = Path(__file__).resolve().parents[3] / "shared" / "data" / "tool-calls.jsonl"
 
 
@@ -86,9 +86,8 @@ def main():
         one = show("build, one worker", [measure(archive, *build, "--workers", "1")])
         every = show("build, all cores", [measure(archive, *build)])
         size = sum(path.stat().st_size for path in archive.cache.rglob("*.parquet"))
-        print(
-            f"{options.events:,} events, {size / options.events:.0f} bytes each; {one / every:.2f}x on all cores"
-        )
+        print(f"{options.events:,} events, of {size / options.events:.0f} bytes each in the cache.")
+        print(f"All cores are {one / every:.2f} times as fast as one.")
         questions = {
             "one session, SQL": ("query", f"FROM calls WHERE session_id = '{session}'"),
             "one session, timeline": ("timeline", "--session", session),

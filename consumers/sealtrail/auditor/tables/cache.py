@@ -101,14 +101,20 @@ class Cache:
     def _note_vanished(self, index: Index, found: dict[tuple[Partition, int], Source], span: Span) -> None:
         """The cache is a witness: a tail that was cut must not just give a shorter answer."""
         known = [*index.vanished, *(source for part in index.parts for source in part.sources)]
-        vanished = {}
+        report, vanished = self._archive.report, {}
+        named = {
+            finding.object
+            for finding in report.problems + report.accepted
+            if finding.kind == "object-missing"
+        }
         for source in known:
             current = found.get(source.place)
             same = current is not None and current.manifest_sha256 == source.manifest_sha256
             if same or source.retain_until <= self._archive.retention.now:
                 continue
             if current or _is_walked(source, span):
-                self._archive.report.add([_vanished(source, replaced=current is not None)])
+                finding = _vanished(source, replaced=current is not None)
+                report.add([] if finding.object in named else [finding])
             elif source not in index.vanished:
                 continue
             vanished[source.manifest_sha256] = source

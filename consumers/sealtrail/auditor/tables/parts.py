@@ -46,6 +46,7 @@ _FILTERED = [
     "broker_time",
     "timestamp",
 ]
+_BLOOM_FILTERS = {"session_id": {"ndv": 8192, "fpp": 0.01}}
 _JOINED = dict.fromkeys(("event_id", "agent_id", "session_id"), "")  # never null, whatever the schema
 
 
@@ -61,7 +62,8 @@ def build_part(
     (folder / name).parent.mkdir(exist_ok=True)
     schema = pa.schema({name: _ARROW_TYPES[kind] for name, kind in all_columns().items()})
     events = (found for sealed, source in segments for found in _events(archive, sealed, source, sources))
-    with pq.ParquetWriter(folder / name, schema, compression="zstd", write_statistics=_FILTERED) as writer:
+    skipping = {"write_statistics": _FILTERED, "bloom_filter_options": _BLOOM_FILTERS}
+    with pq.ParquetWriter(folder / name, schema, compression="zstd", **skipping) as writer:
         for batches in _runs(_batches(events, schema)):
             writer.write_table(pa.Table.from_batches(batches).sort_by("session_id"), ROW_GROUP_ROWS)
     return Part(File.of(folder, name), tuple(sources))

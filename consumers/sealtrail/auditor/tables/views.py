@@ -68,11 +68,13 @@ def calls(source: str) -> str:
     )"""
     names = """o.session_id = i.session_id AND o.agent_id = i.agent_id AND o.intent_id = i.event_id
         AND i.execution_status = 'started'"""
+    # Not an ANTI JOIN: DuckDB would not carry a filter on the session over to its intents.
     return f"""
         SELECT {_call_columns("i")}, false AS intent_missing
         FROM {intents} i LEFT JOIN {outcomes} o ON {names}
         UNION ALL
-        SELECT {_call_columns("o")}, true FROM {outcomes} o ANTI JOIN {intents} i ON {names}
+        SELECT {_call_columns("o")}, true FROM {outcomes} o LEFT JOIN {intents} i ON {names}
+        WHERE i.event_id IS NULL
     """
 
 
