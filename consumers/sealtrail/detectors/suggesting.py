@@ -12,8 +12,9 @@ from sealtrail.detectors.rules.violations import CUT_MARK, has_raw_secret
 from sealtrail.detectors.scratch import open_scratch
 from sealtrail.errors import ConfigError
 from sealtrail.events.schema import Event
-from sealtrail.policy.loading import MAX_PATTERN_CHARS, MAX_POLICY_BYTES, MAX_ROLE_CHARS
+from sealtrail.policy.loading import MAX_POLICY_BYTES, MAX_ROLE_CHARS
 from sealtrail.policy.model import BUCKET_SECONDS, PASSWORD_ARGUMENTS, Patterns, RejectionLimits
+from sealtrail.policy.tables import MAX_PATTERN_CHARS
 
 _NO_ROLE = "unassigned"
 _MAX_USES = 1_000_000  # pairs of an agent and a name

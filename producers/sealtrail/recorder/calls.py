@@ -3,13 +3,15 @@
 import math
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, Self
 
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import ConfigError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
+from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.sink import Delivery
 from sealtrail.recorder.writer import log
 
@@ -19,14 +21,23 @@ _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destinatio
 class Call:
     """Use it once: in `with` or `async with`, or else by `begin` and `finish`.
 
-    Set `result` and `cost_usd` before it ends.
+    Set `result` and `cost_usd` before it ends, and for an approved call the outside system's `receipt_id`.
     """
 
-    def __init__(self, channel: Callable[[], Channel], fields: Event, intent_id: str | None = None) -> None:
+    def __init__(
+        self,
+        channel: Callable[[], Channel],
+        fields: Event,
+        intent_id: str | None = None,
+        *,
+        gate: Gate | None = None,
+    ) -> None:
         """With an `intent_id` the call has begun elsewhere."""
         self.intent_id = intent_id or str(uuid.uuid4())
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
+        self.receipt_id: str | None = None
+        self._gate = gate
         self._channel = channel
         self._fields = fields
         self._ending: Event = {}
@@ -45,7 +56,9 @@ class Call:
     def begin(self) -> Self:
         """Record the intent. If this raises, the tool must not run."""
         channel = self._channel()
-        if delivery := self._write_intent(channel, by_this_thread=True):
+        with self._asking() as intent:
+            intent = self._gate.admit(intent) if self._gate else intent
+        if delivery := self._write_intent(channel, intent, by_this_thread=True):
             try:
                 channel.wait(delivery)
             except BaseException as error:
@@ -58,7 +71,9 @@ class Call:
         import asyncio  # slow to import, and loaded already wherever this runs
 
         channel = self._channel()
-        if delivery := self._write_intent(channel, by_this_thread=False):
+        with self._asking() as intent:
+            intent = await self._gate.aadmit(intent) if self._gate else intent
+        if delivery := self._write_intent(channel, intent, by_this_thread=False):
             try:
                 async with asyncio.timeout(channel.timeout_seconds):  # wait_for can swallow a cancellation
                     await asyncio.wrap_future(delivery)
@@ -83,13 +98,17 @@ class Call:
         outcome["intent_id" if self._begun else "event_id"] = self.intent_id
         if self._started is not None:
             outcome["duration_ms"] = (time.perf_counter() - self._started) * 1000
+        outcome["cost_usd"] = _usable_cost(self.cost_usd)
+        ending = dict(outcome)  # the channel may replace the values of what it is given
         try:
-            outcome["cost_usd"] = _usable_cost(self.cost_usd)
             self._channel().write(outcome, ends=self._begun)
         except Exception as problem:  # the tool has run, and nothing here may change its result
             if not self._begun:  # nothing else holds the call, so its caller must know
                 raise
             report_unrecorded("an outcome", problem)
+        finally:
+            if self._gate:
+                self._gate.ended(self.intent_id, ending, self.receipt_id)
 
     def __enter__(self) -> Self:
         return self.begin()
@@ -104,12 +123,25 @@ class Call:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.__exit__(_, error, __)
 
-    def _write_intent(self, channel: Channel, *, by_this_thread: bool) -> Delivery | None:
+    @contextmanager
+    def _asking(self) -> Iterator[Event]:
+        """Yields the intent, for the guard to judge. A refusal is recorded as the whole call."""
         if self._begun or self._finished:
             raise ConfigError("A call is recorded once. Use recorder.call(...) again for the next.")
         self._begun = True
         self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
         intent = {**self._fields, "event_id": self.intent_id, "execution_status": "started"}
+        try:
+            yield intent
+        except RefusedError as refusal:
+            rejected = {"execution_status": "rejected", "rejection_reason": str(refusal)}
+            try:
+                self._channel().write({"severity": "warning", **intent, **rejected})
+            except Exception as problem:  # the refusal stands
+                report_unrecorded("a refusal", problem)
+            raise
+
+    def _write_intent(self, channel: Channel, intent: Event, *, by_this_thread: bool) -> Delivery | None:
         if channel.observes:
             self._begun = channel.write(intent)  # if it was dropped, the outcome stands for the whole call
             self._finished = False
@@ -117,13 +149,19 @@ class Call:
         try:
             delivery = channel.write_awaited(intent, by_this_thread=by_this_thread)
         except UnavailableError as error:
+            self._never_ran()
             raise _refusal(error) from None
         self._finished = False
         return delivery
 
+    def _never_ran(self) -> None:
+        if self._gate:
+            self._gate.ended(self.intent_id, {**self._fields, "execution_status": "rejected"}, None)
+
     def _not_run(self, channel: Channel, delivery: Delivery, error: BaseException) -> BaseException:
         if delivery.done() and delivery.exception():
             self._finished = True
+            self._never_ran()
         else:  # the intent may yet arrive, and must not look like a tool that ran
             self.fail(f"{type(error).__name__}: the tool did not run")
             self.finish()

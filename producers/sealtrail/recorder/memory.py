@@ -1,14 +1,18 @@
 """A recorder for tests of agents."""
 
 import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy import open_redactor
 from sealtrail.recorder.channel import Channel
+from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.recorder import Recorder
 from sealtrail.recorder.sink import Delivery, Record, new_delivery
@@ -50,6 +54,12 @@ class MemoryRecorder(Recorder):
             else:
                 calls[event["event_id"]] = event
         return list(calls.values())
+
+    def _open_guard(self, settings: Settings) -> Gate:
+        """A test's sessions start from nothing, however often it runs."""
+        self._state = tempfile.TemporaryDirectory(prefix="sealtrail-guard-")
+        state_dir = settings.guard.state_dir or Path(self._state.name)
+        return super()._open_guard(replace(settings, guard=replace(settings.guard, state_dir=state_dir)))
 
     def _connect(self, settings: Settings) -> ProcessChannel:
         redactor, keep_content = open_redactor(settings), settings.recorder.full_prompts

@@ -35,11 +35,17 @@ REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction t
 Shape = Literal["json", "text", "list", "double", "other"]
 
 
+class Prepared(dict[str, Any]):
+    """An event that `prepare` has made already, and that must be sealed exactly so."""
+
+
 def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
     """A field that is None is absent. Cutting comes last, so that it hides nothing and splits no secret.
 
     Without a redactor, secrets and personal data are masked.
     """
+    if isinstance(raw, Prepared):
+        return dict(raw)
     redactor = redactor or _masking_redactor()
     shapes = field_shapes(raw.get("kind"))
     event, unread = _to_plain(raw, shapes)

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.calls import Call
+from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
 from sealtrail.recorder.modes import channel_opener
 from sealtrail.recorder.preparing import check_agent_id, field_shapes
@@ -50,9 +51,13 @@ class Recorder:
         min_severity: str | None = None,
         full_prompts: bool | None = None,
         signing_key_file: str | os.PathLike[str] | None = None,
+        guard: bool | str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> None:
-        """The named options override the settings of the same names under [recorder]."""
+        """The named options override the settings of the same names under [recorder].
+
+        `guard` overrides `guard.enabled`. A path switches the guard on with that policy file.
+        """
         try:
             check_agent_id(agent_id)
         except FormatError as error:
@@ -65,10 +70,14 @@ class Recorder:
             full_prompts=full_prompts,
             signing_key_file=Path(signing_key_file) if signing_key_file else None,
         )
+        if isinstance(guard, str | os.PathLike):
+            settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
+        guarded = settings.guard.enabled if guard is None else guard is not False
         self.agent_id = agent_id
         self.mode = settings.recorder.mode
         self._fields = fields
         self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
+        self._gate = self._open_guard(settings) if guarded else None
         self._channel = self._connect(settings)
 
     def session(
@@ -96,26 +105,32 @@ class Recorder:
     @overload
     def tool(self, /, *, name: str | None = None, **fields: Any) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None, **fields: Any) -> Any:
-        """Decorate a plain or async function. It runs only once its intent is recorded."""
+        """Decorate a plain or async function. It runs only once its intent is recorded.
+
+        If the guard refuses a call, the reason is its result.
+        """
         _check_names(fields, _settable("tool_call"))
         if function is None:
             return partial(self.tool, name=name, **fields)
         if not callable(function):
             raise TypeError('To name a tool, write @recorder.tool(name="...").')
-        return wrap(function, partial(self.call, name or name_of(function), **fields))
+        return wrap(function, partial(self.call, name or name_of(function), **fields), self.mask_result)
 
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
-        """Record one call. The block runs only once its intent is recorded."""
+        """Record one call. The block runs only once its intent is recorded. The guard raises RefusedError."""
         event = self._event("tool_call", {"tool_name": tool_name, "arguments": arguments, **fields})
-        return Call(self._channel.get, event)
+        return Call(self._channel.get, event, gate=self._gate)
 
     def resume(self, intent_id: str, tool_name: str, **fields: Any) -> Call:
         """A call that began in another callback or process, to be finished here. Pass its `duration_ms`."""
         if not intent_id:
             raise ConfigError("`intent_id` is empty. Give the one of the call that began.")
-        return Call(
-            self._channel.get, self._event("tool_call", {"tool_name": tool_name, **fields}), intent_id
-        )
+        event = self._event("tool_call", {"tool_name": tool_name, **fields})
+        return Call(self._channel.get, event, intent_id, gate=self._gate)
+
+    def mask_result(self, result: Any) -> Any:
+        """What the model may see of a tool's result: the result itself, unless the guard masks a secret."""
+        return self._gate.mask(result) if self._gate else result
 
     def rejected(self, tool_name: str, arguments: Any = None, *, reason: str, **fields: Any) -> None:
         """Record a call that was refused before it ran."""
@@ -178,8 +193,15 @@ class Recorder:
         opener = channel_opener(self.agent_id, settings)
         return ProcessChannel(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
+    def _open_guard(self, settings: Settings) -> Gate:
+        from sealtrail.guard.guard import Guard  # only those who use it wait for its imports
+
+        return Guard(self.agent_id, settings, lambda event: self._channel.get().write(event, ends=True))
+
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
         event = self._event(kind, fields)
+        if self._gate and kind == "model_call":
+            self._gate.spent(event)
         if kind not in _OPTIONAL_KINDS or event.get("severity", "info") not in self._left_out:
             self._channel.get().write(event, ends=kind == "session_end" and self.mode != "observe")
 

@@ -3,12 +3,15 @@
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from typing import Any
 
+from sealtrail.errors import RefusedError
 from sealtrail.recorder.calls import Call
+from sealtrail.recorder.gate import Unnamed
 
 Tool = Callable[..., Any]
+Mask = Callable[[Any], Any]
 
 
 def name_of(tool: Tool) -> str:
@@ -16,36 +19,54 @@ def name_of(tool: Tool) -> str:
     return getattr(named, "__name__", type(named).__name__)
 
 
-def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
+def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> Tool:
     try:
         signature = inspect.signature(tool)
     except ValueError:  # some built-in functions have none
         signature = inspect.Signature()
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        call = new_call(_by_name(signature, args, kwargs)).begin()
+        try:
+            call = new_call(_by_name(signature, args, kwargs)).begin()
+        except RefusedError as refusal:
+            hides_a_coroutine = inspect.iscoroutinefunction(inspect.unwrap(tool))
+            return _awaitable(str(refusal)) if hides_a_coroutine else str(refusal)
         try:
             result = tool(*args, **kwargs)
         except BaseException as error:
             call.finish(error)
             raise
         if inspect.iscoroutine(result):  # an async tool behind a plain wrapper has yet to run
-            return _to_its_end(call, lambda: result)
+            return _to_its_end(call, lambda: result, mask)
         call.result = result
         call.finish()
-        return result
+        return mask(result)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        call = await new_call(_by_name(signature, args, kwargs)).abegin()
-        return await _to_its_end(call, lambda: tool(*args, **kwargs))
+        try:
+            call = await new_call(_by_name(signature, args, kwargs)).abegin()
+        except RefusedError as refusal:
+            return str(refusal)
+        return await _to_its_end(call, lambda: tool(*args, **kwargs), mask)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with new_call(_by_name(signature, args, kwargs)) as call:
-            call.result = yield from tool(*args, **kwargs)
-        return call.result
+        with ExitStack() as stack:
+            try:
+                call = stack.enter_context(new_call(_by_name(signature, args, kwargs)))
+            except RefusedError as refusal:
+                yield str(refusal)
+                return None
+            call.result = yield from _masked(tool(*args, **kwargs), mask)
+        return mask(call.result)
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with new_call(_by_name(signature, args, kwargs)), aclosing(tool(*args, **kwargs)) as items:
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(new_call(_by_name(signature, args, kwargs)))
+            except RefusedError as refusal:
+                yield str(refusal)
+                return
+            items = await stack.enter_async_context(aclosing(tool(*args, **kwargs)))
             step = items.asend(None)
             while True:  # what `yield from` does for a plain generator
                 try:
@@ -53,7 +74,7 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
                 except StopAsyncIteration:
                     return
                 try:
-                    step = items.asend((yield item))
+                    step = items.asend((yield mask(item)))
                 except GeneratorExit:
                     raise
                 except BaseException as thrown:
@@ -68,21 +89,42 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
     return functools.wraps(tool)(next(matching, plain))
 
 
-async def _to_its_end(call: Call, start: Callable[[], Awaitable[Any]]) -> Any:
+async def _to_its_end(call: Call, start: Callable[[], Awaitable[Any]], mask: Mask) -> Any:
     try:
         call.result = await start()
     except BaseException as error:
         call.finish(error)
         raise
     call.finish()
-    return call.result
+    return mask(call.result)
+
+
+async def _awaitable(result: str) -> str:
+    return result
+
+
+def _masked(items: Generator[Any, Any, Any], mask: Mask) -> Generator[Any, Any, Any]:
+    """As `yield from items`, with each item masked."""
+    step: Callable[[], Any] = items.__next__
+    with closing(items):
+        while True:
+            try:
+                item = step()
+            except StopIteration as end:
+                return end.value
+            try:
+                step = functools.partial(items.send, (yield mask(item)))
+            except GeneratorExit:
+                raise
+            except BaseException as thrown:
+                step = functools.partial(items.throw, thrown)
 
 
 def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError:  # the attempt is evidence too; the tool raises its own error
-        return {"args": args, "kwargs": kwargs}
+        return Unnamed(args=args, kwargs=kwargs)
     bound.apply_defaults()
     named: dict[str, Any] = {}
     for position, (name, value) in enumerate(bound.arguments.items()):

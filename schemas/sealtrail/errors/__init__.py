@@ -1,6 +1,6 @@
 """The families of errors. A message says what to do next and never holds an event's contents."""
 
-__all__ = ["ConfigError", "FormatError", "SealtrailError", "UnavailableError"]
+__all__ = ["ConfigError", "FormatError", "RefusedError", "SealtrailError", "UnavailableError"]
 
 
 class SealtrailError(Exception):
@@ -17,3 +17,7 @@ class UnavailableError(SealtrailError):
 
 class FormatError(SealtrailError):
     """Bytes or fields are not what their format requires."""
+
+
+class RefusedError(SealtrailError):
+    """The guard stopped a call, and the tool must not run. The text is for the model to read."""

@@ -3,14 +3,14 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
 from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import ConfigError, FormatError
+from sealtrail.policy.guard import guard_rules
 from sealtrail.policy.model import (
     PASSWORD_ARGUMENTS,
     EpisodeLimits,
@@ -22,15 +22,14 @@ from sealtrail.policy.model import (
     Tie,
 )
 from sealtrail.policy.personal import personal_fields
-from sealtrail.policy.places import Lines, Place, PolicyError, inside
+from sealtrail.policy.places import Lines, PolicyError, inside
 from sealtrail.policy.register import Purpose, Register
 from sealtrail.policy.syntax import explain_syntax
+from sealtrail.policy.tables import Pattern, convert, refuse_unknown_keys
 from sealtrail.settings.files import read_text
-from sealtrail.settings.loading import suggestion
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
-MAX_PATTERN_CHARS = 4096
 MAX_SILENCE_SECONDS = 366 * 86_400
 _EXAMPLE = '[roles.researcher] with agents = ["researcher-*"] and tools = ["web_search"]'
 _TABLES = (
@@ -43,31 +42,29 @@ _TABLES = (
     "signers",
     "max_silence_seconds",
     "privacy",
+    "guard",
 )
 _NO_HOST = re.compile(r"[/@\s]|\A[^:]*:\d+\Z")
 
-_Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_PATTERN_CHARS)]
-_Table = TypeVar("_Table", bound=msgspec.Struct)
-
 
 class _RoleTable(msgspec.Struct):
-    agents: list[_Pattern]
-    tools: list[_Pattern] = []
-    credentials: list[_Pattern] = []
-    raw_secret_tools: list[_Pattern] = []
+    agents: list[Pattern]
+    tools: list[Pattern] = []
+    credentials: list[Pattern] = []
+    raw_secret_tools: list[Pattern] = []
 
 
 class _TieTable(msgspec.Struct):
-    tools: list[_Pattern] | None = None
-    hosts: list[_Pattern] | None = None
+    tools: list[Pattern] | None = None
+    hosts: list[Pattern] | None = None
 
 
 class _SecretsTable(msgspec.Struct):
-    password_arguments: list[_Pattern] = msgspec.field(default_factory=lambda: list(PASSWORD_ARGUMENTS))
+    password_arguments: list[Pattern] = msgspec.field(default_factory=lambda: list(PASSWORD_ARGUMENTS))
 
 
 class _SignerTable(msgspec.Struct):
-    agents: list[_Pattern]
+    agents: list[Pattern]
     keys: Annotated[list[str], msgspec.Meta(min_length=1)]
     required: bool = True
 
@@ -94,22 +91,23 @@ def parse_policy(text: str) -> Policy:
 
 
 def _policy(text: str, tables: dict[str, Any]) -> Policy:
-    _refuse_unknown_keys(tables, _TABLES, ())
+    refuse_unknown_keys(tables, _TABLES, ())
     role_tables = tables.get("roles")
     if not role_tables or not isinstance(role_tables, dict):
         raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
     roles = [_role(name, table) for name, table in role_tables.items()]
     personal_fields(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
-    secrets = _convert(tables.get("secrets", {}), _SecretsTable, "secrets")
+    secrets = convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     return Policy(
         text,
         roles,
-        _convert(tables.get("rejections", {}), RejectionLimits, "rejections"),
-        _convert(tables.get("episodes", {}), EpisodeLimits, "episodes"),
+        convert(tables.get("rejections", {}), RejectionLimits, "rejections"),
+        convert(tables.get("episodes", {}), EpisodeLimits, "episodes"),
         ties=_ties(tables.get("credentials", {}), roles),
         password_arguments=Patterns(map(str.lower, secrets.password_arguments)),
         register=_register(tables.get("register", {})),
         signers=_signers(tables.get("signers", {})),
+        guard=guard_rules(tables.get("guard", {}), role_tables),
         max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
     )
 
@@ -119,7 +117,7 @@ def _role(name: str, table: object) -> Role:
         raise PolicyError(f"a role's name takes 1 to {MAX_ROLE_CHARS} characters. Rename it.", "roles", name)
     if not isinstance(table, dict):
         raise PolicyError(f"`{name}` under [roles] is not a role. Write each like {_EXAMPLE}.", "roles", name)
-    role = _convert(table, _RoleTable, "roles", name)
+    role = convert(table, _RoleTable, "roles", name)
     return Role(name, *map(Patterns, (role.agents, role.tools, role.credentials, role.raw_secret_tools)))
 
 
@@ -132,7 +130,7 @@ def _ties(tables: object, roles: list[Role]) -> dict[str, Tie]:
     ties = {}
     for handle, table in tables.items():
         place = ("credentials", handle)
-        tie = _convert(table, _TieTable, *place)
+        tie = convert(table, _TieTable, *place)
         if "*" in handle or "?" in handle:
             raise PolicyError(f"`{handle}` is a pattern. Tie each handle by its whole name.", *place)
         if not any(handle in role.credentials for role in roles):
@@ -164,7 +162,7 @@ def _signers(tables: object) -> list[Signer]:
         )
     signers = []
     for name, table in tables.items():
-        signer = _convert(table, _SignerTable, "signers", name)
+        signer = convert(table, _SignerTable, "signers", name)
         try:
             keys = tuple(map(parse_public_key, signer.keys))
         except FormatError as error:
@@ -197,42 +195,5 @@ def _silence_limits(table: object) -> dict[str, int]:
 def _register(table: Any) -> Register:
     purposes = table.get("purposes") if isinstance(table, dict) else None
     for name, purpose in purposes.items() if isinstance(purposes, dict) else ():
-        _convert(purpose, Purpose, "register", "purposes", name)
-    return _convert(table, Register, "register")
-
-
-def _convert(table: Any, model: type[_Table], *place: str) -> _Table:
-    if isinstance(table, dict):
-        for key, value in table.items():
-            if isinstance(value, dict) and len(place) == 2 and key not in model.__struct_fields__:
-                fix = f'Write [{place[0]}."{place[1]}.{key}"].'
-                raise PolicyError(f"a name that holds a dot needs quotes. {fix}", *place, key)
-        _refuse_unknown_keys(table, model.__struct_fields__, place)
-    try:
-        return msgspec.convert(table, model)
-    except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$.")
-        within = [int(part) if part.isdigit() else part for part in re.findall(r"\w+", path)]
-        subject = f"`{path} in {_header(place)}" if path else _header(place)
-        raise PolicyError(f"{subject}: {problem}. {_fix(problem, table, within)}", *place, *within) from None
-
-
-def _fix(problem: str, table: Any, within: list[Any]) -> str:
-    value = table[within[0]] if len(within) == 1 else None
-    if "missing required field" in problem:
-        return "Add it."
-    if problem.startswith("Expected `array") and isinstance(value, str):
-        return f'Write {within[0]} = ["{value}"].'
-    if problem.startswith(("Expected `int`, got", "Expected `float`, got")):
-        return "Write a plain number, with no quotes or unit."
-    return "Put it in quotes." if problem.startswith("Expected `str`, got") else "Correct it."
-
-
-def _refuse_unknown_keys(table: dict[str, Any], known: Collection[str], place: Place) -> None:
-    for key in table:
-        if key not in known:
-            raise PolicyError(f"{_header(place)} has no `{key}`. {suggestion(key, known)}", *place, key)
-
-
-def _header(place: Place) -> str:
-    return f"[{'.'.join(map(str, place))}]" if place else "the top level"
+        convert(purpose, Purpose, "register", "purposes", name)
+    return convert(table, Register, "register")

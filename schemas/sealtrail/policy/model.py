@@ -5,12 +5,15 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
 from sealtrail.policy.register import Register
+
+if TYPE_CHECKING:
+    from sealtrail.policy.guard import GuardRules
 
 BUCKET_SECONDS = 10
 # A password is what such a tool works on, as in `update_password`. Keys and tokens only give access.
@@ -75,6 +78,7 @@ class Policy:
         episodes: EpisodeLimits,
         ties: Mapping[str, Tie],
         password_arguments: Patterns,
+        guard: "GuardRules",
         signers: Sequence[Signer] = (),
         max_silence_seconds: Mapping[str, int] | None = None,
         register: Register | None = None,
@@ -87,6 +91,7 @@ class Policy:
         self.episodes = episodes
         self.ties = dict(ties)  # by handle
         self.password_arguments = password_arguments
+        self.guard = guard
         self.signers = tuple(signers)
         self.max_silence_seconds = dict(max_silence_seconds or {})  # by the id of an expected agent
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)

@@ -89,6 +89,23 @@ class RecorderSettings(Section, frozen=True, kw_only=True):
             structs.force_setattr(self, name, choice)
 
 
+class GuardSettings(Section, frozen=True, kw_only=True):
+    enabled: bool = False
+    # For the roles to which the policy gives none.
+    workspace: Path | None = None
+    # Where sessions' totals are kept. Default: in the user's state folder.
+    state_dir: Path | None = None
+
+
+class ApprovalsSettings(Section, frozen=True, kw_only=True):
+    # A postgresql:// URL, or a SQLite file relative to the policy's folder.
+    database: str = "approvals.db"
+    # How long a call waits for a decision before it is refused as pending.
+    wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 0
+    timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 10
+    reviewer_key_file: Path | None = None
+
+
 class PrivacySettings(Section, frozen=True, kw_only=True):
     # Without it, secrets and personal data are masked.
     key_file: Path | None = None
@@ -121,6 +138,8 @@ class Settings(Section, frozen=True, kw_only=True):
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    guard: GuardSettings = field(default_factory=GuardSettings)
+    approvals: ApprovalsSettings = field(default_factory=ApprovalsSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
     forward: ForwardSettings = field(default_factory=ForwardSettings)
 

@@ -1,0 +1,122 @@
+"""The guard of one recorder. Whatever goes wrong in it, the tool does not run."""
+
+import logging
+import math
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_state_path
+
+from sealtrail.errors import RefusedError
+from sealtrail.events.schema import Event
+from sealtrail.guard.judging import Site, judge
+from sealtrail.guard.limits import Ledger, check_limits, has_limits
+from sealtrail.policy import Policy, Role, load_policy
+from sealtrail.policy.guard import Bounds
+from sealtrail.privacy import Redactor
+from sealtrail.recorder.channel import cause_of
+from sealtrail.recorder.values import Converter
+from sealtrail.settings.files import read_text
+from sealtrail.settings.sections import Settings, required
+
+_FAILED = "the guard could not check this call, so it did not run. Tell whoever operates this agent."
+_WITHHELD = "The tool ran, but its result is withheld: it could not be checked for secrets."
+
+log = logging.getLogger("sealtrail.guard")
+
+
+class Guard:
+    def __init__(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> None:
+        self._agent_id = agent_id
+        self._settings = settings
+        self._write = write
+        self._file = required(settings.policy.file, "policy.file").absolute()
+        self._policy = load_policy(self._file)
+        state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
+        self._ledger = Ledger(state_dir)
+        self._own_session = str(uuid.uuid4())  # for the calls that are in none
+        own_files = (self._file, state_dir, settings.recorder.signing_key_file, settings.privacy.key_file)
+        self._site = Site(
+            self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
+        )
+
+    def admit(self, intent: Event) -> Event:
+        with _failing_closed():
+            policy, role = self._current()
+            bounds = policy.guard.bounds_of(role.name)
+            if has_limits(bounds):
+                check_limits(bounds, self._ledger.add(self._session(intent), steps=1))
+            judge(policy, role, intent, self._site)
+            return intent
+
+    async def aadmit(self, intent: Event) -> Event:
+        import asyncio  # slow to import, and loaded already wherever this runs
+
+        return await asyncio.to_thread(self.admit, intent)
+
+    def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
+        if outcome.get("cost_usd"):
+            self.spent(outcome)
+
+    def spent(self, event: Event) -> None:
+        try:
+            if has_limits(self._bounds()):
+                tokens = _amount(event.get("tokens_in")) + _amount(event.get("tokens_out"))
+                self._ledger.add(self._session(event), tokens=tokens, cost_usd=_amount(event.get("cost_usd")))
+        except Exception as error:  # the ledger keeps it, and refuses calls until it can write again
+            log.error("sealtrail: the guard could not count what was spent. %s", cause_of(error))
+
+    def mask(self, result: Any) -> Any:
+        if not self._bounds().mask_results:
+            return result
+        try:
+            converter = Converter()
+            plain = converter.convert(result)
+            masked = self._masker.mask(plain, personal=False)
+        except Exception as error:
+            log.error("sealtrail: a result was withheld, as masking failed. %s", cause_of(error))
+            return _WITHHELD
+        return result if masked == plain and converter.complete else masked
+
+    @cached_property
+    def _masker(self) -> Redactor:
+        return Redactor()
+
+    def _current(self) -> tuple[Policy, Role]:
+        """Read for each call, so that a right which is taken away is gone at once."""
+        policy = self._policy
+        if read_text(self._file, "policy") != policy.text:
+            policy = self._policy = load_policy(self._file)
+        role = policy.role_of(self._agent_id)
+        if role is None:
+            raise RefusedError("the policy gives this agent no role, so it may use no tool.")
+        return policy, role
+
+    def _bounds(self) -> Bounds:
+        role = self._policy.role_of(self._agent_id)
+        return self._policy.guard.bounds_of(role.name) if role else Bounds()
+
+    def _session(self, event: Event) -> str:
+        kafka, session_id = self._settings.kafka, event.get("session_id") or self._own_session
+        return repr((kafka.topic_prefix, self._agent_id, str(session_id)))
+
+
+@contextmanager
+def _failing_closed() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as refusal:
+        raise RefusedError(f"Refused: {refusal}") from None
+    except Exception as error:
+        log.error("sealtrail: the guard failed, and refused a call. %s", cause_of(error))
+        raise RefusedError(f"Refused: {_FAILED}") from None
+
+
+def _amount(value: object) -> float:
+    """Nothing is ever given back."""
+    return max(float(value), 0) if isinstance(value, int | float | Decimal) and math.isfinite(value) else 0

@@ -1,0 +1,24 @@
+"""What the recorder asks of the guard."""
+
+from typing import Any, Protocol
+
+from sealtrail.events.schema import Event
+
+
+class Unnamed(dict[str, Any]):
+    """Arguments that do not fit their function's signature, so that nobody can say which is which."""
+
+
+class Gate(Protocol):
+    def admit(self, intent: Event) -> Event:
+        """Return the intent to record. Raises RefusedError, whatever went wrong."""
+
+    async def aadmit(self, intent: Event) -> Event: ...
+
+    def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
+        """Never raises."""
+
+    def spent(self, event: Event) -> None:
+        """Count the event's tokens and cost against its session. Never raises."""
+
+    def mask(self, result: Any) -> Any: ...
