@@ -141,3 +141,5 @@ def test_an_older_schema_gets_the_defaults_of_newer_fields_and_a_foreign_one_is_
     assert read_with(lambda fields: fields.pop()) == read_with(lambda fields: None)
     with pytest.raises(FormatError, match="not one of sealtrail's events"):
         read_with(lambda fields: fields.pop(1))
+    with pytest.raises(FormatError, match="not one of sealtrail's events"):
+        read_with(lambda fields: fields.append({"name": "x", "type": ["null", "bytes"], "default": None}))

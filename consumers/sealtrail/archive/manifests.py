@@ -79,11 +79,15 @@ class Manifests:
 
     def before(self, sequence: int) -> SignedManifest | None:
         """The winner just before a sequence number, for a reader that has not walked up to it."""
-        if sequence == 0:
-            return None
-        slot = self.slot(sequence - 1)
-        contested = len({candidate.identity for candidate in slot.candidates if candidate.trusted}) > 1
-        return slot.winner(self.before(sequence - 1) if contested else None)
+        slots = []
+        for earlier in range(sequence - 1, -1, -1):
+            slots.append(self.slot(earlier))
+            if len({candidate.identity for candidate in slots[-1].candidates if candidate.trusted}) < 2:
+                break
+        winner = None
+        for slot in reversed(slots):
+            winner = slot.winner(winner)
+        return winner
 
     def histories(self, start: int, page_size: int = 1000) -> Iterator[tuple[int | None, History]]:
         """Every key from sequence `start` on. One that is no manifest's name has no sequence."""

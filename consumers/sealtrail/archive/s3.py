@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,7 @@ class S3Store:
         self.client = s3_client(archive)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return S3Store, (self.settings,)  # a worker process makes its own client
+        return _in_worker, (self.settings,)
 
     def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:
         for key, group in groupby(self._entries(prefix, after, page_size), lambda entry: entry["Key"]):
@@ -175,6 +176,12 @@ class S3Store:
                 f"{store} could not be reached while {doing} ({type(error).__name__}). Check that it is up "
                 "and that archive.endpoint_url is right, then try again."
             ) from None
+
+
+@cache
+def _in_worker(archive: ArchiveSettings) -> S3Store:
+    """A worker process makes its own client, once."""
+    return S3Store(archive)
 
 
 def _code(error: ClientError) -> str:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from hashlib import sha256
+from itertools import chain, pairwise
+from operator import lt
 
 from sealtrail.auditor.findings import Finding
 from sealtrail.chain import names
+from sealtrail.chain.batches import scan_block
 from sealtrail.chain.links import LINK_BYTES, next_link
 from sealtrail.chain.manifest import RESTART_CAUSES, ChainState, LastRecord, Manifest, RecordTimes
-from sealtrail.chain.segment import BLOCK_RECORDS, format_header, parse_segment
+from sealtrail.chain.segment import format_header, parse_blocks
 from sealtrail.errors import FormatError
 
 MAX_ALTERED_RECORDS = 100  # named in one segment, before reading it stops
@@ -116,29 +119,30 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
     if not as_sealed:
         found("object-altered", "Its SHA-256 is not the one that its manifest signs.")
     start_link = link = previous = bytes.fromhex(manifest.start.link)
-    tree, links, times = manifest.start.tree, list[bytes](), list[int]()
+    tree, times = manifest.start.tree, list[int]()
     last_offset, ordered, count, unpacked_size = manifest.offsets.start - 1, True, 0, 0
     try:
         # Room for a changed record to be somewhat longer, and no more: sizes in the file are not trusted.
-        for record, frame, stored in parse_segment(data, reference.unpacked_size + (1 << 20)):
-            count += 1
-            unpacked_size += len(frame) + LINK_BYTES
-            if next_link(link, frame) != stored:
-                found(
-                    "record-altered",
-                    f"Record {count}, at offset {record.offset}, does not match its link.",
-                    record.offset,
-                )
-            if len(findings) > MAX_ALTERED_RECORDS or count > manifest.record_count + MAX_ALTERED_RECORDS:
-                raise FormatError("too much of it is wrong to name every record")
-            previous, link = link, stored
-            ordered &= record.offset > last_offset
-            last_offset = record.offset
-            links.append(link)
-            times.append(record.time_ms)
-            del record, frame  # they may be as large as the block that is unpacked next
-            if len(links) == BLOCK_RECORDS:
-                tree, links, times = tree.grown(links), [], [min(times), max(times)]
+        for block_count, block in parse_blocks(data, reference.unpacked_size + (1 << 20)):
+            offsets, block_times, ends = scan_block(block, block_count)
+            stored, computed = _links(block, ends, link)
+            unpacked_size += len(block)
+            del block  # it may be as large as the one that is unpacked next
+            for at in (
+                (at for at in range(block_count) if stored[at] != computed[at]) if stored != computed else ()
+            ):
+                message = f"Record {count + at + 1}, at offset {offsets[at]}, does not match its link."
+                found("record-altered", message, offsets[at])
+                if len(findings) > MAX_ALTERED_RECORDS:
+                    last_offset = offsets[at]
+                    raise FormatError("too much of it is wrong to name every record")
+            count += block_count
+            if count > manifest.record_count + MAX_ALTERED_RECORDS:
+                raise FormatError("it holds more records than were sealed")
+            previous, link = [link, *stored[-2:]][-2:]
+            ordered &= all(map(lt, chain([last_offset], offsets), offsets))
+            last_offset = offsets[-1]
+            tree, times = tree.grown(stored), [min(block_times.union(times)), max(block_times.union(times))]
     except FormatError as error:
         found(
             "object-altered", f"It cannot be read from offset {last_offset + 1} on: {error}.", last_offset + 1
@@ -147,7 +151,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
     holds = {
         "number of records": count == manifest.record_count,
         "unpacked size": unpacked_size == reference.unpacked_size,
-        "last link or tree": ChainState.of(link, tree.grown(links)) == manifest.end,
+        "last link or tree": ChainState.of(link, tree) == manifest.end,
         "offsets": ordered and last_offset < manifest.offsets.end,
         "record times": bool(times) and RecordTimes(min(times), max(times)) == manifest.record_times,
         "last record": count > 0 and LastRecord(last_offset, previous.hex()) == manifest.last_record,
@@ -157,3 +161,11 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
         kind = "manifest-wrong" if as_sealed else "object-altered"
         found(kind, f"It differs from its manifest in its {', '.join(wrong)}.")
     return findings
+
+
+def _links(block: bytes, frame_ends: list[int], before: bytes) -> tuple[list[bytes], list[bytes]]:
+    """A block's links as stored and as computed. Each frame lies right after the link it is hashed with."""
+    view = memoryview(block)
+    computed = [next_link(before, view[: frame_ends[0]])]
+    computed += [sha256(b"\x00" + view[start:end]).digest() for start, end in pairwise(frame_ends)]
+    return [block[end : end + LINK_BYTES] for end in frame_ends], computed

@@ -132,20 +132,14 @@ class Archive:
 
     def segment(self, sealed: Sealed) -> Fetched:
         """Download and check a segment. `data` is None if there is none, or it failed."""
-        manifest = sealed.manifest
-        if manifest.segment is None or sealed.segment_history is None:
-            return Fetched()
-        fetched = fetch_segment(
-            self.store, manifest, manifest.segment, sealed.segment_history, self.retention
-        )
-        if not sealed.sound:
-            fetched = Fetched(findings=fetched.findings)
-        self.count(manifest, fetched.data is not None)
-        self.report.add(fetched.findings)
+        fetched = fetch_sealed(self.store, self.retention, sealed)
+        self.note(sealed.manifest, fetched)
         return fetched
 
-    def count(self, manifest: Manifest, verified: bool) -> None:
-        if verified:
+    def note(self, manifest: Manifest, fetched: Fetched) -> None:
+        """Enter a segment's check in the report."""
+        self.report.add(fetched.findings)
+        if fetched.data is not None:
             self.report.segments += 1
             if manifest.content == "events":
                 self.report.records += manifest.record_count
@@ -175,6 +169,14 @@ class Archive:
                     )
         # A 64-bit fingerprint can be forged, so where there is a schema of our own it is the one used.
         return stored | known_schemas()
+
+
+def fetch_sealed(store: Store, retention: Retention, sealed: Sealed) -> Fetched:
+    manifest = sealed.manifest
+    if manifest.segment is None or sealed.segment_history is None:
+        return Fetched()
+    fetched = fetch_segment(store, manifest, manifest.segment, sealed.segment_history, retention)
+    return fetched if sealed.sound else Fetched(findings=fetched.findings)
 
 
 def records_in(manifest: Manifest, verified: bytes | None) -> Iterator[SealedRecord]:

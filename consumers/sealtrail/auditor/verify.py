@@ -1,15 +1,25 @@
 """The whole verification. docs/verifying.md numbers its checks alike."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
+from sealtrail.archive.store import Store
 from sealtrail.auditor.coverage import check_coverage
 from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.findings import Finding, Report
+from sealtrail.auditor.objects import Fetched
 from sealtrail.auditor.pins import Pin
-from sealtrail.auditor.reader import ALL_TIME, Archive, Span
+from sealtrail.auditor.reader import ALL_TIME, Archive, Sealed, Span, fetch_sealed
+from sealtrail.auditor.retention import Retention
+from sealtrail.auditor.workers import run_jobs
 from sealtrail.chain.names import Partition
 from sealtrail.chain.note import Note
+
+JOB_RECORDS = 100_000
+JOB_MANIFESTS = 50
+PARALLEL_FROM_RECORDS = 400_000
 
 
 def verify(
@@ -18,6 +28,7 @@ def verify(
     pins: Sequence[Note] = (),
     advance: Callable[[int], None] = lambda _: None,
     deep: Inspection | None = None,
+    workers: int | None = 1,
 ) -> Report:
     report = archive.report
     # 1. Each pin is part of the archive's history.
@@ -25,15 +36,23 @@ def verify(
     for pin in (Pin(archive, note) for note in pins):
         if (sequence := pin.check()) is not None:
             pinned[pin.partition].append(sequence)
-    for partition in archive.partitions():
-        # 2. Manifests are signed, locked and linked, and account for every offset.
-        for sealed in archive.manifests_of(partition, span, pinned[partition]):
-            # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
-            verified = archive.segment(sealed).data
-            archive.schemas(sealed.manifest)
-            if deep:
-                deep.read(sealed.manifest, verified)
-            advance(sealed.manifest.record_count)
+    # 2. Manifests are signed, locked and linked, and account for every offset.
+    chain = (sealed for p in archive.partitions() for sealed in archive.manifests_of(p, span, pinned[p]))
+    # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
+    if deep:
+        checked = ((sealed, fetch_sealed(archive.store, archive.retention, sealed)) for sealed in chain)
+    else:
+        work = partial(_check_segments, archive.store, archive.retention)
+        done = run_jobs(
+            work, _jobs(chain), _records, workers=workers, parallel_from_records=PARALLEL_FROM_RECORDS
+        )
+        checked = (pair for job, results in done for pair in zip(job, results, strict=True))
+    for sealed, fetched in checked:
+        archive.note(sealed.manifest, fetched)
+        archive.schemas(sealed.manifest)
+        if deep:
+            deep.read(sealed.manifest, fetched.data)
+        advance(sealed.manifest.record_count)
     # 4. There was something to check, and every partition is covered to the end of the range.
     if report.manifests:
         report.add(check_coverage(archive, span.until))
@@ -45,6 +64,26 @@ def verify(
     report.newest_sealed_at = max((h.manifest.sealed_at for h in archive.heads.values() if h), default=None)
     report.unchecked += _unchecked(archive, pinned)
     return report
+
+
+def _jobs(chain: Iterator[Sealed]) -> Iterator[list[Sealed]]:
+    job: list[Sealed] = []
+    for sealed in chain:
+        job.append(sealed)
+        if len(job) == JOB_MANIFESTS or _records(job) >= JOB_RECORDS:
+            yield job
+            job = []
+    yield job
+
+
+def _records(job: list[Sealed]) -> int:
+    return sum(sealed.manifest.record_count for sealed in job)
+
+
+def _check_segments(store: Store, retention: Retention, job: list[Sealed]) -> list[Fetched]:
+    """Only whether each verified comes back from a worker, not its bytes."""
+    checks = (fetch_sealed(store, retention, sealed) for sealed in job)
+    return [replace(fetched, data=fetched.data and b"") for fetched in checks]
 
 
 def _unchecked(archive: Archive, pinned: dict[Partition, list[int]]) -> list[str]:

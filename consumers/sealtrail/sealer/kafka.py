@@ -9,6 +9,8 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import (
@@ -17,6 +19,7 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    Message,
     Producer,
     TopicCollection,
     TopicPartition,
@@ -236,27 +239,49 @@ class KafkaSource:
 
 
 def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> None:
-    for message in messages:
-        place = (message.topic(), message.partition())
-        error = message.error()
-        if place[0] is None or place[1] is None:
-            if error.fatal():
+    """Takes a run of one partition's messages at a time, which keeps the per-message work in C."""
+    kinds = zip(
+        map(Message.topic, messages),
+        map(Message.partition, messages),
+        map(bool, map(Message.error, messages)),
+        strict=True,
+    )
+    end = 0
+    for (topic, number, is_error), same in groupby(kinds):
+        start, end = end, end + len(list(same))
+        run = messages[start:end]
+        if topic is None or number is None:
+            if fatal := next((message.error() for message in run if message.error().fatal()), None):
                 raise ConfigError(
-                    f"Kafka's client has failed for good ({error.str()}). Start the sealer again."
+                    f"Kafka's client has failed for good ({fatal.str()}). Start the sealer again."
                 )
             continue
-        batch = batches.get(place) or batches.setdefault(place, Batch())
+        batch = batches.setdefault((topic, number), Batch())
         if batch.error:
             continue  # librdkafka steps over a batch that fails its CRC, and goes on
-        if error is None:
-            offset = message.offset()
-            record = Record(offset, message.timestamp()[1], message.key(), _headers(message), message.value())
-            batch.records.append(record)
-            batch.read_to = offset + 1
-        elif error.code() == KafkaError._PARTITION_EOF:
+        if not is_error:
+            batch.records += _records(run)
+            batch.read_to = batch.records[-1].offset + 1
+        for message in run if is_error else ():
+            if message.error().code() != KafkaError._PARTITION_EOF:
+                batch.error = message.error().str()
+                break
             batch.read_to = message.offset()
-        else:
-            batch.error = error.str()
+
+
+def _records(run: list[Any]) -> Iterator[Record]:
+    try:
+        has_headers = any(map(Message.headers, run))
+    except (SystemError, UnicodeError):
+        has_headers = True
+    columns = (
+        map(Message.offset, run),
+        map(itemgetter(1), map(Message.timestamp, run)),
+        map(Message.key, run),
+        map(_headers, run) if has_headers else repeat(()),
+        map(Message.value, run),
+    )
+    return map(tuple.__new__, repeat(Record), zip(*columns, strict=False))
 
 
 def _headers(message: Any) -> Headers:

@@ -2,16 +2,19 @@
 
 from collections.abc import Container, Sequence
 from hashlib import sha256
+from operator import attrgetter, itemgetter
 
-from sealtrail.chain.links import Record, format_frame, next_link
+from sealtrail.chain.batches import format_frames
+from sealtrail.chain.links import Record, next_link
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTimes
-from sealtrail.chain.segment import BLOCK_RECORDS, format_block, format_header, parse_segment
-from sealtrail.errors import SealtrailError
+from sealtrail.chain.segment import BLOCK_RECORDS, MAX_BLOCK_BYTES, format_block, format_header, parse_segment
+from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.events.schema import MARKER, PREFIX_BYTES
 from sealtrail.sealer.spool import Spool, SpoolFile
 
 BLOCK_BYTES = 512 << 10
 MAX_UNKNOWN_SCHEMAS = 32
+_TIME, _VALUE, _PREFIX = attrgetter("time_ms"), attrgetter("value"), itemgetter(slice(PREFIX_BYTES))
 
 
 class SpoolDamagedError(SealtrailError):
@@ -60,8 +63,7 @@ class OpenSegment:
         """Chain records until a block is full, and return how many that took."""
         block, link, previous, links = self._block, self.link, self.link, []
         size_before, limit = len(block), min(BLOCK_BYTES, self._max_bytes - self._file.size)
-        for record in records[: BLOCK_RECORDS - self._block_count]:
-            frame = format_frame(record)
+        for frame in format_frames(records[: BLOCK_RECORDS - self._block_count]):
             previous, link = link, next_link(link, frame)
             links.append(link)
             block += frame
@@ -69,6 +71,12 @@ class OpenSegment:
             if len(block) >= limit:
                 break
         taken = records[: len(links)]
+        if len(block) > MAX_BLOCK_BYTES:
+            del block[size_before:]
+            raise UnavailableError(
+                f"The record at offset {taken[-1].offset} is over 100 MiB, which no verifier would read. "
+                "Save it, then delete records up to it: the sealer declares the loss and goes on."
+            )
         self.link, self.tree = link, self.tree.grown(links)
         self.last_record = LastRecord(taken[-1].offset, previous.hex())
         self.next_offset = taken[-1].offset + 1
@@ -81,13 +89,13 @@ class OpenSegment:
         return len(taken)
 
     def _note_times(self, records: Sequence[Record]) -> None:
-        times = [record.time_ms for record in records]
+        times = list(map(_TIME, records))
         if self.times:
             times += (self.times.least_ms, self.times.greatest_ms)
         self.times = RecordTimes(min(times), max(times))
 
     def _note_schemas(self, records: Sequence[Record]) -> None:
-        for prefix in sorted({value[:PREFIX_BYTES] for *_, value in records if value} - self.prefixes):
+        for prefix in sorted(set(map(_PREFIX, filter(None, map(_VALUE, records)))) - self.prefixes):
             # Junk with made-up prefixes must not crowd out the schemas that readers need.
             if prefix in self._known:
                 self.prefixes.add(prefix)

@@ -5,6 +5,7 @@ Nothing here recovers. After any failure the sealer salvages what this holds and
 
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter, lt
 from typing import NamedTuple
 
 from sealtrail.chain.checkpoint import Checkpoint, Log
@@ -167,8 +168,9 @@ class PartitionSealer:
                 self._rehearsal = None
                 self._read_from_head()
             return
-        if records and records[0].offset < self.segment.next_offset:
-            raise UnavailableError(f"Kafka went back to offset {records[0].offset} of {self.partition}.")
+        offsets = [self.segment.next_offset - 1, *map(attrgetter("offset"), records)]
+        if not all(map(lt, offsets, offsets[1:])):
+            raise UnavailableError(f"Kafka went back to an earlier offset of {self.partition}.")
         while records:
             count = self._count_in_open_period(records)
             if count:

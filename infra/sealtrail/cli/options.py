@@ -28,6 +28,9 @@ config_option = click.option(
     help="Settings file. Default: $SEALTRAIL_CONFIG, else ./sealtrail.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workers_option = click.option(
+    "--workers", type=click.IntRange(1, 1024), metavar="N", help="Default: one a core."
+)
 
 
 def current_settings() -> "Settings":

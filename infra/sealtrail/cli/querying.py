@@ -14,6 +14,7 @@ from sealtrail.auditor.findings import when
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.tables import Cache, Tables
 from sealtrail.auditor.tables.database import MEMORY_MB
+from sealtrail.cli.options import workers_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.reading import accept_option, key_option, location_argument, open_archive, read_accepted
 from sealtrail.errors import ConfigError
@@ -31,7 +32,7 @@ _OPTIONS = [
         help="Folder for the Parquet cache. Default: your user's cache folder.",
     ),
     click.option("--rebuild", is_flag=True, help="Discard the cache, and verify every segment again."),
-    click.option("--workers", type=click.IntRange(1, 1024), metavar="N", help="Default: one a core."),
+    workers_option,
     click.option(
         "--memory-mb",
         type=click.IntRange(128, 1 << 24),

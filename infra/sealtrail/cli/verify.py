@@ -9,7 +9,7 @@ from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, when
 from sealtrail.auditor.verify import verify
 from sealtrail.cli.evidence import check_evidence, is_evidence
-from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
+from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option, workers_option
 from sealtrail.cli.output import print_json, progress, say
 from sealtrail.cli.reading import (
     EXIT_CODES,
@@ -41,6 +41,7 @@ from sealtrail.policy import load_policy
 @click.option(
     "--policy", "policy_file", type=FILE, help="With --deep: your copy of the policy, for its keys."
 )
+@workers_option
 @json_option
 def command(
     location: str | None,
@@ -52,6 +53,7 @@ def command(
     accept_file: Path | None,
     deep: bool,
     policy_file: Path | None,
+    workers: int | None,
     as_json: bool,
 ) -> None:
     """Check the archive at LOCATION: s3://BUCKET[/PREFIX], a folder, or by default the settings' bucket.
@@ -74,7 +76,7 @@ def command(
     accepted = read_accepted(accept_file)
     archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
     with progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, Inspection(archive, policy) if deep else None)
+        report = verify(archive, span, pins, advance, Inspection(archive, policy) if deep else None, workers)
     if as_json:
         print_json(_as_json(report, archive.retention.now))
     else:

@@ -18,6 +18,8 @@ _NEVER_COMPACTED = {
     "retention.ms": str(7 * 24 * _HOUR_MS),
     "retention.bytes": "-1",
 }
+# The broker then applies its size limit to unpacked records, so no agent can send one too big to read.
+_UNPACKED = {"compression.type": "uncompressed"}
 _NEWEST_PER_KEY = {
     "cleanup.policy": "compact",
     "message.timestamp.type": "LogAppendTime",
@@ -42,7 +44,7 @@ class TopicPlan(NamedTuple):
 def plan_topics(topics: Topics, partitions: int) -> list[TopicPlan]:
     """`partitions` is for the events topic. The others are small, and have one."""
     return [
-        TopicPlan(topics.events, partitions, _NEVER_COMPACTED),
+        TopicPlan(topics.events, partitions, _NEVER_COMPACTED | _UNPACKED),
         TopicPlan(topics.control, 1, _NEVER_COMPACTED),
         *(TopicPlan(name, 1, _NEVER_COMPACTED) for name in topics.all_alerts),
         TopicPlan(topics.checkpoints, 1, _NEWEST_PER_KEY),

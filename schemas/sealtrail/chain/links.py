@@ -39,20 +39,13 @@ def next_link(previous: bytes, frame: bytes | memoryview) -> bytes:
 
 def format_frame(record: Record) -> bytes:
     offset, time_ms, key, headers, value = record
-    listed = b""
-    if headers:
-        pairs = (encode_long(len(name)) + name + _format_optional(data) for name, data in headers)
-        listed = encode_long(len(headers)) + b"".join(pairs)
-    return b"".join(
-        (
-            encode_long(offset),
-            encode_long(time_ms),
-            _format_optional(key),
-            listed,
-            b"\x00",
-            _format_optional(value),
-        )
-    )
+    fields = format_optional(key), format_headers(headers), format_optional(value)
+    return b"".join((encode_long(offset), encode_long(time_ms), *fields))
+
+
+def format_headers(headers: Headers) -> bytes:
+    pairs = b"".join(encode_long(len(name)) + name + format_optional(data) for name, data in headers)
+    return encode_long(len(headers)) + pairs + b"\x00" if headers else b"\x00"
 
 
 def parse_frame(data: bytes, position: int = 0) -> tuple[Record, int]:
@@ -79,7 +72,7 @@ def parse_frame(data: bytes, position: int = 0) -> tuple[Record, int]:
     return Record(offset, time_ms, key, tuple(headers), value), position
 
 
-def _format_optional(content: bytes | None) -> bytes:
+def format_optional(content: bytes | None) -> bytes:
     return b"\x00" if content is None else b"\x02" + encode_long(len(content)) + content
 
 

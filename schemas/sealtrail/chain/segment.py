@@ -53,7 +53,7 @@ def parse_segment(data: bytes, max_entry_bytes: int) -> Iterator[Entry]:
 
     An entry keeps its block in memory, so drop it before asking for the next.
     """
-    for count, block in _blocks(data, max_entry_bytes):
+    for count, block in parse_blocks(data, max_entry_bytes):
         position, view = 0, memoryview(block)
         for _ in range(count):
             record, end = parse_frame(block, position)
@@ -67,7 +67,8 @@ def parse_segment(data: bytes, max_entry_bytes: int) -> Iterator[Entry]:
         del block, view, record
 
 
-def _blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
+def parse_blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
+    """Yield each block's record count and unpacked bytes, `budget` bytes at most in all."""
     try:
         position = _skip_metadata(data)
         sync = data[position : position + SYNC_BYTES]

@@ -19,6 +19,8 @@ PREFIX_BYTES = 10
 SHARED_FIELDS = 7  # every kind opens with the same ones, up to `captured`
 MAX_SCHEMA_BYTES = 1 << 20
 
+_PLAIN_TYPES = ("null", "boolean", "int", "long", "double", "string", ("enum", None), ("array", "string"))
+
 Event = dict[str, Any]
 
 
@@ -52,7 +54,8 @@ class Schema:
         )
         added = ours[len(self.fields) :]
         alike = all(_shape(one) == _shape(other) for one, other in zip(ours, self.fields, strict=False))
-        if not alike or any("default" not in field for field in added):
+        plain = all(_is_plain(field) for field in self.fields)
+        if not alike or not plain or any("default" not in field for field in added):
             return None
         return {field["name"]: field["default"] for field in added}
 
@@ -67,6 +70,15 @@ class Schema:
             raise FormatError("a text is not UTF-8") from None
         event.update(self._added_since, kind=self.kind)
         return event
+
+
+def _is_plain(field: dict[str, Any]) -> bool:
+    """Whether every reader can print it. Events use no other types."""
+    shape = _shape(field["type"])
+    if field.get("content") == "json":
+        return bool(shape == "string")
+    branches = shape if isinstance(shape, list) else [shape]
+    return all(branch in _PLAIN_TYPES for branch in branches)
 
 
 def _shape(part: Any) -> Any:

@@ -1,0 +1,99 @@
+"""Frames a block at a time. The results are those of `links`, with the per-record work left to C."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from sealtrail.chain.links import (
+    LINK_BYTES,
+    Record,
+    format_frame,
+    format_headers,
+    format_optional,
+    parse_frame,
+)
+from sealtrail.errors import FormatError
+from sealtrail.events.varint import decode_long, encode_long
+
+_CONTINUED = [bytes([0x80 | low << 1]) for low in range(64)]
+_NUMBER = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
+_SHORT_KEY = b"|".join(re.escape(encode_long(size)) + b".{%d}" % size for size in range(64))
+# A frame up to its value, in the usual case: a short key, no headers, and a value under 8 KiB.
+_USUAL_FRAME = re.compile(
+    _NUMBER * 2 + rb"(?:\x02(?:%b)|\x00)\x00\x02([\x80-\xff]?[\x00-\x7f])" % _SHORT_KEY, re.DOTALL
+)
+
+
+class _Sizes(dict[bytes, int]):
+    def __missing__(self, encoded: bytes) -> int:
+        size = decode_long(encoded, 0)[0]
+        if size < 0:
+            raise FormatError("a record's field has an impossible size")
+        return self.setdefault(encoded, size)
+
+
+_SIZES = _Sizes()
+
+
+class Scan(NamedTuple):
+    offsets: Sequence[int]
+    times_ms: set[int]
+    frame_ends: list[int]  # a frame's link follows it, and the next frame follows that
+
+
+def format_frames(records: Sequence[Record]) -> Iterator[bytes]:
+    offsets, times, keys, headers, values = zip(*records, strict=True)
+    if None in values:
+        return map(format_frame, records)
+    sizes = list(map(len, values))
+    columns = (
+        _format_offsets(offsets),
+        _formatted(times, encode_long),
+        _formatted(keys, format_optional),
+        map(format_headers, headers) if any(headers) else repeat(b"\x00"),
+        _formatted(sizes, lambda size: b"\x02" + encode_long(size)),
+        values,
+    )
+    return map(b"".join, zip(*columns, strict=False))
+
+
+def scan_block(block: bytes, count: int) -> Scan:
+    """Find where each record lies, without copying its key or value."""
+    usual, sizes, position = _USUAL_FRAME.match, _SIZES, 0
+    offsets, times, ends = [], set(), []
+    for _ in range(count):
+        if match := usual(block, position):
+            offset, time, size = match.groups()
+            end = match.end() + sizes[size]
+        else:
+            record, end = parse_frame(block, position)
+            offset, time = encode_long(record.offset), encode_long(record.time_ms)
+        offsets.append(offset)
+        times.add(time)
+        ends.append(end)
+        position = end + LINK_BYTES
+    if position != len(block):
+        raise FormatError(
+            "a record is cut short" if position > len(block) else "a block holds more than its records"
+        )
+    first = decode_long(offsets[0], 0)[0]
+    run: Sequence[int] = range(first, first + count)
+    if offsets != _format_offsets(run):
+        run = [decode_long(offset, 0)[0] for offset in offsets]
+    return Scan(run, {decode_long(time, 0)[0] for time in times}, ends)
+
+
+def _formatted(column: Sequence[Any], format_one: Any) -> Iterator[bytes]:
+    """Neighbouring records share times, keys and sizes, so each is encoded once."""
+    return map({value: format_one(value) for value in set(column)}.__getitem__, column)
+
+
+def _format_offsets(offsets: Sequence[int]) -> list[bytes]:
+    """Offsets ascend. In an unbroken run, 64 at a time differ only in their first byte."""
+    first, last = offsets[0], offsets[-1]
+    if first < 64 or last - first + 1 != len(offsets) or last >= 2**63:
+        return list(map(encode_long, offsets))
+    rests = (encode_long(high << 6)[1:] for high in range(first >> 6, (last >> 6) + 1))
+    encoded = [low + rest for rest in rests for low in _CONTINUED]
+    return encoded[first & 63 :][: len(offsets)]

@@ -1,0 +1,54 @@
+"""The quick paths must give what the plain ones do."""
+
+from itertools import accumulate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sealtrail.chain.batches import format_frames, scan_block
+from sealtrail.chain.links import LINK_BYTES, Record, format_frame, parse_frame
+from sealtrail.errors import FormatError
+
+sized = st.sampled_from([0, 1, 63, 64, 8191, 8192]).map(lambda size: b"\x02" * size)
+
+
+@st.composite
+def records(draw):
+    first = draw(st.sampled_from([0, 60, 8190, 2**20 - 2, 2**62]))
+    steps = draw(st.lists(st.just(1), max_size=70) | st.lists(st.integers(1, 3), max_size=5))
+    time_ms = st.integers(-(2**63), 2**63 - 1)
+    headers = st.sampled_from([(), (), ((b"h", None), (b"", b"v"))])
+    rest = draw(
+        st.lists(st.tuples(time_ms, st.none() | sized, headers, sized | st.none()), min_size=1, max_size=3)
+    )
+    return [Record(offset, *rest[offset % len(rest)]) for offset in accumulate(steps, initial=first)]
+
+
+@given(records())
+def test_frames_are_formatted_and_found_as_one_at_a_time(records):
+    frames = list(map(format_frame, records))
+    assert list(format_frames(records)) == frames
+    scan = scan_block(b"".join(frame + bytes(LINK_BYTES) for frame in frames), len(frames))
+    assert list(scan.offsets) == [record.offset for record in records]
+    assert scan.times_ms == {record.time_ms for record in records}
+    assert [end + LINK_BYTES for end in scan.frame_ends] == list(
+        accumulate(len(f) + LINK_BYTES for f in frames)
+    )
+
+
+def test_a_changed_frame_is_refused_or_read_exactly_as_by_the_plain_parser():
+    block = format_frame(Record(8190, 2**40, b"key", (), bytes(70))) + bytes(LINK_BYTES)
+    for position in range(20):
+        for byte in range(256):
+            changed = block[:position] + bytes([byte]) + block[position + 1 :]
+            try:
+                record, end = parse_frame(changed)
+            except FormatError:
+                end = None
+            if end == len(block) - LINK_BYTES:
+                offsets, *rest = scan_block(changed, 1)
+                assert [list(offsets), *rest] == [[record.offset], {record.time_ms}, [end]]
+            else:
+                with pytest.raises(FormatError):
+                    scan_block(changed, 1)
