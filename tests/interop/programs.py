@@ -19,10 +19,15 @@ def go_checker(folder):
 
 
 def java_reader():
-    pom = (HERE / "java" / "pom.xml").read_bytes()
-    name = f"avro-{sha256(pom).hexdigest()[:12]}"
-    jars = programs._cached(name, "Apache Avro", lambda folder: programs._run_maven(pom, folder))
+    return java_program(HERE / "java" / "ReadArchive.java", "Apache Avro")
+
+
+def java_program(source, what):
+    """The command that runs one source file, with the jars of the pom.xml beside it."""
+    pom = (source.parent / "pom.xml").read_bytes()
+    name = f"jars-{sha256(pom).hexdigest()[:12]}"
+    jars = programs._cached(name, what, lambda folder: programs._run_maven(pom, folder))
     java = programs.java()
     if b"jdk.compiler" not in subprocess.run([java, "--list-modules"], capture_output=True).stdout:
         java = programs._from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
-    return [java, "-XX:TieredStopAtLevel=1", "-cp", jars / "*", HERE / "java" / "ReadArchive.java"]
+    return [java, "-cp", jars / "*", source]
