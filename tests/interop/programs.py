@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 def go_checker(folder):
-    go = shutil.which("go") or programs._from_conda_forge("go-nocgo", "1.26") / "bin" / "go"
+    go = shutil.which("go") or programs.from_conda_forge("go-nocgo", "1.26") / "bin" / "go"
     build = [go, "build", "-buildvcs=false", "-o", folder / "check", "."]
     subprocess.run(build, cwd=HERE / "go", env={**os.environ, "CGO_ENABLED": "0"}, check=True)
     return [folder / "check"]
@@ -26,8 +26,8 @@ def java_program(source, what):
     """The command that runs one source file, with the jars of the pom.xml beside it."""
     pom = (source.parent / "pom.xml").read_bytes()
     name = f"jars-{sha256(pom).hexdigest()[:12]}"
-    jars = programs._cached(name, what, lambda folder: programs._run_maven(pom, folder))
+    jars = programs.cached(name, what, lambda folder: programs.run_maven(pom, folder))
     java = programs.java()
     if b"jdk.compiler" not in subprocess.run([java, "--list-modules"], capture_output=True).stdout:
-        java = programs._from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
+        java = programs.from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
     return [java, "-cp", jars / "*", source]

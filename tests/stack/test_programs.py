@@ -17,8 +17,8 @@ def test_an_interrupted_fetch_is_redone_from_nothing():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        programs._cached("tool", "a tool", interrupted)
-    folder = programs._cached("tool", "a tool", lambda folder: (folder / "whole").touch())
+        programs.cached("tool", "a tool", interrupted)
+    folder = programs.cached("tool", "a tool", lambda folder: (folder / "whole").touch())
 
     assert (folder / "whole").exists()
     assert not (folder / "half").exists()
@@ -33,7 +33,7 @@ def test_fetches_at_the_same_time_download_once():
         (folder / "tool").touch()
 
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda _: (programs._cached("tool", "a tool", slow) / "tool").exists(), range(4))
+        found = pool.map(lambda _: (programs.cached("tool", "a tool", slow) / "tool").exists(), range(4))
 
     assert all(found)
     assert len(downloads) == 1

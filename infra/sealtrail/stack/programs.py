@@ -31,12 +31,12 @@ _TRUST_STORE_PASSWORD = "changeit"  # Java needs one, but the store holds only p
 
 
 def minio() -> Path:
-    return _from_conda_forge("minio-server", "2025.01.20") / "bin" / "minio"
+    return from_conda_forge("minio-server", "2025.01.20") / "bin" / "minio"
 
 
 def postgresql() -> Path:
     """The folder that holds its bin/."""
-    return _from_conda_forge("postgresql", "17")
+    return from_conda_forge("postgresql", "17")
 
 
 @cache
@@ -44,17 +44,17 @@ def java() -> Path:
     installed = shutil.which("java")
     if installed and _java_properties(Path(installed))[0] >= OLDEST_JAVA:
         return Path(installed).absolute()
-    return _from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
+    return from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
 
 
 def node() -> Path:
-    return Path(shutil.which("node") or _from_conda_forge("nodejs", "22") / "bin" / "node")
+    return Path(shutil.which("node") or from_conda_forge("nodejs", "22") / "bin" / "node")
 
 
 def kafka_jars() -> Path:
     pom = files(__package__).joinpath("pom.xml").read_bytes()
     name = f"kafka-{hashlib.sha256(pom).hexdigest()[:12]}"
-    return _cached(name, "Apache Kafka from Maven Central", lambda folder: _run_maven(pom, folder))
+    return cached(name, "Apache Kafka from Maven Central", lambda folder: run_maven(pom, folder))
 
 
 def _java_properties(program: Path) -> tuple[int, str]:
@@ -70,7 +70,7 @@ def _cache_root() -> Path:
     return platformdirs.user_cache_path("sealtrail")
 
 
-def _cached(name: str, what: str, fill: Callable[[Path], None]) -> Path:
+def cached(name: str, what: str, fill: Callable[[Path], None]) -> Path:
     """Conda packages cannot be moved once installed, so a marker, not a rename, says that one is whole."""
     folder = _cache_root() / name
     whole = folder / ".complete"
@@ -87,7 +87,7 @@ def _cached(name: str, what: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _from_conda_forge(package: str, version: str, *, alone: bool = False) -> Path:
+def from_conda_forge(package: str, version: str, *, alone: bool = False) -> Path:
     """`alone` leaves out the package's dependencies."""
 
     async def install(prefix: Path) -> None:
@@ -114,12 +114,12 @@ def _from_conda_forge(package: str, version: str, *, alone: bool = False) -> Pat
                 "Behind a proxy, set HTTPS_PROXY, and SSL_CERT_FILE if it has its own certificate."
             ) from None
 
-    return _cached(f"{package}-{version}", f"{package} {version} from conda-forge", fill)
+    return cached(f"{package}-{version}", f"{package} {version} from conda-forge", fill)
 
 
-def _run_maven(pom: bytes, folder: Path) -> None:
+def run_maven(pom: bytes, folder: Path) -> None:
     java_home = _java_properties(java())[1]
-    maven = shutil.which("mvn") or _from_conda_forge("maven", "3.9", alone=True) / "bin" / "mvn"
+    maven = shutil.which("mvn") or from_conda_forge("maven", "3.9", alone=True) / "bin" / "mvn"
     # A folder of its own, so that a Maven left over from a killed fetch cannot write into this one.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         work = Path(scratch)
@@ -141,7 +141,7 @@ def _run_maven(pom: bytes, folder: Path) -> None:
         if answer.returncode:
             reason = "\n".join(answer.stdout.strip().splitlines()[:3])
             raise UnavailableError(
-                f"Maven could not fetch Kafka:\n{reason}\nCheck the network and try again. Behind a proxy, "
+                f"Maven could not fetch the jars:\n{reason}\nCheck the network and try again. Behind a proxy, "
                 "name it in ~/.m2/settings.xml, and set SSL_CERT_FILE if it has its own certificate."
             )
         for jar in (work / "jars").iterdir():
