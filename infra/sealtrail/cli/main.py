@@ -35,6 +35,7 @@ COMMANDS = {
     "find": Entry("server", "Print the sealed events that hold a person or a secret."),
     "forward": Entry("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
     "hold": Entry("server", "Place, list and release legal holds."),
+    "hook": Entry("server", "Record Claude Code's tool calls from its hooks."),
     "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
     "ingest": Entry("server", "Record events from log files."),
     "keygen": Entry("server", "Make a signing key and its public key."),

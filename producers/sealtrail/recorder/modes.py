@@ -20,9 +20,9 @@ from sealtrail.settings.sections import Settings
 _LINGER_MS = 5  # so an outcome shares a request with the next intent
 
 
-def channel_opener(agent_id: str, settings: Settings) -> Callable[[], Channel]:
+def channel_opener(agent_id: str, settings: Settings, *, numbered: bool = True) -> Callable[[], Channel]:
     """Keys are read once, here. Each process then opens its own channel."""
-    return partial(_open, agent_id, settings, open_redactor(settings), signing_key_of(settings))
+    return partial(_open, agent_id, settings, open_redactor(settings), signing_key_of(settings), numbered)
 
 
 def signing_key_of(settings: Settings) -> SigningKey | None:
@@ -30,7 +30,9 @@ def signing_key_of(settings: Settings) -> SigningKey | None:
     return read_signing_key(path) if path else None
 
 
-def _open(agent_id: str, settings: Settings, redactor: Redactor, key: SigningKey | None) -> Channel:
+def _open(
+    agent_id: str, settings: Settings, redactor: Redactor, key: SigningKey | None, numbered: bool
+) -> Channel:
     options = settings.recorder
     connect = partial(KafkaSink, settings.kafka, Topics(settings.kafka.topic_prefix).events)
     root = spool_root(settings)
@@ -46,5 +48,7 @@ def _open(agent_id: str, settings: Settings, redactor: Redactor, key: SigningKey
         if folders_in(root):  # a change of mode strands nothing
             kafka = connect()
             finish = Forwarder(root, kafka, Courier(kafka, agent_id, key)).close
-    writer = EventWriter(sink, redactor=redactor, signing_key=key, keep_content=options.full_prompts)
+    writer = EventWriter(
+        sink, redactor=redactor, signing_key=key, keep_content=options.full_prompts, numbered=numbered
+    )
     return Channel(agent_id, sink, writer, observes=observes, after_close=finish)

@@ -1,0 +1,84 @@
+"""Records one hook."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+from platformdirs import user_state_path
+
+from sealtrail.integrations.claude_code.hook_input import BEFORE, DENIED, FAILED, ToolHook
+from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
+from sealtrail.recorder import Call, Recorder
+from sealtrail.recorder.modes import channel_opener
+from sealtrail.recorder.process import ProcessChannel
+from sealtrail.recorder.writer import log
+from sealtrail.settings.sections import Settings
+
+MAX_KAFKA_SECONDS = 10
+_CLOSE_SECONDS = 2
+_ATTRIBUTES = {
+    "cwd": "cwd",
+    "permission_mode": "permission_mode",
+    "agent_id": "subagent_id",
+    "agent_type": "agent_name",
+    "is_interrupt": "is_interrupt",
+}
+
+
+class _OneEventRecorder(Recorder):
+    """Its event has no number: a stream of one proves nothing, and its close would double the archive."""
+
+    def close(self) -> None:
+        self._channel.close(_CLOSE_SECONDS)
+
+    def _connect(self, settings: Settings) -> ProcessChannel:
+        return ProcessChannel(channel_opener(self.agent_id, settings, numbered=False), close_on_sigterm=False)
+
+
+def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> None:
+    """Return once the event is as safe as the mode asks, or raise."""
+    kafka = replace(settings.kafka, timeout_seconds=min(settings.kafka.timeout_seconds, MAX_KAFKA_SECONDS))
+    folder = user_state_path("sealtrail") / "open-calls"
+    open_calls = OpenCalls(folder, [kafka.bootstrap_servers, kafka.topic_prefix, agent_id])
+    with _OneEventRecorder(agent_id, config=replace(settings, kafka=kafka)) as recorder:
+        if hook.event == BEFORE:
+            call = recorder.call(hook.tool_name, hook.tool_input, **_fields(hook)).begin()
+            try:
+                open_calls.add(hook, call.intent_id)
+            except OSError as error:
+                log.warning("sealtrail: the outcome will stand alone. Make %s writable: %s.", folder, error)
+            return
+        _finish(_begun_call(recorder, hook, open_calls.take(hook)), hook)
+        if recorder.mode != "observe":
+            recorder.flush()
+
+
+def _fields(hook: ToolHook, **attributes: Any) -> dict[str, Any]:
+    attributes |= {
+        ours: hook.members[theirs] for theirs, ours in _ATTRIBUTES.items() if theirs in hook.members
+    }
+    return {"session_id": hook.session_id, "tool_call_id": hook.tool_use_id, "attributes": attributes or None}
+
+
+def _begun_call(recorder: Recorder, hook: ToolHook, begun: OpenCall | None) -> Call:
+    duration_ms = hook.members.get("duration_ms")
+    if type(duration_ms) not in (int, float) or not 0 <= duration_ms < 2**53:
+        duration_ms = max(0, time.time_ns() - begun.started_ns) / 1e6 if begun else None
+    if begun is None:
+        fields = {**_fields(hook), "captured": "afterwards"}
+        return recorder.call(hook.tool_name, hook.tool_input, duration_ms=duration_ms, **fields)
+    fields = _fields(hook) if begun.same_input else _fields(hook, ran_with=hook.tool_input)
+    return recorder.resume(begun.intent_id, hook.tool_name, duration_ms=duration_ms, **fields)
+
+
+def _finish(call: Call, hook: ToolHook) -> None:
+    call.result = response = hook.members.get("tool_response")
+    if hook.event == DENIED:
+        call.reject(str(hook.members.get("reason") or "Claude Code denied permission."))
+    elif hook.event == FAILED:
+        call.fail(hook.members.get("error"))
+    elif isinstance(response, dict) and (
+        response.get("success") is False or response.get("interrupted") or response.get("isError")
+    ):
+        call.fail(response)
+    call.finish()
