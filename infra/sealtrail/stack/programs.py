@@ -141,7 +141,7 @@ def run_maven(pom: bytes, folder: Path) -> None:
         if answer.returncode:
             reason = "\n".join(answer.stdout.strip().splitlines()[:3])
             raise UnavailableError(
-                f"Maven could not fetch the jars:\n{reason}\nCheck the network and try again. Behind a proxy, "
+                f"Maven could not fetch jars:\n{reason}\nCheck the network and try again. Behind a proxy, "
                 "name it in ~/.m2/settings.xml, and set SSL_CERT_FILE if it has its own certificate."
             )
         for jar in (work / "jars").iterdir():
