@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
+# Without cached bytecode every command that a test starts compiles the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: chaos demo test lint setup interop fuzz
 
 demo: .venv/.installed-all
 	@$(BIN)/sealtrail demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # About an hour. Run it on a quiet machine.
 chaos: setup

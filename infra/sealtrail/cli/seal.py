@@ -1,3 +1,4 @@
+import gc
 import logging
 import threading
 from contextlib import ExitStack, closing
@@ -44,6 +45,9 @@ def command(once: bool) -> None:
 
 def run_sealer(settings: Settings, *, once: bool) -> None:
     with ExitStack() as cleanup:
+        # Batches are many small tuples with no cycles, and collecting among them took a fifth of the time.
+        cleanup.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
         context = _context(settings, source)
         keeper = _hold_keeper(settings, context)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -46,13 +47,12 @@ def format_frames(records: Sequence[Record]) -> Iterator[bytes]:
     offsets, times, keys, headers, values = zip(*records, strict=True)
     if None in values:
         return map(format_frame, records)
-    sizes = list(map(len, values))
     columns = (
         _format_offsets(offsets),
         _formatted(times, encode_long),
         _formatted(keys, format_optional),
         map(format_headers, headers) if any(headers) else repeat(b"\x00"),
-        _formatted(sizes, lambda size: b"\x02" + encode_long(size)),
+        map(_format_value_size, map(len, values)),
         values,
     )
     return map(b"".join, zip(*columns, strict=False))
@@ -84,8 +84,13 @@ def scan_block(block: bytes, count: int) -> Scan:
     return Scan(run, {decode_long(time, 0)[0] for time in times}, ends)
 
 
+@lru_cache(maxsize=8192)
+def _format_value_size(size: int) -> bytes:
+    return b"\x02" + encode_long(size)
+
+
 def _formatted(column: Sequence[Any], format_one: Any) -> Iterator[bytes]:
-    """Neighbouring records share times, keys and sizes, so each is encoded once."""
+    """Neighbouring records share times and keys, so each is encoded once."""
     return map({value: format_one(value) for value in set(column)}.__getitem__, column)
 
 
