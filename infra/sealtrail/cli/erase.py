@@ -1,8 +1,11 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
+from sealtrail.approvals.erasure import requests_about
+from sealtrail.approvals.place import database_exists
+from sealtrail.approvals.store import Requests
 from sealtrail.auditor.holds import active_holds
 from sealtrail.auditor.holds.erasure import refuse_if_held
 from sealtrail.cli.operator import by_option, reason_option, record_action
@@ -34,35 +37,63 @@ def command(
     Their pseudonyms stay in the archive, which still verifies, but can never be linked to them again.
     """
     settings = current_settings()
-    with closing(open_subject_keys(settings.privacy, open_key(settings.privacy))) as store:
+    with ExitStack() as stack:
+        requests = stack.enter_context(closing(Requests(settings))) if database_exists(settings) else None
+        store = None
+        if settings.privacy.key_file or not requests:  # with no key, only approvals hold personal data
+            store = stack.enter_context(
+                closing(open_subject_keys(settings.privacy, open_key(settings.privacy)))
+            )
         person = look_up(store, typed, file)
-        if not person.pseudonyms:
+        frozen = _frozen(requests, person)
+        if not person.pseudonyms and not frozen:
             raise SealtrailError("There is no key to destroy. Check the spelling and the [privacy] settings.")
         if any(normal_text(value) in normal_text(f"{by} {reason}") for value in person.typed):
             raise click.UsageError(
                 "--reason and --by are sealed, so they may not name the person. Cite a ticket."
             )
-        archive = open_archive(None, key_files)
-        events = events_holding(archive, person.pseudonyms.values())
-        counts = {"keys": len(person.pseudonyms), "sealed_events": sum(1 for _ in events)}
+        counts = {"keys": len(person.pseudonyms), "sealed_events": _count_events(person, key_files)}
         say(f"Keys to destroy: {counts['keys']}. Sealed events with them: {counts['sealed_events']}.")
-        if archive.report.verdict == "tampered":
-            warn("Part of the archive did not verify, and was not counted. Run `sealtrail verify`.")
+        if frozen:
+            counts["approval_requests"] = len(frozen)
+            say(f"Approval requests whose frozen values go too: {len(frozen)}.")
         _refuse_if_held(person, key_files, settings.kafka)
         if not yes:
             click.confirm("This cannot be undone. Erase?", abort=True, err=True)
             _refuse_if_held(person, key_files, settings.kafka)  # the question may have waited for hours
+            frozen = _frozen(requests, person)
         record_action(settings, "erase", by, reason, counts)
-        if not store.destroy(person.pseudonyms):
+        uncleared = []
+        if requests and frozen and not requests.erase(frozen):  # first: the keys help to find them
+            uncleared.append("sealtrail_approvals")
+        if store and not store.destroy(person.pseudonyms):
+            uncleared.append("sealtrail_subject_keys")
+        if uncleared:
             raise SealtrailError(
-                "The keys are deleted, but the database's files may still hold them. Once its open "
-                "transactions have ended, run as its owner `VACUUM FULL sealtrail_subject_keys` (PostgreSQL) "
-                "or `PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
+                "The rows are deleted, but the database's files may still hold them. Once its open "
+                f"transactions have ended, run as its owner `VACUUM FULL {', '.join(uncleared)}` "
+                "(PostgreSQL) or `PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
             )
     say("Erased. Running agents forget the keys within a minute; backups of the key store still hold them.")
 
 
+def _frozen(requests: Requests | None, person: Person) -> list[str]:
+    return requests_about(requests, person.typed, person.pseudonyms.values()) if requests else []
+
+
+def _count_events(person: Person, key_files: tuple[Path, ...]) -> int:
+    if not person.pseudonyms:
+        return 0
+    archive = open_archive(None, key_files)
+    count = sum(1 for _ in events_holding(archive, person.pseudonyms.values()))
+    if archive.report.verdict == "tampered":
+        warn("Part of the archive did not verify, and was not counted. Run `sealtrail verify`.")
+    return count
+
+
 def _refuse_if_held(person: Person, key_files: tuple[Path, ...], kafka: KafkaSettings) -> None:
+    if not person.pseudonyms:
+        return
     archive = open_archive(None, key_files)
     if holds := active_holds(archive.store):
         with closing(KafkaSource(kafka)) as source:

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
 # A command is `command` in the module of its name. It is imported only when it runs.
 COMMANDS = {
     "alerts": Entry("server", "Print the detectors' findings."),
+    "approvals": Entry("server", "Review the calls that wait for a human's approval."),
     "cat": Entry("server", "Print the sealed events as JSON Lines."),
     "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
     "demo": Entry("stack", "Run the whole story on a local stack."),

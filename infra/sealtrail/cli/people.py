@@ -31,7 +31,7 @@ class Person(NamedTuple):
     pseudonyms: dict[Identifier, str]  # of the identifiers that have a key
 
 
-def look_up(store: SubjectKeys, typed: Sequence[str], file: Path | None) -> Person:
+def look_up(store: SubjectKeys | None, typed: Sequence[str], file: Path | None) -> Person:
     lines = [*typed, *(read_text(file, "list of identifiers").splitlines() if file else ())]
     values = [line.strip() for line in lines if line.strip()]
     if not 0 < len(values) <= MAX_IDENTIFIERS:
@@ -39,6 +39,8 @@ def look_up(store: SubjectKeys, typed: Sequence[str], file: Path | None) -> Pers
             f"Give 1 to {MAX_IDENTIFIERS} identifiers, such as an address and a phone number."
         )
     person = Person(values, {})
+    if store is None:
+        return person
     for number, value in enumerate(values, 1):
         known = store.pseudonyms(identifiers_typed(value))
         person.pseudonyms.update(known)

@@ -97,7 +97,7 @@ def _possible_paths(word: str) -> Iterator[str]:
         yield from (word[start:] for start in range(2, letters + 1))
     if not _WEB_ADDRESS.match(word):
         yield word.partition("=")[2]
-        yield from re.split("[=:,@]", word)
+        yield from re.split("[=,@]|:(?!//)", word)
 
 
 def _listed(names: Sequence[str]) -> str:

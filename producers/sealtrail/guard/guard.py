@@ -2,28 +2,38 @@
 
 import logging
 import math
+import os
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_state_path
 
-from sealtrail.errors import RefusedError
+from sealtrail.approvals.place import database_location
+from sealtrail.approvals.uses import PendingError, Uses
+from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.judging import Site, judge
 from sealtrail.guard.limits import Ledger, check_limits, has_limits
 from sealtrail.policy import Policy, Role, load_policy
+from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.guard import Bounds
 from sealtrail.privacy import Redactor
 from sealtrail.recorder.channel import cause_of
+from sealtrail.recorder.gate import Approved
 from sealtrail.recorder.values import Converter
 from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings, required
 
+if TYPE_CHECKING:
+    from sealtrail.approvals.receipts import Receipts
+
+POLL_SECONDS = 0.5
 _FAILED = "the guard could not check this call, so it did not run. Tell whoever operates this agent."
 _WITHHELD = "The tool ran, but its result is withheld: it could not be checked for secrets."
 
@@ -39,29 +49,52 @@ class Guard:
         self._policy = load_policy(self._file)
         state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
         self._ledger = Ledger(state_dir)
+        self._uses = Uses(state_dir)
+        self._receipts_by_process: dict[int, Receipts] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
-        own_files = (self._file, state_dir, settings.recorder.signing_key_file, settings.privacy.key_file)
+        keys = (settings.recorder.signing_key_file, settings.privacy.key_file)
+        own_files = (self._file, state_dir, database_location(settings), *keys)
         self._site = Site(
             self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
         )
 
     def admit(self, intent: Event) -> Event:
         with _failing_closed():
-            policy, role = self._current()
-            bounds = policy.guard.bounds_of(role.name)
-            if has_limits(bounds):
-                check_limits(bounds, self._ledger.add(self._session(intent), steps=1))
-            judge(policy, role, intent, self._site)
-            return intent
+            self._count_step(intent)
+            try:
+                return self._attempt(intent)
+            except PendingError as pending:
+                for pause in self._pauses():
+                    time.sleep(pause)
+                    if not self._receipts().is_pending(pending.approval_id):
+                        return self._attempt(intent)
+                raise
 
     async def aadmit(self, intent: Event) -> Event:
         import asyncio  # slow to import, and loaded already wherever this runs
 
-        return await asyncio.to_thread(self.admit, intent)
+        with _failing_closed():
+            await asyncio.to_thread(self._count_step, intent)
+            try:
+                return await asyncio.to_thread(self._attempt, intent)
+            except PendingError as pending:
+                for pause in self._pauses():
+                    await asyncio.sleep(pause)
+                    if not await asyncio.to_thread(self._receipts().is_pending, pending.approval_id):
+                        return await asyncio.to_thread(self._attempt, intent)
+                raise
 
     def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
         if outcome.get("cost_usd"):
             self.spent(outcome)
+        try:
+            if approval_id := self._uses.end(intent_id):
+                result = outcome.get("result_summary")
+                if receipt_id is None and isinstance(result, Mapping):
+                    receipt_id = result.get("receipt_id")
+                self._receipts().close(approval_id, outcome, receipt_id)
+        except Exception as error:
+            log.error("sealtrail: an approval stays consuming, for a human to settle. %s", cause_of(error))
 
     def spent(self, event: Event) -> None:
         try:
@@ -82,6 +115,44 @@ class Guard:
             log.error("sealtrail: a result was withheld, as masking failed. %s", cause_of(error))
             return _WITHHELD
         return result if masked == plain and converter.complete else masked
+
+    def _count_step(self, intent: Event) -> None:
+        policy, role = self._current()
+        if has_limits(bounds := policy.guard.bounds_of(role.name)):
+            check_limits(bounds, self._ledger.add(self._session(intent), steps=1))
+
+    def _attempt(self, intent: Event) -> Event:
+        """Everything is judged afresh after a wait: the policy, the arguments and the files."""
+        policy, role = self._current()
+        allowed = judge(policy, role, intent, self._site)
+        rule = rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments"))
+        if rule is None:
+            return intent
+        if self._settings.recorder.mode == "observe":
+            raise ConfigError("Observe mode may drop the proof of an approval. Use the mode block or spool.")
+        from sealtrail.approvals.freezing import freeze
+
+        frozen = freeze(policy, rule, intent, allowed)
+
+        def confirm() -> None:
+            with _failing_closed():
+                if freeze(policy, rule, intent, judge(policy, role, intent, self._site)) != frozen:
+                    raise RefusedError("this call changed just as it was to run. It needs a new approval.")
+
+        return Approved(self._receipts().claim(rule, frozen, intent), confirm)
+
+    def _receipts(self) -> "Receipts":
+        from sealtrail.approvals.receipts import Receipts  # SQLAlchemy is slow to import
+
+        known = self._receipts_by_process
+        return known.get(os.getpid()) or known.setdefault(
+            os.getpid(), Receipts(self._settings, self._uses, self._write)
+        )
+
+    def _pauses(self) -> Iterator[float]:
+        deadline = time.monotonic() + self._settings.approvals.wait_seconds
+        while (left := deadline - time.monotonic()) > 0:
+            yield min(left, POLL_SECONDS)
 
     @cached_property
     def _masker(self) -> Redactor:

@@ -10,7 +10,7 @@ from sealtrail.events.schema import Event
 from sealtrail.guard.commands import check_command
 from sealtrail.guard.workspace import Workspace
 from sealtrail.policy import Policy, Role
-from sealtrail.policy.arguments import commands_in, members_of, values_named
+from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
 from sealtrail.policy.guard import DIRECTORY_ARGUMENTS, Bounds, Names
 from sealtrail.recorder.gate import Unnamed
 from sealtrail.recorder.references import find_references
@@ -56,6 +56,9 @@ def _check_credentials(policy: Policy, role: Role, call: Event) -> list[str]:
     handles, hosts = find_references(converter.convert(call.get("arguments")))
     if not converter.complete:
         raise RefusedError("the arguments are too large or too deep to be checked. Make them smaller.")
+    # Also in the fields that an object keeps out of its repr, and so out of its event.
+    named = [part for part in parts_of(call.get("arguments")) if isinstance(part, str) and "$CRED{" in part]
+    handles += find_references(converter.convert(named))[0]
     handles += _given(call, "credential_handles_used")
     hosts += _given(call, "destination_hosts")
     for handle in handles:

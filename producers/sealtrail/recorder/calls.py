@@ -11,7 +11,7 @@ from typing import Any, Self
 from sealtrail.errors import ConfigError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
-from sealtrail.recorder.gate import Gate
+from sealtrail.recorder.gate import Approved, Gate
 from sealtrail.recorder.sink import Delivery
 from sealtrail.recorder.writer import log
 
@@ -61,6 +61,8 @@ class Call:
         if delivery := self._write_intent(channel, intent, by_this_thread=True):
             try:
                 channel.wait(delivery)
+                if isinstance(intent, Approved):  # that wait can take seconds
+                    intent.confirm()
             except BaseException as error:
                 raise self._not_run(channel, delivery, error) from None
         self._started = time.perf_counter()
@@ -77,6 +79,8 @@ class Call:
             try:
                 async with asyncio.timeout(channel.timeout_seconds):  # wait_for can swallow a cancellation
                     await asyncio.wrap_future(delivery)
+                if isinstance(intent, Approved):
+                    await asyncio.to_thread(intent.confirm)
             except BaseException as error:
                 raise self._not_run(channel, delivery, error) from None
         self._started = time.perf_counter()
@@ -162,6 +166,9 @@ class Call:
         if delivery.done() and delivery.exception():
             self._finished = True
             self._never_ran()
+        elif isinstance(error, RefusedError):
+            self.reject(str(error))
+            self.finish()
         else:  # the intent may yet arrive, and must not look like a tool that ran
             self.fail(f"{type(error).__name__}: the tool did not run")
             self.finish()

@@ -1,12 +1,22 @@
 """What the recorder asks of the guard."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from sealtrail.events.schema import Event
+from sealtrail.recorder.preparing import Prepared
 
 
 class Unnamed(dict[str, Any]):
     """Arguments that do not fit their function's signature, so that nobody can say which is which."""
+
+
+class Approved(Prepared):
+    """An intent that holds its approval. `confirm` raises RefusedError if the call has changed since."""
+
+    def __init__(self, intent: Event, confirm: Callable[[], None]) -> None:
+        super().__init__(intent)
+        self.confirm = confirm
 
 
 class Gate(Protocol):

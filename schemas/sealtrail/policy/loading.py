@@ -10,6 +10,7 @@ import msgspec
 
 from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import ConfigError, FormatError
+from sealtrail.policy.approvals import approval_rules
 from sealtrail.policy.guard import guard_rules
 from sealtrail.policy.model import (
     PASSWORD_ARGUMENTS,
@@ -43,6 +44,7 @@ _TABLES = (
     "max_silence_seconds",
     "privacy",
     "guard",
+    "approvals",
 )
 _NO_HOST = re.compile(r"[/@\s]|\A[^:]*:\d+\Z")
 
@@ -98,6 +100,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
     roles = [_role(name, table) for name, table in role_tables.items()]
     personal_fields(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
     secrets = convert(tables.get("secrets", {}), _SecretsTable, "secrets")
+    signers = _signers(tables.get("signers", {}))
     return Policy(
         text,
         roles,
@@ -106,7 +109,8 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
         ties=_ties(tables.get("credentials", {}), roles),
         password_arguments=Patterns(map(str.lower, secrets.password_arguments)),
         register=_register(tables.get("register", {})),
-        signers=_signers(tables.get("signers", {})),
+        signers=signers,
+        approvals=approval_rules(tables.get("approvals", {}), signers),
         guard=guard_rules(tables.get("guard", {}), role_tables),
         max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
     )

@@ -13,6 +13,7 @@ from sealtrail.chain.keys import PublicKey
 from sealtrail.policy.register import Register
 
 if TYPE_CHECKING:
+    from sealtrail.policy.approvals import ApprovalRule
     from sealtrail.policy.guard import GuardRules
 
 BUCKET_SECONDS = 10
@@ -79,6 +80,7 @@ class Policy:
         ties: Mapping[str, Tie],
         password_arguments: Patterns,
         guard: "GuardRules",
+        approvals: Sequence["ApprovalRule"],
         signers: Sequence[Signer] = (),
         max_silence_seconds: Mapping[str, int] | None = None,
         register: Register | None = None,
@@ -92,6 +94,7 @@ class Policy:
         self.ties = dict(ties)  # by handle
         self.password_arguments = password_arguments
         self.guard = guard
+        self.approvals = tuple(approvals)
         self.signers = tuple(signers)
         self.max_silence_seconds = dict(max_silence_seconds or {})  # by the id of an expected agent
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)

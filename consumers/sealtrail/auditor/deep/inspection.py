@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sealtrail.auditor.deep.approvals import Approvals
 from sealtrail.auditor.deep.authorship import Authorship
 from sealtrail.auditor.deep.check import Check
 from sealtrail.auditor.deep.intents import Intents
@@ -25,7 +26,8 @@ class Inspection:
         self._scratch = sqlite3.connect("")  # a file with no name, so that memory stays flat
         self._merger = Merger()
         self._streams, self._authorship = Streams(self._scratch), Authorship(policy)
-        self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship]
+        self._approvals = Approvals(self._scratch, policy)
+        self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship, self._approvals]
         self._next_sequence: dict[Partition, int] = {}
 
     def read(self, manifest: Manifest, verified: bytes | None) -> None:
@@ -61,6 +63,8 @@ class Inspection:
             report.unchecked.append(
                 f"The tails of streams that have no end in the range: {self._streams.unclosed:,}."
             )
+        if unjudged := self._approvals.unjudged:
+            report.unchecked.append(f"Approvals of calls that no rule in a --policy marks: {unjudged:,}.")
         if self._policy is None:
             report.unchecked.append(
                 "Agents' signatures. Give the policy that lists their keys with --policy."

@@ -1,0 +1,222 @@
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from sealtrail.approvals.place import database_exists, database_location
+from sealtrail.approvals.reviewing import apply, changes, decide, flattened, frozen_values
+from sealtrail.approvals.store import OPEN, Request, Requests
+from sealtrail.cli.options import FILE, config_option, current_settings, json_option
+from sealtrail.cli.output import print_json, say, warn
+from sealtrail.errors import ConfigError, SealtrailError
+from sealtrail.events.times import NS_PER_MS, format_ns
+from sealtrail.policy import load_policy
+from sealtrail.policy.decisions import Verdict, parse_decision
+from sealtrail.privacy import open_redactor
+from sealtrail.recorder.control import publish_control
+from sealtrail.settings.key_files import read_signing_key
+from sealtrail.settings.sections import Settings, required
+
+MAX_TEXT_CHARS = 1000
+_AWAITING = (*OPEN, "consuming")
+
+id_argument = click.argument("approval_id", metavar="ID", type=click.UUID)
+policy_option = click.option("--policy", "policy_file", type=FILE, help="Default: the setting policy.file.")
+
+
+def deciding(function: Callable[..., None]) -> Callable[..., None]:
+    key_help = "Your own signing key. Default: the setting approvals.reviewer_key_file."
+    key_option = click.option("--key", "key_file", type=FILE, help=key_help)
+    return config_option(id_argument(policy_option(key_option(function))))
+
+
+@click.group("approvals")
+def command() -> None:
+    """Review the calls that wait for a human's approval."""
+
+
+@command.command("list")
+@config_option
+@policy_option
+@click.option("--all", "everything", is_flag=True, help="Also those that are over.")
+@json_option
+def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> None:
+    """List the requests that are pending, approved, or consuming: running, or crashed."""
+    listed = 0
+    with _opened(policy_file) as (_, requests):
+        for request in requests.each(() if everything else _AWAITING):
+            if not everything and request.current_state not in _AWAITING:
+                continue
+            listed += 1
+            if as_json:
+                print_json(_summary(request))
+            else:
+                what = f"{_time(request.requested_ms)}  {request.agent_id}  {request.tool_name}"
+                say(f"{request.approval_id}  {request.current_state:<9}  {what}")
+    if not listed:
+        warn("There are no requests." if everything else "No request is open.")
+
+
+@command.command("show")
+@config_option
+@id_argument
+@policy_option
+@json_option
+def show(approval_id: object, policy_file: Path | None, as_json: bool) -> None:
+    """Show a request's frozen values, unredacted, and what changed since the request before it."""
+    with _opened(policy_file) as (_, requests):
+        request = _find(requests, approval_id)
+        if not as_json:
+            _show(requests, request)
+            return
+        changed = [
+            {"name": name, "before": before, "after": after}
+            for name, before, after in _changes(requests, request) or ()
+        ]
+        print_json(_summary(request) | {"call": frozen_values(request), "changes": changed})
+
+
+@command.command("approve")
+@deciding
+@click.option("--reason", default="", help="Why. It is sealed with the decision.")
+@click.option("--yes", is_flag=True, help="Do not show the call and ask first.")
+def approve(yes: bool, **options: Any) -> None:
+    """Let exactly this call run, once."""
+    _decide("approved", ask=not yes, **options)
+
+
+@command.command("deny")
+@deciding
+@click.option("--reason", required=True, help="Why. It is sealed, and the agent reads it.")
+def deny(**options: Any) -> None:
+    """Refuse a call, or withdraw an approval that has not been used."""
+    _decide("denied", **options)
+
+
+@command.command("settle")
+@deciding
+@click.option("--ran/--not-run", default=None, help="Whether the call took effect.")
+@click.option("--receipt-id", help="The outside system's id for what the call did.")
+@click.option("--reason", required=True, help="How you know. It is sealed.")
+def settle(ran: bool | None, **options: Any) -> None:
+    """Close a request whose agent stopped during the call. To run it again takes a new approval."""
+    if ran is None:
+        raise click.UsageError("Look in the outside system, then give --ran or --not-run.")
+    _decide("ran" if ran else "not_run", **options)
+
+
+def _decide(
+    verdict: Verdict,
+    approval_id: object,
+    policy_file: Path | None,
+    key_file: Path | None,
+    reason: str,
+    receipt_id: str | None = None,
+    ask: bool = False,
+) -> None:
+    if max(len(reason), len(receipt_id or "")) > MAX_TEXT_CHARS:
+        raise click.UsageError(f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters. Shorten it.")
+    with _opened(policy_file) as (settings, requests):
+        key_file = key_file or settings.approvals.reviewer_key_file
+        if key_file is None:
+            raise click.UsageError("Give your own signing key with --key. `sealtrail keygen` makes one.")
+        key, policy = read_signing_key(key_file), load_policy(required(settings.policy.file, "policy.file"))
+        request = _find(requests, approval_id)
+        decision = decide(request, verdict, policy, key)
+        if ask:
+            _show(requests, request)
+            click.confirm("Approve this call?", abort=True, err=True)
+            decision = decide(request, verdict, policy, key)  # the question may have waited for hours
+        reason, receipt_id = map(open_redactor(settings, masking=True).mask, (reason, receipt_id))
+        event = {
+            "kind": "approval",
+            "agent_id": key.public.name,
+            "session_id": request.session_id,
+            "approval_id": request.approval_id,
+            "step": verdict if verdict in ("approved", "denied") else "settled",
+            "tool_name": request.tool_name,
+            "fingerprint": request.fingerprint,
+            "reviewer": decision.reviewer,
+            "reason": reason,
+            "details": {"decision": msgspec.to_builtins(decision), "receipt_id": receipt_id},
+        }
+        publish_control(settings, event, exact_details=True)  # first, so that no decision goes unrecorded
+        if not apply(requests, request, decision, reason, receipt_id):
+            publish_control(settings, event | {"step": "too_late"}, exact_details=True)
+            raise SealtrailError(
+                "The request changed meanwhile, so your decision has no effect. Show it again."
+            )
+    endings = {"approved": f"Approved, for one use until {_time(decision.expires_ms)}.", "denied": "Denied."}
+    say(endings.get(verdict, "Settled. The same call would now open a new request."))
+
+
+@contextmanager
+def _opened(policy_file: Path | None) -> Iterator[tuple[Settings, Requests]]:
+    settings = current_settings()
+    if policy_file:
+        policy = msgspec.structs.replace(settings.policy, file=policy_file)
+        settings = msgspec.structs.replace(settings, policy=policy)
+    if not database_exists(settings):
+        raise ConfigError(
+            f"There is no approvals database at {database_location(settings)}. An agent's first request "
+            "makes it. If there has been one, check the settings approvals.database and policy.file."
+        )
+    with closing(Requests(settings)) as requests:
+        yield settings, requests
+
+
+def _find(requests: Requests, approval_id: object) -> Request:
+    request = requests.get(str(approval_id))
+    if request is None:
+        raise SealtrailError("No request has this id. `sealtrail approvals list --all` shows them.")
+    return request
+
+
+def _summary(request: Request) -> dict[str, object]:
+    names = ("rule", "agent_id", "session_id", "tool_name", "fingerprint", "cause", "earlier_id")
+    return {
+        "approval_id": request.approval_id,
+        "state": request.current_state,
+        **{name: getattr(request, name) for name in names},
+        "requested": _time(request.requested_ms),
+        "expires": _time(request.expires_ms),
+        "reviewer": parse_decision(request.decision).reviewer if request.decision else None,
+        **{name: getattr(request, name) for name in ("reason", "intent_id", "outcome", "receipt_id")},
+    }
+
+
+def _show(requests: Requests, request: Request) -> None:
+    values = frozen_values(request)
+    for name, value in _summary(request).items():
+        if value and not (values and name in ("rule", "agent_id", "session_id", "tool_name")):
+            say(f"{name:<12} {value}")
+    say()
+    say("The call:" if values else "The call's values are erased.")
+    for name, text in flattened(values) if values else ():
+        say(f"  {name} = {text}")
+    changed = _changes(requests, request)
+    if changed is not None:
+        say()
+        say(f"Changed since {request.earlier_id}:{'' if changed else ' nothing.'}")
+    for name, before, after in changed or ():
+        say(f"  {name}")
+        say(f"    - {before or '(absent)'}")
+        say(f"    + {after or '(absent)'}")
+    if request.state == "consuming":
+        say()
+        say(
+            "If its agent has stopped, find out whether it took effect, and run `sealtrail approvals settle`."
+        )
+
+
+def _changes(requests: Requests, request: Request) -> list[tuple[str, str | None, str | None]] | None:
+    earlier = requests.get(request.earlier_id) if request.earlier_id else None
+    before, after = frozen_values(earlier) if earlier else None, frozen_values(request)
+    return changes(before, after) if before and after else None
+
+
+def _time(time_ms: int) -> str:
+    return format_ns(time_ms // 1000 * 1000 * NS_PER_MS)

@@ -1,0 +1,97 @@
+"""A reviewer's signed decision. The guard and the auditor judge it with the same code.
+
+The signature is Ed25519 over "sealtrail-decision-v1", a line feed, and the RFC 8785 JSON of the other fields.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sealtrail.chain.keys import PublicKey, SigningKey
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event
+from sealtrail.events.times import NS_PER_MS
+from sealtrail.policy.approvals import ApprovalRule
+from sealtrail.policy.canonical import canonical
+
+ATTRIBUTE = "sealtrail.approval"  # in `attributes` of the intent that used it
+MAX_CLOCK_LEAD_MS = 300_000  # of the reviewer's clock over the agent's
+_CONTEXT = b"sealtrail-decision-v1\n"
+
+Verdict = Literal["approved", "denied", "ran", "not_run"]
+Fault = Literal["invalid", "revoked", "mismatch", "expired"]
+_Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+_Time = Annotated[int, Meta(ge=0, lt=2**53)]
+
+
+class Decision(Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    approval_id: Annotated[str, Meta(max_length=64)]
+    verdict: Verdict
+    fingerprint: _Hash
+    call_hash: _Hash
+    reviewer: Annotated[str, Meta(max_length=256)]  # the key's NAME+ID
+    decided_ms: _Time
+    expires_ms: _Time
+    signature: Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{128})?\Z")] = ""
+
+    def signed_by(self, key: SigningKey) -> Self:
+        return msgspec.structs.replace(self, signature=key.sign(self.message()).hex())
+
+    def message(self) -> bytes:
+        fields = msgspec.structs.asdict(self)
+        del fields["signature"]
+        return _CONTEXT + canonical(fields)
+
+
+def parse_decision(value: object) -> Decision:
+    """From JSON text, or from what that parses to."""
+    try:
+        if isinstance(value, str):
+            return msgspec.json.decode(value, type=Decision)
+        return msgspec.convert(value, Decision)
+    except (msgspec.MsgspecError, UnicodeError):
+        raise FormatError("it is not a decision") from None
+
+
+def reviewer_name(key: PublicKey) -> str:
+    return f"{key.name}+{key.id.hex()}"
+
+
+def call_hash(sealed: Event) -> str:
+    """Of a call as it is sealed, so it needs neither the raw values nor anybody's key."""
+    call = {name: sealed.get(name, "") for name in ("agent_id", "session_id", "tool_name", "on_behalf_of")}
+    try:
+        arguments = json.loads(sealed.get("arguments") or "null")
+    except (ValueError, RecursionError):
+        raise FormatError("its arguments are not JSON") from None
+    call |= {"arguments": arguments, "recipients": sealed.get("recipients", [])}
+    return hashlib.sha256(canonical(call)).hexdigest()
+
+
+def is_own(key: PublicKey, agent_ids: Collection[object]) -> bool:
+    return key.name in agent_ids
+
+
+def fault_of(decision: Decision, rule: ApprovalRule, sealed: Event) -> Fault | None:
+    """Why the decision does not allow this intent, at the intent's own time."""
+    keys = [key for key in rule.reviewers if reviewer_name(key) == decision.reviewer]
+    if not keys:
+        return "revoked"
+    signature, time_ms = bytes.fromhex(decision.signature), sealed["timestamp"] // NS_PER_MS
+    keys = [key for key in keys if key.signed(decision.message(), signature)]
+    agents = (sealed["agent_id"], sealed.get("parent_agent_id"))
+    if not keys or decision.verdict != "approved" or is_own(keys[0], agents):
+        return "invalid"
+    if not any(
+        key.valid_at(decision.decided_ms * NS_PER_MS) and key.valid_at(sealed["timestamp"]) for key in keys
+    ):
+        return "revoked"
+    if decision.call_hash != call_hash(sealed):
+        return "mismatch"
+    end_ms = min(decision.expires_ms, decision.decided_ms + rule.expires_seconds * 1000)
+    return None if decision.decided_ms - MAX_CLOCK_LEAD_MS <= time_ms < end_ms else "expired"

@@ -1,0 +1,90 @@
+"""A policy with one reviewer, a mail tool behind it, and the reviewer's steps."""
+
+import re
+from contextlib import closing
+
+from sealtrail.approvals.reviewing import apply, decide
+from sealtrail.approvals.store import Requests
+from sealtrail.chain.keys import SigningKey
+from sealtrail.policy import load_policy
+from sealtrail.recorder import MemoryRecorder
+from sealtrail.settings.sections import ApprovalsSettings, GuardSettings, PolicySettings, Settings
+
+REVIEWER = SigningKey("support-lead", b"r" * 32)
+STRANGER = SigningKey("stranger", b"s" * 32)
+MAIL = {"to": "ann@example.com", "body": "Refunded.", "deadline": "2027-01-05", "attachments": ["note.txt"]}
+POLICY = f"""
+[roles.mailer]
+agents = ["mailer-*"]
+tools = ["send_email", "Bash"]
+credentials = ["mail_key"]
+
+[guard.roles.mailer]
+workspace = "."
+relative_to = "workspace"
+commands = {{ git = ["*"] }}
+
+[guard.credential_versions]
+mail_key = "1"
+
+[approvals.mail]
+tools = ["send_email"]
+commands = ["git push", "git reset --hard", "git clean -f"]
+reviewers = ["{REVIEWER.public.format()}"]
+"""
+
+
+def request_in(refusal):
+    return re.search(r"[Rr]equest ([0-9a-f-]{36})", refusal)[1]
+
+
+class Desk:
+    def __init__(self, folder, database="approvals.db"):
+        self.folder, self.database, self.sent = folder, database, []
+        self.policy_file = folder / "policy.toml"
+        self.policy_file.write_text(POLICY)
+        (folder / "note.txt").write_text("first")
+        self.requests = Requests(self.settings())
+        self.recorder = self.new_recorder()
+
+    def settings(self, machine="state", **approvals):
+        return Settings(
+            policy=PolicySettings(file=self.policy_file),
+            guard=GuardSettings(enabled=True, state_dir=self.folder / machine),
+            approvals=ApprovalsSettings(database=self.database, **approvals),
+        )
+
+    def new_recorder(self, agent_id="mailer-01", **settings):
+        return MemoryRecorder(agent_id, config=self.settings(**settings))
+
+    def edit_policy(self, old, new):
+        text = self.policy_file.read_text()
+        assert old in text
+        self.policy_file.write_text(text.replace(old, new))
+
+    def tool(self, **mail):
+        self.sent.append(mail)
+        return {"receipt_id": f"msg-{len(self.sent)}"}
+
+    def send(self, recorder=None, session_id="s1", **changes):
+        send = (recorder or self.recorder).tool(self.tool, name="send_email", session_id=session_id)
+        return send(**MAIL | changes)
+
+    def decide(self, approval_id, verdict="approved", key=REVIEWER, reason=""):
+        request = self.requests.get(approval_id)
+        decision = decide(request, verdict, load_policy(self.policy_file), key)
+        assert apply(self.requests, request, decision, reason)
+        return decision
+
+    def approved(self, **changes):
+        self.decide(approval_id := request_in(self.send(**changes)))
+        return approval_id
+
+    def overwrite(self, approval_id, new_state=None, **columns):
+        """As somebody who can write to the database."""
+        with closing(Requests(self.settings())) as requests:
+            state = requests.get(approval_id).state
+            assert requests.move(approval_id, state, new_state or state, **columns)
+
+    def steps(self):
+        return [event["step"] for event in self.recorder.events if event["kind"] == "approval"]

@@ -1,0 +1,120 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from sealtrail.approvals.erasure import requests_about
+from sealtrail.cli.main import main
+from sealtrail.recorder import Recorder
+from sealtrail.settings.key_files import write_key_pair
+from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
+from tests.support.recording import dead_broker
+from tests.support.sealing import seal_once
+
+
+def runner(config):
+    def run(*args, code=0, **options):
+        words = ["--config", *map(str, (config, *args))]
+        result = CliRunner().invoke(main, words, catch_exceptions=False, **options)
+        assert result.exit_code == code, result.output
+        return result.stdout
+
+    return run
+
+
+def key_option(folder, key):
+    write_key_pair(key, file := folder / f"{key.public.name}.key", folder / f"{key.public.name}.pub")
+    return "--key", file
+
+
+def rows(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.mark.partitions(1)
+def test_from_request_to_proof_and_erasure(deployment):
+    desk, run = Desk(deployment.folder), runner(deployment.config)
+    key, strangers = (key_option(desk.folder, one) for one in (REVIEWER, STRANGER))
+    settings = deployment.config.read_text().replace("[privacy]", "[privacy]\ntimeout_seconds = 60")
+    deployment.config.write_text(f'{settings}\n[guard]\nenabled = true\nstate_dir = "state"\n')
+    run("approvals", "list", code=2)
+
+    with Recorder("mailer-01", config=deployment.config) as agent:
+        first = request_in(desk.send(agent))
+        assert first in run("approvals", "list")
+        run("approvals", "approve", first, *strangers, "--yes", code=1)
+        assert '"ann@example.com"' in run("approvals", "approve", first, *key, input="n\n", code=1)
+        run("approvals", "approve", first, *key, input="y\n")
+        run("approvals", "approve", first, *key, "--yes", code=1)
+
+        second = request_in(desk.send(agent, to="bob@example.com", body="\x1b[2J\u202e"))
+        shown = run("approvals", "show", second)
+        assert (
+            '- "ann@example.com"\n    + "bob@example.com"' in shown
+            and shown.isascii()
+            and "\x1b" not in shown
+        )
+        run("approvals", "deny", second, *key, "--reason", "Not bob@example.com.")
+        assert "Not [email]" in desk.send(agent, to="bob@example.com", body="\x1b[2J\u202e")
+
+        assert desk.send(agent) == {"receipt_id": "msg-1"}
+        third = request_in(desk.send(agent))
+        run("approvals", "approve", third, *key, "--yes")
+        agent.call("send_email", MAIL, session_id="s1").begin()  # and it never ends
+        assert [row["state"] for row in rows(run("approvals", "list", "--json"))] == ["consuming"]
+        run("approvals", "settle", third, *key, "--reason", "In the log.", code=2)
+        run("approvals", "settle", third, *key, "--ran", "--receipt-id", "msg-2", "--reason", "In the log.")
+        assert rows(run("approvals", "show", third, "--json"))[0]["receipt_id"] == "msg-2"
+        fourth = request_in(desk.send(agent))
+        run("approvals", "approve", fourth, *key, "--yes")
+
+    nonce = desk.requests.get(first).nonce
+    seal_once(deployment)
+    assert "go too: 3." in run("erase", "Ann@example.com", "--reason", "ticket 7", "--yes")
+    stored = (desk.folder / "approvals.db").read_bytes()
+    assert b"ann@example.com" not in stored and nonce not in stored and b"bob@example.com" in stored
+    assert "erased" in run("approvals", "show", first)
+    assert desk.requests.get(fourth).state == "void"
+
+    verify = ("verify", "--deep", "--json", "--policy", desk.policy_file)
+    assert json.loads(run(*verify))["verdict"] == "intact"
+    sealed = run("cat") + run("cat", "--topic", "control")
+    assert "example.com" not in sealed
+    steps = [(row["approval_id"], row["step"]) for row in rows(sealed) if row["kind"] == "approval"]
+    assert [step for approval_id, step in steps if approval_id == first] == [
+        *("requested", "mismatch", "consuming", "consumed", "reuse"),
+        "approved",
+    ]
+    assert {(second, "denied"), (third, "settled")} < set(steps)
+
+    with Recorder("mailer-01", config=deployment.config, guard=False) as unguarded:
+        desk.send(unguarded)
+    seal_once(deployment)
+    assert [problem["kind"] for problem in json.loads(run(*verify, code=1))["problems"]] == [
+        "approval-missing"
+    ]
+
+
+def test_a_decision_that_is_not_recorded_has_no_effect(desk):
+    approval_id = request_in(desk.send())
+    with dead_broker() as address:
+        settings = (
+            f'[kafka]\nbootstrap_servers = "{address}"\ntimeout_seconds = 1\n[policy]\nfile = "policy.toml"'
+        )
+        (config := desk.folder / "s.toml").write_text(settings)
+        runner(config)(
+            "approvals", "approve", approval_id, *key_option(desk.folder, REVIEWER), "--yes", code=4
+        )
+    assert desk.requests.get(approval_id).state == "pending"
+
+
+def test_erasure_finds_a_person_who_has_no_pseudonym(any_desk):
+    desk = any_desk
+    named = [{"body": "Hi,\nANN@example.com."}, {"body": "+1 (415) 555-2671"}, {"cc": {"ann@example.com": 1}}]
+    theirs = [desk.approved(to="joann@example.com", **change) for change in named]
+    other = desk.approved(to="joann@example.com")
+    found = requests_about(desk.requests, ["ann@example.com", "415.555.2671"], [])
+    assert sorted(found) == sorted(theirs)
+    assert desk.requests.erase(found)
+    left = {one.approval_id: (one.state, bool(one.frozen or one.nonce)) for one in desk.requests.each()}
+    assert left == {**dict.fromkeys(theirs, ("void", False)), other: ("approved", True)}
