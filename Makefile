@@ -19,9 +19,9 @@ chaos: setup
 	LONG_LOG_MANIFESTS=100000 BACKLOG_MEGABYTES=3000 $(BIN)/pytest -rP --timeout 3000 tests/sealer -k 'logarithmic or many_times'
 	$(BIN)/python -m tests.chaos.campaign
 
-# Go and Java programs that share no code with sealtrail read its archives.
+# Go and Java programs that share no code with sealtrail read its archives and write its events.
 interop: setup
-	$(BIN)/pytest tests/interop/check_outside_readers.py
+	$(BIN)/pytest tests/interop/check_outside_readers.py tests/interop/check_outside_producer.py
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

@@ -12,8 +12,9 @@ from sealtrail.chain.manifest import ChainState
 from sealtrail.events.schema import kinds, known_schemas
 from sealtrail.events.times import format_ns
 from tests.auditor.builder import KEY, STRANGER, Chain, busy_chain, pack, write
-from tests.interop.programs import go_checker, java_reader
+from tests.interop.programs import go_checker, java_interop
 from tests.samples.archive.regenerate import SAMPLE, event
+from tests.support.registry import LoopbackRegistry
 
 pytestmark = pytest.mark.timeout(900)  # the first run downloads
 JSON_FIELDS = {name for schema in known_schemas().values() for name in schema.json_fields}
@@ -27,7 +28,9 @@ def go(tmp_path_factory):
 
 def assert_java_reads(bucket, printed, junk):
     """Java must find the records and values that `cat` printed, and the rest junk."""
-    output = subprocess.run([*java_reader(), bucket], stdout=subprocess.PIPE, check=True).stdout
+    output = subprocess.run(
+        [*java_interop("ReadArchive.java"), bucket], stdout=subprocess.PIPE, check=True
+    ).stdout
     rows = list(map(json.loads, output.splitlines()))
     decoded = [row for row in rows if row["event"]]
     assert len(rows) - len(decoded) == junk
@@ -53,10 +56,13 @@ def test_java_reads_the_committed_archive():
 @pytest.mark.partitions(2)
 def test_both_read_what_a_sealer_has_just_written(go, deployment, tmp_path):
     events = [event(kind, number) for number, kind in enumerate(kinds() * 200)]
-    for batch in (events[:20], events[20:]):  # the second segment has several blocks
-        deployment.produce(*batch, key=b"agent", partition=0)
-        deployment.produce(None, b"junk", partition=0, headers=[("a", b"b"), ("null", None)])
-        assert deployment.run("seal", "--once").returncode == 0
+    with LoopbackRegistry() as registry:
+        events.append(registry.serializer()(event("tool_call", len(events))))
+        for batch in (events[:20], events[20:]):  # the second segment has several blocks
+            deployment.produce(*batch, key=b"agent", partition=0)
+            deployment.produce(None, b"junk", partition=0, headers=[("a", b"b"), ("null", None)])
+            sealing = deployment.run("seal", "--once", env={"SEALTRAIL_REGISTRY_URL": registry.url})
+            assert sealing.returncode == 0
     bucket, pin = tmp_path / "bucket", tmp_path / "pin.txt"
     for entry in deployment.s3.list_objects_v2(Bucket=deployment.bucket)["Contents"]:
         (bucket / entry["Key"]).parent.mkdir(parents=True, exist_ok=True)

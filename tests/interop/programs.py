@@ -1,4 +1,4 @@
-"""Builds the two outside readers, fetching Go, a JDK and Maven if they are not on PATH."""
+"""Builds the outside programs, fetching Go, a JDK and Maven if they are not on PATH."""
 
 import os
 import shutil
@@ -18,8 +18,8 @@ def go_checker(folder):
     return [folder / "check"]
 
 
-def java_reader():
-    return java_program(HERE / "java" / "ReadArchive.java", "Apache Avro")
+def java_interop(source):
+    return java_program(HERE / "java" / source, "Apache Avro and Kafka's client")
 
 
 def java_program(source, what):

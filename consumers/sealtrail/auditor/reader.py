@@ -161,8 +161,8 @@ class Archive:
                 self.report.add(fetched.findings)
                 self._schemas[reference.key] = _readable(fetched.data)
             if schema := self._schemas[reference.key]:
-                if schema.prefix.hex() == reference.prefix:
-                    stored[schema.prefix] = schema
+                if reference.registry_prefix or schema.prefix.hex() == reference.prefix:
+                    stored[bytes.fromhex(reference.prefix)] = schema
                 else:
                     self.report.add(
                         [about(manifest, "manifest-wrong", "It lists a schema under another's prefix.")]

@@ -11,6 +11,7 @@ from confluent_kafka import Consumer
 
 from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
 from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.detectors.reframing import Reframer
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.stage import Saved, Stage
@@ -21,6 +22,7 @@ from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
 from sealtrail.events.signing import Headers
 from sealtrail.policy import Policy
+from sealtrail.registry import Registry
 from sealtrail.settings.kafka import PIPELINE
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
@@ -31,12 +33,15 @@ log = logging.getLogger(__name__)
 
 
 class Assignment:
-    def __init__(self, cluster: Cluster, rule: str, policy: Policy, group: str) -> None:
+    def __init__(
+        self, cluster: Cluster, rule: str, policy: Policy, group: str, registry: Registry | None
+    ) -> None:
         self._cluster = cluster
         self._topics = cluster.topics
         self._rule = rule
         self.policy = policy
         self._group = group
+        self.reframer = Reframer(registry, cluster, rule) if registry else None
         self._readers: list[Consumer] = []
         self.tasks: dict[Partition, Task] = {}
 
@@ -99,7 +104,7 @@ class Assignment:
         for reader in others:
             self._feed(reader, 0)
             self._rewind_tallies()
-        return self._feed(events, POLL_SECONDS)
+        return self.reframer.feed(events, self.tasks) if self.reframer else self._feed(events, POLL_SECONDS)
 
     def confirm_idle(self) -> None:
         """A partition read to an end that was fetched after some moment has nothing more from before it."""

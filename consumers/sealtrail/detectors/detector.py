@@ -17,6 +17,7 @@ from sealtrail.detectors.store import ABORT_SECONDS, Store, Task
 from sealtrail.detectors.terms import Term, Terms
 from sealtrail.errors import UnavailableError
 from sealtrail.policy import Policy
+from sealtrail.registry import Registry
 from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.sections import KafkaSettings
 
@@ -48,12 +49,14 @@ class Detector:
         policy: Policy,
         seal_policy: Callable[[Policy], None],
         seal_terms: Callable[[Terms], None] = lambda _: None,
+        registry: Registry | None = None,
     ) -> None:
         self.rule = rule
         self.records_read = 0
         self.alerts_raised = 0
         self.policy_changed = False
         self.policy = policy
+        self._registry = registry
         self._seal_terms = seal_terms
         self._seal_policy = seal_policy
         self._cluster = Cluster(kafka)
@@ -105,6 +108,9 @@ class Detector:
                     return
                 if left != backlog:
                     backlog, moved_at = left, time.monotonic()
+                reframer = self._assignment.reframer
+                if reframer and reframer.waiting_for and time.monotonic() - moved_at > self._cluster.timeout:
+                    raise UnavailableError(f"{reframer.waiting_for} The next run goes on from here.")
             if time.monotonic() - moved_at > patience:
                 cause = self._last_failure or f"its consumer group made no progress in {patience:g} s"
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
@@ -138,7 +144,7 @@ class Detector:
             self._commit(list(self._assignment.tasks.values()), membership)
             self._drop_assignment()
         if self._assignment is None:
-            self._assignment = Assignment(self._cluster, self.rule, self.policy, self._group)
+            self._assignment = Assignment(self._cluster, self.rule, self.policy, self._group, self._registry)
             self._assignment.open(self._store, numbers, self._on_new_policy, self._on_terms)
         assignment = self._assignment
         self.records_read += assignment.read()

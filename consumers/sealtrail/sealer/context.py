@@ -7,6 +7,7 @@ from datetime import timedelta
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.manifest import Content
+from sealtrail.registry import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.ports import Clock, Notice, Source, TopicState
@@ -28,6 +29,7 @@ class Context:
     retain_days: int
     topics: Mapping[str, Content]
     schemas: Mapping[bytes, bytes]  # prefix: the schema's file
+    registry: Registry | None = None
     clock: Clock = field(default_factory=Clock)
     published: PublishedCheckpoints = field(default_factory=PublishedCheckpoints)
     stored_schemas: set[str] = field(default_factory=set)

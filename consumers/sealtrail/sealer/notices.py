@@ -27,5 +27,14 @@ def topic_settings(topic: str, state: TopicState) -> Notice:
     return Notice("topic_settings", f"{state.topic_id} {found}", message, {"topic": topic})
 
 
+def unknown_schemas(partition: Partition, sequence: int, cause: str) -> Notice:
+    message = (
+        f"{cause} Manifest {sequence} of {partition} is sealed without some schemas, so the archive alone "
+        "cannot decode their events. Keep the registry's copies."
+    )
+    details = {**_place(partition), "sequence": sequence}
+    return Notice("registry_unavailable", f"{partition} {sequence}", message, details)
+
+
 def _place(partition: Partition) -> dict[str, str | int]:
     return {"topic": partition.topic, "partition": partition.number}

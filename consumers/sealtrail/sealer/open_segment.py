@@ -1,6 +1,7 @@
 """The records of one partition that are chained but not yet committed."""
 
-from collections.abc import Container, Sequence
+import time
+from collections.abc import Container, Iterator, Sequence
 from hashlib import sha256
 from operator import attrgetter, itemgetter
 
@@ -9,11 +10,13 @@ from sealtrail.chain.links import Record, next_link
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTimes
 from sealtrail.chain.segment import BLOCK_RECORDS, MAX_BLOCK_BYTES, format_block, format_header, parse_segment
 from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.events.schema import MARKER, PREFIX_BYTES
+from sealtrail.events.registered import names_id
+from sealtrail.events.schema import ID_BYTES, MARKER, PREFIX_BYTES
 from sealtrail.sealer.spool import Spool, SpoolFile
 
 BLOCK_BYTES = 512 << 10
 MAX_UNKNOWN_SCHEMAS = 32
+MAX_NOTED_IDS = 256
 _TIME, _VALUE, _PREFIX = attrgetter("time_ms"), attrgetter("value"), itemgetter(slice(PREFIX_BYTES))
 
 
@@ -34,6 +37,8 @@ class OpenSegment:
         self.unpacked_size = 0
         self.prefixes: set[bytes] = set()
         self.more_unknown_schemas = False
+        self._ids_seen_at: dict[bytes, float] = {}
+        self._more_ids_seen_at: float | None = None
         self.spool_refused = False
         self._known = known
         self._max_bytes = max_bytes
@@ -104,6 +109,20 @@ class OpenSegment:
                     self.prefixes.add(prefix)
                 else:
                     self.more_unknown_schemas = True
+            elif names_id(prefix):
+                if len(self._ids_seen_at) < MAX_NOTED_IDS or prefix[:ID_BYTES] in self._ids_seen_at:
+                    self._ids_seen_at[prefix[:ID_BYTES]] = time.monotonic()
+                else:
+                    self._more_ids_seen_at = time.monotonic()
+
+    def registry_ids(self) -> Iterator[tuple[bytes, float]]:
+        """Each registry prefix, and when it was last read. Past those noted, they may repeat."""
+        yield from self._ids_seen_at.items()
+        if self._more_ids_seen_at is not None:
+            for entry in parse_segment(self.data(), self.unpacked_size):
+                prefix = (entry.record.value or b"")[:ID_BYTES]
+                if names_id(prefix) and prefix not in self._ids_seen_at:
+                    yield prefix, self._more_ids_seen_at
 
     def _spool_block(self) -> None:
         packed = format_block(self._block_count, self._block, self._start_link)

@@ -235,7 +235,8 @@ class PartitionSealer:
         try:
             vouched.refill(held, confirmed)
             if vouched.record_count:
-                self._writer.write(self._log, self._topic, vouched, self._period, self._period.start)
+                period = self._period  # this is the only copy, so it waits for no registry
+                self._writer.write(self._log, self._topic, vouched, period, period.start, can_wait=False)
         finally:
             vouched.close()
 

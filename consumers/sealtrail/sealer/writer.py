@@ -1,5 +1,6 @@
 """Writes one partition's manifests, each after the last."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
 
@@ -18,12 +19,14 @@ from sealtrail.chain.manifest import (
     SignedManifest,
     sign_manifest,
 )
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.times import to_ns
+from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Attachment, Committer
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.open_segment import OpenSegment
 from sealtrail.sealer.ports import TopicState
+from sealtrail.sealer.schemas import Listing, list_schemas
 
 
 class OvertakenError(Exception):
@@ -50,15 +53,21 @@ class ManifestWriter:
         period: Period,
         covered_until: datetime,
         restart: tuple[Restart, Offsets] | None = None,
+        *,
+        can_wait: bool = True,
     ) -> SignedManifest:
         context, last = self._context, self.head
         sequence = last.sequence + 1 if last else 0
+        listing = list_schemas(context, segment, can_wait=can_wait)
+        if listing.outage:
+            with suppress(UnavailableError):  # the manifest says it too, and must not wait for Kafka
+                context.notify(notices.unknown_schemas(self._partition, sequence, listing.outage))
         now = context.clock.now()
         sealed_at = max(now, period.start, covered_until, last.sealed_at if last else now)
         self._check_own_key(sealed_at)
         # S3 keeps whole seconds; rounding down would lock for less than was promised.
         retain_until = sealed_at.replace(microsecond=0) + timedelta(days=context.retain_days, seconds=1)
-        schemas, attachments = self._schemas(segment, retain_until)
+        schemas, attachments = self._schemas(listing, retain_until)
         reference = None
         if segment.record_count:
             data = segment.data()
@@ -90,7 +99,7 @@ class ManifestWriter:
             last_record=segment.last_record or (last.last_record if last and not restart else None),
             segment=reference,
             schemas=schemas,
-            more_unknown_schemas=segment.more_unknown_schemas,
+            more_unknown_schemas=listing.more_unknown,
         )
         signed = sign_manifest(manifest, context.key)
         if not self._committer.commit(signed, self._head, attachments):
@@ -105,15 +114,16 @@ class ManifestWriter:
         return Previous(self._head.sha256, self._head.manifest.sealed_at, self._head.manifest.retain_until)
 
     def _schemas(
-        self, segment: OpenSegment, retain_until: datetime
+        self, listing: Listing, retain_until: datetime
     ) -> tuple[tuple[SchemaRef, ...], list[Attachment]]:
-        references, attachments = [], []
-        for prefix in sorted(segment.prefixes):
+        references: list[SchemaRef] = []
+        attachments = []
+        for prefix, source in sorted(listing.sources.items()):
             digest = key = None
-            if source := self._context.schemas.get(prefix):
+            if source:
                 digest = sha256(source).hexdigest()
                 key = names.schema_key(retain_until, digest)
-                if key not in self._context.stored_schemas:
+                if key not in self._context.stored_schemas and all(key != r.key for r in references):
                     attachments.append(Attachment(key, source, names.schema_retain_until(retain_until)))
             references.append(SchemaRef(prefix.hex(), digest, key))
         return tuple(references), attachments

@@ -16,6 +16,7 @@ from sealtrail.detectors.triage import Selection, Sources, find_alert, gather_ev
 from sealtrail.detectors.triage.text import describe_alert, describe_exhibits, headline
 from sealtrail.errors import ConfigError
 from sealtrail.policy import load_policy
+from sealtrail.registry import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES
 
 _SHORT_ID_CHARS = 12
@@ -116,7 +117,7 @@ def show(
     if settings.policy.file:
         with suppress(ConfigError):  # the evidence says where it lacks the policy
             policy = load_policy(settings.policy.file)
-    sources = Sources(settings.kafka, archive)
+    sources = Sources(settings.kafka, archive, registry_of(settings, wait_seconds=0))
     alert = find_alert(sources, prefix, span_of(since_ns, until_ns))
     exhibits = gather_evidence(alert.summary, sources, context, policy)
     if as_json or (ctx.parent and ctx.parent.params["as_json"]):

@@ -12,6 +12,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.detector import Detector
 from sealtrail.errors import ConfigError
 from sealtrail.policy.watching import PolicyFile
+from sealtrail.registry import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES
 
 _RUNNABLE = (*RULES, PIPELINE)
@@ -38,8 +39,9 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
     source = PolicyFile(policy_file, refuse_secrets)
     policy = source.load()
     sealer = PolicySealer(settings)
+    registry = registry_of(settings, settings.registry.detect_wait_seconds)
     detectors = [
-        Detector(settings.kafka, rule, policy, sealer.seal, sealer.seal_terms)
+        Detector(settings.kafka, rule, policy, sealer.seal, sealer.seal_terms, registry)
         for rule in dict.fromkeys(rules or _RUNNABLE)
     ]
     stop = stop_on_signals()

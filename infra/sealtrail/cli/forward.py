@@ -12,6 +12,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.forwarding import Lane, destination_of
 from sealtrail.detectors.forwarding.destination import RECEIVERS
 from sealtrail.errors import SealtrailError
+from sealtrail.registry import registry_of
 from sealtrail.settings.sections import DESTINATION_NAME
 
 
@@ -50,8 +51,11 @@ def command(
     destination = destination_of(forward)
     contents: list[Literal["alerts", "events"]] = ["alerts", "events"] if forward.events else ["alerts"]
     stop = stop_on_signals()
+    registry = registry_of(settings, settings.registry.detect_wait_seconds)
     lanes = [
-        Lane(settings.kafka, destination, content, stop, once=once, skipped_ids=skipped_ids)
+        Lane(
+            settings.kafka, destination, content, stop, once=once, skipped_ids=skipped_ids, registry=registry
+        )
         for content in contents
     ]
     warn(f"Forwarding {' and '.join(contents)} to {destination.origin} as {destination.name}.")

@@ -18,6 +18,7 @@ from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.events.times import NS_PER_MS, to_ns
+from sealtrail.registry import registry_of
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.group import KafkaGroup
@@ -102,6 +103,7 @@ def _context(settings: Settings, source: KafkaSource) -> Context:
         retain_days=required(settings.archive.retain_days, "archive.retain_days"),
         topics=sealed_topics(settings.kafka),
         schemas={prefix: schema.source for prefix, schema in known_schemas().items()},
+        registry=registry_of(settings, settings.registry.seal_wait_seconds),
     )
 
 

@@ -113,6 +113,11 @@ class SchemaRef(Part, frozen=True):
     sha256: Hash | None
     key: str | None
 
+    @property
+    def registry_prefix(self) -> bytes | None:
+        """Set for a registry's id. Unlike a fingerprint, it means something only in this manifest."""
+        return bytes.fromhex(self.prefix) if len(self.prefix) == 10 and self.prefix[:2] == "00" else None
+
 
 class Restart(Part, frozen=True):
     """Why this manifest opens a generation, and the checkpoint that could not be reproduced."""

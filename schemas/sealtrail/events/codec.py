@@ -10,7 +10,7 @@ import fastavro
 import msgspec
 
 from sealtrail.errors import FormatError
-from sealtrail.events.schema import PREFIX_BYTES, Event, Schema, known_schemas, schema_of
+from sealtrail.events.schema import ID_BYTES, PREFIX_BYTES, Event, Schema, known_schemas, schema_of
 
 # Leaves room for the key and headers under Kafka's default cap of 1,000,000 bytes.
 MAX_EVENT_BYTES = 900_000
@@ -49,9 +49,10 @@ def decode(value: bytes | None, schemas: Mapping[bytes, Schema] | None = None) -
 def schema_for(value: bytes | None, schemas: Mapping[bytes, Schema]) -> Schema:
     if not value:
         raise FormatError("it is empty")
-    schema = schemas.get(value[:PREFIX_BYTES])
+    schema = schemas.get(value[:PREFIX_BYTES]) or schemas.get(value[:ID_BYTES])
     if schema is None:
-        raise FormatError("it names no known schema")
+        hint = " (it may be from a Schema Registry: see the setting registry.url)" if value[0] == 0 else ""
+        raise FormatError(f"it names no known schema{hint}")
     return schema
 
 

@@ -16,6 +16,7 @@ from sealtrail.events.wellformed import checker
 
 MARKER = b"\xc3\x01"  # Avro's single-object encoding: the marker, then the schema's fingerprint
 PREFIX_BYTES = 10
+ID_BYTES = 5  # the prefix in Confluent's wire format: 0x00, then a registry's id
 SHARED_FIELDS = 7  # every kind opens with the same ones, up to `captured`
 MAX_SCHEMA_BYTES = 1 << 20
 
@@ -53,19 +54,24 @@ class Schema:
             schema_of(self.kind).fields if self.kind in kinds() else schema_of("log").fields[:SHARED_FIELDS]
         )
         added = ours[len(self.fields) :]
-        alike = all(_shape(one) == _shape(other) for one, other in zip(ours, self.fields, strict=False))
+        alike = all(shape_of(one) == shape_of(other) for one, other in zip(ours, self.fields, strict=False))
         plain = all(_is_plain(field) for field in self.fields)
         if not alike or not plain or any("default" not in field for field in added):
             return None
         return {field["name"]: field["default"] for field in added}
 
+    @property
+    def is_event(self) -> bool:
+        return self._added_since is not None
+
     def read(self, value: bytes) -> Event:
         """Decode a whole value, strictly. The result also has the key `kind`."""
         if self._added_since is None:
             raise FormatError("its schema is not one of sealtrail's events")
-        self._check(value, PREFIX_BYTES)
+        start = ID_BYTES if value[:1] == b"\0" else PREFIX_BYTES
+        self._check(value, start)
         try:
-            event = cast(Event, fastavro.schemaless_reader(BytesIO(value[PREFIX_BYTES:]), self.parsed))
+            event = cast(Event, fastavro.schemaless_reader(BytesIO(value[start:]), self.parsed))
         except UnicodeDecodeError:
             raise FormatError("a text is not UTF-8") from None
         event.update(self._added_since, kind=self.kind)
@@ -74,22 +80,22 @@ class Schema:
 
 def _is_plain(field: dict[str, Any]) -> bool:
     """Whether every reader can print it. Events use no other types."""
-    shape = _shape(field["type"])
+    shape = shape_of(field["type"])
     if field.get("content") == "json":
         return bool(shape == "string")
     branches = shape if isinstance(shape, list) else [shape]
     return all(branch in _PLAIN_TYPES for branch in branches)
 
 
-def _shape(part: Any) -> Any:
+def shape_of(part: Any) -> Any:
     """A field or type, without what may differ between versions: docs, defaults, symbols and annotations."""
     if isinstance(part, list):
-        return list(map(_shape, part))
+        return list(map(shape_of, part))
     if not isinstance(part, dict):
         return part
     if part["type"] in ("array", "enum"):
-        return part["type"], _shape(part.get("items"))
-    return (part["name"], _shape(part["type"])) if "name" in part else _shape(part["type"])
+        return part["type"], shape_of(part.get("items"))
+    return (part["name"], shape_of(part["type"])) if "name" in part else shape_of(part["type"])
 
 
 def _without_logical_type(part: dict[str, Any]) -> dict[str, Any]:

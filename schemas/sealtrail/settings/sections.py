@@ -131,6 +131,18 @@ class ForwardSettings(Section, frozen=True, kw_only=True):
     otlp_secret_header: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,100}\Z")] = "Authorization"
 
 
+class RegistrySettings(Section, frozen=True, kw_only=True):
+    url: str | None = None
+    username: str | None = None
+    password: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+    timeout_seconds: Annotated[float, Meta(ge=0.1, le=10)] = 3
+    # How long an outage holds up the sealer, and the detectors and forwarder, before they go on without.
+    seal_wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 900
+    detect_wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60
+
+
 class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
@@ -142,6 +154,7 @@ class Settings(Section, frozen=True, kw_only=True):
     approvals: ApprovalsSettings = field(default_factory=ApprovalsSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
     forward: ForwardSettings = field(default_factory=ForwardSettings)
+    registry: RegistrySettings = field(default_factory=RegistrySettings)
 
 
 def variable_name(section: str, key: str) -> str:

@@ -4,7 +4,9 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.HexFormat;
+import java.util.Map;
 import org.apache.avro.AvroRuntimeException;
 import org.apache.avro.Schema;
 import org.apache.avro.file.DataFileReader;
@@ -12,6 +14,7 @@ import org.apache.avro.generic.GenericData;
 import org.apache.avro.generic.GenericDatumReader;
 import org.apache.avro.generic.GenericFixed;
 import org.apache.avro.generic.GenericRecord;
+import org.apache.avro.io.DecoderFactory;
 import org.apache.avro.message.BinaryMessageDecoder;
 import org.apache.avro.message.SchemaStore;
 
@@ -31,11 +34,18 @@ public class ReadArchive {
   }
 
   static void printSegment(Path folder, JsonNode manifest, ObjectMapper json) throws IOException {
-    // Avro computes the fingerprints itself: the manifest's prefixes are not used.
+    // Avro computes the fingerprints itself: only a registry's ids are taken from the manifest.
     var schemas = new SchemaStore.Cache();
+    var registered = new HashMap<Integer, Schema>();
     for (JsonNode schema : manifest.get("schemas")) {
       if (schema.hasNonNull("key")) {
-        schemas.addSchema(new Schema.Parser().parse(folder.resolve(schema.get("key").asText()).toFile()));
+        Schema parsed = new Schema.Parser().parse(folder.resolve(schema.get("key").asText()).toFile());
+        String prefix = schema.get("prefix").asText();
+        if (prefix.startsWith("00")) {
+          registered.put(HexFormat.fromHexDigits(prefix.substring(2)), parsed);
+        } else {
+          schemas.addSchema(parsed);
+        }
       }
     }
     var decoder = new BinaryMessageDecoder<GenericRecord>(new GenericData(), null, schemas);
@@ -46,7 +56,7 @@ public class ReadArchive {
         row.set("partition", manifest.at("/log/partition"));
         row.put("offset", (Long) record.get("offset"));
         row.put("link", HexFormat.of().formatHex(((GenericFixed) record.get("link")).bytes()));
-        GenericRecord event = decode(decoder, (ByteBuffer) record.get("value"));
+        GenericRecord event = decode(decoder, registered, (ByteBuffer) record.get("value"));
         row.set("event", event == null ? null : json.readTree(event.toString()));
         System.out.write(json.writeValueAsBytes(row));
         System.out.write('\n');
@@ -56,8 +66,14 @@ public class ReadArchive {
   }
 
   /** Null for junk. */
-  static GenericRecord decode(BinaryMessageDecoder<GenericRecord> decoder, ByteBuffer value) {
+  static GenericRecord decode(
+      BinaryMessageDecoder<GenericRecord> decoder, Map<Integer, Schema> registered, ByteBuffer value) {
     try {
+      if (value != null && value.limit() >= 5 && value.get(0) == 0) {
+        Schema schema = registered.get(value.getInt(1));
+        var body = DecoderFactory.get().binaryDecoder(value.array(), 5, value.limit() - 5, null);
+        return schema == null ? null : new GenericDatumReader<GenericRecord>(schema).read(null, body);
+      }
       return value == null ? null : decoder.decode(value);
     } catch (IOException | AvroRuntimeException junk) {
       return null;

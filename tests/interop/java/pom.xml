@@ -1,4 +1,4 @@
-<!-- The jars that ReadArchive.java runs with. -->
+<!-- The jars that the Java programs run with. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>sealtrail</groupId>
@@ -15,6 +15,11 @@
       <groupId>com.github.luben</groupId>
       <artifactId>zstd-jni</artifactId>
       <version>1.5.7-17</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>4.4.0</version>
     </dependency>
   </dependencies>
 </project>

@@ -71,7 +71,8 @@ class LineCheck:
                     right += self._check_line(found)
                 case layout.SchemaStep(text):
                     schema = signed_schema(manifest, text)
-                    self._schemas[schema.sha256] = schemas[schema.prefix] = schema
+                    self._schemas[schema.sha256] = schema
+                    schemas = schemas_for(manifest, self._schemas)
                 case layout.EndStep(skipped):
                     growth.skip_to(manifest.end.tree_size, skipped)
                     if growth.tree != manifest.end.tree:

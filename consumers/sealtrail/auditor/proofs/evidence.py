@@ -52,8 +52,11 @@ def signed_schema(manifest: Manifest, source: str) -> Schema:
 
 def schemas_for(manifest: Manifest, by_sha256: Mapping[str, Schema]) -> dict[bytes, Schema]:
     """The signed schemas come before this release's, so that every release reads a record alike."""
-    signed = (by_sha256.get(reference.sha256 or "") for reference in manifest.schemas)
-    return known_schemas() | {schema.prefix: schema for schema in signed if schema}
+    return known_schemas() | {
+        reference.registry_prefix or schema.prefix: schema
+        for reference in manifest.schemas
+        if (schema := by_sha256.get(reference.sha256 or ""))
+    }
 
 
 def claimed_event(

@@ -12,7 +12,7 @@ from sealtrail.detectors.cluster import Partition
 from sealtrail.detectors.findings import Activity
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
-from sealtrail.events.schema import known_schemas
+from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.events.times import NS_PER_MS, format_ns
 
 _ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}
@@ -51,7 +51,7 @@ def alert_item(value: bytes, place: Place) -> Item | None:
     return Item(_id(value), kind, time_ms, alert.finding, value, place)
 
 
-def event_item(value: bytes, place: Place) -> Item:
+def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | None = None) -> Item:
     where = {
         "topic": place.partition.topic,
         "partition": place.partition.number,
@@ -59,7 +59,7 @@ def event_item(value: bytes, place: Place) -> Item:
         "broker_time": format_ns(place.time_ms * NS_PER_MS),
     }
     try:
-        schema = schema_for(value, known_schemas())
+        schema = schema_for(value, schemas or known_schemas())
         row = event_row(schema.read(value), schema) | where
     except FormatError as error:
         # Its bytes have passed no redactor, so they stay here.

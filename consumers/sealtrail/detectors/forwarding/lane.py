@@ -15,6 +15,9 @@ from sealtrail.detectors.forwarding.courier import Courier, Notice
 from sealtrail.detectors.forwarding.destination import Destination
 from sealtrail.detectors.forwarding.items import Item, Place, alert_item, event_item
 from sealtrail.detectors.store import ABORT_SECONDS
+from sealtrail.errors import UnavailableError
+from sealtrail.events.schema import Schema
+from sealtrail.registry import NoAnswerError, Registry
 from sealtrail.settings.kafka import PIPELINE, consumer_config
 from sealtrail.settings.sections import KafkaSettings
 
@@ -42,7 +45,9 @@ class Lane:
         *,
         once: bool = False,
         skipped_ids: Collection[str] = (),
+        registry: Registry | None = None,
     ) -> None:
+        self._registry = registry
         self.content = content
         patience = 2 * destination.settings.timeout_seconds if once else None
         self.courier = Courier(
@@ -105,21 +110,36 @@ class Lane:
     def _forward_batch(self, reader: Consumer) -> None:
         items: list[Item] = []
         reached: dict[Partition, int] = {}
-        for message in reader.consume(READ_RECORDS, POLL_SECONDS):
+        messages, read_at = reader.consume(READ_RECORDS, POLL_SECONDS), time.monotonic()
+        for message in messages:
             partition, position = place_after(message)
             reached[partition] = position
             if message.error():
                 continue
             place = Place(partition, position - 1, message.timestamp()[1])
-            if item := (alert_item if self.content == "alerts" else event_item)(
-                message.value() or b"", place
-            ):
+            value = message.value() or b""
+            if self.content == "events":
+                items.append(event_item(value, place, self._schemas(value, place, read_at)))
+            elif item := alert_item(value, place):
                 items.append(item)
             else:
                 log.warning("Passing over %s, which is not a finding.", place)
         for settled in self.courier.deliver(items):
             self._commit({item.place.partition: item.place.offset + 1 for item in settled})
         self._commit(reached)
+
+    def _schemas(self, value: bytes, place: Place, read_at: float) -> Mapping[bytes, Schema] | None:
+        def pause(error: NoAnswerError) -> None:
+            if self._once and time.monotonic() - read_at > self._cluster.timeout:
+                raise UnavailableError(f"{error} The next run goes on from here.")
+            self._pause(POLL_SECONDS)
+
+        if self._registry is None:
+            return None
+        try:
+            return self._registry.schemas_for(value, place.time_ms, read_at, pause)
+        except NoAnswerError:  # it is sent as undecodable, with its place
+            return None
 
     def _resume(self, partitions: list[Partition]) -> dict[Partition, int]:
         self._topic_ids = self._fetch_topic_ids()

@@ -20,6 +20,8 @@ from sealtrail.detectors.rules.stage import Stage
 from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, Tally
 from sealtrail.detectors.scratch import explaining_scratch_errors
 from sealtrail.errors import ConfigError
+from sealtrail.events.registered import reframe
+from sealtrail.events.schema import ID_BYTES
 from sealtrail.events.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.policy import Policy
 
@@ -81,10 +83,14 @@ class Replay:
             log = sealed.manifest.log
             self._topic = log.topic
             schedules = [(rule, self._schedule(rule, log)) for rule in self._rules]
+            has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
+            schemas = self._archive.schemas(sealed.manifest) if has_ids else None
             for number, entry in enumerate(self._archive.records(sealed), 1):
                 offset, time_ms, _, _, value = entry.record
                 if not self._read_span.holds(time_ms):
                     continue
+                if schemas and value and (schema := schemas.get(value[:ID_BYTES])):
+                    value = reframe(value, schema)
                 self.records += time_ms >= self._since_ms
                 for rule, schedule in schedules:
                     if (policy := schedule.at(offset)) is None:

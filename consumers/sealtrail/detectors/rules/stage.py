@@ -37,6 +37,10 @@ class Stage(ABC):
         """As `feed`, which is enough for a stage that checks no signatures."""
         self.feed(offset, time_ms, value)
 
+    def feed_reframed(self, offset: int, time_ms: int, value: bytes, headers: Headers, sent: bytes) -> None:
+        """As `feed_record`, where the producer `sent`, and perhaps signed, the event in another framing."""
+        self.feed(offset, time_ms, value)
+
     @abstractmethod
     def idle_until(self, time_ms: int) -> None:
         """Learn that the partition has no further record before this broker time."""

@@ -15,6 +15,7 @@ from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Pa
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.events.times import NS_PER_MS, format_ns, to_ns
+from sealtrail.registry import Registry
 from sealtrail.settings.sections import KafkaSettings
 
 ALL_OFFSETS = range(2**63 - 1)
@@ -30,7 +31,10 @@ class Found(NamedTuple):
 class Sources:
     """One that fails is not asked again. `outage` and `notes` then say so, and the other goes on."""
 
-    def __init__(self, kafka: KafkaSettings, archive: Archive | None) -> None:
+    def __init__(
+        self, kafka: KafkaSettings, archive: Archive | None, registry: Registry | None = None
+    ) -> None:
+        self._registry = registry
         self.notes: list[str] = []
         self.outage: UnavailableError | None = None
         self._cluster = Cluster(kafka)
@@ -103,7 +107,8 @@ class Sources:
                     reader.assign([TopicPartition(*partition, position)])
                 moved = time.monotonic()
                 while position < end:
-                    for message in reader.consume(BATCH_RECORDS, POLL_SECONDS):
+                    messages, read_at = reader.consume(BATCH_RECORDS, POLL_SECONDS), time.monotonic()
+                    for message in messages:
                         position, value = place_after(message)[1], message.value() or b""
                         if not message.error() and position <= end and holding in value:
                             place = {
@@ -113,10 +118,17 @@ class Sources:
                                 "broker_time": format_ns(message.timestamp()[1] * NS_PER_MS),
                                 "sealed": False,
                             }
-                            yield Found(position - 1, value, known_schemas(), place)
+                            schemas = self._schemas(value, message.timestamp()[1], read_at)
+                            yield Found(position - 1, value, schemas, place)
                         moved = time.monotonic()
                     if time.monotonic() - moved > cluster.timeout:
                         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def _schemas(self, value: bytes, time_ms: int, read_at: float) -> Mapping[bytes, Schema]:
+        if self._registry and "The registry" not in self._failed:
+            with self._asking("The registry"):
+                return self._registry.schemas_for(value, time_ms, read_at, lambda _: time.sleep(POLL_SECONDS))
+        return known_schemas()
 
     def _usable_archive(self) -> Archive | None:
         return None if "The archive" in self._failed else self._archive

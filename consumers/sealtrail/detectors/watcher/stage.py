@@ -50,7 +50,12 @@ class Watcher(Stage):
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
         self.feed_record(offset, time_ms, value, None)
 
-    def feed_record(self, offset: int, time_ms: int, value: bytes | None, headers: Headers) -> None:
+    def feed_reframed(self, offset: int, time_ms: int, value: bytes, headers: Headers, sent: bytes) -> None:
+        self.feed_record(offset, time_ms, value, headers, sent)
+
+    def feed_record(
+        self, offset: int, time_ms: int, value: bytes | None, headers: Headers, sent: bytes | None = None
+    ) -> None:
         if offset and not self._clock_ms:  # the log's start has expired
             self._streams.missed_records_before(time_ms)
         if time_ms > self._clock_ms:
@@ -65,7 +70,7 @@ class Watcher(Stage):
             )
             return
         agent_id = event["agent_id"]
-        verdict = judge_signature(self._policy, agent_id, value or b"", headers, time_ms * NS_PER_MS)
+        verdict = judge_signature(self._policy, agent_id, sent or value or b"", headers, time_ms * NS_PER_MS)
         if fault := _SIGNATURE_FAULTS.get(verdict):
             self._report(fault[0], event, offset, f"is named by an event that {fault[1]}")
         elif self._silence.expects(agent_id) and event["captured"] != "imported":
