@@ -1,6 +1,7 @@
 """Confluent's serializer, a real broker and the real commands."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +82,14 @@ def test_a_rule_waits_for_the_registry_and_says_when_it_gives_up(deployment, ser
     [notice] = published(deployment, "pipeline")
     assert (tools()[3:], notice["unmapped"]["kind"]) == (["last"], "unjudged_records")
     assert "From offset 3" in notice["message"]
+
+
+def test_a_single_run_fails_during_an_outage(deployment, server, sealtrail, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "other-producers.md").read_text()
+    snippet = page.partition("```python\n")[2].partition("```")[0]
+    monkeypatch.setenv("SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS", deployment.settings.kafka.bootstrap_servers)
+    exec(snippet.replace('topic = "sealtrail.events"', f'topic = "{deployment.topics.events}"'), {})
+    server.refuse = lambda path: 503
+    monkeypatch.setenv("SEALTRAIL_KAFKA_TIMEOUT_SECONDS", "3")
+    failed = run("detect", "--once", "--rule", "allowlist")
+    assert (failed.exit_code, "Schema Registry" in failed.stderr.splitlines()[-1]) == (4, True)

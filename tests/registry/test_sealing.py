@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +104,9 @@ def test_the_archive_alone_reads_each_id_as_its_own_manifest_lists_it(server, tm
     proof = tmp_path / "proof.json"
     assert sealing.run("prove", "--event", "second", "--out", proof).exit_code == 0
     assert run("verify", proof, "--key", sealing.key_file).exit_code == 0
+
+
+def test_the_committed_sample_still_opens():
+    sample = Path(__file__).parents[1] / "samples" / "registry"
+    row = json.loads(run("cat", sample / "archive", "--key", sample / "sealer.pub").stdout)
+    assert (row["event_id"], row["arguments"]) == ("sample", {"query": "tides"})
