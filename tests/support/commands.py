@@ -55,3 +55,17 @@ class Running(subprocess.Popen):
         """Send SIGTERM and return the exit code."""
         self.terminate()
         return self.wait(timeout)
+
+
+def run_shell(script, *, cwd, env=None, timeout=300):
+    """Run a page's commands as typed, with this installation's `sealtrail`, and stop at the first failure."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.run(
+        ["sh", "-ec", script],
+        env=environment({"PATH": path, **(env or {})}),
+        input="",
+        cwd=cwd,
+        timeout=timeout,
+        capture_output=True,
+        text=True,
+    )
