@@ -67,6 +67,12 @@ class Detector:
         self._assignment: Assignment | None = None
         self._committed_at = self._idle_checked_at = 0.0
         self._last_failure = ""
+        self.turned_at = time.monotonic()
+
+    @property
+    def problem(self) -> str:
+        """What keeps it from judging; empty if nothing does."""
+        return self._last_failure or ("" if self._dealt else "It is joining its consumer group.")
 
     def run(self, stop: threading.Event, *, once: bool = False) -> None:
         """Judge until `stop` is set or, with `once`, until the group has judged all that is there now."""
@@ -125,6 +131,7 @@ class Detector:
         return sum(max(0, ends[Partition(at.topic, at.partition)] - max(0, at.offset)) for at in committed)
 
     def _step(self, ends: dict[Partition, int] | None = None) -> None:
+        self.turned_at = time.monotonic()
         try:
             event = self._member.poll(0 if self._dealt else POLL_SECONDS)
             if event is not None and (error := event.error()):

@@ -58,6 +58,13 @@ class Sealer:
     def unfinished(self) -> list[Partition]:
         return [p for p, seat in self._seats.items() if not (seat.sealer and seat.sealer.finished)]
 
+    @property
+    def sealed_to(self) -> dict[Partition, int | None]:
+        """Where each of its partitions' last manifest ends. None until it has resumed there."""
+        return {
+            p: seat.reported_offset if seat.reported_offset >= 0 else None for p, seat in self._seats.items()
+        }
+
     def step(self) -> None:
         context = self._context
         self._follow(self._group.assignment())

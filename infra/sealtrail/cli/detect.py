@@ -5,21 +5,31 @@ from pathlib import Path
 
 import click
 
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.policy_versions import PolicySealer, PolicyUpdates, refuse_secrets
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.detector import Detector
 from sealtrail.errors import ConfigError
+from sealtrail.monitoring.metrics import Metric
+from sealtrail.monitoring.monitor import Monitor
+from sealtrail.monitoring.watches import watch_group
 from sealtrail.policy.watching import PolicyFile
 from sealtrail.registry import registry_of
-from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.settings.kafka import PIPELINE, RULES, Topics
+from sealtrail.settings.sections import KafkaSettings, Settings
 
 _RUNNABLE = (*RULES, PIPELINE)
+
+policy_option = click.option(
+    "--policy", "policy_file", type=FILE, help="Policy file. Default: the setting policy.file."
+)
 
 
 @click.command("detect")
 @config_option
+@monitor_options
 @click.option("--once", is_flag=True, help="Judge all that is there now, then exit.")
 @click.option(
     "--rule",
@@ -28,10 +38,22 @@ _RUNNABLE = (*RULES, PIPELINE)
     multiple=True,
     help="Run only this rule. May be repeated.",
 )
-@click.option("--policy", "policy_file", type=FILE, help="Policy file. Default: the setting policy.file.")
+@policy_option
 def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> None:
     """Apply the policy's rules to the events, and publish alerts."""
     settings = current_settings()
+    with monitoring(settings, stop_on_signals(), once=once) as monitor:
+        run_detectors(settings, monitor, policy_file, rules, once=once)
+
+
+def run_detectors(
+    settings: Settings,
+    monitor: Monitor,
+    policy_file: Path | None,
+    rules: tuple[str, ...] = (),
+    *,
+    once: bool = False,
+) -> None:
     if (policy_file := policy_file or settings.policy.file) is None:
         raise ConfigError(
             "There is no policy. Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
@@ -44,7 +66,9 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
         Detector(settings.kafka, rule, policy, sealer.seal, sealer.seal_terms, registry)
         for rule in dict.fromkeys(rules or _RUNNABLE)
     ]
-    stop = stop_on_signals()
+    stop = monitor.stop
+    for detector in detectors:
+        _watch(monitor, settings.kafka, detector)
     warn(f"Running {', '.join(detector.rule for detector in detectors)} under policy {policy.sha256[:12]}.")
     _run_together(detectors, stop, once, PolicyUpdates(settings, source, sealer, detectors).check)
     for detector in detectors:
@@ -55,6 +79,14 @@ def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> Non
         warn("The policy has changed. It applies to new records only: earlier ones were not judged again.")
     if once and stop.is_set():
         raise KeyboardInterrupt
+
+
+def _watch(monitor: Monitor, kafka: KafkaSettings, detector: Detector) -> None:
+    def counts() -> dict[Metric, int]:
+        return {Metric.RECORDS_TOTAL: detector.records_read, Metric.ALERTS_TOTAL: detector.alerts_raised}
+
+    events = Topics(kafka.topic_prefix).events
+    watch_group(monitor, kafka, f"detect.{detector.rule}", [events], detector, counts)
 
 
 def _run_together(

@@ -1,23 +1,28 @@
 import re
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import click
 from msgspec.structs import replace
 
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.forwarding import Lane, destination_of
 from sealtrail.detectors.forwarding.destination import RECEIVERS
 from sealtrail.errors import SealtrailError
+from sealtrail.monitoring.metrics import Metric
+from sealtrail.monitoring.watches import watch_group
 from sealtrail.registry import registry_of
 from sealtrail.settings.sections import DESTINATION_NAME
 
 
 @click.command("forward")
 @config_option
+@monitor_options
 @click.option("--to", type=click.Choice(list(RECEIVERS), case_sensitive=False), help="The protocol.")
 @click.option("--url", help="Where to send.")
 @click.option("--name", help="Names the destination's consumer groups. Default: made from the URL.")
@@ -52,12 +57,15 @@ def command(
     contents: list[Literal["alerts", "events"]] = ["alerts", "events"] if forward.events else ["alerts"]
     stop = stop_on_signals()
     registry = registry_of(settings, settings.registry.detect_wait_seconds)
+    monitor = click.get_current_context().with_resource(monitoring(settings, stop, once=once))
     lanes = [
         Lane(
             settings.kafka, destination, content, stop, once=once, skipped_ids=skipped_ids, registry=registry
         )
         for content in contents
     ]
+    for lane in lanes:
+        watch_group(monitor, settings.kafka, lane.job, lane.topics, lane, partial(_counts, lane))
     warn(f"Forwarding {' and '.join(contents)} to {destination.origin} as {destination.name}.")
     with ThreadPoolExecutor(len(lanes)) as pool, progress("Records sent") as advance:
         runs, shown = [pool.submit(lane.run) for lane in lanes], 0
@@ -75,3 +83,7 @@ def command(
         raise KeyboardInterrupt
     if once and any(lane.courier.set_aside for lane in lanes):
         raise SealtrailError("Some records were set aside. `sealtrail alerts --rule pipeline` names them.")
+
+
+def _counts(lane: Lane) -> dict[Metric, int]:
+    return {Metric.RECORDS_TOTAL: lane.courier.delivered, Metric.SET_ASIDE_TOTAL: lane.courier.set_aside}

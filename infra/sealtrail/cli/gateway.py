@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, record_action
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import print_json, say, warn
@@ -25,6 +26,7 @@ reason_option = click.option("--reason", default="", help="Why. It is sealed wit
 
 @click.group("gateway", invoke_without_command=True)
 @config_option
+@monitor_options
 @click.option("--host", help="Address to listen on. Default: gateway.host, else 127.0.0.1.")
 @click.option("--port", type=click.IntRange(0, 65_535), help="Default: gateway.port, else 4318. 0 picks one.")
 @click.pass_context
@@ -34,8 +36,10 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
         return
     from sealtrail.gateway.routes import Gateway
     from sealtrail.gateway.serving import serve
+    from sealtrail.monitoring.web import watch_application
 
     settings = current_settings()
+    monitor = ctx.with_resource(monitoring(settings, stop := stop_on_signals()))
     own = settings.gateway
     own = replace(own, host=host or own.host, port=own.port if port is None else port)
     if not (path := _tokens_file(settings)).exists():
@@ -47,7 +51,9 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
     with EventWriter(sink, redactor=redactor, signing_key=key) as writer:
         sink.check()
-        application, stop = Gateway(own, tokens, writer).application(), stop_on_signals()
+        application = Gateway(own, tokens, writer).application()
+        # Not `writer.failing`: a gateway that is taken out of service gets no request that could clear it.
+        watch_application(monitor, "gateway", application, sink.check)
         asyncio.run(serve(application, own, stop, _announce, drain_seconds=writer.timeout_seconds))
 
 

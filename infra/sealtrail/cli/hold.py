@@ -1,4 +1,5 @@
 import logging
+import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ from sealtrail.auditor.holds.flags import Flags
 from sealtrail.auditor.holds.keeper import Keeper
 from sealtrail.auditor.holds.register import MAX_ACTIVE, MAX_CASE_CHARS, MAX_TEXT_CHARS
 from sealtrail.auditor.reader import Span
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import config_option, current_settings, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, progress, say, warn
@@ -22,6 +24,7 @@ from sealtrail.cli.reading import key_option, location_argument, span_of, truste
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.events.times import from_ns, parse_ns
+from sealtrail.monitoring.monitor import Pulse
 from sealtrail.privacy import open_redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.settings.sections import Settings, required
@@ -120,20 +123,24 @@ def list_(location: str | None, released_too: bool, as_json: bool) -> None:
 @command.command()
 @config_option
 @key_option
+@monitor_options
 @click.option("--follow", is_flag=True, help="Keep running, and flag what is sealed from now on.")
 def apply(key_files: tuple[Path, ...], follow: bool) -> None:
     """Flag all that the holds in force cover, again. It lifts nothing."""
     settings = current_settings()
     store = S3Store(settings.archive)
-    stop = stop_on_signals() if follow else None
+    stop = stop_on_signals() if follow else threading.Event()
+    monitor = click.get_current_context().with_resource(monitoring(settings, stop, once=not follow))
     with progress("Holding") as advance:
         flags = Flags(store, trusted_keys(key_files, settings), advance)
         flags.apply(in_full=(ids := [hold.id for hold in flags.register.active()]))
     say(f"Holds in force: {len(ids):,}. Objects flagged: {flags.changed['held']:,}.")
-    if stop:
+    if follow:
         keeper = Keeper(store, lambda: trusted_keys(key_files, settings), lambda e: log.warning("%s", e))
+        monitor.add("holds", pulse := Pulse())
         with keeper.running(settings.sealer.period_seconds):
-            stop.wait()
+            while not stop.wait(0.5):
+                pulse.beat(keeper.problem)
 
 
 @command.command()

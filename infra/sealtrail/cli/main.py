@@ -1,7 +1,6 @@
 """Finds the subcommand, and turns errors into exit codes."""
 
 import importlib
-import logging
 import os
 import sys
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import click
 
 from sealtrail.cli.options import config_option
-from sealtrail.cli.output import terminal_safe
+from sealtrail.cli.output import log, logs_are_json, start_logging, terminal_safe
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 
 EXIT_FAILED = 1
@@ -31,6 +30,7 @@ COMMANDS = {
     "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
     "demo": Entry("stack", "Run the whole story on a local stack."),
     "detect": Entry("server", "Apply the policy's rules and publish alerts."),
+    "doctor": Entry("server", "Check a deployment, and say how to mend what is wrong."),
     "erase": Entry("server", "Destroy a person's keys, so that their pseudonyms name nobody."),
     "export": Entry("server", "Write events with their proofs, to be checked offline."),
     "find": Entry("server", "Print the sealed events that hold a person or a secret."),
@@ -39,6 +39,7 @@ COMMANDS = {
     "hook": Entry("server", "Record Claude Code's tool calls from its hooks."),
     "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
     "ingest": Entry("server", "Record events from log files."),
+    "init": Entry("server", "Create the topics and the locked bucket."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
@@ -47,10 +48,12 @@ COMMANDS = {
     "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),
     "report": Entry("query", "Write a period's audit report as one HTML file."),
     "review": Entry("server", "Verify a period, and record who examined it."),
+    "run": Entry("server", "Run a sealer and all detectors in one process."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
     "share": Entry("server", "Upload an export, and print URLs that expire."),
     "spool": Entry("server", "Send the events that stopped agents left in their spool."),
     "stack": Entry("stack", "Start or stop a local Kafka and S3."),
+    "status": Entry("server", "Show how far sealers and detectors have come."),
     "timeline": Entry("query", "Show what a session, agent or trace did."),
     "verify": Entry("server", "Check an archive, an export or a proof."),
 }
@@ -95,15 +98,13 @@ class Commands(click.Group):
             ctx.exit(EXIT_FAILED)
 
 
-def _failure(problem: object, exit_code: int) -> click.ClickException:
+def _failure(problem: object, exit_code: int) -> Exception:
+    if logs_are_json():
+        log.error("%s", problem)
+        return click.exceptions.Exit(exit_code)
     failure = click.ClickException("\n".join(map(terminal_safe, str(problem).split("\n"))))
     failure.exit_code = exit_code  # type: ignore[misc]
     return failure
-
-
-class _SafeFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return terminal_safe(record.getMessage())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -111,8 +112,4 @@ class _SafeFormatter(logging.Formatter):
 @config_option
 def main() -> None:
     """A tamper-evident audit store for fleets of AI agents."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_SafeFormatter())
-    logger = logging.getLogger("sealtrail")
-    logger.handlers = [handler]
-    logger.setLevel(logging.INFO)
+    start_logging(as_json=False)

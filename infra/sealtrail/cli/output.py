@@ -1,11 +1,16 @@
 """Printing. Results go to stdout, progress to stderr, and agents' text stays text."""
 
 import json
+import logging
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import click
+
+log = logging.getLogger("sealtrail")
 
 
 def terminal_safe(text: str) -> str:
@@ -20,7 +25,39 @@ def say(text: str = "") -> None:
 
 
 def warn(text: str) -> None:
-    click.echo(terminal_safe(text), err=True)
+    if logs_are_json():
+        log.info("%s", text)
+    else:
+        click.echo(terminal_safe(text), err=True)
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return terminal_safe(record.getMessage())
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:  # not the exception's own text, which might quote an event
+            line["stack"] = traceback.format_tb(record.exc_info[2])
+        return json.dumps(line, separators=(",", ":"))
+
+
+def start_logging(*, as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
+    log.handlers = [handler]
+    log.setLevel(logging.INFO)
+
+
+def logs_are_json() -> bool:
+    return any(isinstance(handler.formatter, _JsonFormatter) for handler in log.handlers)
 
 
 def print_json(value: object) -> None:
@@ -32,7 +69,7 @@ def print_json(value: object) -> None:
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar, which shows only on a terminal."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or logs_are_json():
         yield lambda _: None
         return
     from rich.console import Console

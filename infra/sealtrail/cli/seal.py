@@ -11,6 +11,7 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.auditor.holds.keeper import Keeper
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.names import Partition
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.signals import stop_on_signals
@@ -18,6 +19,8 @@ from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.events.times import NS_PER_MS, to_ns
+from sealtrail.monitoring.monitor import Monitor, Pulse
+from sealtrail.monitoring.watches import SealerWatch
 from sealtrail.registry import registry_of
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
@@ -35,22 +38,27 @@ log = logging.getLogger(__name__)
 
 @click.command("seal")
 @config_option
+@monitor_options
 @click.option("--once", is_flag=True, help="Seal all that is there now, then exit.")
 def command(once: bool) -> None:
     """Chain the records of the events, control and alert topics into locked segments.
 
     Start more sealers, on any host, to share out the partitions.
     """
-    run_sealer(current_settings(), once=once)
+    settings = current_settings()
+    with monitoring(settings, threading.Event() if once else stop_on_signals(), once=once) as monitor:
+        run_sealer(settings, once=once, monitor=monitor)
 
 
-def run_sealer(settings: Settings, *, once: bool) -> None:
+def run_sealer(settings: Settings, *, once: bool, monitor: Monitor | None = None) -> None:
+    monitor = monitor or Monitor(settings.monitor, threading.Event())
+    watch = SealerWatch(monitor, settings)
     with ExitStack() as cleanup:
         # Batches are many small tuples with no cycles, and collecting among them took a fifth of the time.
         cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(100_000)
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
-        context = _context(settings, source)
+        context = _context(settings, source, watch)
         keeper = _hold_keeper(settings, context)
         if once:
             partitions = _partitions(source, context)
@@ -61,15 +69,16 @@ def run_sealer(settings: Settings, *, once: bool) -> None:
                 keeper.catch_up()
             log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
             return
-        stop = stop_on_signals()
+        stop = monitor.stop
         if keeper:
             cleanup.enter_context(keeper.running(settings.sealer.period_seconds))
-        _await_topics(source, context, stop)
+        _await_topics(source, context, stop, watch.pulse)
         group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, list(context.topics))))
         sealer = Sealer(context, group)
         log.info("Sealing into %s.", context.store.location)
         while not stop.is_set():
             sealer.step()
+            watch.stepped(sealer)
         sealer.close()
 
 
@@ -77,7 +86,7 @@ def _partitions(source: KafkaSource, context: Context) -> list[Partition]:
     return [partition for topic in context.topics for partition in source.partitions(topic)]
 
 
-def _await_topics(source: KafkaSource, context: Context, stop: threading.Event) -> None:
+def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, pulse: Pulse) -> None:
     """A missing topic is a wrong setting, but a sealer may well be started during an outage."""
     while not stop.is_set():
         try:
@@ -85,10 +94,11 @@ def _await_topics(source: KafkaSource, context: Context, stop: threading.Event) 
             return
         except UnavailableError as error:
             log.warning("Unhealthy: %s", error)
+            pulse.beat(error)
             stop.wait(1)
 
 
-def _context(settings: Settings, source: KafkaSource) -> Context:
+def _context(settings: Settings, source: KafkaSource, watch: SealerWatch) -> Context:
     key = read_signing_key(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
     _trust(settings, key)
     spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
@@ -98,7 +108,7 @@ def _context(settings: Settings, source: KafkaSource) -> Context:
         spool=Spool(spool_dir, settings.sealer.max_spool_bytes),
         key=key,
         load_trust=partial(_trust, settings, key),
-        alert=partial(_alert, source, Topics(settings.kafka.topic_prefix).alerts(PIPELINE)),
+        alert=partial(_alert, source, watch, Topics(settings.kafka.topic_prefix).alerts(PIPELINE)),
         settings=settings.sealer,
         retain_days=required(settings.archive.retain_days, "archive.retain_days"),
         topics=sealed_topics(settings.kafka),
@@ -128,7 +138,8 @@ def _trust(settings: Settings, key: SigningKey) -> Trust:
     return Trust(keyring, settings.sealer.junk_manifests)
 
 
-def _alert(source: KafkaSource, topic: str, notice: Notice) -> None:
+def _alert(source: KafkaSource, watch: SealerWatch, topic: str, notice: Notice) -> None:
+    watch.noticed(notice.kind)
     log.warning("%s", notice.message)
     uid, finding = pipeline_finding(
         kind=notice.kind,

@@ -143,6 +143,15 @@ class RegistrySettings(Section, frozen=True, kw_only=True):
     detect_wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60
 
 
+class MonitorSettings(Section, frozen=True, kw_only=True):
+    # Without a port nothing is served: many processes may share a host and this file.
+    port: Annotated[int, Meta(ge=0, le=65_535)] | None = None
+    host: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9.:%_-]{1,253}\Z")] = "127.0.0.1"
+    json_logs: bool = False
+    refresh_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 15
+    stuck_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300
+
+
 class Settings(Section, frozen=True, kw_only=True):
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
@@ -155,6 +164,7 @@ class Settings(Section, frozen=True, kw_only=True):
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
     forward: ForwardSettings = field(default_factory=ForwardSettings)
     registry: RegistrySettings = field(default_factory=RegistrySettings)
+    monitor: MonitorSettings = field(default_factory=MonitorSettings)
 
 
 def variable_name(section: str, key: str) -> str:

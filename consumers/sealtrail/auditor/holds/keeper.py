@@ -25,11 +25,14 @@ class Keeper:
         on_failure: Callable[[SealtrailError], None],
     ) -> None:
         self._store, self._load_keyring, self._on_failure = store, load_keyring, on_failure
+        self.problem = ""  # why the last round failed
 
     def catch_up(self) -> None:
         try:
             Flags(self._store, self._load_keyring()).apply()
+            self.problem = ""
         except SealtrailError as error:
+            self.problem = str(error)
             self._on_failure(error)
 
     @contextmanager

@@ -41,6 +41,7 @@ class Courier:
     ) -> None:
         self.delivered = 0
         self.set_aside = 0
+        self.problem = ""
         self._destination = destination
         self._receiver = destination.connect()
         self._publish = publish
@@ -74,6 +75,7 @@ class Courier:
             if self._failing_since is not None:
                 log.info("%s is taking records again.", self._destination.origin)
             self._failing_since, self._wait_seconds, self._stall_published = None, FIRST_WAIT_SECONDS, False
+            self.problem = ""
             yield batch
 
     def _batches(self, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
@@ -164,7 +166,9 @@ class Courier:
             self._failing_since = now
         seconds = max(self._wait_seconds * random.uniform(0.75, 1), failure.retry_after)
         self._wait_seconds = min(2 * self._wait_seconds, LONGEST_WAIT_SECONDS)
-        problem = f"{self._destination.origin} is not taking {item.id}, {item.place} ({failure})."
+        self.problem = problem = (
+            f"{self._destination.origin} is not taking {item.id}, {item.place} ({failure})."
+        )
         if (
             self._patience_seconds is not None
             and now + seconds > self._failing_since + self._patience_seconds

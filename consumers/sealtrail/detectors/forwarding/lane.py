@@ -58,24 +58,31 @@ class Lane:
         self._once = once
         self._cluster = Cluster(kafka)
         topics = self._cluster.topics
-        self._topics = list(topics.all_alerts) if content == "alerts" else [topics.events]
-        self._group = topics.group(f"forward.{destination.name}.{content}")
+        self.topics = list(topics.all_alerts) if content == "alerts" else [topics.events]
+        self.job = f"forward.{destination.name}.{content}"
+        self._group = topics.group(self.job)
         self._dealt: list[Partition] | None = None
         self._moved = False
         self._topic_ids: dict[str, str] = {}
         self._ends: dict[Partition, int] = {}
         self._committed: dict[Partition, int] = {}
-        self._progress_at = time.monotonic()
+        self._progress_at = self.turned_at = time.monotonic()
+
+    @property
+    def problem(self) -> str:
+        """What keeps it from forwarding; empty if nothing does."""
+        return self.courier.problem or ("It is joining its consumer group." if self._dealt is None else "")
 
     def run(self) -> None:
         """Forward until stopped or, with `once`, until the group has forwarded all that is there now."""
         cluster = self._cluster
         with cluster.doing(f"forwarding the {self.content}"):
-            self._ends = cluster.ends(cluster.partitions(*self._topics))
+            self._ends = cluster.ends(cluster.partitions(*self.topics))
             config = consumer_config(cluster.kafka, group=self._group, committed_only=False)
             with closing(Consumer({**_MEMBER, **config})) as self._member:
-                self._member.subscribe(self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
+                self._member.subscribe(self.topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
                 while not self._stop.is_set():
+                    self.turned_at = time.monotonic()
                     try:
                         self._forward_share()
                         return
@@ -91,6 +98,7 @@ class Lane:
     def _forward_share(self) -> None:
         """Return only when a single run is done."""
         self._moved = False
+        self.courier.problem = ""  # the record that was stuck may now be another member's
         while self._dealt is None:
             self._pause(POLL_SECONDS)
             self._check_patience()
@@ -198,6 +206,7 @@ class Lane:
         """Wait, and stay in the group."""
         deadline = time.monotonic() + seconds
         while True:
+            self.turned_at = time.monotonic()
             event = self._member.poll(min(max(deadline - time.monotonic(), 0), 0.2))
             if event is not None and (error := event.error()):
                 raise KafkaException(error)
@@ -214,7 +223,7 @@ class Lane:
         self._dealt, self._moved = None, True
 
     def _fetch_topic_ids(self) -> dict[str, str]:
-        return {topic: self._cluster.topic_id(topic) for topic in self._topics}
+        return {topic: self._cluster.topic_id(topic) for topic in self.topics}
 
     def _report_loss(self, partition: Partition, offset: int, cause: str) -> None:
         message = (

@@ -1,0 +1,106 @@
+"""How far the sealers and the other consumer groups have come, seen from outside them."""
+
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+
+from sealtrail.archive.manifests import Manifests
+from sealtrail.archive.store import Store
+from sealtrail.chain import names
+from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
+from sealtrail.chain.keys import Keyring
+from sealtrail.chain.manifest import Manifest, SignedManifest
+from sealtrail.detectors.cluster import Partition
+from sealtrail.monitoring.survey import Backlog, Lag, Survey, retention_seconds
+from sealtrail.monitoring.watches import SEALER
+from sealtrail.sealer.kafka import KafkaSource, sealed_topics
+from sealtrail.sealer.published import PublishedCheckpoints
+from sealtrail.settings.kafka import PIPELINE, RULES
+
+PARALLEL_READS = 8
+Heads = Mapping[Partition, SignedManifest | None]
+
+
+@dataclass(frozen=True)
+class Sealing:
+    partition: Partition
+    head: Manifest | None
+    backlog: Backlog
+    retention_seconds: float
+
+    @property
+    def seconds_to_loss(self) -> float:
+        return self.backlog.seconds_to_loss(self.retention_seconds, time.time())
+
+
+@dataclass(frozen=True)
+class Reading:
+    job: str
+    running: bool
+    lag: Lag
+
+
+def sealed_partitions(survey: Survey) -> list[Partition]:
+    return survey.partitions(*sealed_topics(survey.kafka))
+
+
+def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]) -> Heads:
+    def head(partition: Partition) -> SignedManifest | None:
+        return Manifests(store, names.Partition(*partition), keyring).head()
+
+    with ThreadPoolExecutor(PARALLEL_READS) as pool:
+        return dict(zip(partitions, pool.map(head, partitions), strict=True))
+
+
+def sealing(survey: Survey, heads: Heads | None) -> list[Sealing]:
+    """The manifests say what is sealed. Without them, the group's offsets stand in: they only trail."""
+    configs = survey.configs(sealed_topics(survey.kafka))
+    manifests = {partition: signed.manifest for partition, signed in (heads or {}).items() if signed}
+    if heads is None:
+        positions = survey.positions(SEALER, sealed_partitions(survey))
+    else:
+        with closing(KafkaSource(survey.kafka)) as source:
+            ids = {topic: state.topic_id for topic in configs if (state := source.describe(topic))}
+        # Offsets from before a topic was made anew mean nothing in it.
+        positions = dict.fromkeys(heads) | {
+            partition: manifest.offsets.end
+            for partition, manifest in manifests.items()
+            if manifest.log.topic_id == ids.get(partition.topic)
+        }
+    return [
+        Sealing(partition, manifests.get(partition), backlog, retention_seconds(configs[partition.topic]))
+        for partition, backlog in survey.backlogs(SEALER, positions).items()
+    ]
+
+
+def newest_checkpoints(survey: Survey, keyring: Keyring, heads: Heads) -> dict[Partition, Checkpoint]:
+    """Whichever is further: the last manifest's, or one that was published since."""
+    published = PublishedCheckpoints()
+    with closing(KafkaSource(survey.kafka)) as source:
+        published.take(source.new_checkpoints(), keyring)
+    found = [
+        *(parse_checkpoint(signed.note.text) for signed in heads.values() if signed),
+        *(entry.checkpoint for entry in published.newest.values()),
+    ]
+    found.sort(key=lambda checkpoint: (checkpoint.log.generation, checkpoint.size))
+    return {Partition(checkpoint.log.topic, checkpoint.log.partition): checkpoint for checkpoint in found}
+
+
+def readings(survey: Survey, groups: Mapping[str, bool]) -> list[Reading]:
+    """Every rule, whether or not it ever ran, and every forwarder that has a group."""
+    topics = survey.topics
+    jobs = {f"detect.{rule}": [topics.events] for rule in (*RULES, PIPELINE)}
+    for job in sorted(job for job in groups if job.startswith("forward.")):
+        jobs[job] = [topics.events] if job.endswith(".events") else list(topics.all_alerts)
+    return [Reading(job, groups.get(job, False), survey.lag(job, read)) for job, read in jobs.items()]
+
+
+def duration(seconds: float) -> str:
+    if seconds == float("inf"):
+        return "for ever"
+    unit, size = next(
+        ((u, s) for u, s in (("d", 86_400), ("h", 3600), ("min", 60)) if seconds >= s), ("s", 1)
+    )
+    return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"

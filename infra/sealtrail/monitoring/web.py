@@ -1,0 +1,43 @@
+"""The figures of an aiohttp server."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import web
+
+from sealtrail.monitoring.metrics import Metric, Sample
+from sealtrail.monitoring.monitor import Monitor, Pulse
+
+BEAT_SECONDS = 0.25
+
+
+def watch_application(
+    monitor: Monitor, name: str, application: web.Application, look: Callable[[], None]
+) -> None:
+    """It is healthy while its event loop turns, and ready while `look` raises nothing."""
+    pulse = Pulse()
+    # Prometheus sees an increase only in a counter that it has seen before.
+    responses = Counter({200: 0, 500: 0, 503: 0})
+
+    async def count(_: web.Request, response: web.StreamResponse) -> None:
+        responses[response.status] += 1
+
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)  # first, so that it listens before it is called ready
+            pulse.beat()
+
+    async def beating(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(beat())
+        yield
+        task.cancel()
+
+    def samples() -> list[Sample]:
+        return [
+            Metric.RESPONSES_TOTAL.at(n, part=name, status=status) for status, n in dict(responses).items()
+        ]
+
+    application.on_response_prepare.append(count)
+    application.cleanup_ctx.append(beating)
+    monitor.add(name, pulse, samples, look)
