@@ -1,6 +1,5 @@
 """One process's share of a rule: built from the store on assignment, and dropped on revocation."""
 
-import logging
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -10,7 +9,6 @@ import msgspec
 from confluent_kafka import Consumer
 
 from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
-from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.detectors.reframing import Reframer
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
@@ -18,6 +16,7 @@ from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import CallCounter
 from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
 from sealtrail.detectors.terms import Term
+from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
 from sealtrail.events.signing import Headers
@@ -28,8 +27,6 @@ from sealtrail.settings.kafka import PIPELINE
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
 IDLE_GRACE_MS = 2000
 _JUDGE = "judge"
-
-log = logging.getLogger(__name__)
 
 
 class Assignment:
@@ -179,13 +176,6 @@ class Assignment:
             f"The {self._rule} rule may have missed records of {partition.topic}, partition "
             f"{partition.number}: {problem}. It goes on from offset {resume}."
         )
-        log.warning("%s", message)
-        uid, value = pipeline_finding(
-            kind="unjudged_records",
-            identity=f"{self._rule}/{cursor.term.topic_id}/{partition.number}/{cursor.offset}",
-            message=message,
-            time_ms=self._cluster.broker_time_ms(),
-            details={"rule": self._rule, "topic": partition.topic, "partition": partition.number},
-        )
-        self._cluster.append(self._topics.alerts(PIPELINE), uid.encode(), value)
+        identity = f"{cursor.term.topic_id}/{partition.number}/{cursor.offset}"
+        report_unjudged(self._cluster, self._rule, partition, identity, message)
         return resume

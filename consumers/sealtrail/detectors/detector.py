@@ -116,7 +116,7 @@ class Detector:
                     backlog, moved_at = left, time.monotonic()
                 reframer = self._assignment.reframer
                 if reframer and reframer.waiting_for and time.monotonic() - moved_at > self._cluster.timeout:
-                    raise UnavailableError(f"{reframer.waiting_for} The next run goes on from here.")
+                    raise UnavailableError(f"{reframer.waiting_for} Check it, and run this again.")
             if time.monotonic() - moved_at > patience:
                 cause = self._last_failure or f"its consumer group made no progress in {patience:g} s"
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))

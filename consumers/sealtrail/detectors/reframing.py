@@ -1,6 +1,5 @@
 """Feeds a rule where some producers use a Schema Registry."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -9,16 +8,13 @@ from typing import cast
 from confluent_kafka import Consumer, Message
 
 from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
-from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.detectors.store import Task
+from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.events.registered import reframe
 from sealtrail.events.signing import Headers
 from sealtrail.registry import NoAnswerError, Registry
-from sealtrail.settings.kafka import PIPELINE
 
 NOTICE_MS = 600_000  # a partition gets one alert for each such span of skipped records
-
-log = logging.getLogger(__name__)
 
 
 class Reframer:
@@ -76,12 +72,5 @@ class Reframer:
             f"{error} From offset {offset} of {partition.topic}, partition {partition.number}, the "
             f"{self._rule} rule passes over the records that need it. Replay them once they are sealed."
         )
-        log.warning("%s", message)
-        uid, finding = pipeline_finding(
-            kind="unjudged_records",
-            identity=f"{self._rule}/registry/{partition.number}/{time_ms // NOTICE_MS}",
-            message=message,
-            time_ms=time_ms,
-            details={"rule": self._rule, "topic": partition.topic, "partition": partition.number},
-        )
-        self._cluster.append(self._cluster.topics.alerts(PIPELINE), uid.encode(), finding)
+        identity = f"registry/{partition.number}/{time_ms // NOTICE_MS}"
+        report_unjudged(self._cluster, self._rule, partition, identity, message)

@@ -27,7 +27,7 @@ def list_schemas(context: Context, segment: OpenSegment, *, can_wait: bool) -> L
             schema = context.registry.schema(prefix, seen_at) if context.registry else None
         except NoAnswerError as error:
             if can_wait and not error.overdue:
-                raise
+                raise NoAnswerError(f"{error} Sealing waits for up to registry.seal_wait_seconds.") from None
             schema, outage = None, str(error)
         if schema and registered < MAX_REGISTERED_SCHEMAS:
             sources[prefix], registered = schema.source, registered + 1

@@ -139,7 +139,7 @@ class Lane:
     def _schemas(self, value: bytes, place: Place, read_at: float) -> Mapping[bytes, Schema] | None:
         def pause(error: NoAnswerError) -> None:
             if self._once and time.monotonic() - read_at > self._cluster.timeout:
-                raise UnavailableError(f"{error} The next run goes on from here.")
+                raise UnavailableError(f"{error} Check it, and run this again.")
             self._pause(POLL_SECONDS)
 
         if self._registry is None:
