@@ -1,0 +1,76 @@
+"""What the benchmarks of recording and detecting share: their calls, stack, options and figures."""
+
+import argparse
+import itertools
+import os
+import random
+import statistics
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from sealtrail.stack.local import LocalStack
+from tests.benchmarks.workload import samples
+from tests.support.stacks import temporary_stack
+
+
+class Cost(NamedTuple):
+    """Microseconds an event. CPU time is that of every thread in the process."""
+
+    cpu: float
+    wall: float
+
+
+def tool_calls(count):
+    """Recorded calls with fresh ids, or generated ones of about their sizes."""
+    rows = samples()
+    # Shuffled, so that a short run has every source in it.
+    random.Random(0).shuffle(rows)
+    return [
+        {**row, "tool_call_id": f"call_{uuid.uuid4().hex[:24]}"}
+        for row in itertools.islice(itertools.cycle(rows), count)
+    ]
+
+
+@contextmanager
+def running_stack():
+    """Yield a stack, which is SEALTRAIL_TEST_STACK if that is set, and a scratch folder."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        if running := os.environ.get("SEALTRAIL_TEST_STACK"):
+            stack = LocalStack(Path(running))
+        else:
+            (stack := cleanup.enter_context(temporary_stack(folder / "stack"))).up()
+        yield stack, folder
+
+
+def cost_of(work, events):
+    cpu, wall = time.process_time(), time.perf_counter()
+    work()
+    return Cost((time.process_time() - cpu) / events * 1e6, (time.perf_counter() - wall) / events * 1e6)
+
+
+def report(name, costs, baseline=None):
+    """Print the medians of the rounds, and of each round's speed against the baseline's."""
+    cpu, wall = map(statistics.median, zip(*costs, strict=True))
+    line = f"{name}: CPU {cpu:,.1f} µs an event ({1e6 / cpu:,.0f} a second), wall {wall:,.1f} µs"
+    if baseline:
+        ratios = [
+            (base.cpu / own.cpu, base.wall / own.wall) for own, base in zip(costs, baseline, strict=True)
+        ]
+        cpu, wall = map(statistics.median, zip(*ratios, strict=True))
+        line += f"; {cpu:.2f}x as fast in CPU time, {wall:.2f}x in wall time"
+    print(line)
+
+
+def run(main, description, events):
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--events", type=int, default=events, help="in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    main(**vars(parser.parse_args()))
