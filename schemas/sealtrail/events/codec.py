@@ -10,6 +10,7 @@ import fastavro
 import msgspec
 
 from sealtrail.errors import FormatError
+from sealtrail.events.quick import QuickWriter
 from sealtrail.events.schema import ID_BYTES, PREFIX_BYTES, Event, Schema, known_schemas, schema_of
 
 # Leaves room for the key and headers under Kafka's default cap of 1,000,000 bytes.
@@ -27,6 +28,18 @@ def encode(event: Mapping[str, Any]) -> bytes:
     """Refuse unknown fields and wrong types, which fastavro would drop or coerce. Fill in defaults."""
     kind = event.get("kind")
     schema = schema_of(kind if isinstance(kind, str) else "")
+    value = _quick(schema).write(event) or _encode_plainly(event, schema)
+    if len(value) > MAX_EVENT_BYTES:
+        raise FormatError(f"the event takes {len(value):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    return value
+
+
+@cache
+def _quick(schema: Schema) -> QuickWriter:
+    return QuickWriter(schema.prefix, schema.fields)
+
+
+def _encode_plainly(event: Mapping[str, Any], schema: Schema) -> bytes:
     buffer = BytesIO()
     buffer.write(schema.prefix)
     try:
@@ -36,8 +49,6 @@ def encode(event: Mapping[str, Any]) -> bytes:
         raise FormatError(_without_values(error, schema)) from None
     except UnicodeEncodeError:
         raise FormatError("a text holds a lone surrogate, which UTF-8 cannot carry") from None
-    if buffer.tell() > MAX_EVENT_BYTES:
-        raise FormatError(f"the event takes {buffer.tell():,} bytes; the limit is {MAX_EVENT_BYTES:,}")
     return buffer.getvalue()
 
 

@@ -12,6 +12,7 @@ import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from sealtrail.errors import FormatError
+from sealtrail.events.quick import QuickReader
 from sealtrail.events.wellformed import checker
 
 MARKER = b"\xc3\x01"  # Avro's single-object encoding: the marker, then the schema's fingerprint
@@ -69,13 +70,20 @@ class Schema:
         if self._added_since is None:
             raise FormatError("its schema is not one of sealtrail's events")
         start = ID_BYTES if value[:1] == b"\0" else PREFIX_BYTES
-        self._check(value, start)
-        try:
-            event = cast(Event, fastavro.schemaless_reader(BytesIO(value[start:]), self.parsed))
-        except UnicodeDecodeError:
-            raise FormatError("a text is not UTF-8") from None
+        event = self._quick.read(value, start) or self._read_plainly(value, start)
         event.update(self._added_since, kind=self.kind)
         return event
+
+    @cached_property
+    def _quick(self) -> QuickReader:
+        return QuickReader(self.fields)
+
+    def _read_plainly(self, value: bytes, start: int) -> Event:
+        self._check(value, start)
+        try:
+            return cast(Event, fastavro.schemaless_reader(BytesIO(value[start:]), self.parsed))
+        except UnicodeDecodeError:
+            raise FormatError("a text is not UTF-8") from None
 
 
 def _is_plain(field: dict[str, Any]) -> bool:
