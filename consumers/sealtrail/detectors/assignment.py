@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 from confluent_kafka import Consumer
@@ -19,7 +19,6 @@ from sealtrail.detectors.terms import Term
 from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
-from sealtrail.events.signing import Headers
 from sealtrail.policy import Policy
 from sealtrail.registry import Registry
 from sealtrail.settings.kafka import PIPELINE
@@ -116,14 +115,18 @@ class Assignment:
 
     def _feed(self, reader: Consumer, wait_seconds: float) -> int:
         records = 0
-        for message in reader.consume(BATCH_RECORDS, wait_seconds):
-            partition, position = place_after(message)
-            task = self.tasks[partition]
-            if not message.error():
-                headers = cast(Headers, message.headers())
-                task.stage.feed_record(position - 1, message.timestamp()[1], message.value(), headers)
-                records += 1
-            task.position = position
+        # Plain tuples find the tasks too, and cost far less to make than a Partition.
+        tasks = cast(dict[tuple[str | None, int | None], Task], self.tasks)
+        batch: list[Any] = reader.consume(BATCH_RECORDS, wait_seconds)
+        for message in batch:
+            if message.error():
+                partition, position = place_after(message)
+                tasks[partition].position = position
+                continue
+            task, offset = tasks[message.topic(), message.partition()], message.offset()
+            task.stage.feed_record(offset, message.timestamp()[1], message.value(), message.headers())
+            task.position = offset + 1
+            records += 1
         return records
 
     def _rewind_tallies(self) -> None:

@@ -14,8 +14,10 @@ from sealtrail.detectors.rules.violations import (
     Violation,
     credential_anomalies,
     forbidden_tools,
+    is_allowed,
     read_for_credentials,
 )
+from sealtrail.events.glance import glance
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
 from sealtrail.policy import Policy, Role
@@ -23,17 +25,17 @@ from sealtrail.policy import Policy, Role
 # Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
 MAX_AWAITED_OUTCOMES = 4096
 
-
+# Whether an ordinary call passes, how any other is read, and what is wrong with it.
 _CHECKS = {
-    "allowlist": (decode_head, forbidden_tools),
-    "credentials": (read_for_credentials, credential_anomalies),
+    "allowlist": (is_allowed, decode_head, forbidden_tools),
+    "credentials": (lambda call, policy: True, read_for_credentials, credential_anomalies),
 }
 
 
 class Matcher(Stage):
     def __init__(self, rule: str, policy: Policy, topic: str, partition: int, saved: Saved) -> None:
         super().__init__()
-        self._read, self._check = _CHECKS[rule]
+        self._passes, self._read, self._check = _CHECKS[rule]
         self._policy = policy
         self._topic = topic
         self._partition = partition
@@ -53,6 +55,8 @@ class Matcher(Stage):
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms)
+        if (call := glance(value)) and self._passes(call, self._policy):
+            return
         if (event := self._read(value)) is None:
             return
         role = self._policy.role_of(event["agent_id"])

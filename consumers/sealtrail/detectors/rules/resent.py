@@ -38,13 +38,16 @@ class Resent:
             self._pages[page] = digests
             self._page_of.update(dict.fromkeys(_split(digests), page))
 
-    def is_copy(self, offset: int, time_ms: int, value: bytes) -> bool:
-        """Also remembers the event. Each copy renews the memory of it."""
+    def is_copy(
+        self, offset: int, time_ms: int, value: bytes, numbering: tuple[int, int] | None = None
+    ) -> bool:
+        """Also remembers the event. Each copy renews the memory of it. Pass `numbering` if it is known."""
         if (page := (time_ms // PAGE_MS, offset // PAGE_OFFSETS)) != self._open:
             self._forget_far_from(page)
             self._open, self._open_entry = page, _entry(page)
             self._pages.setdefault(page, bytearray())
-        digest = _digest(value)
+        start, end = numbering or find_numbering(value)
+        digest = blake2b(value[:start] + value[end:], digest_size=_DIGEST_BYTES).digest()
         seen_in = self._page_of.get(digest)
         if seen_in != page:
             self._page_of[digest] = page
@@ -75,15 +78,14 @@ def _split(digests: bytearray) -> list[bytes]:
     return [joined[at : at + _DIGEST_BYTES] for at in range(0, len(joined), _DIGEST_BYTES)]
 
 
-def _digest(value: bytes) -> bytes:
-    """Of all but `stream_id` and `stream_seq`, the fourth and fifth field, which a retry may change."""
+def find_numbering(value: bytes) -> tuple[int, int]:
+    """Where `stream_id` and `stream_seq` stand, the fourth and fifth field, which a retry may change."""
     try:
         start = PREFIX_BYTES
         for _ in range(3):
             size, start = decode_long(value, start)
             start += size
         size, end = decode_long(value, start)
-        value = value[:start] + value[decode_long(value, end + size)[1] :]
+        return start, decode_long(value, end + size)[1]
     except (FormatError, IndexError):
-        pass  # no recorder wrote it, so only the very same bytes are a copy
-    return blake2b(value, digest_size=_DIGEST_BYTES).digest()
+        return 0, 0  # no recorder wrote it, so only the very same bytes are a copy

@@ -9,6 +9,7 @@ from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.resent import Resent
 from sealtrail.detectors.rules.stage import Output, Saved, Stage
+from sealtrail.events.glance import glance
 from sealtrail.events.head import decode_head
 from sealtrail.policy import Policy
 from sealtrail.policy.model import BUCKET_SECONDS
@@ -59,17 +60,20 @@ class CallCounter(Stage):
 
     def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
         self._move_to(time_ms, idle=False)
-        event = decode_head(value)
+        if call := glance(value):
+            agent_id, _, status, numbering = call
+        elif event := decode_head(value):
+            agent_id, status, numbering = event["agent_id"], event.get("execution_status", "started"), None
+        else:
+            return
         # A call counts once, when it ends: only then is it known whether it was rejected.
-        if event is None or (status := event.get("execution_status", "started")) == "started":
+        if status == "started" or self._resent.is_copy(offset, time_ms, value or b"", numbering):
             return
-        if self._resent.is_copy(offset, time_ms, value or b""):
-            return
-        agent = bounded(event["agent_id"])
+        agent = bounded(agent_id)
         if (row := self._rows.get(agent)) is None:
             if len(self._rows) == MAX_TALLY_ROWS:
                 self._send()
-            role = self._policy.role_of(event["agent_id"])
+            role = self._policy.role_of(agent_id)
             row = self._rows[agent] = Row(agent, role.name if role else None)
         row.calls += 1
         row.rejected += status == "rejected"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.detectors.findings import bounded
+from sealtrail.events.glance import Glance
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
 from sealtrail.policy import Policy, Role
@@ -22,6 +23,11 @@ class Violation(NamedTuple):
     reason: str
     resources: tuple[_Resource, ...]  # types and names
     deed: str  # follows "Agent NAME"
+
+
+def is_allowed(call: Glance, policy: Policy) -> bool:
+    agent_id, tool_name, _, _ = call
+    return (role := policy.role_of(agent_id)) is not None and tool_name in role.tools
 
 
 def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
