@@ -2,7 +2,6 @@
 
 import math
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -12,6 +11,7 @@ from sealtrail.errors import ConfigError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
 from sealtrail.recorder.gate import Approved, Gate
+from sealtrail.recorder.ids import new_id
 from sealtrail.recorder.sink import Delivery
 from sealtrail.recorder.writer import log
 
@@ -33,7 +33,7 @@ class Call:
         gate: Gate | None = None,
     ) -> None:
         """With an `intent_id` the call has begun elsewhere."""
-        self.intent_id = intent_id or str(uuid.uuid4())
+        self.intent_id = intent_id or new_id()
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
         self.receipt_id: str | None = None

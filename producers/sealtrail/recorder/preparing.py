@@ -3,7 +3,6 @@
 import hashlib
 import math
 import time
-import uuid
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
@@ -15,6 +14,7 @@ from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy import Redactor
 from sealtrail.recorder.cutting import cut_json, cut_list, cut_text
+from sealtrail.recorder.ids import new_id
 from sealtrail.recorder.references import find_references
 from sealtrail.recorder.values import Converter, Json, utf8_text
 
@@ -29,6 +29,7 @@ MAX_FIELD_BYTES = {
     **dict.fromkeys(("attributes", "result_summary", "message"), 64 * KIB),
     **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
 }
+_ALWAYS_FITS_CHARS = min(MAX_NAME_BYTES, MAX_LIVE_SUMMARY_BYTES, *MAX_FIELD_BYTES.values()) // 4
 UNREAD = "[cut: part of the arguments was not read]"
 REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction took from the arguments
 
@@ -57,7 +58,7 @@ def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_co
         _add_references(event, raw_arguments, complete="arguments" not in unread)
     _cut(event, shapes)
     if not event.get("event_id"):
-        event["event_id"] = str(uuid.uuid4())
+        event["event_id"] = new_id()
     event.setdefault("timestamp", time.time_ns())
     return event
 
@@ -112,7 +113,7 @@ def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Even
             continue
         shape = shapes.get(name, "other")  # the codec refuses unknown fields
         if shape == "text" and type(value) is str:
-            value = utf8_text(value)
+            value = value if value.isascii() else utf8_text(value)
         elif shape == "double":
             value = _finite(name, value)
         elif shape != "other":
@@ -148,6 +149,8 @@ def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> Non
     """They come from the redacted arguments, as part of a password can pass for a host."""
     kept = find_references(event["arguments"])
     given = kept if event["arguments"] is raw_arguments else find_references(raw_arguments)
+    if complete and kept == given == ([], []):
+        return
     for name, found, before in zip(
         ("credential_handles_used", "destination_hosts"), kept, given, strict=True
     ):
@@ -174,6 +177,8 @@ def _as_text(value: Json) -> str:
 def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
     for name, value in event.items():
         shape = shapes.get(name)
+        if shape == "other" or (shape == "text" and type(value) is str and len(value) <= _ALWAYS_FITS_CHARS):
+            continue
         limit = MAX_FIELD_BYTES.get(name, MAX_NAME_BYTES)
         if name == "result_summary" and event.get("captured") != "imported":
             limit = MAX_LIVE_SUMMARY_BYTES

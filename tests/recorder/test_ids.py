@@ -1,0 +1,9 @@
+import uuid
+
+from sealtrail.recorder.ids import new_id
+
+
+def test_ids_are_distinct_random_uuids():
+    ids = {new_id() for _ in range(1000)}
+    assert len(ids) == 1000
+    assert all(str(uuid.UUID(text, version=4)) == text for text in ids)
