@@ -1,63 +1,68 @@
 """A blocking intent against a bare produce and acknowledgement of the same bytes, and the cost of each mode.
 
-    python -m tests.benchmarks.intent [--calls 2000] [--rounds 5] [--stack DIR]
+    python -m tests.benchmarks.intent [--events 2000] [--rounds 5]
 
 The two sides take turns, each with nothing else in flight. Their figures are medians of the rounds.
 """
 
-import argparse
 import asyncio
-import os
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack, closing
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from sealtrail.recorder import Recorder
 from sealtrail.settings.kafka import producer_config
-from sealtrail.stack.local import LocalStack
+from tests.benchmarks.record import with_privacy_key
+from tests.benchmarks.side_by_side import cost_of, run, running_stack, tool_calls
 from tests.support.deployment import Deployment
-from tests.support.stacks import temporary_stack
 
 ARGUMENTS = {"query": "how long does an object lock last " * 4, "url": "https://example.com/a", "limit": 10}
 
 
-def percentiles(seconds):
-    return statistics.median(seconds) * 1e6, statistics.quantiles(seconds, n=100)[98] * 1e6
+def percentiles(times):
+    return statistics.median(times), statistics.quantiles(times, n=100)[98]
 
 
-def blocking_round(recorder, producer, message, calls):
+def begin(recorder, row):
+    ids = {name: row[name] for name in ("session_id", "tool_call_id")}
+    recorder.call(row["tool_name"], row["arguments"], **ids).begin()
+
+
+def produce(producer, message):
+    reports = []
+    producer.produce(
+        message.topic(), message.value(), message.key(), on_delivery=lambda *r: reports.append(r)
+    )
+    while not reports:
+        producer.poll(0.1)
+    assert reports[0][0] is None
+
+
+def blocking_round(recorder, producer, rows, messages):
+    """Each side's median, 99th percentile and mean CPU time, in µs."""
     bare, recorded = [], []
-    for _ in range(calls):
-        reports = []
-        start = time.perf_counter()
-        producer.produce(
-            message.topic(), message.value(), message.key(), on_delivery=lambda *r, to=reports: to.append(r)
-        )
-        while not reports:
-            producer.poll(0.1)
-        middle = time.perf_counter()
-        recorder.call("web_search", ARGUMENTS).begin()
-        recorded.append(time.perf_counter() - middle)
-        bare.append(middle - start)
-    return *percentiles(bare), *percentiles(recorded)
+    for row, message in zip(rows, messages, strict=True):
+        bare.append(cost_of(partial(produce, producer, message), 1))
+        recorded.append(cost_of(partial(begin, recorder, row), 1))
+    sides = (zip(*costs, strict=True) for costs in (bare, recorded))
+    return [(*percentiles(wall), statistics.mean(cpu)) for cpu, wall in sides]
 
 
-def compare_blocking(deployment, calls, rounds):
-    settings = deployment.settings
+def compare_blocking(deployment, settings, rows, rounds):
     producer = Producer({**producer_config(settings.kafka), "linger.ms": 0, "socket.nagle.disable": True})
     with Recorder("agent-1", config=settings) as recorder:
-        recorder.call("web_search", ARGUMENTS).begin()
-        (message,) = deployment.consume()
-        blocking_round(recorder, producer, message, 200)
-        results = [blocking_round(recorder, producer, message, calls) for _ in range(rounds)]
-    for at, name in enumerate(("median", "99th percentile")):
-        bare, recorded = (statistics.median(result[at + side] for result in results) for side in (0, 2))
-        ratio = statistics.median(result[at + 2] / result[at] for result in results)
+        for row in rows:
+            begin(recorder, row)
+        messages = deployment.consume()
+        produce(producer, messages[0])
+        results = [blocking_round(recorder, producer, rows, messages) for _ in range(rounds)]
+    for at, name in enumerate(("median", "99th percentile", "CPU time")):
+        bare, recorded = (statistics.median(result[side][at] for result in results) for side in (0, 1))
+        ratio = statistics.median(result[1][at] / result[0][at] for result in results)
         print(f"intent, {name}: bare {bare:,.0f} µs, recorder {recorded:,.0f} µs, {ratio:.2f}x")
 
 
@@ -73,17 +78,8 @@ def measure_mode(settings, mode, calls):
             seconds.append(time.perf_counter() - start)
         recorder.flush()
         cpu = (time.process_time() - cpu) / calls * 1e6
-    print(f"{mode}, calls back to back: caller's median {percentiles(seconds)[0]:,.0f} µs, CPU {cpu:,.0f} µs")
-
-
-def measure_not_waiting(settings, events):
-    with Recorder("agent-1", config=settings) as recorder:
-        recorder.call("connect").begin()
-        cpu = time.process_time()
-        for _ in range(events):
-            recorder.call("web_search", ARGUMENTS).finish()
-        recorder.flush()
-        print(f"an event that nobody waits for: CPU {(time.process_time() - cpu) / events * 1e6:,.0f} µs")
+    median = statistics.median(seconds) * 1e6
+    print(f"{mode}, calls back to back: caller's median {median:,.0f} µs, CPU {cpu:,.0f} µs")
 
 
 async def measure_stall(settings):
@@ -99,28 +95,15 @@ async def measure_stall(settings):
     print(f"longest pause of an event loop during a 5 MB intent: {longest * 1000:,.0f} ms")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2000)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--stack", type=Path, default=os.environ.get("SEALTRAIL_TEST_STACK"))
-    options = parser.parse_args()
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        if options.stack:
-            stack = LocalStack(options.stack)
-        else:
-            stack = cleanup.enter_context(temporary_stack(folder / "stack"))
-            stack.up()
-        deployment = cleanup.enter_context(closing(Deployment(stack, folder / "deployment", 1)))
-        compare_blocking(deployment, options.calls, options.rounds)
-        settings = deployment.settings
+def main(events=2000, rounds=5):
+    with running_stack() as (stack, folder), closing(Deployment(stack, folder / "intent", 1)) as deployment:
+        settings = with_privacy_key(deployment.settings, folder)
+        compare_blocking(deployment, settings, tool_calls(events), rounds)
         settings = replace(settings, recorder=replace(settings.recorder, spool_dir=folder / "spool"))
         for mode in ("block", "spool", "observe"):
-            measure_mode(settings, mode, options.calls)
-        measure_not_waiting(settings, min(options.calls * 10, 40_000))
+            measure_mode(settings, mode, events)
         asyncio.run(measure_stall(settings))
 
 
 if __name__ == "__main__":
-    main()
+    run(main, __doc__, 2000)
