@@ -43,6 +43,11 @@ _MAX_PEM_CHARS = 64 * 1024
 
 _VALUE = r"""(?:"(?P<double>[^"\n]{1,512})"|'(?P<single>[^'\n]{1,512})'|(?P<bare>[^\s"'-][^\s"']*+))"""
 _SAME_COMMAND = r"\b[^\n|;&]{0,200}?[ ]"
+_MYSQL = "mysql|mysqldump|mysqladmin|mariadb"
+# A command as the text of a list, which is how a failed subprocess names it: ['redis-cli', '-a', '...'].
+_SAME_LIST = r"""["'],[^\]]{0,300}?"""
+_QUOTE, _NEXT_ITEM = r"""(?P<q>["'])""", r"""["'],\s{0,40}+"""
+_REST_OF_ITEM = r"(?P<bare>(?:(?!(?P=q)).){1,512}+)"
 _PLACES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
@@ -50,9 +55,15 @@ _PLACES = [
         r"""://\w{0,64}+:(?![\d{<]|(?i:port)\b)(?P<url>[^\s"'/@]{1,128}+)\Z""",  # cut off before its @
         r"://(?P<url>[A-Za-z0-9_-]{20,512}+)@",
         r"""(?i)[?&](?:sig|signature|x-(?:amz|goog)-signature|key|code)=(?P<url>(?=[^\s&]{0,40}\d)[\w%+/=.~-]{20,}+)""",
-        rf"\b(?:mysql|mysqldump|mysqladmin|mariadb){_SAME_COMMAND}-p{_VALUE}",
+        rf"\b(?:{_MYSQL}){_SAME_COMMAND}-p{_VALUE}",
         rf"\b(?:sshpass|(?:docker|podman|az|helm registry) login|mongo|mongosh){_SAME_COMMAND}-p ?{_VALUE}",
         rf"\bredis-cli{_SAME_COMMAND}-a {_VALUE}",
+        rf"\b(?:{_MYSQL}){_SAME_LIST}{_QUOTE}-p{_REST_OF_ITEM}",
+        rf"\b(?:sshpass|(?:docker|podman|az|registry){_NEXT_ITEM}.login|mongo|mongosh){_SAME_LIST}"
+        rf"""["']-p{_NEXT_ITEM}{_QUOTE}{_REST_OF_ITEM}""",
+        rf"""\bredis-cli{_SAME_LIST}["']-a{_NEXT_ITEM}{_QUOTE}{_REST_OF_ITEM}""",
+        rf"""\bcurl{_SAME_LIST}["'](?:-u|--(?:proxy-)?user){_NEXT_ITEM}{_QUOTE}"""
+        rf"""[^\s:"']{{0,256}}+:{_REST_OF_ITEM}""",
         r"""\bcurl\b(?:(?!curl )[^|;]){0,1000}?\s(?:-u ?|--(?:proxy-)?user[ =])(?P<q>["'])?"""
         r"""[^\s:"']{0,256}+:(?P<bare>(?(q)[^"'\n]++|[^\s"']++))""",
         r"""(?i)\b(?:password|identified by) """
@@ -63,7 +74,7 @@ _PLACES = [
 ]
 PLACE_STARTS = (
     r"://[^\s/\x22]*[:@]|:\\+/\\+/|[?&](?:sig|[a-z-]*signature|key|code)="
-    r"|mysql|mariadb|sshpass| login|mongo|redis-cli|curl"
+    r"|mysql|mariadb|sshpass|[ \x22\x27]login|mongo|redis-cli|curl"
     r"""|(?:password|identified by) \\*["']|(?:password|passphrase|passcode|key) is|パスワ"""
     r"|bearer |basic [a-z0-9+/]{8}"
 )
