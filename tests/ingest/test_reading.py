@@ -77,6 +77,8 @@ def test_another_kind():
     ("data", "cause"),
     [
         (b'["private"]', "not a JSON object"),
+        (b'{"private": 1},\r\n', "part of a JSON array"),
+        (b"[\n", "part of a JSON array"),
         (b'{"private": ', "not valid JSON"),
         (b'{"private": "\xe9"}', "not UTF-8"),
         ('{"private": 1}'.encode("utf-16-le"), "UTF-16"),

@@ -76,7 +76,10 @@ def run_detectors(
             f"{detector.rule}: records read {detector.records_read:,}, new alerts {detector.alerts_raised:,}"
         )
     if any(detector.policy_changed for detector in detectors):
-        warn("The policy has changed. It applies to new records only: earlier ones were not judged again.")
+        warn(
+            "The policy has changed. It applies to new records only: earlier ones were not judged again. "
+            "`sealtrail replay` judges the sealed ones."
+        )
     if once and stop.is_set():
         raise KeyboardInterrupt
 

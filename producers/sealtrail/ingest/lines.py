@@ -78,8 +78,10 @@ def parse_line(line: Line) -> dict[str, Any] | None:
     """Return the line's object, or None for a blank line."""
     if line.data is None:
         raise FormatError(f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
-    if not line.data.removeprefix(_BYTE_ORDER_MARK).strip():
+    if not (text := line.data.removeprefix(_BYTE_ORDER_MARK).strip()):
         return None
+    if text in (b"[", b"]") or text.endswith(b"},"):
+        raise FormatError("it looks like part of a JSON array; write one object a line, with no comma after")
     row = parse_json(line.data, first_line=line.number)
     if not isinstance(row, dict):
         raise FormatError("it is not a JSON object; write one object a line")
