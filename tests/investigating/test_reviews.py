@@ -43,6 +43,7 @@ def test_an_auditor_with_no_kafka_reads_the_bucket_and_sees_a_review_and_later_t
         "review", *period, "--by", "auditor", "--reason", "All in order", "--save-pin", pin
     )
     assert reviewed.returncode == 0, reviewed.stderr
+    assert "Not checked: With no pin" in reviewed.stderr
     assert pin.read_text() == deployment.run("checkpoint").stdout
     assert deployment.run("seal", "--once").returncode == 0
 
@@ -96,7 +97,7 @@ def test_the_daily_script_reads_only_what_is_new_and_keeps_its_pin_on_failure(ar
     flip_a_bit(archive.files("*.avro")[0])
     archive.add(call()).seal(24)
     code, until, output = daily(4)
-    assert (code, until, "verified 1 event records" in output) == (0, "2026-03-04", True), output
+    assert (code, until, "verified 1 event record " in output) == (0, "2026-03-04", True), output
     pin = (tmp_path / "last.pin").read_text()
     archive.add(call()).seal(24)
     flip_a_bit(archive.files("*.avro")[-1])

@@ -67,8 +67,10 @@ def command(
     )
     with progress("Verifying") as advance:
         report = verify(archive, span, read_pins(pin_files), advance)
-    for problem in report.problems:
-        warn(describe(problem))
+    for finding in (*report.problems, *report.notes):
+        warn(describe(finding))
+    for gap in report.unchecked:
+        warn(f"Not checked: {gap}")
     review = review_of(archive, span.since, span.until)
     record_action(settings, ACTION, by.strip(), reason, msgspec.to_builtins(review))
     say(f"{review.verdict}: recorded that {by} reviewed {when(review.since)} to {when(review.until)}.")

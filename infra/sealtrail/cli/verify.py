@@ -128,8 +128,9 @@ def _finding_as_json(finding: Finding) -> dict[str, Any]:
 
 def _print(report: Report, now: datetime) -> None:
     say(
-        f"{report.verdict}: verified {report.records:,} event records and {report.other_records:,} others, "
-        f"in {report.segments:,} segments and {report.manifests:,} manifests"
+        f"{report.verdict}: verified {_counted(report.records, 'event record')} "
+        f"and {_counted(report.other_records, 'other')}, "
+        f"in {_counted(report.segments, 'segment')} and {_counted(report.manifests, 'manifest')}"
     )
     if newest := report.newest_sealed_at:
         say(f"The newest manifest was sealed at {when(newest)}, {timedelta(seconds=_age(newest, now))} ago.")
@@ -145,6 +146,10 @@ def _print(report: Report, now: datetime) -> None:
             say(f"{title}:")
         for line in lines:
             say(f"  {line}")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _age(moment: datetime, now: datetime) -> int:

@@ -66,7 +66,7 @@ def _facts(call: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _measures(call: dict[str, Any]) -> str:
-    duration = None if call["duration_ms"] is None else f"{call['duration_ms']:,.7g} ms"
+    duration = None if call["duration_ms"] is None else f"{call['duration_ms']:,.2g} ms"
     if duration and 1 <= call["duration_ms"] < 1e7:
         duration = f"{call['duration_ms']:,.0f} ms"
     cost = None if call["cost_usd"] is None else dollars(call["cost_usd"])
