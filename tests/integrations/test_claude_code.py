@@ -204,3 +204,27 @@ def test_it_needs_no_extra_and_no_heavy_import(deployment):
     absent = ["boto3", "rich", "sqlalchemy", "zstandard", "backports.zstd", "aiohttp", "fastmcp", "pydantic"]
     done = run_after(f"sys.modules.update(dict.fromkeys({absent}))", {"SEALTRAIL_CONFIG": deployment.config})
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_guard_blocks_even_in_observe_mode_and_masks_results(deployment, policy_file):
+    variables = {"SEALTRAIL_GUARD_ENABLED": "true", "SEALTRAIL_POLICY_FILE": policy_file}
+
+    def run(event, mode, **changes):
+        text = payload(event, cwd=str(policy_file.parent / "project"), **changes)
+        return deployment.run(
+            "hook", "claude-code", input=text, env={**variables, "SEALTRAIL_RECORDER_MODE": mode}
+        )
+
+    refused = run("PreToolUse", "observe", tool_input={"command": "ls; reboot"})
+    passed = run("PreToolUse", "block", tool_input={"command": "ls notes"})
+    masked = run(
+        "PostToolUse", "block", tool_response={"stdout": "ghp_" + "a1B2c3" * 6, "interrupted": False}
+    )
+
+    assert (refused.returncode, passed.returncode, passed.stdout) == (2, 0, "")
+    assert events_in(deployment)[0]["rejection_reason"] in refused.stderr
+    output = {
+        "hookEventName": "PostToolUse",
+        "updatedToolOutput": {"stdout": "[secret]", "interrupted": False},
+    }
+    assert json.loads(masked.stdout) == {"hookSpecificOutput": output}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from sealtrail.cli.options import config_option, current_settings
-from sealtrail.cli.output import warn
+from sealtrail.cli.output import print_json, warn
 from sealtrail.errors import ConfigError, FormatError, SealtrailError
 from sealtrail.integrations.claude_code.hook_input import BEFORE, TOOL_EVENTS, ToolHook, read_hook
 
@@ -92,13 +92,14 @@ class _Run:
 
         from sealtrail.integrations.claude_code.recording import record_hook
 
-        record_hook(self._hook, self._agent_id, settings)
+        if answer := record_hook(self._hook, self._agent_id, settings):
+            print_json(answer)
 
     def _load_settings(self) -> "Settings":
         from sealtrail.settings.loading import load_settings
 
         settings = load_settings(self._config)
-        self._blocks = settings.recorder.mode != "observe"
+        self._blocks = _blocks(settings)
         return settings
 
     def _exit(self, problem: str | None) -> NoReturn:
@@ -112,6 +113,10 @@ class _Run:
         os._exit(EXIT_BLOCK if problem and self._blocks else 0)
 
 
+def _blocks(settings: "Settings") -> bool:
+    return settings.recorder.mode != "observe" or settings.guard.enabled
+
+
 def _claude_settings(agent_id: str, config: Path | None) -> dict[str, object]:
     from sealtrail.settings.loading import settings_path
     from sealtrail.settings.sections import required
@@ -123,6 +128,6 @@ def _claude_settings(agent_id: str, config: Path | None) -> dict[str, object]:
     if (path := settings_path(config)).exists():
         words += ["--config", str(path.absolute())]
     # The shell's part covers a Python that is gone or killed.
-    line = shlex.join(words) + ("" if settings.recorder.mode == "observe" else f" || exit {EXIT_BLOCK}")
+    line = shlex.join(words) + (f" || exit {EXIT_BLOCK}" if _blocks(settings) else "")
     hooks = [{"type": "command", "command": line, "timeout": _CLAUDE_TIMEOUT_SECONDS}]
     return {"hooks": {event: [{"matcher": "*", "hooks": hooks}] for event in TOOL_EVENTS}}

@@ -41,6 +41,7 @@ COMMANDS = {
     "ingest": Entry("server", "Record events from log files."),
     "init": Entry("server", "Create the topics and the locked bucket."),
     "keygen": Entry("server", "Make a signing key and its public key."),
+    "mcp": Entry("mcp", "Put an MCP server behind the recorder and the guard."),
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
     "policy": Entry("server", "Check a policy, or draft one from past calls."),

@@ -1,11 +1,14 @@
 """Records one hook."""
 
+import os
 import time
+from contextlib import AbstractContextManager, chdir, nullcontext, suppress
 from typing import Any
 
 from msgspec.structs import replace
 from platformdirs import user_state_path
 
+from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.integrations.claude_code.hook_input import BEFORE, DENIED, FAILED, ToolHook
 from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
 from sealtrail.recorder import Call, Recorder
@@ -35,22 +38,47 @@ class _OneEventRecorder(Recorder):
         return ProcessChannel(channel_opener(self.agent_id, settings, numbered=False), close_on_sigterm=False)
 
 
-def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> None:
-    """Return once the event is as safe as the mode asks, or raise."""
+def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, Any] | None:
+    """Return, once the event is as safe as the mode asks, any JSON to answer with. Otherwise raise."""
     kafka = replace(settings.kafka, timeout_seconds=min(settings.kafka.timeout_seconds, MAX_KAFKA_SECONDS))
-    folder = user_state_path("sealtrail") / "open-calls"
+    folder = user_state_path("sealtrail").absolute() / "open-calls"
     open_calls = OpenCalls(folder, [kafka.bootstrap_servers, kafka.topic_prefix, agent_id])
     with _OneEventRecorder(agent_id, config=replace(settings, kafka=kafka)) as recorder:
         if hook.event == BEFORE:
-            call = recorder.call(hook.tool_name, hook.tool_input, **_fields(hook)).begin()
+            with _in_agents_folder(hook) if settings.guard.enabled else nullcontext():
+                intent_id = _begin(recorder, hook)
             try:
-                open_calls.add(hook, call.intent_id)
+                open_calls.add(hook, intent_id)
             except OSError as error:
                 log.warning("sealtrail: the outcome will stand alone. Make %s writable: %s.", folder, error)
-            return
+            return None
         _finish(_begun_call(recorder, hook, open_calls.take(hook)), hook)
-        if recorder.mode != "observe":
-            recorder.flush()
+        _confirm(recorder)
+        response = hook.members.get("tool_response")
+        if (masked := recorder.mask_result(response)) is response:
+            return None
+        return {"hookSpecificOutput": {"hookEventName": hook.event, "updatedToolOutput": masked}}
+
+
+def _in_agents_folder(hook: ToolHook) -> AbstractContextManager[None]:
+    folder = hook.members.get("cwd")
+    if not isinstance(folder, str) or not os.path.isdir(folder):
+        raise FormatError("`cwd` in the hook's input is no folder, so the guard cannot judge paths.")
+    return chdir(folder)
+
+
+def _begin(recorder: Recorder, hook: ToolHook) -> str:
+    try:
+        return recorder.call(hook.tool_name, hook.tool_input, **_fields(hook)).begin().intent_id
+    except RefusedError:
+        with suppress(UnavailableError):  # the refusal stands
+            _confirm(recorder)
+        raise
+
+
+def _confirm(recorder: Recorder) -> None:
+    if recorder.mode != "observe":
+        recorder.flush()
 
 
 def _fields(hook: ToolHook, **attributes: Any) -> dict[str, Any]:
@@ -62,7 +90,7 @@ def _fields(hook: ToolHook, **attributes: Any) -> dict[str, Any]:
 
 def _begun_call(recorder: Recorder, hook: ToolHook, begun: OpenCall | None) -> Call:
     duration_ms = hook.members.get("duration_ms")
-    if type(duration_ms) not in (int, float) or not 0 <= duration_ms < 2**53:
+    if not isinstance(duration_ms, int | float) or not 0 <= duration_ms < 2**53:
         duration_ms = max(0, time.time_ns() - begun.started_ns) / 1e6 if begun else None
     if begun is None:
         fields = {**_fields(hook), "captured": "afterwards"}

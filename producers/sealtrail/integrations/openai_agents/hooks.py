@@ -1,0 +1,172 @@
+"""Follows an agent through its turns. The SDK's hooks cannot refuse a call, so its tools are wrapped too."""
+
+import time
+import uuid
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+from agents import Agent, AgentHooks, ComputerTool, Handoff, ModelResponse, RunContextWrapper, ShellTool
+
+from sealtrail.integrations.openai_agents.tools import recorded_tool
+from sealtrail.integrations.runs import NO_SUCH_TOOL, Run
+from sealtrail.recorder import Call, Recorder
+
+A = TypeVar("A", bound=Agent[Any])
+Context: TypeAlias = RunContextWrapper[Any]
+
+_RUN_HERE = {"function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call"}
+_RESULT_KEYS = ("output", "outputs", "results", "result", "error")
+_ENVELOPE_KEYS = {"id", "call_id", "type", "name", "status", "provider_data", *_RESULT_KEYS}
+
+
+@dataclass
+class _Turn:
+    run: Run
+    tool_names: set[str] = field(default_factory=set)
+    has_own_shell: bool = False
+    prompt: Any = None
+    started: float = field(default_factory=time.perf_counter)
+    computer_actions: deque[dict[str, Any]] = field(default_factory=deque)
+    computer_call: Call | None = None
+
+
+_turns: WeakKeyDictionary[Context, _Turn] = WeakKeyDictionary()
+
+
+def record(agent: A, recorder: Recorder) -> A:
+    """Record this agent and its clones, and those it hands off to that have no recorder of their own."""
+    plain: Any = getattr(agent, "_sealtrail_plain_class", type(agent))
+
+    async def get_all_tools(self: A, run_context: Context) -> list[Any]:
+        tools = await plain.get_all_tools(self, run_context)
+        turn = _begin_turn(self, recorder, run_context, tools)
+        return [recorded_tool(tool, turn.run) for tool in tools]
+
+    # By its class, which clones keep. Tools are wrapped at each turn, as MCP servers' come and go.
+    members = {
+        "get_all_tools": get_all_tools,
+        "_sealtrail_plain_class": plain,
+        "_sealtrail_recorder": recorder,
+    }
+    agent.__class__ = type(plain.__name__, (plain,), members)
+    _attach_hooks(agent)
+    for helper in _helpers_of(agent):
+        _recorder_of(helper, recorder)
+    return agent
+
+
+def _recorder_of(agent: Agent[Any], default: Recorder) -> Recorder:
+    if not hasattr(agent, "_sealtrail_recorder"):
+        record(agent, default)
+    recorder: Recorder = agent._sealtrail_recorder
+    return recorder
+
+
+def _helpers_of(agent: Agent[Any]) -> list[Agent[Any]]:
+    """Found ahead of any hand-off, because a paused run may resume at one of them."""
+    found = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+    for target in agent.handoffs:
+        reference = getattr(target, "_agent_ref", None)
+        found.append(reference() if reference else target)
+    return [helper for helper in found if isinstance(helper, Agent)]
+
+
+def _attach_hooks(agent: Agent[Any]) -> None:
+    if not isinstance(agent.hooks, _Hooks):
+        agent.hooks = _Hooks(agent.hooks or AgentHooks())
+
+
+def _begin_turn(agent: Agent[Any], recorder: Recorder, context: Context, tools: list[Any]) -> _Turn:
+    _attach_hooks(agent)  # the program may have set its own since
+    for helper in _helpers_of(agent):
+        _recorder_of(helper, recorder)
+    if last := _turns.get(context):
+        run = last.run
+    else:
+        run = Run(recorder, uuid.uuid4(), agent.name)
+        run.start()
+    names = {tool.name for tool in tools} | {
+        target.tool_name if isinstance(target, Handoff) else Handoff.default_tool_name(target)
+        for target in agent.handoffs
+    }
+    has_own_shell = any(isinstance(tool, ShellTool) and tool.executor for tool in tools)
+    _turns[context] = turn = _Turn(run, names, has_own_shell)
+    return turn
+
+
+class _Hooks(AgentHooks[Any]):
+    def __init__(self, own: AgentHooks[Any]) -> None:
+        self._own = own
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_own"), name)
+
+    async def on_start(self, context: Context, agent: Agent[Any]) -> None:
+        await self._own.on_start(context, agent)
+
+    async def on_end(self, context: Context, agent: Agent[Any], output: Any) -> None:
+        await self._own.on_end(context, agent, output)
+
+    async def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
+        turn = _turns[context]
+        turn.run = Run(_recorder_of(agent, turn.run.recorder), None, agent.name, parent=turn.run)
+        turn.run.start()
+        await self._own.on_handoff(context, agent, source)
+
+    async def on_llm_start(
+        self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        await self._own.on_llm_start(context, agent, system_prompt, input_items)
+        turn = _turns[context]
+        turn.prompt, turn.started = {"system": system_prompt, "input": list(input_items)}, time.perf_counter()
+
+    async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
+        turn, items = _turns[context], [item.model_dump(exclude_none=True) for item in response.output]
+        tokens = {"tokens_in": response.usage.input_tokens, "tokens_out": response.usage.output_tokens}
+        turn.run.model_call(_model_name(agent), turn.started, prompt=turn.prompt, reply=items, **tokens)
+        for item in items:
+            _note_item(turn, agent, item)
+        await self._own.on_llm_end(context, agent, response)
+
+    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Any) -> None:
+        await self._own.on_tool_start(context, agent, tool)
+        if isinstance(tool, ComputerTool):  # the SDK drives it, so there is no one function to wrap
+            turn = _turns[context]
+            item = turn.computer_actions.popleft() if turn.computer_actions else {}
+            turn.computer_call = turn.run.new_call("computer", _arguments_of(item), item.get("call_id"))
+            await turn.computer_call.abegin()
+
+    async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Any, result: object) -> None:
+        if isinstance(tool, ComputerTool) and (call := _turns[context].computer_call):
+            call.finish()
+        await self._own.on_tool_end(context, agent, tool, result)
+
+
+def _model_name(agent: Agent[Any]) -> str:
+    if agent.model is None or isinstance(agent.model, str):
+        return agent.model or "default"
+    return str(getattr(agent.model, "model", type(agent.model).__name__))
+
+
+def _arguments_of(item: dict[str, Any]) -> Any:
+    return item.get("arguments", {key: value for key, value in item.items() if key not in _ENVELOPE_KEYS})
+
+
+def _note_item(turn: _Turn, agent: Agent[Any], item: dict[str, Any]) -> None:
+    """Record the calls that no tool of ours will see."""
+    kind, call_id = item["type"], item.get("call_id") or item.get("id")
+    if kind in ("function_call", "custom_tool_call"):
+        is_final_output = item["name"] == "json_tool_call" and agent.output_type is not None
+        if item["name"] not in turn.tool_names and not is_final_output:
+            turn.run.rejected(item["name"], _arguments_of(item), call_id, NO_SUCH_TOOL)
+    elif kind == "computer_call":
+        turn.computer_actions.append(item)
+    elif (
+        kind.endswith("_call") and kind not in _RUN_HERE and not (kind == "shell_call" and turn.has_own_shell)
+    ):
+        result = next((item[key] for key in _RESULT_KEYS if key in item), None)
+        failed = "error" in item or item.get("status") in ("failed", "incomplete")
+        name = item.get("name") or kind.removesuffix("_call")
+        turn.run.provider_call(name, _arguments_of(item), call_id, result, failed=failed)
