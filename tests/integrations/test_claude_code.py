@@ -160,23 +160,23 @@ def test_huge_input_is_refused():
         read_hook(io.BytesIO(payload().encode() + b" " * (MAX_INPUT_MIB << 20)))
 
 
-@pytest.mark.parametrize(
-    ("mode", "text", "exit_code", "words"),
-    [
+def test_each_mode_and_event_with_kafka_away(away):
+    def check(mode, text, exit_code, words):
+        done = run_cli("hook", "claude-code", input=text, env={**away, "SEALTRAIL_RECORDER_MODE": mode})
+        assert (done.returncode, done.stdout) == (exit_code, ""), (mode, text)
+        assert words in done.stderr
+
+    cases = [
         ("block", payload(), 2, "did not run"),
         ("block", payload("PostToolUse"), 2, "do not repeat"),
+        ("observe", payload(), 0, "sealtrail"),
         ("block", "{", 2, "not JSON"),
         ("wrong", payload(), 2, "mode"),
         ("wrong", payload("Stop"), 0, ""),
-        ("observe", payload(), 0, "sealtrail"),
         ("spool", payload(), 0, "spool send"),
-    ],
-    ids=["before", "after", "malformed", "bad settings", "other event", "observe", "spool"],
-)
-def test_with_kafka_away(away, mode, text, exit_code, words):
-    done = run_cli("hook", "claude-code", input=text, env={**away, "SEALTRAIL_RECORDER_MODE": mode})
-    assert (done.returncode, done.stdout) == (exit_code, "")
-    assert words in done.stderr
+    ]
+    with ThreadPoolExecutor(3) as pool:  # they mostly wait
+        list(pool.map(lambda case: check(*case), cases))
 
 
 @pytest.mark.parametrize(

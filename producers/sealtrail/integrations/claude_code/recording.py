@@ -18,6 +18,7 @@ from sealtrail.recorder.writer import log
 from sealtrail.settings.sections import Settings
 
 MAX_KAFKA_SECONDS = 10
+MAX_APPROVAL_SECONDS = 5
 _CLOSE_SECONDS = 2
 _ATTRIBUTES = {
     "cwd": "cwd",
@@ -41,9 +42,13 @@ class _OneEventRecorder(Recorder):
 def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, Any] | None:
     """Return, once the event is as safe as the mode asks, any JSON to answer with. Otherwise raise."""
     kafka = replace(settings.kafka, timeout_seconds=min(settings.kafka.timeout_seconds, MAX_KAFKA_SECONDS))
+    wait_seconds = min(settings.approvals.wait_seconds, MAX_APPROVAL_SECONDS)
+    settings = replace(
+        settings, kafka=kafka, approvals=replace(settings.approvals, wait_seconds=wait_seconds)
+    )
     folder = user_state_path("sealtrail").absolute() / "open-calls"
     open_calls = OpenCalls(folder, [kafka.bootstrap_servers, kafka.topic_prefix, agent_id])
-    with _OneEventRecorder(agent_id, config=replace(settings, kafka=kafka)) as recorder:
+    with _OneEventRecorder(agent_id, config=settings) as recorder:
         if hook.event == BEFORE:
             with _in_agents_folder(hook) if settings.guard.enabled else nullcontext():
                 intent_id = _begin(recorder, hook)
