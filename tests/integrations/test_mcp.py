@@ -18,6 +18,7 @@ from sealtrail.integrations.mcp_proxy import recording_proxy
 from sealtrail.integrations.runs import NO_SUCH_TOOL, Run
 from sealtrail.recorder import MemoryRecorder, Recorder
 from tests.integrations import mcp_server
+from tests.operating.tools import Probe
 from tests.support.commands import SEALTRAIL, environment
 from tests.support.recording import dead_broker, events_in
 from tests.support.waiting import wait_until
@@ -82,11 +83,12 @@ def http_server():
 
 
 def test_http_in_front_and_behind(deployment, http_server):
-    options = ["--agent", "desk", "--port", "0", "--header", "X-Token: Bearer $TOKEN"]
+    options = ["--agent", "desk", "--port", "0", "--monitor-port", "0", "--header", "X-Token: Bearer $TOKEN"]
     proxy = deployment.start("mcp", *options, http_server, env={"TOKEN": "any"})
-    wait_until(lambda: "Serving" in proxy.log())
+    url = wait_until(lambda: re.search(r"http://\S+/mcp", proxy.log()))[0]
+    Probe.of(proxy).wait_until_ready()
 
-    (result,) = ask(re.search(r"http://\S+", proxy.log())[0], ("search", {"query": "x-token"}))
+    (result,) = ask(url, ("search", {"query": "x-token"}))
     proxy.stop()
 
     assert result.content[0].text == "Bearer any"

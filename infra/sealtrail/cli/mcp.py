@@ -2,6 +2,8 @@ import asyncio
 import os
 import shutil
 import socket
+import threading
+from contextlib import closing
 from string import Template
 from urllib.parse import urlsplit
 
@@ -9,16 +11,22 @@ import click
 from fastmcp import FastMCP
 from fastmcp.client.transports import ClientTransport, SSETransport, StdioTransport, StreamableHttpTransport
 
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import warn
 from sealtrail.errors import ConfigError
 from sealtrail.integrations.mcp_proxy import recording_proxy
 from sealtrail.integrations.runs import Run
+from sealtrail.monitoring.monitor import Pulse
 from sealtrail.recorder import Recorder
+from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.settings.kafka import Topics
+from sealtrail.settings.sections import Settings
 
 
 @click.command("mcp", context_settings={"allow_interspersed_args": False})
 @config_option
+@monitor_options
 @click.option("--agent", "agent_id", required=True, help="The id of the agent that uses the server.")
 @click.option("--session", "session_id", help="The session's id. Default: a new one at each start.")
 @click.option(
@@ -43,12 +51,27 @@ def command(
         raise ConfigError("Put the options before SERVER, and use --header only with a URL.")
     transport = _http_transport(server[0], headers) if is_url else _stdio_transport(*server)
     listener = None if port is None else _listen(port)
-    with Recorder(agent_id, config=current_settings()) as recorder, recorder.session(session_id) as session:
+    settings = current_settings()
+    pulse = _watch(settings, is_service=port is not None)
+    with Recorder(agent_id, config=settings) as recorder, recorder.session(session_id) as session:
         proxy = recording_proxy(transport, Run(recorder, session.session_id))
-        asyncio.run(_serve(proxy, transport, listener))
+        asyncio.run(_serve(proxy, transport, listener, pulse))
 
 
-async def _serve(proxy: FastMCP, transport: ClientTransport, listener: socket.socket | None) -> None:
+def _watch(settings: Settings, *, is_service: bool) -> Pulse:
+    """A proxy on stdio lasts for one client, so it leaves the settings' port to the services."""
+    keep = click.get_current_context().with_resource
+    monitor, look = keep(monitoring(settings, threading.Event(), once=not is_service)), None
+    if monitor.served and settings.recorder.mode == "block":  # in the other modes, calls need no Kafka
+        look = keep(closing(KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events))).check
+    monitor.add("mcp", pulse := Pulse(), look=look)
+    return pulse
+
+
+async def _serve(
+    proxy: FastMCP, transport: ClientTransport, listener: socket.socket | None, pulse: Pulse
+) -> None:
+    beating = asyncio.create_task(pulse.keep_beating())
     quiet = {"show_banner": False, "log_level": "WARNING"}  # the banner would ask PyPI for updates
     try:
         if listener is None:
@@ -60,6 +83,7 @@ async def _serve(proxy: FastMCP, transport: ClientTransport, listener: socket.so
                 host=host, port=port, path="/mcp", sockets=[listener], host_origin_protection=True, **quiet
             )
     finally:
+        beating.cancel()
         await transport.close()
 
 

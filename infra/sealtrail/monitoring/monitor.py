@@ -7,6 +7,7 @@ while not monitor.stop.is_set():
     pulse.beat()
 """
 
+import asyncio
 import logging
 import threading
 import time
@@ -19,6 +20,7 @@ from sealtrail.monitoring.metrics import Metric, Sample
 from sealtrail.settings.sections import MonitorSettings
 
 STARTING = "It is starting."
+BEAT_SECONDS = 0.25
 LAST_LOOK_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,12 @@ class Pulse:
 
     def beat(self, problem: object = "") -> None:
         self.turned_at, self.problem = time.monotonic(), str(problem)
+
+    async def keep_beating(self) -> None:
+        """Run as a task, to show that an event loop turns."""
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)  # first, so that a server listens before it is called ready
+            self.beat()
 
 
 @dataclass

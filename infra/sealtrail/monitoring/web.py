@@ -9,8 +9,6 @@ from aiohttp import web
 from sealtrail.monitoring.metrics import Metric, Sample
 from sealtrail.monitoring.monitor import Monitor, Pulse
 
-BEAT_SECONDS = 0.25
-
 
 def watch_application(
     monitor: Monitor, name: str, application: web.Application, look: Callable[[], None]
@@ -23,13 +21,8 @@ def watch_application(
     async def count(_: web.Request, response: web.StreamResponse) -> None:
         responses[response.status] += 1
 
-    async def beat() -> None:
-        while True:
-            await asyncio.sleep(BEAT_SECONDS)  # first, so that it listens before it is called ready
-            pulse.beat()
-
     async def beating(_: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(beat())
+        task = asyncio.create_task(pulse.keep_beating())
         yield
         task.cancel()
 
