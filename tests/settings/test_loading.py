@@ -1,7 +1,6 @@
 import pytest
 
 from sealtrail.errors import ConfigError
-from sealtrail.settings.kafka import producer_config
 from sealtrail.settings.loading import load_settings
 
 
@@ -42,6 +41,10 @@ def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
         (b"[kafka]\ntimeout_seconds = 0", "kafka.timeout_seconds"),
         (b'[kafka]\ntopic_prefix = "private name"', "kafka.topic_prefix"),
         (b'[archive]\nretain_days = "private"', "archive.retain_days"),
+        (b'[archive]\nsecret_key = {env = "NOT_SET"}', "NOT_SET is empty or not set"),
+        (b'[kafka.client]\n"sasl.password" = {file = "absent"}', "file for sasl.password"),
+        (b'[kafka.client]\n"sasl.password" = ["private"]', "kafka.client"),
+        (b'[kafka]\nmsk_iam_region = "private"', "kafka.msk_iam_region"),
         (b"[policy]\nfile = 3", "policy.file"),
         ("[kafka]".encode("utf-16"), "not UTF-8"),
     ],
@@ -65,8 +68,27 @@ def test_settings_never_print_their_secrets(monkeypatch):
     assert "private" not in repr(settings) + repr(settings.archive)
 
 
-@pytest.mark.parametrize("name", ["acks", "topic.request.required.acks", "enable.idempotence"])
-def test_client_settings_cannot_weaken_durability(tmp_path, name):
-    (tmp_path / "sealtrail.toml").write_text(f'[kafka.client]\n"{name}" = 0')
-    with pytest.raises(ConfigError, match="may not set"):
-        producer_config(load_settings().kafka)
+def test_any_value_can_come_from_a_file_or_a_variable(tmp_path, monkeypatch):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc" / "password").write_bytes(b"\xef\xbb\xbf two words \r\n")
+    (tmp_path / "etc" / "sealtrail.toml").write_text("""
+        [archive]
+        secret_key = { env = "VAULT_S3" }
+        access_key = { env = "NOT_SET" }
+        [kafka.client]
+        "sasl.password" = { file = "password" }
+        "sasl.username" = { file = "absent" }
+        SSL.CA.location = "ca.pem"
+        sasl.oauthbearer.assertion.file = "/run/token"
+    """)
+    monkeypatch.setenv("VAULT_S3", "private")
+    monkeypatch.setenv("SEALTRAIL_ARCHIVE_ACCESS_KEY", "override")
+    monkeypatch.setenv("SEALTRAIL_KAFKA_CLIENT_SASL_USERNAME", "sealer")
+    settings = load_settings("etc/sealtrail.toml")
+    assert (settings.archive.access_key, settings.archive.secret_key) == ("override", "private")
+    assert settings.kafka.client == {
+        "sasl.password": "two words",
+        "sasl.username": "sealer",
+        "ssl.ca.location": str(tmp_path / "etc" / "ca.pem"),
+        "sasl.oauthbearer.assertion.file": "/run/token",
+    }

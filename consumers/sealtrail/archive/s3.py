@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError, SSLError
 
 from sealtrail.archive.store import History, Stored, Version
 from sealtrail.errors import ConfigError, UnavailableError
@@ -34,7 +34,7 @@ def s3_client(archive: ArchiveSettings) -> "S3Client":
         response_checksum_validation="when_required",  # readers check SHA-256 themselves
     )
     try:
-        return boto3.Session().client(
+        client = boto3.Session().client(
             "s3",
             endpoint_url=archive.endpoint_url,
             region_name=archive.region,
@@ -44,6 +44,15 @@ def s3_client(archive: ArchiveSettings) -> "S3Client":
         )
     except (BotoCoreError, ValueError) as error:
         raise ConfigError(f"The S3 settings are wrong: {error}. Correct them under [archive].") from None
+    if archive.kms_key_id:
+
+        def encrypt(params: dict[str, Any], **_: Any) -> None:
+            params.update(ServerSideEncryption="aws:kms", SSEKMSKeyId=archive.kms_key_id)
+
+        # On the client, so that no write can leave it out.
+        for operation in ("PutObject", "CreateMultipartUpload", "CopyObject"):
+            client.meta.events.register(f"provide-client-params.s3.{operation}", encrypt)
+    return client
 
 
 class S3Store:
@@ -168,9 +177,13 @@ class S3Store:
         except ClientError as error:
             if _code(error) == "NoSuchBucket":
                 raise ConfigError(f"{store} has no bucket {self.bucket}. Correct archive.bucket.") from None
-            denied = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403
-            advice = "Check the S3 credentials and their permissions." if denied else "Try again shortly."
+            advice = _advice(error)
             raise UnavailableError(f"{store} answered {_code(error)} while {doing}. {advice}") from None
+        except SSLError:
+            raise UnavailableError(
+                f"{store} failed TLS while {doing}: its certificate is not trusted, or it has none. "
+                "Check archive.endpoint_url, and name a private authority's file in AWS_CA_BUNDLE."
+            ) from None
         except BotoCoreError as error:
             raise UnavailableError(
                 f"{store} could not be reached while {doing} ({type(error).__name__}). Check that it is up "
@@ -182,6 +195,14 @@ class S3Store:
 def _in_worker(archive: ArchiveSettings) -> S3Store:
     """A worker process makes its own client, once."""
     return S3Store(archive)
+
+
+def _advice(error: ClientError) -> str:
+    if "kms" in f"{_code(error)} {error.response.get('Error', {}).get('Message')}".lower():
+        return "Check archive.kms_key_id, that the key is enabled, and that these credentials may use it."
+    if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403:
+        return "Check the S3 credentials and their permissions."
+    return "Try again shortly."
 
 
 def _code(error: ClientError) -> str:

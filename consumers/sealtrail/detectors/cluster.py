@@ -58,7 +58,7 @@ class Cluster:
         try:
             yield
         except KafkaException as error:
-            raise kafka_unavailable(self.kafka, what, error.args[0].str()) from None
+            raise kafka_unavailable(self.kafka, what, error.args[0].str(), self._admin) from None
 
     def partitions(self, *topics: str) -> list[Partition]:
         return [Partition(topic, part.id) for topic in topics for part in self._describe(topic).partitions]

@@ -19,6 +19,7 @@ from sealtrail.errors import UnavailableError
 from sealtrail.policy import Policy
 from sealtrail.registry import Registry
 from sealtrail.settings.kafka import consumer_config
+from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings
 
 COMMIT_SECONDS = 1.0
@@ -208,5 +209,6 @@ class Detector:
     def _report(self, failure: str) -> None:
         if failure != self._last_failure:
             servers = self._cluster.kafka.bootstrap_servers
-            log.warning("%s: trouble with Kafka at %s (%s). Trying again.", self.rule, servers, failure)
+            cause = trouble_of(self._cluster.kafka).described(failure)
+            log.warning("%s: trouble with Kafka at %s (%s). Trying again.", self.rule, servers, cause)
         self._last_failure = failure

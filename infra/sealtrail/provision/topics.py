@@ -66,7 +66,9 @@ def create_topics(kafka: KafkaSettings, *, partitions: int, replicas: int) -> No
             creation.result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise kafka_unavailable(kafka, f"creating the topic {name}", error.args[0].str()) from None
+                raise kafka_unavailable(
+                    kafka, f"creating the topic {name}", error.args[0].str(), admin
+                ) from None
     deadline = time.monotonic() + kafka.timeout_seconds
     while not _are_served(admin, [plan.name for plan in plans], kafka.timeout_seconds):
         if time.monotonic() > deadline:

@@ -1,10 +1,12 @@
 """Topic names, and the librdkafka settings that durability rests on."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import UnavailableError
+from sealtrail.settings.kafka_client import passed_through
+from sealtrail.settings.kafka_trouble import advice, trouble_of
+from sealtrail.settings.msk import msk_login
 from sealtrail.settings.sections import KafkaSettings, required
 
 RULES = ("allowlist", "credentials", "rejections")
@@ -24,23 +26,6 @@ _CONSUMER = {
     "check.crcs": True,
     "allow.auto.create.topics": False,
 }
-_RESERVED = {
-    *_PRODUCER,
-    *_CONSUMER,
-    "request.required.acks",
-    "auto.commit.enable",
-    "delivery.report.only.error",
-    "bootstrap.servers",
-    "metadata.broker.list",
-    "group.id",
-    "isolation.level",
-    "transactional.id",
-}
-
-# librdkafka repeats itself on stderr; callers report failures in their own words.
-_client_log = logging.getLogger("sealtrail.librdkafka")
-_client_log.addHandler(logging.NullHandler())
-_client_log.propagate = False
 
 
 @dataclass(frozen=True)
@@ -80,17 +65,13 @@ class Topics:
 
 def client_config(kafka: KafkaSettings) -> dict[str, Any]:
     """What every client needs, admin clients included."""
-    if reserved := sorted({name.removeprefix("topic.") for name in kafka.client} & _RESERVED):
-        raise ConfigError(
-            f"[kafka.client] may not set {', '.join(reserved)}: durability depends on sealtrail's own "
-            "value. Remove it."
-        )
     return {
         "client.id": "sealtrail",
         "enable.metrics.push": False,
-        "logger": _client_log,
-        **kafka.client,
+        **passed_through(kafka),
         "bootstrap.servers": required(kafka.bootstrap_servers, "kafka.bootstrap_servers"),
+        **(msk_login(kafka.msk_iam_region) if kafka.msk_iam_region else {}),
+        "logger": trouble_of(kafka),  # or librdkafka repeats itself on stderr
     }
 
 
@@ -105,8 +86,13 @@ def consumer_config(kafka: KafkaSettings, *, group: str, committed_only: bool) -
     return {**client_config(kafka), **_CONSUMER, "group.id": group, "isolation.level": isolation}
 
 
-def kafka_unavailable(kafka: KafkaSettings, doing: str, cause: object) -> UnavailableError:
-    return UnavailableError(
-        f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}). Check that the broker is up "
-        "and that kafka.bootstrap_servers and its credentials are right, then try again."
+def kafka_unavailable(kafka: KafkaSettings, doing: str, cause: object, admin: Any = None) -> UnavailableError:
+    """Pass the admin client that failed: nothing else polls it, so it has yet to tell why."""
+    if admin is not None:
+        admin.poll(0)
+    cause = trouble_of(kafka).described(cause)
+    fix = advice(cause) or (
+        "Check that the broker is up and that kafka.bootstrap_servers, its security.protocol and its "
+        "credentials are right, then try again."
     )
+    return UnavailableError(f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}). {fix}")

@@ -11,6 +11,7 @@ import msgspec
 
 from sealtrail.errors import ConfigError
 from sealtrail.settings.files import read_text
+from sealtrail.settings.references import client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
 
 DEFAULT_FILE = Path("sealtrail.toml")
@@ -21,6 +22,7 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     """Read `config`, else $SEALTRAIL_CONFIG, else ./sealtrail.toml if it is there.
 
     SEALTRAIL_<SECTION>_<KEY> overrides a key. A relative path in the file is relative to the file.
+    Any value may be `{ env = "NAME" }` or `{ file = "PATH" }`, which keeps secrets out of the file.
     """
     named = config or os.environ.get("SEALTRAIL_CONFIG")
     path = settings_path(config)
@@ -31,6 +33,10 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
             if value := os.environ.get(variable_name(section, key)):
                 tables.setdefault(section, {})[key] = value
                 overrides.add(value)
+            elif key in tables.get(section, ()) and key != "client":
+                tables[section][key] = resolved(f"{section}.{key}", tables[section][key], path.parent)
+    if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
+        tables["kafka"]["client"] = client_table(client, path.parent)
 
     def to_path(_: type, value: object) -> Path:
         if not isinstance(value, str):

@@ -24,6 +24,8 @@ class KafkaSettings(Section, frozen=True, kw_only=True):
     # Names every topic and consumer group, so that deployments can share a cluster.
     topic_prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,99}\Z")] = "sealtrail"
     timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 15
+    # Logs in to Amazon MSK with the process's AWS credentials.
+    msk_iam_region: Annotated[str, Meta(pattern=r"\A[a-z]{2,4}(-[a-z]+)+-[0-9]+\Z")] | None = None
     # Passed to librdkafka: TLS, SASL and tuning.
     client: dict[str, str | int | float | bool] = {}
 
@@ -35,6 +37,8 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     region: str | None = None
     access_key: str | None = None
     secret_key: str | None = None
+    # Every write asks for SSE-KMS under this key. On AWS, give its ARN.
+    kms_key_id: str | None = None
     timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 15
     # No default: a COMPLIANCE lock cannot be shortened.
     retain_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None

@@ -19,6 +19,7 @@ from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
 from sealtrail.registry import NoAnswerError, Registry
 from sealtrail.settings.kafka import PIPELINE, consumer_config
+from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings
 
 READ_RECORDS = 500
@@ -92,6 +93,7 @@ class Lane:
                         self._check_patience()
                         cause = failure.args[0]
                         cause = cause.str() if isinstance(cause, KafkaError) else cause
+                        cause = trouble_of(cluster.kafka).described(cause)
                         log.warning("Trouble with Kafka (%s). Trying again.", cause)
                         self._stop.wait(RETRY_SECONDS)
 
