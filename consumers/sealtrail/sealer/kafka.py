@@ -69,9 +69,10 @@ class KafkaSource:
         self._checkpoints_read: dict[int, int] = {}
         self._cluster_ids: dict[str, str] = {}
         self._started: set[Partition] = set()
+        # Made on first use: Kafka fails an idempotent producer whose login may write nowhere.
+        self._producer: Producer | None = None
         try:
             self._admin = AdminClient(client_config(kafka))
-            self._producer = Producer(producer_config(kafka))
             self._consumers = {committed: self._consumer(committed) for committed in (False, True)}
         except KafkaException as error:
             raise ConfigError(f"Kafka's client refuses [kafka.client]: {error.args[0].str()}") from None
@@ -166,7 +167,8 @@ class KafkaSource:
         for committed, consumer in self._consumers.items():
             _sort_into(batches, consumer.consume(POLL_RECORDS, 0 if committed else POLL_SECONDS))
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
-        self._producer.poll(0)
+        if self._producer is not None:
+            self._producer.poll(0)
         self._admin.poll(0)
         return {Partition(*place): batch for place, batch in batches.items()}
 
@@ -197,7 +199,7 @@ class KafkaSource:
             consumer.close()
 
     def _checkpoint_ends(self) -> dict[int, int]:
-        self._producer.flush(self._timeout)
+        self._flush()
         partitions = self.partitions(self._checkpoints_topic)
         ends = self.end_offsets(partitions)
         if len(ends) < len(partitions):
@@ -219,14 +221,20 @@ class KafkaSource:
                 log.warning("Could not publish to %s (%s). Check the topic and its ACLs.", topic, error)
 
         try:
+            if self._producer is None:
+                self._producer = Producer(producer_config(self._kafka))
             self._producer.produce(topic, value, key.encode(), on_delivery=report)
         except (KafkaException, BufferError) as error:
             report(error, None)
         if wait:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._producer is not None:
             self._producer.flush(self._timeout)
 
     def close(self) -> None:
-        self._producer.flush(self._timeout)
+        self._flush()
         for consumer in self._consumers.values():
             consumer.close()
 
@@ -235,7 +243,7 @@ class KafkaSource:
         try:
             yield
         except KafkaException as error:
-            raise kafka_unavailable(self._kafka, doing, error.args[0].str()) from None
+            raise kafka_unavailable(self._kafka, doing, error.args[0].str(), self._admin) from None
 
 
 def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> None:

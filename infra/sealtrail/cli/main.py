@@ -42,6 +42,7 @@ COMMANDS = {
     "init": Entry("server", "Create the topics and the locked bucket."),
     "keygen": Entry("server", "Make a signing key and its public key."),
     "mcp": Entry("mcp", "Put an MCP server behind the recorder and the guard."),
+    "permissions": Entry("server", "Print a role's Kafka ACLs or IAM policy."),
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
     "policy": Entry("server", "Check a policy, or draft one from past calls."),

@@ -94,12 +94,14 @@ class Broker(Server):
         in_sync = min(replicas, 2)
         voters = (f"{node_id}@{LOOPBACK}:{ports[1]}" for node_id, ports in nodes.items())
         clients = f"PLAINTEXT://{LOOPBACK}:{self.port}"
+        listeners = {
+            "listeners": f"{clients},CONTROLLER://{LOOPBACK}:{nodes[self.node_id][1]}",
+            "advertised.listeners": clients,
+        }
         properties = {
             "process.roles": "broker,controller",
             "node.id": self.node_id,
             "log.dirs": data_folder,
-            "listeners": f"{clients},CONTROLLER://{LOOPBACK}:{nodes[self.node_id][1]}",
-            "advertised.listeners": clients,
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),
             "auto.create.topics.enable": "false",
@@ -115,5 +117,7 @@ class Broker(Server):
             **_SMALL_AND_QUICK,
             **self._state.broker_properties,
         }
+        for name, own in listeners.items():  # more may be added, but the stack needs its own
+            properties[name] = ",".join(filter(None, (own, self._state.broker_properties.get(name))))
         lines = (f"{name}={value}\n" for name, value in properties.items())
         (self.folder / _PROPERTIES_FILE).write_text("".join(lines))

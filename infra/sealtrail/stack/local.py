@@ -78,17 +78,24 @@ class LocalStack:
             policy=PolicySettings(file=self.folder / starter.POLICY_FILE),
         )
 
-    def up(self, *, brokers: int = 1, broker_properties: Mapping[str, str] | None = None) -> None:
+    def up(
+        self,
+        *,
+        brokers: int = 1,
+        broker_properties: Mapping[str, str] | None = None,
+        store_variables: Mapping[str, str] | None = None,
+    ) -> None:
         """Start the servers that are not running, and return when all are ready and provisioned.
 
-        `brokers` counts only for a new stack. `broker_properties` are kept, and apply as each broker starts.
+        `brokers` counts only for a new stack. `broker_properties` and MinIO's `store_variables` are kept,
+        and apply as each server starts.
         """
         with _explaining_file_errors():
             if not self.folder.exists():
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (self.folder / ".gitignore").write_text("*\n")  # it holds secrets
             with self._locked():
-                self._prepare(brokers, broker_properties)
+                self._prepare(brokers, broker_properties, store_variables)
                 self._start([server for server in self.servers if server.pid is None])
 
     def down(self) -> None:
@@ -101,7 +108,12 @@ class LocalStack:
     def _locked(self) -> AbstractContextManager[None]:
         return exclusively(self.folder / "stack.lock", f"starting or stopping the stack in {self.folder}")
 
-    def _prepare(self, brokers: int, broker_properties: Mapping[str, str] | None) -> None:
+    def _prepare(
+        self,
+        brokers: int,
+        broker_properties: Mapping[str, str] | None,
+        store_variables: Mapping[str, str] | None,
+    ) -> None:
         if not self.exists:
             if self.config.exists():
                 raise ConfigError(f"{self.config} is not a local stack's. Choose another --dir.")
@@ -113,6 +125,8 @@ class LocalStack:
         old_brokers, old_store = state.bootstrap_servers, state.s3_endpoint
         if broker_properties is not None:
             state.broker_properties = dict(broker_properties)
+        if store_variables is not None:
+            state.store_variables = dict(store_variables)
         self._move_off_taken_ports()
         write_privately(self._state_file, msgspec.json.encode(state))
         starter.replace_address(self.folder, old_brokers, state.bootstrap_servers)

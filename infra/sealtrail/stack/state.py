@@ -27,6 +27,7 @@ class State(msgspec.Struct, kw_only=True):
     # For each broker, the port of its clients and that of its controller.
     broker_ports: list[list[int]]
     broker_properties: dict[str, str] = {}
+    store_variables: dict[str, str] = {}
 
     @classmethod
     def generate(cls, brokers: int) -> "State":

@@ -28,6 +28,7 @@ class Store(Server):
                 "MINIO_UPDATE": "off",
                 "MINIO_CALLHOME_ENABLE": "off",
                 "MINIO_CI_CD": "on",  # keeps its buffer pools small
+                **self._state.store_variables,
             },
         )
 

@@ -1,0 +1,100 @@
+"""A role's IAM policy: for the bucket, its KMS key, and an MSK cluster that takes IAM logins."""
+
+from typing import Any, NamedTuple
+
+from sealtrail.provision.roles import Grant, Role, roles
+from sealtrail.settings.kafka import Topics
+
+Statement = dict[str, Any]
+
+_MSK_ACTIONS = {
+    ("topic", "Read"): ["DescribeTopic", "ReadData"],
+    ("topic", "Write"): ["DescribeTopic", "WriteData"],
+    ("topic", "Describe"): ["DescribeTopic"],
+    ("topic", "DescribeConfigs"): ["DescribeTopicDynamicConfiguration"],
+    ("group", "Read"): ["AlterGroup", "DescribeGroup"],
+    ("group", "Describe"): ["DescribeGroup"],
+    ("transactional-id", "Write"): ["AlterTransactionalId", "DescribeTransactionalId"],
+}
+
+
+class Bucket(NamedTuple):
+    arn: str
+    root: str  # empty, or ends in a slash
+
+
+class MskCluster(NamedTuple):
+    """The two sides of ":cluster/" in its ARN."""
+
+    account_arn: str
+    name_and_id: str
+
+
+def iam_policy(
+    role: Role, bucket: Bucket | None, kms_key_arn: str | None = None, cluster: MskCluster | None = None
+) -> dict[str, Any]:
+    statements = [
+        *(_s3_statements(role, bucket) if bucket else []),
+        *(_kms_statements(role, kms_key_arn) if kms_key_arn else []),
+        *(_msk_statements(role.grants, cluster) if cluster else []),
+    ]
+    return {"Version": "2012-10-17", "Statement": statements}
+
+
+def terraform_template() -> dict[str, dict[str, list[Statement]]]:
+    """The content of infra/terraform/policies.json, with the module's placeholders."""
+    return {
+        name: {
+            "s3": _s3_statements(role, Bucket("${bucket_arn}", "${root}")),
+            "kms": _kms_statements(role, "${kms_key_arn}"),
+            "msk": _msk_statements(role.grants, MskCluster("${msk_account_arn}", "${msk_name_and_id}")),
+        }
+        for name, role in roles(Topics("${topic_prefix}")).items()
+    }
+
+
+def _s3_statements(role: Role, bucket: Bucket) -> list[Statement]:
+    if not role.reads_archive:
+        return []
+    everything = [f"{bucket.arn}/{bucket.root}*"]
+    statements = [
+        _allow("s3", ["GetBucketObjectLockConfiguration", "ListBucketVersions"], [bucket.arn]),
+        _allow("s3", ["GetObject", "GetObjectRetention", "GetObjectVersion"], everything),
+    ]
+    if role.writes_folders:
+        folders = [f"{bucket.arn}/{bucket.root}{folder}/*" for folder in role.writes_folders]
+        # A write that names its lock needs the right to set retention.
+        statements.append(_allow("s3", ["PutObject", "PutObjectRetention"], folders))
+    if role.holds == "places":
+        only_on = {"Condition": {"StringEquals": {"s3:object-lock-legal-hold": "ON"}}}
+        statements.append(_allow("s3", ["GetObjectLegalHold"], everything))
+        statements.append(_allow("s3", ["PutObjectLegalHold"], everything) | only_on)
+    if role.holds == "manages":
+        actions = ["GetObjectLegalHold", "PutObjectLegalHold", "PutObjectRetention"]
+        statements.append(_allow("s3", actions, everything))
+    return statements
+
+
+def _kms_statements(role: Role, key_arn: str) -> list[Statement]:
+    actions = ["Decrypt", "GenerateDataKey"] if role.writes_folders else ["Decrypt"]
+    through_s3 = {"Condition": {"StringLike": {"kms:ViaService": "s3.*.amazonaws.com"}}}
+    return [_allow("kms", actions, [key_arn]) | through_s3] if role.reads_archive else []
+
+
+def _msk_statements(grants: list[Grant], cluster: MskCluster) -> list[Statement]:
+    def arn(resource: str) -> str:
+        return f"{cluster.account_arn}:{resource}/{cluster.name_and_id}"
+
+    resources: dict[tuple[str, str], list[str]] = {}
+    for grant in grants:
+        name = f"{grant.name}*" if grant.prefixed else grant.name
+        resources.setdefault((grant.resource, grant.operation), []).append(f"{arn(grant.resource)}/{name}")
+    connecting = ["Connect", "WriteDataIdempotently"] if ("topic", "Write") in resources else ["Connect"]
+    return [
+        _allow("kafka-cluster", connecting, [arn("cluster")]),
+        *(_allow("kafka-cluster", _MSK_ACTIONS[use], arns) for use, arns in resources.items()),
+    ]
+
+
+def _allow(service: str, actions: list[str], resources: list[str]) -> Statement:
+    return {"Effect": "Allow", "Action": [f"{service}:{name}" for name in actions], "Resource": resources}

@@ -1,0 +1,90 @@
+"""What each role may do. Kafka's ACLs, the IAM policies and the Terraform module all derive from this."""
+
+from typing import Literal, NamedTuple
+
+from sealtrail.settings.kafka import PIPELINE, Topics
+
+Resource = Literal["topic", "group", "transactional-id"]
+Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
+
+
+class Grant(NamedTuple):
+    """One Kafka ACL. Read and Write each imply Describe."""
+
+    operation: Operation
+    resource: Resource
+    name: str
+    prefixed: bool = False
+
+
+class Role(NamedTuple):
+    grants: list[Grant]
+    reads_archive: bool = False
+    writes_folders: tuple[str, ...] = ()
+    holds: Literal["none", "places", "manages"] = "none"
+
+
+def roles(topics: Topics) -> dict[str, Role]:
+    events, control, checkpoints = topics.events, topics.control, topics.checkpoints
+    alerts, pipeline = topics.all_alerts, topics.alerts(PIPELINE)
+    working = (topics.detector_state, topics.detector_tallies)
+    sealer_group = topics.group("sealer")
+    forwarding = [
+        *_on_topics("Read", *alerts),
+        *_on_topics("Write", pipeline),
+        Grant("Read", "group", topics.group("forward."), prefixed=True),
+    ]
+    # A reader that joins no group still looks up its coordinator. Describe lets it move no offset.
+    following_checkpoints = [
+        *_on_topics("Read", checkpoints),
+        *_on_topics("DescribeConfigs", checkpoints),
+        Grant("Describe", "group", sealer_group),
+    ]
+    sealed = (events, control, *alerts)
+    return {
+        "agent": Role(_on_topics("Write", events)),
+        "gateway": Role(_on_topics("Write", events)),
+        "sealer": Role(
+            [
+                *_on_topics("Read", *sealed, checkpoints),
+                *_on_topics("DescribeConfigs", *sealed, checkpoints),
+                *_on_topics("Write", checkpoints, pipeline),
+                Grant("Read", "group", sealer_group),
+            ],
+            reads_archive=True,
+            writes_folders=("manifests", "schemas", "segments"),
+            holds="places",
+        ),
+        "detector": Role(
+            [
+                *_on_topics("Read", events, *working),
+                *_on_topics("Write", control, *alerts, *working),
+                Grant("Read", "group", topics.group("detect."), prefixed=True),
+                Grant("Write", "transactional-id", topics.group("detect."), prefixed=True),
+            ]
+        ),
+        "forwarder": Role(forwarding),
+        "event-forwarder": Role([*_on_topics("Read", events), *forwarding]),
+        "auditor": Role(following_checkpoints, reads_archive=True),
+        "hold-officer": Role(
+            _on_topics("Write", control), reads_archive=True, writes_folders=("holds",), holds="manages"
+        ),
+        "operator": Role(
+            [
+                *following_checkpoints,
+                *_on_topics("Read", *sealed),
+                *_on_topics("DescribeConfigs", *sealed, *working),
+                *_on_topics("Describe", *working),
+                *_on_topics("Write", control),
+                Grant("Describe", "group", topics.group(""), prefixed=True),
+            ],
+            reads_archive=True,
+        ),
+    }
+
+
+def _on_topics(operation: Operation, *names: str) -> list[Grant]:
+    return [Grant(operation, "topic", name) for name in names]
+
+
+ROLE_NAMES = tuple(roles(Topics("")))

@@ -1,0 +1,373 @@
+"""One broker with TLS, logins and ACLs, and one store with a user for each role."""
+
+import json
+import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+from botocore.exceptions import ClientError
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from msgspec.structs import replace
+
+from sealtrail.archive.s3 import S3Store, s3_client
+from sealtrail.archive.sharing import Share
+from sealtrail.detectors.cluster import Cluster
+from sealtrail.errors import UnavailableError
+from sealtrail.provision.roles import ROLE_NAMES
+from sealtrail.recorder import Recorder
+from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.sealer.kafka import KafkaSource
+from sealtrail.settings import msk
+from sealtrail.settings.kafka import client_config, consumer_config, producer_config
+from tests.detectors.forwarding.receivers import SECRET, Receiver
+from tests.security.certificates import Authority
+from tests.security.issuer import token_endpoint, unsigned_token
+from tests.security.secured import KMS_KEY, PREFIX, Secured
+from tests.support.stacks import temporary_stack
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.timeout(600)  # the first test also starts the servers and runs the pipeline
+REFUSED = KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    with temporary_stack(tmp_path_factory.mktemp("stack")) as stack:
+        yield Secured(stack, tmp_path_factory.mktemp("roles"))
+
+
+@pytest.fixture(scope="module")
+def sealed(secured):
+    """Two logins record a call each, one of which the policy forbids. All is judged, held and sealed."""
+    with Recorder(agent_id="researcher-01", config=secured.config("agent")) as recorder:
+
+        @recorder.tool
+        def run_shell(command):
+            return "done"
+
+        run_shell("ls")
+    with Recorder(agent_id="researcher-02", config=secured.config("gateway")) as recorder:
+
+        @recorder.tool
+        def web_search(query):
+            return "3 pages"
+
+        web_search("object lock")
+    succeeded(secured.run("detector", "detect", "--once"))
+    secured.call("hold-officer", "hold", "place", "CASE-1", "--reason", "Notice of claim")
+    secured.call("sealer", "seal", "--once")
+    secured.call("hold-officer", "hold", "apply")
+    return secured
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    assert "uthoriz" not in result.stderr
+    return result.stdout
+
+
+def versions(secured, folder=""):
+    listing = secured.root.s3.list_object_versions(Bucket=secured.root.bucket, Prefix=f"{PREFIX}/{folder}")
+    return [
+        {"Bucket": secured.root.bucket, "Key": entry["Key"], "VersionId": entry["VersionId"]}
+        for entry in listing["Versions"]
+    ]
+
+
+def test_the_auditor_verifies_what_was_sealed(sealed, tmp_path):
+    (tmp_path / "pin").write_text(sealed.call("auditor", "checkpoint", "--live"))
+    report = json.loads(sealed.call("auditor", "verify", "--json", "--pin", tmp_path / "pin"))
+    assert report["verdict"] == "intact"
+    assert report["records"] == len(sealed.root.consume()) >= 4
+    assert "run_shell" in sealed.call("auditor", "cat")
+    assert "CASE-1" in sealed.call("auditor", "hold", "list")
+
+
+def test_the_operator_reads_alerts_and_records_a_review(sealed):
+    [finding] = map(json.loads, sealed.call("operator", "alerts", "--json").splitlines())
+    assert finding["finding_info"]["analytic"]["name"] == "allowlist"
+    assert "run_shell" in sealed.call("operator", "alerts", "show", finding["finding_info"]["uid"])
+    sealed.call(
+        "operator",
+        "review",
+        "--since",
+        "2020-01-01",
+        "--until",
+        datetime.now(UTC).isoformat(),
+        "--reason",
+        "Monthly review",
+    )
+    assert any(b"Monthly review" in record.value() for record in sealed.root.consume(sealed.topics.control))
+
+
+def test_the_operator_can_see_how_the_deployment_does(sealed):
+    assert sealed.topics.events in sealed.call("operator", "status")
+    unchecked = [line for line in sealed.call("operator", "doctor").splitlines() if "ot checked" in line]
+    assert len(unchecked) == 2, unchecked  # Kafka's clock and conditional writes take an administrator
+
+
+@pytest.mark.parametrize(("role", "options"), [("forwarder", []), ("event-forwarder", ["--events"])])
+def test_forwarders_deliver(sealed, role, options):
+    with Receiver() as receiver:
+        command = ["forward", "--once", "--to", "webhook", "--url", receiver.url, *options]
+        succeeded(sealed.run(role, *command, env={"SEALTRAIL_FORWARD_SECRET": SECRET}))
+    sent = b"".join(request.body for request in receiver.accepted)
+    assert b"allowlist" in sent
+    assert (b"web_search" in sent) == bool(options)
+
+
+def test_a_running_sealer_joins_its_group(sealed):
+    with closing(KafkaSource(sealed.settings("sealer").kafka)) as source:
+        before = len(list(source.new_checkpoints()))
+        sealed.root.produce(b"junk is evidence too")
+        sealer = sealed.root.start("--config", sealed.config("sealer"), "seal", "--monitor-port", "0")
+        wait_until(lambda: list(source.new_checkpoints()), what=f"a checkpoint after the first {before}")
+    assert sealer.stop() == 0
+    assert "uthoriz" not in sealer.log()
+
+
+def test_each_role_writes_only_to_its_own_topics(secured):
+    topics = secured.topics
+    working = {topics.detector_state, topics.detector_tallies}
+    pipeline = topics.alerts("pipeline")
+    may_write = {
+        "agent": {topics.events},
+        "gateway": {topics.events},
+        "sealer": {topics.checkpoints, pipeline},
+        "detector": {topics.control, *topics.all_alerts, *working},
+        "forwarder": {pipeline},
+        "event-forwarder": {pipeline},
+        "auditor": set(),
+        "hold-officer": {topics.control},
+        "operator": {topics.control},
+    }
+    every = set().union(*may_write.values())
+    for role in ROLE_NAMES:
+        producer = Producer({**producer_config(secured.settings(role).kafka), "enable.idempotence": False})
+        answers = {}
+        for topic in every - may_write[role]:
+            producer.produce(topic, b"forged", on_delivery=lambda e, m, to=answers: to.update({m.topic(): e}))
+        producer.flush()
+        assert {topic: error and error.code() for topic, error in answers.items()} == dict.fromkeys(
+            every - may_write[role], REFUSED
+        ), role
+
+
+@pytest.mark.parametrize("role", ["agent", "gateway", "forwarder", "auditor", "hold-officer"])
+def test_cannot_read_events_from_kafka(sealed, role):
+    config = consumer_config(sealed.settings(role).kafka, group="own", committed_only=False)
+    with closing(Consumer(config)) as consumer:
+        if sees_events(consumer, sealed):
+            consumer.assign([TopicPartition(sealed.topics.events, number, 0) for number in range(2)])
+            [answer] = wait_until(lambda: [m for m in consumer.consume(1, 0.1) if m.topic()])
+            assert answer.error().code() == REFUSED
+
+
+def sees_events(client, secured):
+    """A login that is refused the topic's metadata cannot even find the broker to ask."""
+    events = secured.topics.events
+    error = client.list_topics(events, 60).topics[events].error
+    assert error is None or error.code() == REFUSED
+    return error is None
+
+
+@pytest.mark.parametrize("role", ROLE_NAMES)
+def test_cannot_delete_events_or_shorten_their_retention(sealed, role):
+    admin, events = AdminClient(client_config(sealed.settings(role).kafka)), sealed.topics.events
+    shorter = ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)
+    for answers in (
+        *([admin.delete_records([TopicPartition(events, 0, -1)])] if sees_events(admin, sealed) else []),
+        admin.delete_topics([events]),
+        admin.incremental_alter_configs([ConfigResource("topic", events, incremental_configs=[shorter])]),
+    ):
+        with pytest.raises(KafkaException) as refusal:
+            [answer.result() for answer in answers.values()]
+        assert refusal.value.args[0].code() == REFUSED
+
+
+def test_a_missing_permission_is_named(secured):
+    with pytest.raises(UnavailableError, match="S3 credentials and their permissions"):
+        S3Store(secured.settings("agent").archive).folders("")
+    cluster = Cluster(secured.settings("agent").kafka)
+    with pytest.raises(UnavailableError, match="lacks a permission"), cluster.doing("looking"):
+        cluster.partitions(secured.topics.control)
+
+
+def denied(call, **request):
+    with pytest.raises(ClientError, match="AccessDenied"):
+        call(**request)
+
+
+@pytest.mark.parametrize("role", ["sealer", "auditor", "hold-officer", "operator"])
+def test_cannot_delete_hide_or_reach_beyond_the_prefix(sealed, role):
+    client, bucket = s3_client(sealed.settings(role).archive), sealed.root.bucket
+    manifest = versions(sealed, "manifests/")[0]
+    denied(client.delete_object, **manifest)
+    denied(client.delete_object, Bucket=bucket, Key=manifest["Key"])
+    denied(client.put_object, Bucket=bucket, Key="manifests/elsewhere.json", Body=b"")
+    expiry = {"Rules": [{"Status": "Enabled", "Filter": {"Prefix": ""}, "Expiration": {"Days": 1}}]}
+    denied(client.put_bucket_lifecycle_configuration, Bucket=bucket, LifecycleConfiguration=expiry)
+
+
+@pytest.mark.parametrize(
+    ("role", "folders"),
+    [
+        ("sealer", ["holds"]),
+        ("hold-officer", ["manifests", "schemas", "segments"]),
+        ("auditor", ["holds", "manifests", "schemas", "segments"]),
+        ("operator", ["holds", "manifests", "schemas", "segments"]),
+    ],
+)
+def test_cannot_write_to_the_folders_of_others(secured, role, folders):
+    client = s3_client(secured.settings(role).archive)
+    for folder in folders:
+        denied(client.put_object, Bucket=secured.root.bucket, Key=f"{PREFIX}/{folder}/x", Body=b"")
+
+
+def test_only_the_officer_lifts_a_hold(sealed):
+    segment = versions(sealed, "segments/")[0]
+    sealed.call("hold-officer", "hold", "apply")
+    for role in ("sealer", "auditor", "operator"):
+        client = s3_client(sealed.settings(role).archive)
+        denied(client.put_object_legal_hold, **segment, LegalHold={"Status": "OFF"})
+    assert sealed.root.s3.get_object_legal_hold(**segment)["LegalHold"]["Status"] == "ON"
+    until = f"{datetime.now(UTC) + timedelta(days=5):%Y-%m-%d}"
+    sealed.call(
+        "hold-officer", "hold", "extend", "CASE-1", "--retain-until", until, "--reason", "Order", "--yes"
+    )
+    sealed.call("hold-officer", "hold", "release", "CASE-1", "--reason", "Settled")
+    assert sealed.root.s3.get_object_legal_hold(**segment)["LegalHold"]["Status"] == "OFF"
+    sealed.call("hold-officer", "hold", "place", "CASE-1", "--reason", "Reopened")
+
+
+def test_every_write_is_under_the_kms_key(sealed, tmp_path):
+    s3, archive = sealed.root.s3, replace(sealed.root.settings.archive, kms_key_id=KMS_KEY)
+    s3.create_bucket(Bucket="shared")
+    (tmp_path / "small").write_bytes(b"one part")
+    (tmp_path / "large").write_bytes(bytes(9 << 20))  # in several parts
+    Share(archive, "s3://shared").upload([tmp_path / "small", tmp_path / "large"], lambda _: None)
+    shared = [
+        {"Bucket": "shared", "Key": entry["Key"]} for entry in s3.list_objects_v2(Bucket="shared")["Contents"]
+    ]
+    stored = versions(sealed)
+    assert {address["Key"].split("/")[2] for address in stored} == {
+        "holds",
+        "manifests",
+        "schemas",
+        "segments",
+    }
+    for address in (*stored, *shared):
+        assert s3.head_object(**address).get("SSEKMSKeyId", "").endswith(KMS_KEY)
+
+
+def test_encrypted_objects_are_written_conditionally_and_a_wrong_key_is_named(secured):
+    archive = replace(secured.root.settings.archive, prefix="other", kms_key_id=KMS_KEY)
+    store, until = S3Store(archive), datetime.now(UTC) + timedelta(days=1)
+    assert store.put("a", b"junk", retain_until=until, over=None)
+    assert not store.put("a", b"second", retain_until=until, over=None)
+    [history] = store.histories("a")
+    assert store.put("a", b"second", retain_until=until, over=history.current)
+    with pytest.raises(UnavailableError, match=r"archive\.kms_key_id"):
+        S3Store(replace(archive, kms_key_id="absent")).put("b", b"", retain_until=until, over=None)
+
+
+def login(secured, way, role="sealer", changes=None):
+    kafka = secured.settings(role).kafka
+    tls = {"ssl.ca.location": str(secured.authority.file)}
+    if way == "certificate":
+        file = str(secured.authority.issue(secured.user(role)))
+        client = {"security.protocol": "SSL", "ssl.certificate.location": file, "ssl.key.location": file}
+        kafka = replace(kafka, bootstrap_servers=secured.mutual_servers, client=tls | client)
+    elif way == "msk":
+        kafka = replace(kafka, msk_iam_region="eu-west-1", client=tls)
+    elif way != "scram":
+        client = {
+            "security.protocol": "SASL_SSL",
+            "sasl.mechanism": "OAUTHBEARER",
+            "sasl.oauthbearer.method": "oidc",
+            "sasl.oauthbearer.client.id": secured.user(role),
+            "sasl.oauthbearer.client.secret": secured.passwords[role],
+            "sasl.oauthbearer.token.endpoint.url": way,
+        }
+        kafka = replace(kafka, client=tls | client)
+    return replace(kafka, client=kafka.client | (changes or {}))
+
+
+@pytest.fixture(scope="module")
+def oidc(secured):
+    with token_endpoint({secured.user(role): secured.passwords[role] for role in ROLE_NAMES}) as url:
+        yield url
+
+
+@pytest.fixture
+def msk_tokens(monkeypatch):
+    """Only MSK can check AWS's signature, so the signer is made to give tokens that this broker takes."""
+    given = []
+
+    def give(subject, seconds):
+        def sign(region):
+            given.append(unsigned_token(subject, seconds))
+            return given[-1], (int(time.time()) + seconds) * 1000
+
+        monkeypatch.setattr(MSKAuthTokenProvider, "generate_auth_token", sign)
+        monkeypatch.setattr(msk, "REUSE_SECONDS", 0.001)
+        return given
+
+    return give
+
+
+@pytest.mark.parametrize("way", ["certificate", "oidc", "msk"])
+def test_every_kind_of_client_logs_in(sealed, oidc, msk_tokens, way):
+    msk_tokens(sealed.user("detector"), 600)
+    kafka, topics = login(sealed, oidc if way == "oidc" else way, "detector"), sealed.topics
+    cluster = Cluster(kafka)  # an admin client that is never polled, a producer and a consumer
+    assert cluster.broker_time_ms() > 0
+    assert any(cluster.read_committed([topics.events], group=topics.group("detect.test")))
+    producer = Producer({**producer_config(kafka), "transactional.id": topics.group(f"detect.{way}")})
+    producer.init_transactions(60)
+
+
+def test_a_client_that_is_never_polled_outlives_its_token(secured, msk_tokens):
+    given = msk_tokens(secured.user("detector"), 3)
+    cluster = Cluster(login(secured, "msk", "detector"))
+    first_expired = time.time() + 3
+    wait_until(lambda: time.time() > first_expired and len(given) > 2)
+    assert len(cluster.partitions(secured.topics.events)) == 2
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("password", "refused the login"),
+        ("authority", "broker's certificate is not trusted"),
+        ("no certificate", "refused this client's certificate"),
+        ("client secret", "No login token"),
+    ],
+)
+def test_a_failed_login_says_why_and_shows_no_secret(secured, oidc, tmp_path, mistake, message):
+    stranger = str(Authority(tmp_path, "stranger").file)
+    kafka = {
+        "password": login(secured, "scram", changes={"sasl.password": "wrong-secret"}),
+        "authority": login(secured, "scram", changes={"ssl.ca.location": stranger}),
+        "no certificate": replace(
+            login(secured, "certificate"),
+            client={"security.protocol": "SSL", "ssl.ca.location": str(secured.authority.file)},
+        ),
+        "client secret": login(secured, oidc, changes={"sasl.oauthbearer.client.secret": "wrong-secret"}),
+    }[mistake]
+    kafka, said = replace(kafka, timeout_seconds=1), []
+
+    def explains(attempt):
+        with pytest.raises(UnavailableError) as refusal:
+            attempt()
+        said.append(str(refusal.value))
+        return message in said[-1]
+
+    # On a loaded machine, the first attempt's second may pass before the broker has answered.
+    with closing(KafkaSink(kafka, secured.topics.events)) as sink, closing(KafkaSource(kafka)) as source:
+        wait_until(lambda: explains(lambda: source.describe(secured.topics.events)), 20)
+        wait_until(lambda: explains(sink.check), 20)
+    assert "wrong-secret" not in "".join(said)
