@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chaos demo test lint setup interop fuzz
+.PHONY: check-infra policies chaos demo test lint setup interop fuzz
 
 demo: .venv/.installed-all
 	@$(BIN)/sealtrail demo
@@ -22,6 +22,14 @@ chaos: setup
 # Go and Java programs that share no code with sealtrail read its archives and write its events.
 interop: setup
 	$(BIN)/pytest tests/interop/check_outside_readers.py tests/interop/check_outside_producer.py
+
+# The Terraform module and the compose file. It fetches their tools, about 400 MB.
+check-infra: setup
+	$(BIN)/pytest tests/infra/check_deployment_files.py
+
+# Run it after changing a role's permissions.
+policies: setup
+	$(BIN)/python -m tests.infra.policies
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

@@ -1,0 +1,73 @@
+# The provider is mocked: these runs check what the module asks for, and reach no AWS account.
+mock_provider "aws" {
+  mock_data "aws_partition" {
+    defaults = { partition = "aws" }
+  }
+  mock_data "aws_caller_identity" {
+    defaults = { account_id = "111122223333" }
+  }
+}
+
+variables {
+  bucket      = "example-audit"
+  retain_days = 1096
+}
+
+run "defaults" {
+  command = plan
+
+  assert {
+    condition     = aws_s3_bucket.archive.object_lock_enabled && length(aws_s3_bucket_lifecycle_configuration.archive) == 0
+    error_message = "The bucket must be locked, and nothing may expire unasked."
+  }
+}
+
+run "everything" {
+  variables {
+    prefix            = "/fleet/a/"
+    topic_prefix      = "prod"
+    expire_after_days = 1098
+    kms_key_arn       = "arn:aws:kms:eu-west-1:111122223333:key/1234abcd"
+    msk_cluster_arn   = "arn:aws:kafka:eu-west-1:111122223333:cluster/audit/5678-ef"
+    trusted_principals = {
+      for role in ["agent", "gateway", "sealer", "detector", "forwarder", "event-forwarder", "auditor", "hold-officer", "operator"] :
+      role => ["ecs-tasks.amazonaws.com", "arn:aws:iam::111122223333:role/deployer"]
+    }
+  }
+
+  assert {
+    condition     = aws_s3_bucket_logging.archive.target_bucket == aws_s3_bucket.logs.id
+    error_message = "Access must be logged."
+  }
+
+  assert {
+    condition = [for rule in aws_s3_bucket_lifecycle_configuration.archive[0].rule : rule.filter[0].prefix] == [
+      "fleet/a/manifests/", "fleet/a/schemas/", "fleet/a/segments/"
+    ]
+    error_message = "Sealed objects expire, and holds do not."
+  }
+}
+
+run "expiry_too_soon" {
+  command = plan
+  variables {
+    expire_after_days = 1097
+  }
+  expect_failures = [var.expire_after_days]
+}
+
+run "anybody_may_assume" {
+  command = plan
+  variables {
+    trusted_principals = { sealer = ["*"] }
+  }
+  expect_failures = [var.trusted_principals]
+}
+
+run "unknown_role" {
+  command = plan
+  variables {
+    trusted_principals = { seeler = ["ec2.amazonaws.com"] }
+  }
+  expect_failures = [var.trusted_principals]
+}

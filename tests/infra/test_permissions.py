@@ -1,0 +1,61 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from sealtrail.cli.main import main
+from sealtrail.provision.iam import terraform_template
+from sealtrail.provision.roles import ROLE_NAMES
+from tests.infra.policies import INFRA, TEMPLATE
+
+CLUSTER = "arn:aws:kafka:eu-west-1:111122223333:cluster/audit/5678-ef"
+
+
+def permissions(*args, **archive):
+    variables = {
+        f"SEALTRAIL_ARCHIVE_{key.upper()}": value for key, value in {"bucket": "b", **archive}.items()
+    }
+    return CliRunner().invoke(main, ["permissions", *args], env=variables)
+
+
+def test_the_terraform_module_has_today_s_policies():
+    assert json.loads(TEMPLATE.read_text()) == terraform_template(), "Run `make policies`."
+
+
+def test_help_and_docs_name_every_role():
+    page = (INFRA.parent / "docs" / "permissions.md").read_text()
+    assert all(f"| `{role}` |" in page and role in permissions("--help").output for role in ROLE_NAMES)
+
+
+def test_on_msk_an_agent_can_only_write_events():
+    statements = json.loads(permissions("agent", "--iam", "--msk-cluster", CLUSTER).stdout)["Statement"]
+    assert [(statement["Action"], statement["Resource"]) for statement in statements] == [
+        (["kafka-cluster:Connect", "kafka-cluster:WriteDataIdempotently"], [CLUSTER]),
+        (
+            ["kafka-cluster:DescribeTopic", "kafka-cluster:WriteData"],
+            ["arn:aws:kafka:eu-west-1:111122223333:topic/audit/5678-ef/sealtrail.events"],
+        ),
+    ]
+
+
+def test_a_sealer_may_only_switch_a_hold_on():
+    statements = json.loads(permissions("sealer", "--iam", region="us-gov-west-1").stdout)["Statement"]
+    [placing] = [statement for statement in statements if "s3:PutObjectLegalHold" in statement["Action"]]
+    assert placing["Condition"] == {"StringEquals": {"s3:object-lock-legal-hold": "ON"}}
+    assert placing["Resource"] == ["arn:aws-us-gov:s3:::b/*"]
+
+
+@pytest.mark.parametrize(
+    ("args", "archive", "message"),
+    [
+        (["agent", "--iam"], {}, "no access to S3"),
+        (["sealer", "--iam"], {"kms_key_id": "alias/audit"}, "the key's ARN"),
+        (["agent", "--iam", "--msk-cluster", "audit"], {}, "the cluster's ARN"),
+        (["agent", "--msk-cluster", CLUSTER], {}, "goes with --iam"),
+        (["agent", "--principal", "fleet"], {}, "User:NAME"),
+    ],
+)
+def test_a_mistake_is_named(args, archive, message):
+    result = permissions(*args, **archive)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
