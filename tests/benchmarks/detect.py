@@ -8,12 +8,10 @@ Each call is one event; one in a thousand has a forbidden tool, and as many an u
 """
 
 import json
-import tempfile
 import threading
 from collections import defaultdict
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 from confluent_kafka import Producer
 
@@ -24,8 +22,8 @@ from sealtrail.recorder.sink import new_delivery
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import PIPELINE, RULES, producer_config
 from sealtrail.stack.local import EVENT_PARTITIONS
-from tests.benchmarks.side_by_side import Cost, cost_of, report, run, running_stack, tool_calls
-from tests.support.deployment import Deployment
+from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
+from tests.benchmarks.workload import deployments
 
 START_EVENTS = 1000
 OFFENCES = {0: {"tool_name": "forbidden"}, 500: {"arguments": {"key": "$CRED{unapproved}"}}}  # in 1,000 calls
@@ -79,9 +77,9 @@ def detect(kafka, rule, policy, events):
     assert detector.alerts_raised or rule in ("rejections", PIPELINE)
 
 
-def one_round(stack, folder, records, policy):
+def one_round(deploy, records, policy):
     """What the whole of each run costs."""
-    with closing(Deployment(stack, Path(tempfile.mkdtemp(dir=folder)), EVENT_PARTITIONS)) as deployment:
+    with closing(deploy(EVENT_PARTITIONS)) as deployment:
         fill(deployment, records)
         settings = deployment.settings
         runs = {"seal": partial(run_sealer, settings, once=True)}
@@ -94,9 +92,9 @@ def main(events=200_000, rounds=5):
     rows = tool_calls(START_EVENTS + events)
     records, policy = encoded(rows), policy_for(rows)
     del rows
-    with running_stack() as (stack, folder):
-        starts = [one_round(stack, folder, records[:START_EVENTS], policy) for _ in range(2)]
-        wholes = [one_round(stack, folder, records, policy) for _ in range(rounds)]
+    with deployments() as deploy:
+        starts = [one_round(deploy, records[:START_EVENTS], policy) for _ in range(2)]
+        wholes = [one_round(deploy, records, policy) for _ in range(rounds)]
     costs = {}
     for name in wholes[0]:
         start_cpu = min(start[name].cpu for start in starts)

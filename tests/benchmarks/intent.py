@@ -8,7 +8,6 @@ The two sides take turns, each with nothing else in flight. Their figures are me
 import asyncio
 import statistics
 import time
-from contextlib import closing
 from functools import partial
 
 from confluent_kafka import Producer
@@ -16,9 +15,9 @@ from msgspec.structs import replace
 
 from sealtrail.recorder import Recorder
 from sealtrail.settings.kafka import producer_config
-from tests.benchmarks.record import with_privacy_key
-from tests.benchmarks.side_by_side import cost_of, run, running_stack, tool_calls
-from tests.support.deployment import Deployment
+from tests.benchmarks.record import with_pseudonyms
+from tests.benchmarks.side_by_side import cost_of, run, tool_calls
+from tests.benchmarks.workload import deployments
 
 ARGUMENTS = {"query": "how long does an object lock last " * 4, "url": "https://example.com/a", "limit": 10}
 
@@ -96,8 +95,10 @@ async def measure_stall(settings):
 
 
 def main(events=2000, rounds=5):
-    with running_stack() as (stack, folder), closing(Deployment(stack, folder / "intent", 1)) as deployment:
-        settings = with_privacy_key(deployment.settings, folder)
+    with deployments() as deploy:
+        deployment = deploy(1)
+        folder = deployment.folder
+        settings = with_pseudonyms(deployment.settings)
         compare_blocking(deployment, settings, tool_calls(events), rounds)
         settings = replace(settings, recorder=replace(settings.recorder, spool_dir=folder / "spool"))
         for mode in ("block", "spool", "observe"):

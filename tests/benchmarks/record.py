@@ -12,16 +12,14 @@ import json
 import subprocess
 import sys
 import venv
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from sealtrail.privacy.key import write_privacy_key
 from sealtrail.recorder import Recorder
-from tests.benchmarks.side_by_side import Cost, cost_of, report, run, running_stack, tool_calls
-from tests.support.deployment import Deployment
+from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
+from tests.benchmarks.workload import deployments
 
 TOOLKIT_VERSION = "4.1.0"
 TOOLKIT_FOLDER = Path(__file__).resolve().parents[2] / ".bench_cache" / f"toolkit-{TOOLKIT_VERSION}"
@@ -63,17 +61,20 @@ def record(recorder, rows):
         recorder.flush()  # raises if any was lost
 
 
-def with_privacy_key(settings, folder):
-    write_privacy_key(key_file := folder / "privacy.key")
-    return replace(settings, privacy=replace(settings.privacy, key_file=key_file, timeout_seconds=60))
+def with_pseudonyms(settings):
+    """A key store that is slow to start must not turn them into masks."""
+    assert settings.privacy.key_file
+    return replace(settings, privacy=replace(settings.privacy, timeout_seconds=60))
 
 
 def main(events=20_000, rounds=5):
     python, rows = toolkit_python(), tool_calls(events)
     ours, theirs = [], []
-    with running_stack() as (stack, folder), closing(Deployment(stack, folder / "record", 1)) as deployment:
+    with deployments() as deploy:
+        deployment = deploy(1)
+        folder = deployment.folder
         (folder / "calls.json").write_text(json.dumps(rows[:TOOLKIT_EVENTS]))
-        with Recorder("agent-1", config=with_privacy_key(deployment.settings, folder)) as recorder:
+        with Recorder("agent-1", config=with_pseudonyms(deployment.settings)) as recorder:
             record(recorder, rows[:FLUSH_EVENTS])  # connects, and makes the subject keys
             for _ in range(rounds):
                 theirs.append(toolkit_costs(python, folder))

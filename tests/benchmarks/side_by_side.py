@@ -1,20 +1,14 @@
-"""What the benchmarks of recording and detecting share: their calls, stack, options and figures."""
+"""What the benchmarks of recording and detecting share: their calls, options and figures."""
 
 import argparse
 import itertools
-import os
 import random
 import statistics
-import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-from sealtrail.stack.local import LocalStack
 from tests.benchmarks.workload import samples
-from tests.support.stacks import temporary_stack
 
 
 class Cost(NamedTuple):
@@ -33,19 +27,6 @@ def tool_calls(count):
         {**row, "tool_call_id": f"call_{uuid.uuid4().hex[:24]}"}
         for row in itertools.islice(itertools.cycle(rows), count)
     ]
-
-
-@contextmanager
-def running_stack():
-    """Yield a stack, which is SEALTRAIL_TEST_STACK if that is set, and a scratch folder."""
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        if running := os.environ.get("SEALTRAIL_TEST_STACK"):
-            stack = LocalStack(Path(running))
-        else:
-            (stack := cleanup.enter_context(temporary_stack(folder / "stack"))).up()
-        yield stack, folder
 
 
 def cost_of(work, events):
