@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check-infra policies chaos demo test lint setup interop fuzz
+.PHONY: bench check-infra policies chaos demo test lint setup interop fuzz
 
 demo: .venv/.installed-all
 	@$(BIN)/sealtrail demo
@@ -30,6 +30,11 @@ check-infra: setup
 # Run it after changing a role's permissions.
 policies: setup
 	$(BIN)/python -m tests.infra.policies
+
+# About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
+bench: setup
+	for name in archive detect record intent alert_delay growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	$(BIN)/python -m tests.benchmarks.query --events 10000000 --one-build
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

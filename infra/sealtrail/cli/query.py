@@ -60,7 +60,7 @@ def command(
         if parquet_folder:
             exit_if_tampered(archive.report)  # the files would not say what they lack
             _make(parquet_folder)
-            warn(f"Wrote {tables.write_parquet(sql):,} rows to {parquet_folder}.")
+            warn(f"Rows written to {parquet_folder}: {tables.write_parquet(sql):,}.")
             return
         (_print_lines if as_json else _print_csv if as_csv else _print_table)(tables.select(sql))
     exit_if_tampered(archive.report)
