@@ -228,3 +228,12 @@ def test_the_guard_blocks_even_in_observe_mode_and_masks_results(deployment, pol
         "updatedToolOutput": {"stdout": "[secret]", "interrupted": False},
     }
     assert json.loads(masked.stdout) == {"hookSpecificOutput": output}
+
+
+def test_a_call_from_a_folder_that_is_gone_is_recorded_as_rejected(deployment, policy_file):
+    variables = {"SEALTRAIL_GUARD_ENABLED": "true", "SEALTRAIL_POLICY_FILE": policy_file}
+    text = payload("PreToolUse", cwd=str(policy_file.parent / "gone"))
+    refused = deployment.run("hook", "claude-code", input=text, env=variables)
+    assert refused.returncode == 2
+    [event] = events_in(deployment)
+    assert event["rejection_reason"] in refused.stderr

@@ -50,7 +50,7 @@ def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, 
     open_calls = OpenCalls(folder, [kafka.bootstrap_servers, kafka.topic_prefix, agent_id])
     with _OneEventRecorder(agent_id, config=settings) as recorder:
         if hook.event == BEFORE:
-            with _in_agents_folder(hook) if settings.guard.enabled else nullcontext():
+            with _in_agents_folder(recorder, hook) if settings.guard.enabled else nullcontext():
                 intent_id = _begin(recorder, hook)
             try:
                 open_calls.add(hook, intent_id)
@@ -65,10 +65,16 @@ def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, 
         return {"hookSpecificOutput": {"hookEventName": hook.event, "updatedToolOutput": masked}}
 
 
-def _in_agents_folder(hook: ToolHook) -> AbstractContextManager[None]:
+def _in_agents_folder(recorder: Recorder, hook: ToolHook) -> AbstractContextManager[None]:
     folder = hook.members.get("cwd")
     if not isinstance(folder, str) or not os.path.isdir(folder):
-        raise FormatError("`cwd` in the hook's input is no folder, so the guard cannot judge paths.")
+        reason = "`cwd` in the hook's input is no folder, so the guard cannot judge paths."
+        call = recorder.call(hook.tool_name, hook.tool_input, **_fields(hook))
+        call.reject(reason)
+        call.finish()
+        with suppress(UnavailableError):  # the refusal stands
+            _confirm(recorder)
+        raise FormatError(reason)
     return chdir(folder)
 
 
