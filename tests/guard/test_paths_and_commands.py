@@ -152,6 +152,10 @@ def test_refused_commands(refusal, command):
     assert refusal("Bash", command=command)
 
 
+def test_a_refused_action_of_find_is_explained(refusal):
+    assert "write files or run a program" in refusal("Bash", command="find . -delete")
+
+
 def test_words_beside_a_command_are_its_words(refusal):
     assert refusal("Bash", command="find", args=[".", "-delete"])
     assert refusal("Bash", command="find", args=["."]) is None

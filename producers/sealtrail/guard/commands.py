@@ -46,6 +46,10 @@ def check_command(
     workspace.check("the command's working directory", ".")
     for number, word in list(enumerate(words, 1))[len(command.split()) :]:
         if word.startswith("-") and not _is_allowed(word, options, os.path.basename(words[0])):
+            if _is_find_action(word, os.path.basename(words[0])):
+                raise RefusedError(
+                    f"word {number} makes `{command}` write files or run a program. Leave it out."
+                )
             raise RefusedError(
                 f"word {number} is an option that `{command}` may not have. "
                 f"Allowed options, spelled in full: {_listed(options.patterns)}."
@@ -80,13 +84,17 @@ def _is_allowed(word: str, options: Patterns, program: str) -> bool:
     name = word.partition("=")[0]
     if word in ("-", "--"):
         return True
-    if program in ("find", "gfind") and name in _FIND_ACTIONS:
+    if _is_find_action(word, program):
         return name in options.patterns
     if name.startswith("--"):
         return name in options
     if len(word) > MAX_CLUSTER_CHARS:
         return False
     return name in options or all(f"-{letter}" in options for letter in word[1:])
+
+
+def _is_find_action(word: str, program: str) -> bool:
+    return program in ("find", "gfind") and word.partition("=")[0] in _FIND_ACTIONS
 
 
 def _possible_paths(word: str) -> Iterator[str]:
