@@ -47,7 +47,10 @@ def command(
         person = look_up(store, typed, file)
         frozen = _frozen(requests, person)
         if not person.pseudonyms and not frozen:
-            raise SealtrailError("There is no key to destroy. Check the spelling and the [privacy] settings.")
+            raise SealtrailError(
+                "No key or approval request names this person. Unless they are erased already, check the "
+                "spelling and the [privacy] and [approvals] settings."
+            )
         if any(normal_text(value) in normal_text(f"{by} {reason}") for value in person.typed):
             raise click.UsageError(
                 "--reason and --by are sealed, so they may not name the person. Cite a ticket."
@@ -74,7 +77,11 @@ def command(
                 f"transactions have ended, run as its owner `VACUUM FULL {', '.join(uncleared)}` "
                 "(PostgreSQL) or `PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
             )
-    say("Erased. Running agents forget the keys within a minute; backups of the key store still hold them.")
+    say("Erased.")
+    if person.pseudonyms:
+        say("Running agents forget the keys within a minute; backups of the key store still hold them.")
+    if frozen:
+        say("Backups of the approvals database still hold the frozen values.")
 
 
 def _frozen(requests: Requests | None, person: Person) -> list[str]:
