@@ -30,12 +30,11 @@ SEGMENT = CHAIN.objects[CHAIN[0].segment.key][0]
 BLOCK = b"".join(format_frame(record) + link for record, link in CHAIN.entries[0])
 START_LINK = bytes.fromhex(CHAIN[0].start.link)
 SEPARATOR = b',"checkpoint":'
-NESTED = schema_with(
-    "Nested",
-    {"name": "m", "type": {"type": "map", "values": ["null", "int"]}},
-    {"name": "f", "type": {"type": "fixed", "name": "F", "size": 1}},
+NEWER = schema_with(
+    "Newer",
+    {"name": "n", "type": ["null", "int"]},
     {"name": "j", "type": "string", "content": "json"},
-    {"name": "e", "type": {"type": "array", "items": {"type": "enum", "name": "E", "symbols": ["x"]}}},
+    {"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["x"]}},
 )
 
 
@@ -110,6 +109,6 @@ SEEDS = {
     note: [CHAIN.pin().format().encode(), f"{CHAIN.live_pin(2).format()}\n{CHAIN.pin().format()}".encode()],
     keyring: [f"{KEY.public.format()} from=2026-01-01 until=2027-01-01T00:00:00.123456789+01:00 #".encode()],
     event_value: [event(kind, 0) for kind in kinds()],
-    stored_schema: [NESTED.source + bytes(8) + b"\x02\x02k\x02\x02\0f\x04{}\x02\0\0"],
+    stored_schema: [NEWER.source + bytes(8) + b"\x02\x02\x04{}\0"],
 }
 TARGETS = {target.__name__: target for target in SEEDS}

@@ -99,13 +99,13 @@ def test_hostile_values_break_no_query(archive):
 
 def test_a_newer_releases_fields_are_kept(archive, monkeypatch):
     definition = json.loads(schema_of("tool_call").source)
-    definition["fields"].append({"name": "scores", "type": {"type": "map", "values": "long"}})
+    definition["fields"].append({"name": "scores", "type": {"type": "array", "items": "string"}})
     newer, value = Schema(json.dumps(definition).encode()), io.BytesIO()
-    fastavro.schemaless_writer(value, newer.parsed, call("new", scores={"risk": 3}))
+    fastavro.schemaless_writer(value, newer.parsed, call("new", scores=["risky"]))
     monkeypatch.setattr(Archive, "schemas", lambda *_: {newer.prefix: newer})
     archive.add(newer.prefix + value.getvalue()).seal()
     rows = archive.rows("query", "SELECT tool_name, other_fields FROM events")
-    assert rows == [{"tool_name": "new", "other_fields": {"scores": {"risk": 3}}}]
+    assert rows == [{"tool_name": "new", "other_fields": {"scores": ["risky"]}}]
 
 
 def test_csv_holds_no_formula(archive):

@@ -35,6 +35,7 @@ class Channel:
         self._writer = writer
         self._after_close = after_close
         self._waiting: set[int] = set()  # the events in the backlog
+        self._gave_up = False  # closing has counted those as dropped
         self._dropped_recorded = 0
         self._dropped_raised = 0
         self._next_report = 0.0
@@ -97,6 +98,7 @@ class Channel:
             if self._backlog:
                 self._backlog.catch_up(seconds / 2)  # the rest is for what it has written
                 self._backlog.stop()
+            self._gave_up = True
             for _ in range(len(self._waiting)):
                 self._writer.skip("The recorder was closed before they were written.")
             self._report_dropped()
@@ -134,7 +136,7 @@ class Channel:
         except Exception as error:
             if awaited:
                 awaited.set_exception(error)
-            elif not isinstance(error, UnavailableError) and not self.closed:  # those are counted already
+            elif not isinstance(error, UnavailableError) and not self._gave_up:  # those are counted already
                 self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
         else:
             if awaited:
