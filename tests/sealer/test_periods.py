@@ -155,3 +155,20 @@ def test_sealing_once_more_with_nothing_new_locks_nothing():
     before = list(bench.store.keys)
     bench.seal_once()
     assert bench.store.keys == before
+
+
+def test_a_sealer_that_stalls_on_seeing_an_empty_partition_does_not_start_its_log_too_late():
+    bench = Bench()
+    context = bench.context()
+    sealer, poll = bench.sealer(context), context.source.poll
+
+    def stall_with_the_answer_in_hand():
+        if batches := poll():
+            context.source.poll = poll
+            bench.produce(b"a")
+            bench.now += timedelta(hours=1)
+        return batches
+
+    context.source.poll = stall_with_the_answer_in_hand
+    bench.run(sealer)
+    assert closed(bench) == [(9, 1)]

@@ -39,6 +39,7 @@ class Opening:
     """A generation's first manifest, waiting for a first record to date it."""
 
     restart: tuple[Restart, Offsets] | None
+    asked_at: datetime  # dates it if the partition is empty: the answer may be old by the time it is seen
 
 
 class PartitionSealer:
@@ -85,7 +86,7 @@ class PartitionSealer:
         elif end < self.segment.next_offset:
             self._restart("truncated")
         elif head is None:
-            self._opening = Opening(None)
+            self._opening = Opening(None, context.clock.now())
             context.source.start(partition, 0)
         else:
             signed = self._published.checkpoint if self._published else None
@@ -118,7 +119,7 @@ class PartitionSealer:
             reason == "checkpoint" or published.checkpoint.size > self.segment.tree.size
         )
         restart = Restart(reason, published.note.format() if published and unsealed else None)
-        self._opening = Opening((restart, Offsets(start, end, lost=end - start)))
+        self._opening = Opening((restart, Offsets(start, end, lost=end - start)), self._context.clock.now())
         self._overlap = self._rehearsal = None
         self._log = self._log_named(head.log.generation + 1 if head else 0)
         self._new_segment(ChainState.first(self._log), end)
@@ -126,8 +127,9 @@ class PartitionSealer:
 
     def _open(self, opening: Opening, batch: Batch) -> bool:
         """Commit a generation's first manifest. False if there is no need for one."""
-        now = self._context.clock.now()
-        first = min(from_ns(max(batch.records[0].time_ms, 0) * NS_PER_MS), now) if batch.records else now
+        first = opening.asked_at
+        if batch.records:
+            first = min(from_ns(max(batch.records[0].time_ms, 0) * NS_PER_MS), self._context.clock.now())
         dated = period_at(first, self._context.settings.period_seconds)
         # A restart spans all the time in which records may have been lost: none of it is proven empty.
         self._period = (
