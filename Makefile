@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench check-infra policies chaos demo test lint setup interop fuzz
 
-demo: .venv/.installed-all
+demo: .venv/.installed-stack
 	@$(BIN)/sealtrail demo
 
 test: lint
@@ -53,7 +53,7 @@ setup: .venv/.installed-dev
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing sealtrail[$*] into .venv" >&2
 	@$(INSTALL) '.[$*]'
-	@touch $@ .venv/.installed-all
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sealtrail needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -85,7 +85,9 @@ class SegmentListing:
     def orphans(self, before: str | None = None) -> Iterator[Finding]:
         while self._next and (before is None or self._next.key < before):
             if self._next.versions:
-                message = "No manifest names it: a sealer lost a race or stopped, or is about to commit it."
+                message = (
+                    "No valid manifest names it. A sealer that loses a race or is stopped leaves such a one."
+                )
                 yield Finding("orphan", message, self._next.key, self._partition)
             self._next = next(self._histories, None)
 

@@ -1,5 +1,6 @@
 """Shares partitions among sealers through a Kafka consumer group that reads nothing."""
 
+import logging
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -15,6 +16,8 @@ _TUNING = {
     "topic.metadata.refresh.interval.ms": 5000,  # how soon an added partition is seen
 }
 
+log = logging.getLogger(__name__)
+
 
 class KafkaGroup:
     """Joins the group for `topics`. With `only` it joins nothing and takes those, whoever else has them."""
@@ -26,6 +29,7 @@ class KafkaGroup:
         eager = {"group.protocol": "classic", "partition.assignment.strategy": "range"}
         self._consumer = Consumer({**_TUNING, **config, **eager})
         self._assignment = dict.fromkeys(only)
+        self._last_error = ""
         if not only:
             self._consumer.subscribe(topics, on_assign=self._assigned)
 
@@ -35,7 +39,10 @@ class KafkaGroup:
         consumer.assign([])
 
     def assignment(self) -> Collection[Partition]:
-        self._consumer.poll(0)
+        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
+            if error.str() != self._last_error:
+                log.warning("The sealers' group reports: %s. Check its topics and ACLs.", error.str())
+            self._last_error = error.str()
         return self._assignment
 
     def report(self, partition: Partition, sealed_to: int) -> None:

@@ -22,7 +22,7 @@ from sealtrail.errors import FormatError
 
 FORMAT = 1
 MAX_MANIFEST_BYTES = 128 << 10
-MAX_SEGMENT_BYTES = 232 << 20  # the largest cap that can be set, and one block of the largest size
+MAX_SEGMENT_BYTES = 168 << 20  # the largest cap that can be set, and one block of the largest size
 _YEARS = range(1900, 9000)  # leaves room to add any retention
 _SEPARATOR = b',"checkpoint":'
 _END = b"}\n"

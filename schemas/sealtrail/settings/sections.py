@@ -63,7 +63,7 @@ class SealerSettings(Section, frozen=True, kw_only=True):
     period_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 3600
     grace_seconds: Annotated[float, Meta(ge=0, le=3600)] = 30
     checkpoint_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 10
-    max_segment_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 64 * MIB
+    max_segment_bytes: Annotated[int, Meta(ge=1024, le=64 * MIB)] = 64 * MIB
     max_spool_bytes: Annotated[int, Meta(ge=1024)] = 4096 * MIB
     spool_dir: Path | None = None
     # Off where `hold apply --follow` does it instead.
