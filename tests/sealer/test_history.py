@@ -119,3 +119,27 @@ def test_a_forged_checkpoint_cannot_force_a_generation():
     bench.kafka.checkpoints += [bench.kafka.checkpoints[-1].replace(b"\n1\n", b"\n9\n"), b"\xff", b""]
     bench.seal_once()
     assert (restarts(bench), bench.values()) == ([], [b"a"])
+
+
+def test_a_second_truncation_is_noticed_before_the_new_generation_has_a_record():
+    bench = Bench()
+    bench.produce(b"a", b"b")
+    bench.seal_once()
+    checkpointed_but_unsealed(bench, b"gone")
+    bench.kafka.truncate(0, 2)
+    bench.seal_once()
+    bench.kafka.truncate(0, 1)
+    bench.produce(b"x")
+    bench.seal_once()
+    assert restarts(bench) == [(1, "checkpoint", 0), (2, "truncated", 0)]
+    assert bench.values() == [b"a", b"b", b"a", b"x"]
+
+
+def test_a_record_that_takes_the_place_of_a_sealed_marker_is_not_skipped():
+    bench = Bench()
+    bench.kafka.append_marker(0)
+    bench.seal_once()
+    bench.kafka.truncate(0, 0)
+    bench.produce(b"x")
+    bench.seal_once()
+    assert bench.values() == [b"x"]

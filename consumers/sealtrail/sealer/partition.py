@@ -105,7 +105,8 @@ class PartitionSealer:
 
     def _read_from_head(self) -> None:
         if head := self._writer.head:
-            self._overlap = Overlap(head, self._earliest, "compact" in self._topic.cleanup_policy)
+            compacted = "compact" in self._topic.cleanup_policy
+            self._overlap = Overlap(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
             self._context.source.start(self.partition, self._overlap.start_offset)
 
     def _restart(self, reason: Reason) -> None:

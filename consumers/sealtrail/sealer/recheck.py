@@ -16,23 +16,25 @@ class DivergedError(Exception):
 class Overlap:
     """Reads the last sealed record again. A log that was truncated and regrew has another there."""
 
-    def __init__(self, head: Manifest, earliest: int, compacted: bool) -> None:
-        last = head.last_record
+    def __init__(self, sealed_to: int, anchor: Manifest | None, earliest: int, compacted: bool) -> None:
+        """`anchor` ends in that record. With none left in Kafka, no record may lie below `sealed_to`."""
+        last = anchor.last_record if anchor else None
         self._last = last if last and last.offset >= earliest else None
-        self._head = head
+        self._link = anchor.end.link if anchor else None
+        self._sealed_to = sealed_to
         self._compacted = compacted
-        self.start_offset = self._last.offset if self._last else head.offsets.end
-        self.passed = self._last is None
+        self.start_offset = self._last.offset if self._last else earliest
+        self.passed = self.start_offset == sealed_to
 
     def new_records(self, batch: Batch) -> list[Record]:
         if self.passed:
             return batch.records
-        end = self._head.offsets.end
+        end = self._sealed_to
         old = bisect_left(batch.records, end, key=lambda record: record.offset)
         for record in batch.records[:old]:
             last, self._last = self._last, None
             link = next_link(bytes.fromhex(last.previous_link), format_frame(record)) if last else b""
-            if link.hex() != self._head.end.link:
+            if link.hex() != self._link:
                 raise DivergedError("truncated")
         if batch.read_to >= end:
             if self._last and not self._compacted:

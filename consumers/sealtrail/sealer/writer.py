@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
 
+from sealtrail.archive.manifests import Manifests
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import (
@@ -44,6 +45,18 @@ class ManifestWriter:
     @property
     def head(self) -> Manifest | None:
         return self._head.manifest if self._head else None
+
+    def anchor(self) -> Manifest | None:
+        """The manifest that ends in the last sealed record which Kafka should still agree with."""
+        chain, manifest = Manifests(self._context.store, self._partition, self.trust.keyring), self.head
+        while manifest and manifest.last_record is None and manifest.log.generation:
+            opening = _opening_of(chain, manifest)
+            # After any other restart, all that Kafka held was sealed anew.
+            if not (opening and opening.restart and opening.restart.reason == "checkpoint"):
+                return None
+            before = chain.before(opening.sequence)
+            manifest = before.manifest if before else None
+        return manifest
 
     def write(
         self,
@@ -136,3 +149,11 @@ class ManifestWriter:
                 "archive.public_key_file, so nobody would accept what it signs. Add its public key there, "
                 "or correct sealer.signing_key_file."
             )
+
+
+def _opening_of(chain: Manifests, manifest: Manifest) -> Manifest | None:
+    _, slot = chain.first_where(
+        lambda other: other.log.generation >= manifest.log.generation, manifest.sequence
+    )
+    signed = slot.winner(chain.before(slot.sequence)) if slot else None
+    return signed.manifest if signed else None
