@@ -92,11 +92,17 @@ def main():
         questions = {
             "one session, SQL": ("query", f"FROM calls WHERE session_id = '{session}'"),
             "one session, timeline": ("timeline", "--session", session),
-            "calls by tool": ("query", "SELECT tool_name, count(*) FROM calls GROUP BY ALL"),
         }
         for title, words in questions.items():
             for flags in ([], ["--cached"]):
                 show(" ".join([title, *flags]), folder, *words, *flags, rounds=ROUNDS)
+        show(
+            "calls by tool --cached",
+            folder,
+            "query",
+            "SELECT tool_name, count(*) FROM calls GROUP BY ALL",
+            "--cached",
+        )
 
 
 if __name__ == "__main__":
