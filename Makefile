@@ -13,7 +13,7 @@ demo: .venv/.installed-stack
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
-# About an hour. Run it on a quiet machine.
+# About 40 minutes.
 chaos: setup
 	$(BIN)/python -m tests.simulation.world 0 10000
 	LONG_LOG_MANIFESTS=100000 BACKLOG_MEGABYTES=3000 $(BIN)/pytest -rP --timeout 3000 tests/sealer -k 'logarithmic or many_times'

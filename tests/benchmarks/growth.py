@@ -48,7 +48,7 @@ def sharing(deployment, events, count):
     group = deployment.topics.group("sealer")
 
     def working():
-        members = deployment.admin.describe_consumer_groups([group])[group].result().members
+        members = deployment.members(group)
         return sum(bool(member.assignment.topic_partitions) for member in members) == count
 
     def cpu():

@@ -1,6 +1,7 @@
 """Odd records and a meddling admin, on the real broker and store."""
 
 import json
+import signal
 import time
 
 import fastavro
@@ -91,9 +92,9 @@ def test_transactions_hide_nothing_cause_no_false_loss_and_leave_no_lag(deployme
         [answer] = deployment.admin.list_consumer_group_offsets(
             [ConsumerGroupTopicPartitions(group)]
         ).values()
-        return next(p.offset for p in answer.result().topic_partitions if p.topic == deployment.topics.events)
+        return [p.offset for p in answer.result().topic_partitions if p.topic == deployment.topics.events]
 
-    wait_until(lambda: committed_offset() == 4)
+    wait_until(lambda: committed_offset() == [4])
     broker_faults.delete_below(deployment, 4)
     deployment.produce(b"later")
     seal_once(deployment)
@@ -166,3 +167,24 @@ def test_a_record_with_more_headers_than_a_verifier_reads_is_sealed_without_them
     deployment.produce(b"crowded", headers=[("", None)] * (MAX_HEADERS + 1))
     seal_once(deployment)
     assert [(r.headers, r.value) for r in sealing.records(deployment)] == [((), b"crowded")]
+
+
+def test_a_sealer_cut_off_across_a_periods_end_calls_no_period_empty_that_had_records(
+    own_stack, make_deployment
+):
+    own_stack.up()
+    deployment, [broker] = make_deployment(1, stack=own_stack), own_stack.brokers
+    sealer = deployment.start("seal", env={"SEALTRAIL_SEALER_PERIOD_SECONDS": 3})
+    wait_until(lambda: sealing.manifests(deployment))
+    sealer.send_signal(signal.SIGSTOP)
+    time.sleep(0.5)  # the fetch that it had sent is answered, empty
+    [sent] = deployment.produce(b"unseen")
+    broker.freeze()
+    try:
+        sealer.send_signal(signal.SIGCONT)
+        time.sleep(6)
+    finally:
+        broker.thaw()
+    sealing.wait_for_values(deployment, 1)
+    [period] = [manifest.period for manifest in sealing.manifests(deployment) if manifest.record_count]
+    assert period.start.timestamp() <= sent.timestamp()[1] / 1000 < period.end.timestamp()

@@ -91,7 +91,7 @@ def test_an_upload_that_outlasts_the_poll_interval_neither_forks_nor_stalls(depl
     deployment.produce(*numbered(100, 200))
     sealing.wait_for_values(deployment, 170)
     group = deployment.topics.group("sealer")
-    wait_until(lambda: deployment.admin.describe_consumer_groups([group])[group].result().members)
+    wait_until(lambda: deployment.members(group))
     assert sealer.stop() == 0
     seal_once(deployment)
     assert_one_clean_chain(deployment, numbered(0, 200))
@@ -108,7 +108,7 @@ def test_sealers_share_partitions_close_silent_periods_and_raise_no_false_alarm_
     group = deployment.topics.group("sealer")
 
     def shares():
-        members = deployment.admin.describe_consumer_groups([group])[group].result().members
+        members = deployment.members(group)
         return [
             sum(p.topic == deployment.topics.events for p in m.assignment.topic_partitions) for m in members
         ]

@@ -106,6 +106,13 @@ class Deployment:
             consumer.close()
         return sorted(messages, key=lambda message: (message.partition(), message.offset()))
 
+    def members(self, group):
+        """A consumer group's members; none while its coordinator is still loading."""
+        try:
+            return self.admin.describe_consumer_groups([group])[group].result().members
+        except KafkaException:
+            return []
+
     def close(self):
         """The bucket stays until the stack is removed: its objects are locked."""
         for process in self._started:
