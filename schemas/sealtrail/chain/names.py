@@ -16,7 +16,6 @@ SEGMENTS = "segments/"
 MAX_SEQUENCE = 10**12 - 1
 SEGMENT_KEY = r"segments/[A-Za-z0-9._=-]{1,249}/[0-9]{5}/[0-9-]{10}/[0-9]{2}/[0-9]{12}-[0-9a-f]{64}\.avro"
 _MANIFEST = re.compile(r"([0-9]{12})\.json")
-_SEGMENT = re.compile(r".*/([0-9]{12})-[0-9a-f]{64}\.avro")
 _PARTITION = re.compile(r"[0-9]{5}")
 
 
@@ -55,11 +54,6 @@ def segment_prefix(partition: Partition, period_start: datetime, sequence: int) 
 
 def segment_key(partition: Partition, period_start: datetime, sequence: int, sha256: str) -> str:
     return f"{segment_prefix(partition, period_start, sequence)}{sha256}.avro"
-
-
-def parse_segment_key(key: str) -> int | None:
-    match = _SEGMENT.fullmatch(key)
-    return int(match[1]) if match else None
 
 
 def schema_retain_until(retain_until: datetime) -> datetime:
