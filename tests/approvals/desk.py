@@ -6,7 +6,7 @@ from contextlib import closing
 from sealtrail.approvals.reviewing import apply, decide
 from sealtrail.approvals.store import Requests
 from sealtrail.chain.keys import SigningKey
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 from sealtrail.recorder import MemoryRecorder
 from sealtrail.settings.sections import ApprovalsSettings, GuardSettings, PolicySettings, Settings
 

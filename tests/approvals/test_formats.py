@@ -8,10 +8,10 @@ import rfc8785
 
 from sealtrail.approvals.reviewing import frozen_values
 from sealtrail.errors import ConfigError
-from sealtrail.policy import parse_policy
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import parse_decision
+from sealtrail.policy.loading import parse_policy
 from tests.approvals.desk import POLICY, REVIEWER, request_in
 
 SAMPLE = Path(__file__).parents[1] / "samples/approvals/approvals-1.sqlite"

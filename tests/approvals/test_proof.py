@@ -7,8 +7,8 @@ import pytest
 from sealtrail.auditor.deep import Inspection
 from sealtrail.auditor.verify import verify
 from sealtrail.events.times import format_ns
-from sealtrail.policy import load_policy
 from sealtrail.policy.decisions import ATTRIBUTE
+from sealtrail.policy.loading import load_policy
 from tests.approvals.desk import MAIL, REVIEWER
 from tests.investigating.archives import FolderArchive, call
 

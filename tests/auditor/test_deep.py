@@ -10,7 +10,7 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.events.codec import encode
 from sealtrail.events.signing import sign_event
 from sealtrail.events.times import to_ns
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from tests.investigating.archives import START, FolderArchive, call, event, outcome
 from tests.simulation.bench import Bench
 

@@ -7,7 +7,7 @@ import msgspec
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, JudgeNow
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from tests.detectors.events import POLICY
 
 START_MS = 1_800_000_000_000  # a multiple of five minutes

@@ -3,7 +3,7 @@ import socket
 from collections import defaultdict
 
 from sealtrail.events.codec import decode
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.settings.kafka import RULES
 from tests.detectors.events import POLICY, call, calls, created, named, uid
 from tests.detectors.ocsf import valid_finding

@@ -12,7 +12,7 @@ from sealtrail.detectors.detector import Detector
 from sealtrail.detectors.rules.tallies import Row, Tally
 from sealtrail.detectors.store import Store, _within
 from sealtrail.errors import ConfigError
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.settings.kafka import producer_config
 from tests.detectors.events import POLICY, call, created, named, uid
 from tests.support import wait_until

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from sealtrail.cli.main import main
 from sealtrail.events.codec import decode
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.settings.kafka import RULES
 from tests.detectors.events import POLICY, call, calls, named, uid
 from tests.detectors.ocsf import valid_finding

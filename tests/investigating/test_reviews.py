@@ -14,7 +14,7 @@ from sealtrail.cli.main import main
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import encode
 from sealtrail.events.times import format_ns
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from tests.investigating.archives import call, flip_a_bit
 from tests.support.commands import environment
 from tests.support.recording import events_in

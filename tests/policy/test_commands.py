@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.ingest.rows import to_event
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.recorder.preparing import prepare
 from sealtrail.settings.kafka import RULES
 from tests.detectors.driver import Driver

@@ -1,8 +1,8 @@
 import pytest
 
 from sealtrail.errors import ConfigError
-from sealtrail.policy import load_policy, parse_policy
 from sealtrail.policy.doubts import doubts_about
+from sealtrail.policy.loading import load_policy, parse_policy
 from sealtrail.policy.watching import PolicyFile
 
 TEXT = """\

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.privacy import open_redactor, personal
 from sealtrail.privacy.marks import WITHHELD
 from sealtrail.recorder.preparing import (

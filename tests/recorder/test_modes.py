@@ -7,7 +7,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from sealtrail.policy.signers import judge_signature
 from sealtrail.privacy import Redactor
 from sealtrail.recorder import Recorder

@@ -19,7 +19,7 @@ from sealtrail.detectors.terms import Term
 from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.errors import UnavailableError
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.registry import Registry
 from sealtrail.settings.kafka import PIPELINE
 

@@ -15,7 +15,7 @@ from sealtrail.detectors.alerts import Alert, follow_alerts, latest_alerts
 from sealtrail.detectors.triage import Selection, Sources, find_alert, gather_evidence
 from sealtrail.detectors.triage.text import describe_alert, describe_exhibits, headline
 from sealtrail.errors import ConfigError
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 from sealtrail.registry import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES
 

@@ -13,8 +13,8 @@ from sealtrail.cli.options import FILE, config_option, current_settings, json_op
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.events.times import NS_PER_MS, format_ns
-from sealtrail.policy import load_policy
 from sealtrail.policy.decisions import Verdict, parse_decision
+from sealtrail.policy.loading import load_policy
 from sealtrail.privacy import open_redactor
 from sealtrail.recorder.control import publish_control
 from sealtrail.settings.key_files import read_signing_key

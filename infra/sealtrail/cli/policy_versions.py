@@ -13,7 +13,7 @@ from sealtrail.detectors.detector import Detector
 from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Terms, Version
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.policy.watching import PolicyFile
 from sealtrail.privacy.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.recorder.control import publish_control

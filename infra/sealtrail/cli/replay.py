@@ -17,7 +17,7 @@ from sealtrail.cli.reading import (
 )
 from sealtrail.detectors.replay import Replay, Status
 from sealtrail.events.times import NS_PER_MS, format_ns
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 from sealtrail.settings.kafka import RULES
 
 _EXIT_MISSING = 1

@@ -9,7 +9,7 @@ from sealtrail.cli.options import FILE, config_option, current_settings, since_o
 from sealtrail.cli.output import progress, say
 from sealtrail.cli.querying import Source, source_options, write_page
 from sealtrail.cli.reading import EXIT_CODES, pin_option, read_pins, retain_days_option, span_of
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 
 
 @click.command("report")

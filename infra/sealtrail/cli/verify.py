@@ -23,7 +23,7 @@ from sealtrail.cli.reading import (
     retain_days_option,
     span_of,
 )
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 
 
 @click.command("verify")

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from sealtrail.errors import FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.judging import Allowed
-from sealtrail.policy import Policy
 from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.arguments import values_named
 from sealtrail.policy.canonical import canonical
+from sealtrail.policy.model import Policy
 
 MAX_FROZEN_BYTES = 256 * 1024
 MAX_ATTACHMENT_BYTES = 1 << 30

@@ -11,8 +11,8 @@ from sealtrail.approvals.store import Request, Requests, now_ms
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import SealtrailError
 from sealtrail.events.times import NS_PER_MS
-from sealtrail.policy import Policy
 from sealtrail.policy.decisions import Decision, Verdict, is_own, reviewer_name
+from sealtrail.policy.model import Policy
 
 # For each verdict, the state that it needs and the one that it leaves.
 _MOVES: dict[Verdict, tuple[tuple[str, ...], str]] = {

@@ -20,9 +20,10 @@ from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.judging import Site, judge
 from sealtrail.guard.limits import Ledger, check_limits, has_limits
-from sealtrail.policy import Policy, Role, load_policy
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.guard import Bounds
+from sealtrail.policy.loading import load_policy
+from sealtrail.policy.model import Policy, Role
 from sealtrail.privacy import Redactor
 from sealtrail.recorder.channel import cause_of
 from sealtrail.recorder.gate import Approved

@@ -9,9 +9,9 @@ from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.commands import check_command
 from sealtrail.guard.workspace import Workspace
-from sealtrail.policy import Policy, Role
 from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
 from sealtrail.policy.guard import DIRECTORY_ARGUMENTS, Bounds, Names
+from sealtrail.policy.model import Policy, Role
 from sealtrail.recorder.gate import Unnamed
 from sealtrail.recorder.references import find_references
 from sealtrail.recorder.values import Converter

@@ -6,7 +6,7 @@ import msgspec
 
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.events.codec import encode
-from sealtrail.policy import parse_policy
+from sealtrail.policy.loading import parse_policy
 from tests.detectors.events import POLICY, created
 from tests.detectors.ocsf import valid_finding
 

@@ -10,9 +10,9 @@ from sealtrail.auditor.events import SealedEvent
 from sealtrail.auditor.findings import Finding
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.policy import Policy
 from sealtrail.policy.approvals import ApprovalRule, rule_for
 from sealtrail.policy.decisions import ATTRIBUTE, fault_of, parse_decision
+from sealtrail.policy.model import Policy
 
 _FAULTS = {
     "invalid": "is not validly signed by somebody other than the agent",

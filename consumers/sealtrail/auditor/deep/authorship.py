@@ -7,7 +7,7 @@ from sealtrail.auditor.events import SealedEvent
 from sealtrail.auditor.findings import Finding
 from sealtrail.events.continuity import skew_of
 from sealtrail.events.times import NS_PER_MS, format_ns
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.policy.signers import SignatureVerdict, judge_signature
 
 

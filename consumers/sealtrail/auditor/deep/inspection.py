@@ -15,7 +15,7 @@ from sealtrail.auditor.reader import Archive, records_in
 from sealtrail.chain.manifest import Manifest
 from sealtrail.chain.names import Partition
 from sealtrail.errors import UnavailableError
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 
 
 class Inspection:

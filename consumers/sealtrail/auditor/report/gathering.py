@@ -12,7 +12,7 @@ from sealtrail.auditor.report.picture import Picture
 from sealtrail.auditor.report.register import Processing, processing
 from sealtrail.auditor.tables import Tables
 from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.policy.register import Register
 
 

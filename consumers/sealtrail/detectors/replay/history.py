@@ -11,7 +11,8 @@ from sealtrail.auditor.events import read_events
 from sealtrail.auditor.reader import Archive
 from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
 from sealtrail.errors import ConfigError
-from sealtrail.policy import Policy, parse_policy
+from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.model import Policy
 
 _URL_SAFE = str.maketrans("+/", "-_", "=")  # as manifests spell a topic's id
 

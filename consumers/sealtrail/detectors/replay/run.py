@@ -23,7 +23,7 @@ from sealtrail.errors import ConfigError
 from sealtrail.events.registered import reframe
 from sealtrail.events.schema import ID_BYTES
 from sealtrail.events.times import NS_PER_MS, from_ns, to_ns
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
 _DRAIN_RECORDS = 2000

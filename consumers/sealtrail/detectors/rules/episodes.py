@@ -9,7 +9,7 @@ import msgspec
 
 from sealtrail.detectors.findings import Activity, Severity, detection_finding, stable_uid
 from sealtrail.detectors.rules.stage import Output, Saved
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 
 MAX_NAMED_AGENTS = 20
 _ENTRY = "episode/"

@@ -20,7 +20,7 @@ from sealtrail.detectors.rules.violations import (
 from sealtrail.events.glance import glance
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
-from sealtrail.policy import Policy, Role
+from sealtrail.policy.model import Policy, Role
 
 # Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
 MAX_AWAITED_OUTCOMES = 4096

@@ -9,8 +9,7 @@ from sealtrail.detectors.rules.stage import Saved, Stage
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow, Row, Tally
 from sealtrail.detectors.rules.waiting import Part, Waiting, saved_parts
 from sealtrail.events.times import NS_PER_MS, format_ns
-from sealtrail.policy import Policy
-from sealtrail.policy.model import BUCKET_SECONDS
+from sealtrail.policy.model import BUCKET_SECONDS, Policy
 
 # Past this many agents in one window, further ones count only towards their role.
 MAX_WINDOW_AGENTS = 250_000

@@ -11,8 +11,7 @@ from sealtrail.detectors.rules.resent import Resent
 from sealtrail.detectors.rules.stage import Output, Saved, Stage
 from sealtrail.events.glance import glance
 from sealtrail.events.head import decode_head
-from sealtrail.policy import Policy
-from sealtrail.policy.model import BUCKET_SECONDS
+from sealtrail.policy.model import BUCKET_SECONDS, Policy
 
 BUCKET_MS = BUCKET_SECONDS * 1000
 MAX_TALLY_ROWS = 500  # keeps a tally of the longest names within one Kafka record

@@ -10,8 +10,7 @@ from sealtrail.detectors.findings import bounded
 from sealtrail.events.glance import Glance
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
-from sealtrail.policy import Policy, Role
-from sealtrail.policy.model import Patterns
+from sealtrail.policy.model import Patterns, Policy, Role
 
 CUT_MARK = "[cut: "  # the recorder's, in place of what a list or text had no room for
 _SECRET_MARK = re.compile(r"\[secret(?::\w+)?\]")

@@ -17,7 +17,7 @@ from sealtrail.detectors.watcher.silence import partition_of
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.times import NS_PER_MS, from_ns, parse_ns
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 
 # How far from the evidence its neighbours are looked for.
 AROUND_RECORDS = 20_000

@@ -7,7 +7,7 @@ import msgspec
 
 from sealtrail.detectors.findings import Activity, Severity, bounded, detection_finding, stable_uid
 from sealtrail.detectors.rules.stage import Output, Saved
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.settings.kafka import PIPELINE
 
 # For each kind and partition. Past them a kind's signs share an episode, and never crowd out another kind.

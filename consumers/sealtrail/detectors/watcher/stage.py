@@ -13,7 +13,7 @@ from sealtrail.events.continuity import skew_of
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 from sealtrail.events.times import NS_PER_MS
-from sealtrail.policy import Policy
+from sealtrail.policy.model import Policy
 from sealtrail.policy.signers import SignatureVerdict, judge_signature
 
 MAX_STREAMS = 200_000  # shared out among the partitions

@@ -9,7 +9,7 @@ from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.survey import Survey, TopicConfig
 from sealtrail.monitoring.watches import SEALER
-from sealtrail.policy import load_policy
+from sealtrail.policy.loading import load_policy
 from sealtrail.provision.checks import bucket, keys, lag
 from sealtrail.provision.checks.result import Result, concluding, failed, from_error, warning
 from sealtrail.provision.checks.topics import TopicChecks
