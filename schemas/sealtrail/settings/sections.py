@@ -129,7 +129,7 @@ class ForwardSettings(Section, frozen=True, kw_only=True):
     secret: str | None = None
     secret_file: Path | None = None
     ca_file: Path | None = None
-    allow_http: bool = False
+    allow_plaintext: bool = False
     timeout_seconds: Annotated[float, Meta(ge=1, le=60)] = 15
     splunk_index: str | None = None
     otlp_secret_header: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,100}\Z")] = "Authorization"

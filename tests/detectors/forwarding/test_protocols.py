@@ -152,7 +152,7 @@ def test_a_certificate_must_be_trusted(post, tmp_path):
         ({"to": "syslog"}, "pass --to"),
         ({"url": "127.0.0.1:8088"}, "not valid"),
         ({"url": "https://user:hidden@127.0.0.1"}, "user or password"),
-        ({"url": "http://receiver.invalid/hidden"}, "allow_http"),
+        ({"url": "http://receiver.invalid/hidden"}, "allow_plaintext"),
         ({"secret": None}, "needs a secret"),
         ({"secret": "hidden"}, "24 to 64 bytes"),
         ({"to": "splunk", "secret": "hidden\nX-Other: 1"}, "one line"),

@@ -38,7 +38,7 @@ def destination_of(settings: ForwardSettings) -> Destination:
             f"Say where to forward: pass --to ({', '.join(RECEIVERS)}) and --url, or set `to` and `url` "
             "under [forward] in sealtrail.toml."
         )
-    url = _url(settings.url.strip(), settings.allow_http)
+    url = _url(settings.url.strip(), settings.allow_plaintext)
     file = settings.secret_file
     secret = (read_text(file, "secret file") if file else settings.secret or "").strip()
     if not secret and (file or protocol != "otlp"):
@@ -51,7 +51,7 @@ def destination_of(settings: ForwardSettings) -> Destination:
     return Destination(name, f"{url.scheme}://{url.netloc}", settings, RECEIVERS[protocol], url, secret)
 
 
-def _url(text: str, allow_http: bool) -> Url:
+def _url(text: str, allow_plaintext: bool) -> Url:
     try:
         url = parse_url(text)
     except LocationParseError:
@@ -60,10 +60,10 @@ def _url(text: str, allow_http: bool) -> Url:
         raise ConfigError("The URL to forward to is not valid. Write it like https://siem.example.com:8088.")
     if url.auth:
         raise ConfigError("The URL holds a user or password. Take it out, and give the secret on its own.")
-    if url.scheme == "http" and not (allow_http or _is_loopback(url.host)):
+    if url.scheme == "http" and not (allow_plaintext or _is_loopback(url.host)):
         raise ConfigError(
             "Plain http would show alerts and secrets to the network. Use https, or on a network that you "
-            "trust set forward.allow_http = true."
+            "trust set forward.allow_plaintext = true."
         )
     return url
 
