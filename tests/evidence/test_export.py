@@ -11,9 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.auditor.events import SealedEvent
-from sealtrail.auditor.export import Selection, check_export, files, write_export
+from sealtrail.auditor.events.reading import SealedEvent
+from sealtrail.auditor.export import files
+from sealtrail.auditor.export.checking import check_export
+from sealtrail.auditor.export.layout import Selection
 from sealtrail.auditor.export.ranges import Regrowth, hide
+from sealtrail.auditor.export.writing import write_export
 from sealtrail.auditor.reader import Archive
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.links import next_link

@@ -9,9 +9,8 @@ from botocore.exceptions import ClientError
 from sealtrail.archive.folder import FolderStore
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.holds import Act, active_holds, list_holds
 from sealtrail.auditor.holds.flags import Flags
-from sealtrail.auditor.holds.register import Register
+from sealtrail.auditor.holds.register import Act, Register, active_holds, list_holds
 from sealtrail.auditor.reader import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.auditor.proofs import check_proof, prove
+from sealtrail.auditor.proofs.single import check_proof, prove
 from sealtrail.auditor.reader import Archive
 from sealtrail.chain.keys import SigningKey
 from tests.evidence.archives import Sealing, call, hour, run, verdict

@@ -21,7 +21,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from sealtrail.auditor.events import content_hash
+from sealtrail.auditor.events.resent import content_hash
 from sealtrail.events.signing import find_signer, signatures_in
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.settings.key_files import read_keyring

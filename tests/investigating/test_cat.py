@@ -1,7 +1,8 @@
 import tracemalloc
 from contextlib import closing
 
-from sealtrail.auditor.events import Merger, resent
+from sealtrail.auditor.events import resent
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.events.schema import MARKER
 from tests.investigating.archives import call, flip_a_bit
 

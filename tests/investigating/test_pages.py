@@ -3,8 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from sealtrail.auditor.holds import Act
-from sealtrail.auditor.holds.register import Register
+from sealtrail.auditor.holds.register import Act, Register
 from sealtrail.auditor.pages import rendering
 from sealtrail.auditor.reader import Span
 from sealtrail.events.times import to_ns

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.events import read_events
+from sealtrail.auditor.events.reading import read_events
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.rows import parse_json_field, place_row
 from sealtrail.chain.manifest import Content

@@ -6,8 +6,8 @@ import click
 from sealtrail.approvals.erasure import requests_about
 from sealtrail.approvals.place import database_exists
 from sealtrail.approvals.store import Requests
-from sealtrail.auditor.holds import active_holds
 from sealtrail.auditor.holds.erasure import refuse_if_held
+from sealtrail.auditor.holds.register import active_holds
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import say, warn

@@ -13,9 +13,10 @@ from typing import Any
 import click
 import msgspec
 
-from sealtrail.auditor.export import FILES, ExportManifest, check_export, is_export, parse_export_pin
+from sealtrail.auditor.export.checking import check_export, is_export, parse_export_pin
+from sealtrail.auditor.export.layout import FILES, ExportManifest
 from sealtrail.auditor.findings import Report, when
-from sealtrail.auditor.proofs import check_proof
+from sealtrail.auditor.proofs.single import check_proof
 from sealtrail.cli.options import current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.reading import read_file, trusted_keys

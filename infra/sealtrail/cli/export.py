@@ -4,7 +4,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.auditor.export import FILES, ExportManifest, Selection, write_export
+from sealtrail.auditor.export.layout import FILES, ExportManifest, Selection
+from sealtrail.auditor.export.writing import write_export
 from sealtrail.auditor.findings import parse_accepted
 from sealtrail.cli.evidence import NOT_RECORDED, staging
 from sealtrail.cli.operator import by_option, record_action

@@ -10,11 +10,18 @@ import click
 from sealtrail.archive.location import open_store
 from sealtrail.archive.s3 import S3Store
 from sealtrail.auditor.findings import when
-from sealtrail.auditor.holds import Act, Hold, active_holds, list_holds
 from sealtrail.auditor.holds.extension import Extension
 from sealtrail.auditor.holds.flags import Flags
 from sealtrail.auditor.holds.keeper import Keeper
-from sealtrail.auditor.holds.register import MAX_ACTIVE, MAX_CASE_CHARS, MAX_TEXT_CHARS
+from sealtrail.auditor.holds.register import (
+    MAX_ACTIVE,
+    MAX_CASE_CHARS,
+    MAX_TEXT_CHARS,
+    Act,
+    Hold,
+    active_holds,
+    list_holds,
+)
 from sealtrail.auditor.reader import Span
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, reason_option, record_action

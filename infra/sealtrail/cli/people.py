@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import click
 
-from sealtrail.auditor.events import Merger, SealedEvent, decode_records
+from sealtrail.auditor.events.reading import SealedEvent, decode_records
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.auditor.reader import ALL_TIME, Archive, Span
 from sealtrail.cli.options import FILE
 from sealtrail.cli.output import progress, warn

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.events import Merger, read_events
+from sealtrail.auditor.events.reading import read_events
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.policy_versions import refuse_secrets

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.proofs import prove
+from sealtrail.auditor.proofs.single import prove
 from sealtrail.chain.manifest import Content
 from sealtrail.cli.evidence import staging
 from sealtrail.cli.options import FILE, config_option, since_option, until_option

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from sealtrail.auditor.tables import Result
+from sealtrail.auditor.tables.database import Result
 from sealtrail.cli.options import config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, terminal_safe, warn
 from sealtrail.cli.querying import Source, cached_option, source_options

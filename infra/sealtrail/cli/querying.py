@@ -12,8 +12,8 @@ import platformdirs
 
 from sealtrail.auditor.findings import when
 from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.tables import Cache, Tables
-from sealtrail.auditor.tables.database import MEMORY_MB
+from sealtrail.auditor.tables.cache import Cache
+from sealtrail.auditor.tables.database import MEMORY_MB, Tables
 from sealtrail.cli.options import workers_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.reading import accept_option, key_option, location_argument, open_archive, read_accepted

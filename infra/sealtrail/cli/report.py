@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.pages import report_page
-from sealtrail.auditor.report import gather, second_reading
+from sealtrail.auditor.pages.rendering import report_page
+from sealtrail.auditor.report.gathering import gather, second_reading
 from sealtrail.auditor.verify import verify
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
 from sealtrail.cli.output import progress, say

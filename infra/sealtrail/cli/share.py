@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from sealtrail.archive.sharing import MAX_EXPIRY_SECONDS, Share
-from sealtrail.auditor.export import FILES, is_export
+from sealtrail.auditor.export.checking import is_export
+from sealtrail.auditor.export.layout import FILES
 from sealtrail.auditor.findings import when
 from sealtrail.cli.evidence import NOT_RECORDED, check_evidence
 from sealtrail.cli.operator import by_option, reason_option, record_action

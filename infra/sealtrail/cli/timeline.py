@@ -3,9 +3,8 @@ from pathlib import Path
 import click
 
 from sealtrail.auditor.reader import ALL_TIME
-from sealtrail.auditor.timeline import Subject, Timeline
 from sealtrail.auditor.timeline.describing import cut, describe, dollars
-from sealtrail.auditor.timeline.selecting import Clock
+from sealtrail.auditor.timeline.selecting import Clock, Subject, Timeline
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.querying import Source, cached_option, source_options, write_page
@@ -62,7 +61,7 @@ def command(
         timeline = Timeline(tables, subject, span, clock, follow=follow)
         totals = timeline.totals()
         if page_file:
-            from sealtrail.auditor.pages import timeline_page
+            from sealtrail.auditor.pages.rendering import timeline_page
 
             write_page(page_file, timeline_page(timeline, archive, tables.snapshot.checked_at))
         elif as_json:

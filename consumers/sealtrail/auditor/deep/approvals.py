@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sealtrail.auditor.deep.check import at, named
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Finding
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sealtrail.auditor.deep.check import at, named
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Finding
 from sealtrail.events.continuity import skew_of
 from sealtrail.events.times import NS_PER_MS, format_ns

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Finding
 
 MAX_NAME_CHARS = 120

@@ -9,7 +9,8 @@ from sealtrail.auditor.deep.authorship import Authorship
 from sealtrail.auditor.deep.check import Check
 from sealtrail.auditor.deep.intents import Intents
 from sealtrail.auditor.deep.streams import Streams
-from sealtrail.auditor.events import Merger, Undecodable, decode_records
+from sealtrail.auditor.events.reading import Undecodable, decode_records
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.auditor.findings import Finding
 from sealtrail.auditor.reader import Archive, records_in
 from sealtrail.chain.manifest import Manifest

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from sealtrail.auditor.deep.check import at, named
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Finding
 
 MAX_HELD = 100

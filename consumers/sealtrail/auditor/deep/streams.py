@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from sealtrail.auditor.deep.check import named
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Finding
 from sealtrail.chain.names import Partition
 from sealtrail.events.continuity import add_number

@@ -6,8 +6,3 @@
 
 Whatever did not verify is left out and goes into the archive's report, so a caller must look there.
 """
-
-from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records, read_events
-from sealtrail.auditor.events.resent import Merger, content_hash
-
-__all__ = ["Merger", "SealedEvent", "Undecodable", "content_hash", "decode_records", "read_events"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from sealtrail.auditor.events import Merger
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.auditor.export import layout
 from sealtrail.auditor.export.files import HashedFile
 from sealtrail.auditor.export.layout import EVENTS, MANIFEST, PROOFS, SOURCES, ExportManifest

@@ -4,7 +4,7 @@ import json
 
 from msgspec import Struct
 
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.findings import Verdict
 from sealtrail.auditor.proofs.evidence import evidence_row
 from sealtrail.auditor.reader import Span

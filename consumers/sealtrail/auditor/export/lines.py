@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from sealtrail.auditor.events import Merger, SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.auditor.export import layout
 from sealtrail.auditor.export.files import HashedFile
 from sealtrail.auditor.export.layout import EVENTS, PROOFS, Selection, Step

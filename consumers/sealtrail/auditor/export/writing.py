@@ -10,12 +10,13 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.auditor.coverage import check_coverage
-from sealtrail.auditor.events import Merger, SealedEvent, Undecodable, decode_records
+from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records
+from sealtrail.auditor.events.resent import Merger
 from sealtrail.auditor.export import layout
 from sealtrail.auditor.export.files import HashedFile
 from sealtrail.auditor.export.layout import ExportManifest, HoldNote, Origin, Selection
 from sealtrail.auditor.export.ranges import hide
-from sealtrail.auditor.holds import active_holds
+from sealtrail.auditor.holds.register import active_holds
 from sealtrail.auditor.proofs.evidence import StoredSchemas, signed_source
 from sealtrail.auditor.reader import Archive, Sealed, SealedRecord, Span, records_in
 from sealtrail.chain.links import format_frame

@@ -5,7 +5,3 @@
 
 Listing needs read access alone, and works on a folder too.
 """
-
-from sealtrail.auditor.holds.register import Act, Hold, active_holds, list_holds
-
-__all__ = ["Act", "Hold", "active_holds", "list_holds"]

@@ -13,13 +13,13 @@ from markupsafe import Markup
 from sealtrail.auditor.findings import when
 from sealtrail.auditor.pages import charts
 from sealtrail.auditor.reader import Archive
-from sealtrail.auditor.timeline import Timeline
 from sealtrail.auditor.timeline.describing import cut, describe, dollars
+from sealtrail.auditor.timeline.selecting import Timeline
 from sealtrail.errors import ConfigError
 from sealtrail.events.times import NS_PER_MS, from_ns
 
 if TYPE_CHECKING:
-    from sealtrail.auditor.report import Contents
+    from sealtrail.auditor.report.gathering import Contents
 
 MAX_TIMELINE_CALLS = 10_000
 MAX_TEXT_CHARS = 2000

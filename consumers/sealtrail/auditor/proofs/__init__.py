@@ -3,7 +3,3 @@
 text = prove(archive, event_id)
 report, row = check_proof(text, keyring)
 """
-
-from sealtrail.auditor.proofs.single import check_proof, prove
-
-__all__ = ["check_proof", "prove"]

@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from sealtrail.archive.store import Version
-from sealtrail.auditor.events import SealedEvent
+from sealtrail.auditor.events.reading import SealedEvent
 from sealtrail.auditor.objects import fetch_schema
 from sealtrail.auditor.reader import Archive, SealedRecord
 from sealtrail.chain.keys import Keyring

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from sealtrail.auditor.events import SealedEvent, content_hash, decode_records
+from sealtrail.auditor.events.reading import SealedEvent, decode_records
+from sealtrail.auditor.events.resent import content_hash
 from sealtrail.auditor.findings import Finding, Report
 from sealtrail.auditor.proofs.evidence import (
     StoredSchemas,

@@ -4,7 +4,7 @@ import math
 from datetime import datetime, timedelta
 from typing import Any
 
-from sealtrail.auditor.tables import Tables
+from sealtrail.auditor.tables.database import Tables
 from sealtrail.events.times import to_ns
 
 MAX_BARS = 96

@@ -4,13 +4,13 @@ import copy
 from dataclasses import dataclass
 
 from sealtrail.auditor.findings import Report
-from sealtrail.auditor.holds import Hold, list_holds
+from sealtrail.auditor.holds.register import Hold, list_holds
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.report.activity import Activity
 from sealtrail.auditor.report.oversight import Alerts, Control, read_alerts, read_control
 from sealtrail.auditor.report.picture import Picture
 from sealtrail.auditor.report.register import Processing, processing
-from sealtrail.auditor.tables import Tables
+from sealtrail.auditor.tables.database import Tables
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.policy.model import Policy
 from sealtrail.policy.register import Register

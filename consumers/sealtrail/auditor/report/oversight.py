@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.auditor.events import SealedEvent, Undecodable, read_events
+from sealtrail.auditor.events.reading import SealedEvent, Undecodable, read_events
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.reviews import Review, read_review
 from sealtrail.detectors.alerts import Summary

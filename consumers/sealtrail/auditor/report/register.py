@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sealtrail.auditor.tables import Tables
+from sealtrail.auditor.tables.database import Tables
 from sealtrail.policy.model import Patterns
 from sealtrail.policy.register import Purpose, Register
 

@@ -7,8 +7,3 @@
 
 Whatever did not verify is left out and goes into the archive's report, so a caller must look there.
 """
-
-from sealtrail.auditor.tables.cache import Cache
-from sealtrail.auditor.tables.database import Result, Tables
-
-__all__ = ["Cache", "Result", "Tables"]

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from sealtrail.archive.store import Store
-from sealtrail.auditor.events import SealedEvent, Undecodable, content_hash, decode_records
+from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records
+from sealtrail.auditor.events.resent import content_hash
 from sealtrail.auditor.reader import Archive, Sealed, records_in
 from sealtrail.auditor.rows import parse_json_field
 from sealtrail.auditor.tables.columns import all_columns, event_columns, types_of

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from sealtrail.auditor.reader import ALL_TIME, Span
-from sealtrail.auditor.tables import Tables, views
+from sealtrail.auditor.tables import views
+from sealtrail.auditor.tables.database import Tables
 from sealtrail.errors import ConfigError
 from sealtrail.events.times import format_ns
 

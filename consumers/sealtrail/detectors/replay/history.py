@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from sealtrail.auditor.events import read_events
+from sealtrail.auditor.events.reading import read_events
 from sealtrail.auditor.reader import Archive
 from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
 from sealtrail.errors import ConfigError

@@ -1,4 +1,4 @@
-"""The `details` of a review."""
+"""That a named person examined a period, and what they saw: the `details` of an operator's action."""
 
 from datetime import datetime
 from hashlib import sha256
