@@ -75,7 +75,7 @@ def test_hand_offs_are_followed_from_a_session_an_agent_or_a_trace(archive):
     )
     assert names(archive, "--trace", "AB12") == family
     assert names(archive, "--agent", "a") == [*family, "other plan", "for s2", "for a"]
-    assert names(archive, "--session", "s", "--no-follow") == ["plan"]
+    assert names(archive, "--session", "s", "--no-hand-offs") == ["plan"]
     assert "-> b (session child) handed work to c" in archive.run("timeline", "--session", "s").stdout
 
 

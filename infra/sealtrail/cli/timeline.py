@@ -19,7 +19,11 @@ MAX_INDENTED_DEPTH = 8
 @click.option("--session", metavar="ID", help="The calls of this session.")
 @click.option("--agent", metavar="ID", help="The calls of this agent.")
 @click.option("--trace", metavar="ID", help="The calls of this trace.")
-@click.option("--follow/--no-follow", default=True, help="Follow hand-offs to other agents. On by default.")
+@click.option(
+    "--hand-offs/--no-hand-offs",
+    default=True,
+    help="Include the agents that it handed work to. On by default.",
+)
 @since_option
 @until_option
 @click.option(
@@ -37,7 +41,7 @@ def command(
     session: str | None,
     agent: str | None,
     trace: str | None,
-    follow: bool,
+    hand_offs: bool,
     since_ns: int | None,
     until_ns: int | None,
     clock: Clock,
@@ -58,7 +62,7 @@ def command(
     span, archive = span_of(since_ns, until_ns), source.archive()
     # An event that claims a time in the range may have been sealed at any other.
     with source.tables(archive, span if clock == "broker" else ALL_TIME, cached=cached) as tables:
-        timeline = Timeline(tables, subject, span, clock, follow=follow)
+        timeline = Timeline(tables, subject, span, clock, hand_offs=hand_offs)
         totals = timeline.totals()
         if page_file:
             from sealtrail.auditor.pages.rendering import timeline_page

@@ -45,13 +45,13 @@ class Timeline:
         span: Span = ALL_TIME,
         clock: Clock = "agent",
         *,
-        follow: bool = True,
+        hand_offs: bool = True,
     ) -> None:
         self.subject, self.span, self.clock = subject, span, clock
         self._tables = tables
         asked = " AND ".join(f"{name} = ${name}" for name in subject.given)
         tables.keep("runs", f"SELECT DISTINCT {_RUN}, 0 AS depth FROM {_EVENTS} WHERE {asked}", subject.given)
-        if follow:
+        if hand_offs:
             self._follow_hand_offs()
         listed, sessions = self._among("session_id", "runs")
         events = f"FROM (SELECT *, {_RUN_PARENT} FROM {_EVENTS} WHERE {listed})"
@@ -111,7 +111,7 @@ class Timeline:
                 return
             self._tables.keep("runs", "FROM runs UNION ALL FROM children")
         raise ConfigError(
-            f"Hand-offs go more than {MAX_HAND_OFF_DEPTH} deep. Use --no-follow, or a later session."
+            f"Hand-offs go more than {MAX_HAND_OFF_DEPTH} deep. Use --no-hand-offs, or a later session."
         )
 
     def _among(self, column: str, runs: str) -> tuple[str, dict[str, object]]:
