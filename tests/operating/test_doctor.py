@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import S3Store
 from sealtrail.auditor.verify import verify
 from sealtrail.chain.keys import SigningKey
-from sealtrail.detectors.cluster import Partition
+from sealtrail.chain.names import Partition
 from sealtrail.monitoring.progress import Reading, Sealing
 from sealtrail.monitoring.survey import Backlog, Lag, Survey
 from sealtrail.provision.checks import bucket, keys, lag

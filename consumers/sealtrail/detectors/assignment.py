@@ -8,7 +8,8 @@ from typing import Any, cast
 import msgspec
 from confluent_kafka import Consumer
 
-from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
 from sealtrail.detectors.reframing import Reframer
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge

@@ -9,8 +9,10 @@ from contextlib import suppress
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from sealtrail.broker.admin import MissingTopicError
+from sealtrail.chain.names import Partition
 from sealtrail.detectors.assignment import Assignment
-from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, MissingTopicError, Partition
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster
 from sealtrail.detectors.findings import Activity
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow
 from sealtrail.detectors.store import ABORT_SECONDS, Store, Task

@@ -7,7 +7,8 @@ from typing import cast
 
 from confluent_kafka import Consumer, Message
 
-from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
 from sealtrail.detectors.store import Task
 from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.events.registered import reframe

@@ -14,7 +14,8 @@ from functools import cached_property
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
-from sealtrail.detectors.cluster import Cluster, Partition
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.rules.stage import Stage
 from sealtrail.detectors.terms import Term
 from sealtrail.settings.kafka import producer_config

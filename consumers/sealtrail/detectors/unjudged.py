@@ -2,7 +2,8 @@
 
 import logging
 
-from sealtrail.detectors.cluster import Cluster, Partition
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.settings.kafka import PIPELINE
 

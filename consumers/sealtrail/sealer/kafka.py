@@ -4,11 +4,9 @@ Its consumers are only ever assigned by hand, between polls. A group's rebalance
 could leave stale records in it, and a gap in offsets would then pass for transaction markers.
 """
 
-import base64
 import logging
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any
@@ -16,16 +14,14 @@ from typing import Any
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    IsolationLevel,
     KafkaError,
     KafkaException,
     Message,
     Producer,
-    TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
+from sealtrail.broker.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
 from sealtrail.chain.links import Headers, Record
 from sealtrail.chain.manifest import Content
 from sealtrail.chain.names import Partition
@@ -33,7 +29,6 @@ from sealtrail.errors import ConfigError
 from sealtrail.sealer.ports import Batch, TopicState
 from sealtrail.settings.kafka import (
     Topics,
-    client_config,
     consumer_config,
     kafka_unavailable,
     producer_config,
@@ -49,7 +44,6 @@ _TUNING = {
     "fetch.queue.backoff.ms": 5,
     "fetch.wait.max.ms": 100,
 }
-_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 UNREADABLE_HEADERS: Headers = ((b"sealtrail-unreadable-headers", None),)
 
 log = logging.getLogger(__name__)
@@ -71,11 +65,11 @@ class KafkaSource:
         self._started: set[Partition] = set()
         # Made on first use: Kafka fails an idempotent producer whose login may write nowhere.
         self._producer: Producer | None = None
+        self._admin = Admin(kafka)
         try:
-            self._admin = AdminClient(client_config(kafka))
             self._consumers = {committed: self._consumer(committed) for committed in (False, True)}
         except KafkaException as error:
-            raise ConfigError(f"Kafka's client refuses [kafka.client]: {error.args[0].str()}") from None
+            raise refused_settings(error) from None
 
     def _consumer(self, committed_only: bool) -> Consumer:
         group = Topics(self._kafka.topic_prefix).group("sealer")
@@ -87,49 +81,35 @@ class KafkaSource:
         return self._contents.get(partition.topic) == "alerts"
 
     def describe(self, topic: str) -> TopicState | None:
-        with self._asking(f"describing {topic}"):
+        with self._admin.doing(f"describing {topic}"):
             try:
-                [configs] = self._admin.describe_configs(
-                    [ConfigResource(ResourceType.TOPIC, topic)], request_timeout=self._timeout
-                ).values()
-                described = self._admin.describe_topics(
-                    TopicCollection([topic]), request_timeout=self._timeout
-                )
-                found, settings = described[topic].result(), configs.result()
-            except KafkaException as error:
-                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    return None
-                raise
-            halves = (found.topic_id.get_most_significant_bits(), found.topic_id.get_least_significant_bits())
-            raw_id = b"".join(half.to_bytes(8, signed=True) for half in halves)
-            topic_id = base64.urlsafe_b64encode(raw_id).decode().rstrip("=")  # as Kafka's own tools print it
-            if topic_id not in self._cluster_ids:
-                cluster = self._admin.describe_cluster(request_timeout=self._timeout).result()
+                found = self._admin.describe(topic)
+            except MissingTopicError:
+                return None
+            if (settings := self._admin.configs([topic]).get(topic)) is None:
+                return None
+            if (topic_id := id_of(found)) not in self._cluster_ids:
+                cluster = self._admin.client.describe_cluster(request_timeout=self._timeout).result()
                 self._cluster_ids[topic_id] = cluster.cluster_id
         return TopicState(
             self._cluster_ids[topic_id],
             topic_id,
             len(found.partitions),
-            settings["cleanup.policy"].value,
-            settings["message.timestamp.type"].value,
+            settings["cleanup.policy"],
+            settings["message.timestamp.type"],
         )
 
     def partitions(self, topic: str) -> list[Partition]:
-        state = self.describe(topic)
-        if state is None:
-            raise ConfigError(
-                f"Kafka at {self._kafka.bootstrap_servers} has no topic {topic}. Create it, or correct "
-                "kafka.topic_prefix."
-            )
-        return [Partition(topic, number) for number in range(state.partition_count)]
+        with self._admin.doing(f"describing {topic}"):
+            return self._admin.partitions(topic)
 
     def earliest_offset(self, partition: Partition) -> int:
-        with self._asking(f"asking where {partition} starts"):
-            return int(self._list_offsets([partition], _EARLIEST)[partition].result().offset)
+        with self._admin.doing(f"asking where {partition} starts"):
+            return int(self._list_offsets([partition], EARLIEST)[partition].result().offset)
 
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        with self._asking("asking where partitions end"):
-            futures = self._list_offsets(partitions, _LATEST)
+        with self._admin.doing("asking where partitions end"):
+            futures = self._list_offsets(partitions, LATEST)
             ends = {p: future.result().offset for p, future in futures.items() if not future.exception()}
             if not ends:
                 next(iter(futures.values())).result()
@@ -137,15 +117,9 @@ class KafkaSource:
 
     def _list_offsets(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, Any]:
         futures: dict[Partition, Any] = {}
-        for committed in {self._committed_only(partition) for partition in partitions}:
-            asked = self._admin.list_offsets(
-                {TopicPartition(*p): spec for p in partitions if self._committed_only(p) == committed},
-                isolation_level=IsolationLevel.READ_COMMITTED
-                if committed
-                else IsolationLevel.READ_UNCOMMITTED,
-                request_timeout=self._timeout,
-            )
-            futures |= {Partition(place.topic, place.partition): future for place, future in asked.items()}
+        for committed in (False, True):
+            alike = [partition for partition in partitions if self._committed_only(partition) == committed]
+            futures |= self._admin.ask_offsets(alike, spec, committed_only=committed)
         return futures
 
     def start(self, partition: Partition, offset: int) -> None:
@@ -169,7 +143,7 @@ class KafkaSource:
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
         if self._producer is not None:
             self._producer.poll(0)
-        self._admin.poll(0)
+        self._admin.client.poll(0)
         return {Partition(*place): batch for place, batch in batches.items()}
 
     def new_checkpoints(self) -> Iterator[bytes]:
@@ -237,13 +211,6 @@ class KafkaSource:
         self._flush()
         for consumer in self._consumers.values():
             consumer.close()
-
-    @contextmanager
-    def _asking(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except KafkaException as error:
-            raise kafka_unavailable(self._kafka, doing, error.args[0].str(), self._admin) from None
 
 
 def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> None:

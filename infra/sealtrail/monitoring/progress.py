@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 from sealtrail.archive.manifests import Manifests
 from sealtrail.archive.store import Store
-from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Manifest, SignedManifest
-from sealtrail.detectors.cluster import Partition
+from sealtrail.chain.names import Partition
 from sealtrail.monitoring.survey import Backlog, Lag, Survey, retention_seconds
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
@@ -48,7 +47,7 @@ def sealed_partitions(survey: Survey) -> list[Partition]:
 
 def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]) -> Heads:
     def head(partition: Partition) -> SignedManifest | None:
-        return Manifests(store, names.Partition(*partition), keyring).head()
+        return Manifests(store, partition, keyring).head()
 
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
         return dict(zip(partitions, pool.map(head, partitions), strict=True))

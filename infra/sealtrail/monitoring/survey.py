@@ -15,16 +15,15 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
 
-from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
+from sealtrail.broker.admin import TopicConfig
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
 from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.sections import KafkaSettings
 
 _PEEKING = {"max.partition.fetch.bytes": 16_384, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
 _NO_MEMBERS = (ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD)
-
-TopicConfig = Mapping[str, str]
 
 
 def retention_seconds(config: TopicConfig) -> float:
@@ -70,31 +69,18 @@ class Survey(Cluster):
         self._record_times: dict[tuple[str, Partition, int], float] = {}
 
     def broker_count(self) -> int:
-        return len(self._admin.list_topics(timeout=self.timeout).brokers)
+        return len(self.client.list_topics(timeout=self.timeout).brokers)
 
     def replicas(self, topic: str) -> list[tuple[int, int]]:
         """For each partition, how many replicas it has and how many are in sync under a leader."""
         return [
             (len(part.replicas), len(part.isr) if part.leader and part.leader.id >= 0 else 0)
-            for part in self._describe(topic).partitions
+            for part in self.describe(topic).partitions
         ]
-
-    def configs(self, topics: Collection[str]) -> dict[str, TopicConfig]:
-        """A topic that does not exist is left out."""
-        self._admin.poll(0)  # empties the client's log queue
-        asked = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
-        found: dict[str, TopicConfig] = {}
-        for resource, answer in self._admin.describe_configs(asked, request_timeout=self.timeout).items():
-            try:
-                found[resource.name] = {name: entry.value for name, entry in answer.result().items()}
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise
-        return found
 
     def groups(self) -> dict[str, bool]:
         """The deployment's consumer groups by job, and whether each has a member."""
-        listing = self._admin.list_consumer_groups(request_timeout=self.timeout).result()
+        listing = self.client.list_consumer_groups(request_timeout=self.timeout).result()
         if listing.errors:
             raise KafkaException(listing.errors[0])
         prefix = self.topics.group("")
@@ -106,11 +92,11 @@ class Survey(Cluster):
 
     def positions(self, job: str, partitions: Collection[Partition]) -> dict[Partition, int | None]:
         """What the job's group has committed."""
-        self._admin.poll(0)
+        self.client.poll(0)
         if not partitions:
             return {}
         asked = ConsumerGroupTopicPartitions(self.topics.group(job), [TopicPartition(*p) for p in partitions])
-        [answer] = self._admin.list_consumer_group_offsets([asked], request_timeout=self.timeout).values()
+        [answer] = self.client.list_consumer_group_offsets([asked], request_timeout=self.timeout).values()
         found: dict[Partition, int | None] = {}
         for at in answer.result().topic_partitions:
             if at.error:

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
-from sealtrail.detectors.cluster import Partition
+from sealtrail.broker.admin import TopicConfig
+from sealtrail.chain.names import Partition
 from sealtrail.monitoring.metrics import Metric, Sample
 from sealtrail.monitoring.monitor import Loop, Monitor, Pulse
-from sealtrail.monitoring.survey import Backlog, Survey, TopicConfig, deletes_sooner, retention_seconds
+from sealtrail.monitoring.survey import Backlog, Survey, deletes_sooner, retention_seconds
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.sealer.loop import Sealer
 from sealtrail.settings.sections import KafkaSettings, Settings
@@ -34,7 +35,7 @@ class SealerWatch:
     def stepped(self, sealer: Sealer) -> None:
         """Call from the sealer's thread, the only one that may look into it."""
         self._records_read = sealer.records_read
-        self._sealed_to = {Partition(*partition): at for partition, at in sealer.sealed_to.items()}
+        self._sealed_to = dict(sealer.sealed_to)
         self.pulse.beat(next(iter(sealer.errors), ""))
 
     def noticed(self, kind: str) -> None:

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealtrail.detectors.cluster import Partition
+from sealtrail.chain.names import Partition
 from sealtrail.detectors.forwarding import courier, destination_of, splunk
 from sealtrail.detectors.forwarding.items import Place, alert_item, event_item
 from sealtrail.settings.sections import ForwardSettings

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.auditor.rows import event_row
+from sealtrail.chain.names import Partition
 from sealtrail.detectors.alerts import parse_alert
-from sealtrail.detectors.cluster import Partition
 from sealtrail.detectors.findings import Activity
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for

@@ -9,7 +9,9 @@ from typing import Literal
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, MissingTopicError, Partition, place_after
+from sealtrail.broker.admin import MissingTopicError
+from sealtrail.chain.names import Partition
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, place_after
 from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.detectors.forwarding.courier import Courier, Notice
 from sealtrail.detectors.forwarding.destination import Destination

@@ -14,8 +14,6 @@ from sealtrail.errors import ConfigError
 from sealtrail.policy.loading import parse_policy
 from sealtrail.policy.model import Policy
 
-_URL_SAFE = str.maketrans("+/", "-_", "=")  # as manifests spell a topic's id
-
 log = logging.getLogger(__name__)
 
 
@@ -54,7 +52,7 @@ class History:
 
     def of_partition(self, rule: str, partition: int, topic_id: str) -> Schedule:
         terms = self._terms[rule, partition]
-        return self._schedule(term for term in terms if term.topic_id.translate(_URL_SAFE) == topic_id)
+        return self._schedule(term for term in terms if term.topic_id == topic_id)
 
     def of_judge(self) -> Schedule:
         return self._schedule(self._terms["rejections", None])

@@ -9,9 +9,9 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from sealtrail.auditor.reader import Archive, Span, records_in
 from sealtrail.auditor.rows import place_row
-from sealtrail.chain import names
+from sealtrail.chain.names import Partition
 from sealtrail.detectors.alerts import Alert, latest_alerts, parse_alert
-from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, Partition, place_after
+from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.events.times import NS_PER_MS, format_ns, to_ns
@@ -64,7 +64,7 @@ class Sources:
 
     def records(self, partition: int, span: Span, offsets: range, holding: bytes) -> Iterator[Found]:
         """In offset order, those of the events topic within both bounds whose value holds these bytes."""
-        position, where = offsets.start, names.Partition(self.topic, partition)
+        position, where = offsets.start, Partition(self.topic, partition)
         if archive := self._usable_archive():
             with self._asking("The archive"):
                 for sealed in archive.manifests_of(where, span) if where in archive.heads else ():

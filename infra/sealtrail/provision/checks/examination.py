@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator, Mapping
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.broker.admin import TopicConfig
 from sealtrail.chain.keys import Keyring
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.monitoring import progress
-from sealtrail.monitoring.survey import Survey, TopicConfig
+from sealtrail.monitoring.survey import Survey
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.policy.loading import load_policy
 from sealtrail.provision.checks import bucket, keys, lag

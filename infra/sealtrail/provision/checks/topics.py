@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from sealtrail.broker.admin import TopicConfig
 from sealtrail.monitoring.progress import duration
-from sealtrail.monitoring.survey import TopicConfig, retention_seconds
+from sealtrail.monitoring.survey import retention_seconds
 from sealtrail.provision.checks.result import Result, concluding, failed, warning
 from sealtrail.provision.topics import plan_topics
 from sealtrail.settings.kafka import Topics

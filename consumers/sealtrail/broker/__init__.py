@@ -1,0 +1,1 @@
+"""What sealer, detectors and monitoring all ask of Kafka."""
