@@ -142,9 +142,8 @@ def test_the_wait_ends_even_if_only_listing_fails(server):
     assert answers[-1] == "overdue"
 
 
-def test_the_password_is_sent_and_never_shown(server, tmp_path):
-    (tmp_path / "password").write_bytes(b"\xef\xbb\xbfsesame\r\n")
-    ask, server.refuse = Asker(server, username="me", password_file=tmp_path / "password"), lambda _: 401
+def test_the_password_is_sent_and_never_shown(server):
+    ask, server.refuse = Asker(server, username="me", password="sesame"), lambda _: 401
     assert (ask(1), server.authorization, "sesame" in ask.error) == ("wait", "Basic bWU6c2VzYW1l", False)
 
 

@@ -11,7 +11,6 @@ import urllib3
 from urllib3 import exceptions
 
 from sealtrail.errors import ConfigError
-from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import RegistrySettings
 
 MAX_ANSWER_BYTES = 16 << 20  # the names of 100,000 subjects fit
@@ -115,16 +114,14 @@ def _url(text: str) -> urllib3.util.Url:
     if url.scheme not in ("http", "https") or not url.host or url.query or "," in text:
         raise ConfigError("registry.url is not valid. Give one URL, like https://registry.example.com:8081.")
     if url.auth:
-        raise ConfigError("registry.url holds a user. Set registry.username and registry.password_file.")
+        raise ConfigError("registry.url holds a user. Set registry.username and registry.password.")
     return url
 
 
 def _credentials(settings: RegistrySettings) -> str | None:
-    file = settings.password_file
-    password = read_text(file, "password file").strip() if file else settings.password
-    if bool(settings.username) != bool(password):
+    if bool(settings.username) != bool(settings.password):
         raise ConfigError(
             "The registry needs a user and a password, or neither. Set registry.username, and "
-            "registry.password_file or SEALTRAIL_REGISTRY_PASSWORD."
+            "registry.password or SEALTRAIL_REGISTRY_PASSWORD."
         )
-    return f"{settings.username}:{password}" if password else None
+    return f"{settings.username}:{settings.password}" if settings.password else None

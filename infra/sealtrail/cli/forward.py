@@ -17,6 +17,7 @@ from sealtrail.errors import SealtrailError
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.watches import watch_group
 from sealtrail.registry import registry_of
+from sealtrail.settings.references import read_value
 from sealtrail.settings.sections import DESTINATION_NAME
 
 
@@ -26,7 +27,7 @@ from sealtrail.settings.sections import DESTINATION_NAME
 @click.option("--to", type=click.Choice(list(RECEIVERS), case_sensitive=False), help="The protocol.")
 @click.option("--url", help="Where to send.")
 @click.option("--name", help="Names the destination's consumer groups. Default: made from the URL.")
-@click.option("--secret-file", type=FILE, help="Holds the secret. Default: $SEALTRAIL_FORWARD_SECRET.")
+@click.option("--secret-file", type=FILE, help="Holds the secret. Default: forward.secret.")
 @click.option("--events/--no-events", default=None, help="Send every event too.")
 @click.option("--skip", "skipped_ids", metavar="ID", multiple=True, help="Set aside this stuck delivery.")
 @click.option("--once", is_flag=True, help="Send all that is there now, then exit.")
@@ -46,7 +47,8 @@ def command(
     if name is not None and not re.match(DESTINATION_NAME, name):
         raise click.BadParameter("use up to 64 letters, digits, _ and -", param_hint="--name")
     settings = current_settings()
-    given = {"to": to, "url": url, "name": name, "secret_file": secret_file, "events": events}
+    secret = secret_file and read_value("the secret", secret_file)
+    given = {"to": to, "url": url, "name": name, "secret": secret, "events": events}
     forward = replace(settings.forward, **{key: value for key, value in given.items() if value is not None})
     if url not in (None, settings.forward.url) and settings.forward.name and name is None:
         raise click.UsageError(

@@ -22,10 +22,15 @@ def resolved(name: str, value: Any, folder: Path) -> Any:
         return value
     [(source, place)] = value.items()
     if source == "file":
-        path = folder / Path(place).expanduser()
-        text, where = read_text(path, f"file for {name},").strip(), f"The file {path}"
-    else:
-        text, where = os.environ.get(place, ""), f"The variable {place}"
+        return read_value(name, folder / Path(place).expanduser())
+    return _filled(name, os.environ.get(place, ""), f"The variable {place}")
+
+
+def read_value(name: str, path: Path) -> str:
+    return _filled(name, read_text(path, f"file for {name},").strip(), f"The file {path}")
+
+
+def _filled(name: str, text: str, where: str) -> str:
     if not text:
         raise ConfigError(f"{where} is empty or not set, and {name} comes from it. Put the value there.")
     return text

@@ -127,7 +127,6 @@ class ForwardSettings(Section, frozen=True, kw_only=True):
     name: Annotated[str, Meta(pattern=DESTINATION_NAME)] | None = None
     events: bool = False
     secret: str | None = None
-    secret_file: Path | None = None
     ca_file: Path | None = None
     allow_plaintext: bool = False
     timeout_seconds: Annotated[float, Meta(ge=1, le=60)] = 15
@@ -139,7 +138,6 @@ class RegistrySettings(Section, frozen=True, kw_only=True):
     url: str | None = None
     username: str | None = None
     password: str | None = None
-    password_file: Path | None = None
     ca_file: Path | None = None
     timeout_seconds: Annotated[float, Meta(ge=0.1, le=10)] = 3
     # How long an outage holds up the sealer, and the detectors and forwarder, before they go on without.

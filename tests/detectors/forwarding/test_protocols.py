@@ -30,10 +30,9 @@ def log_records(request):
     return list(resource.scope_logs[0].log_records)
 
 
-def test_a_webhook_verifies_under_each_secret_of_a_file_and_under_no_other(receiver, post, tmp_path):
+def test_a_webhook_verifies_under_each_of_several_secrets_and_under_no_other(receiver, post):
     newer = "whsec_" + "A" * 43
-    (tmp_path / "secret").write_bytes(f"\ufeff{SECRET}\r\n{newer}\r\n\r\n".encode())
-    post("a", call(tool=HOSTILE, arguments='{"n":1}'), b"junk", secret_file=tmp_path / "secret")
+    post("a", call(tool=HOSTILE, arguments='{"n":1}'), b"junk", secret=f"{SECRET}\r\n{newer}\r\n")
     alert, event, junk = receiver.requests
     envelope = {"type": "alert.created", "timestamp": "2027-01-15T08:00:00.123000Z"}
     assert alert.verified() == alert.verified(newer) == {**envelope, "data": json.loads(finding("a"))}

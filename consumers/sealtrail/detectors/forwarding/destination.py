@@ -12,7 +12,6 @@ from sealtrail.detectors.forwarding.receiver import Receiver
 from sealtrail.detectors.forwarding.splunk import Splunk
 from sealtrail.detectors.forwarding.webhook import Webhook
 from sealtrail.errors import ConfigError
-from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import ForwardSettings
 
 RECEIVERS: dict[str, type[Receiver]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp}
@@ -39,12 +38,11 @@ def destination_of(settings: ForwardSettings) -> Destination:
             "under [forward] in sealtrail.toml."
         )
     url = _url(settings.url.strip(), settings.allow_plaintext)
-    file = settings.secret_file
-    secret = (read_text(file, "secret file") if file else settings.secret or "").strip()
-    if not secret and (file or protocol != "otlp"):
+    secret = (settings.secret or "").strip()
+    if not secret and protocol != "otlp":
         raise ConfigError(
             f"Forwarding to {protocol} needs a secret. Put it in SEALTRAIL_FORWARD_SECRET, or in a file that "
-            "--secret-file or forward.secret_file names."
+            "--secret-file names."
         )
     # Two destinations under one name would each get a part of the records, so the default differs by URL.
     name = settings.name or f"{protocol}-{stable_uid(url.url)[:8]}"
