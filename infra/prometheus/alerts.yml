@@ -45,7 +45,7 @@ groups:
           summary: The settings of {{ $labels.topic }} let Kafka delete records before their retention ends.
 
       - alert: SealtrailSealerFinding
-        expr: time() - max by (kind) (sealtrail_sealer_notice_timestamp_seconds) < 3600
+        expr: time() - max by (kind) (sealtrail_sealer_finding_timestamp_seconds) < 3600
         labels: {severity: critical}
         annotations:
           summary: A sealer has reported {{ $labels.kind }} within the last hour.
@@ -86,7 +86,7 @@ groups:
           summary: "{{ $labels.part }} is {{ $value | humanizeDuration }} behind."
 
       - alert: SealtrailRecordsSetAside
-        expr: sum by (part) (increase(sealtrail_set_aside_total[1h])) > 0
+        expr: sum by (part) (increase(sealtrail_records_set_aside_total[1h])) > 0
         labels: {severity: warning}
         annotations:
           summary: The destination of {{ $labels.part }} has refused records within the last hour.

@@ -136,7 +136,7 @@ def test_size_depth_and_count_are_limited(start_gateway, sink):
 
 
 def test_a_token_over_its_rate_waits_and_others_do_not(start_gateway, sink, tokens):
-    gateway = start_gateway(sink, events_per_second=0.001)
+    gateway = start_gateway(sink, max_events_per_second=0.001)
     assert gateway.post([CALL] * 3).status_code == 200
     refused = gateway.post(CALL)
     assert (refused.status_code, 2000 < int(refused.headers["Retry-After"]) <= 3000) == (429, True)
@@ -145,7 +145,7 @@ def test_a_token_over_its_rate_waits_and_others_do_not(start_gateway, sink, toke
 
 def test_an_allowance_comes_back():
     now = [0]
-    settings = GatewaySettings(events_per_second=1, max_agents_per_token=1, max_request_bytes=1024)
+    settings = GatewaySettings(max_events_per_second=1, max_agents_per_token=1, max_request_bytes=1024)
     allowance = Allowance(settings, lambda: now[0])
     allowance.admit()
     allowance.note_agent("a")

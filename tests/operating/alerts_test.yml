@@ -18,7 +18,7 @@ tests:
       - {series: 'sealtrail_healthy{part="detect.rejections"}', values: 1+0x60}
       - {series: 'sealtrail_healthy{part="detect.pipeline"}', values: 1+0x60}
       - {series: 'sealtrail_lag_seconds{part="detect.allowlist"}', values: 2+0x60}
-      - {series: 'sealtrail_set_aside_total{part="forward.siem.alerts"}', values: 0+0x60}
+      - {series: 'sealtrail_records_set_aside_total{part="forward.siem.alerts"}', values: 0+0x60}
       - {series: 'sealtrail_responses_total{part="gateway",status="200"}', values: 0+1000x60}
       - {series: 'sealtrail_responses_total{part="gateway",status="401"}', values: 0+1000x60}
       - {series: 'sealtrail_responses_total{part="gateway",status="503"}', values: 0+1x60}
@@ -92,7 +92,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'sealtrail_topic_unsafe{instance="a",topic="e"}', values: 0 1 1}
-      - {series: 'sealtrail_sealer_notice_timestamp_seconds{kind="declared_loss"}', values: _ _ 100+0x70}
+      - {series: 'sealtrail_sealer_finding_timestamp_seconds{kind="declared_loss"}', values: _ _ 100+0x70}
     alert_rule_test:
       - alertname: SealtrailTopicUnsafe
         eval_time: 1m
@@ -110,7 +110,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'sealtrail_lag_seconds{instance="a",part="detect.allowlist"}', values: 0+60x15}
-      - {series: 'sealtrail_set_aside_total{part="forward.siem.alerts"}', values: 0 0 1+0x13}
+      - {series: 'sealtrail_records_set_aside_total{part="forward.siem.alerts"}', values: 0 0 1+0x13}
       - {series: 'sealtrail_responses_total{part="gateway",status="200"}', values: 0+90x15}
       - {series: 'sealtrail_responses_total{part="gateway",status="503"}', values: 0+10x15}
     alert_rule_test:

@@ -54,7 +54,7 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
             probe.wait_until_ready()
         wait_until(lambda: run.value("alerts_total", part="detect.allowlist") == 1)
         wait_until(lambda: run.value("unsealed_records", topic=deployment.topics.events) == 1)
-        wait_until(lambda: run.value("sealer_notice_timestamp_seconds", kind="topic_settings"))
+        wait_until(lambda: run.value("sealer_finding_timestamp_seconds", kind="topic_settings"))
         assert run.value("topic_unsafe", topic=deployment.topics.control) == 1
         assert run.value("topic_unsafe", topic=deployment.topics.events) == 0
         assert Probe(int(processes[1].output().rpartition(":")[2])).get("/openapi.json")[0] == 200

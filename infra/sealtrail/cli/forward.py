@@ -88,4 +88,7 @@ def command(
 
 
 def _counts(lane: Lane) -> dict[Metric, int]:
-    return {Metric.RECORDS_TOTAL: lane.courier.delivered, Metric.SET_ASIDE_TOTAL: lane.courier.set_aside}
+    return {
+        Metric.RECORDS_TOTAL: lane.courier.delivered,
+        Metric.RECORDS_SET_ASIDE_TOTAL: lane.courier.set_aside,
+    }

@@ -18,11 +18,11 @@ class Metric(Enum):
     TOPIC_RETENTION_SECONDS = "The topic's retention.ms."
     TOPIC_UNSAFE = "1 if compaction, a size limit or producers' own times can delete records sooner."
     SEALER_PERIOD_SECONDS = "The setting sealer.period_seconds."
-    SEALER_NOTICE_TIMESTAMP_SECONDS = "When the sealer last raised a finding of this kind."
+    SEALER_FINDING_TIMESTAMP_SECONDS = "When the sealer last raised a finding of this kind."
     LAG_RECORDS = "Offsets that the part's consumer group has not committed."
     LAG_SECONDS = "Age of the oldest record that the part's consumer group has not committed."
     ALERTS_TOTAL = "New alerts that the rule has raised."
-    SET_ASIDE_TOTAL = "Records that the destination would not take."
+    RECORDS_SET_ASIDE_TOTAL = "Records that the destination would not take."
     RESPONSES_TOTAL = "The gateway's responses, by HTTP status."
 
     @property

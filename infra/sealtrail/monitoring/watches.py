@@ -57,7 +57,7 @@ class SealerWatch:
         yield Metric.RECORDS_TOTAL.at(self._records_read, part=SEALER)
         yield Metric.SEALER_PERIOD_SECONDS.at(self._period_seconds)
         for kind, moment in self._noticed_at.copy().items():
-            yield Metric.SEALER_NOTICE_TIMESTAMP_SECONDS.at(moment, kind=kind)
+            yield Metric.SEALER_FINDING_TIMESTAMP_SECONDS.at(moment, kind=kind)
         for topic, (config, partition_count) in topics.items():
             yield Metric.TOPIC_PARTITIONS.at(partition_count, topic=topic)
             yield Metric.TOPIC_RETENTION_SECONDS.at(retention_seconds(config), topic=topic)

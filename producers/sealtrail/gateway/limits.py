@@ -20,14 +20,14 @@ class Allowance:
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
-        self._credit = self._most_credit = max(1.0, settings.events_per_second)
+        self._credit = self._most_credit = max(1.0, settings.max_events_per_second)
         self._credited_at = clock()
         self._held_bytes = 0
         self._agents: OrderedDict[str, float] = OrderedDict()
 
     def admit(self) -> None:
         """A batch may run up a debt, which later requests wait out: none is too big to pass."""
-        rate = self._settings.events_per_second
+        rate = self._settings.max_events_per_second
         with self._lock:
             now = self._clock()
             self._credit = min(self._most_credit, self._credit + (now - self._credited_at) * rate)

@@ -54,7 +54,7 @@ class GatewaySettings(Section, frozen=True, kw_only=True):
     allow_plaintext: bool = False
     signing_key_file: Path | None = None
     max_request_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 16 * MIB
-    events_per_second: Annotated[float, Meta(ge=0.001, le=1e9)] = 5000
+    max_events_per_second: Annotated[float, Meta(ge=0.001, le=1e9)] = 5000
     max_agents_per_token: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
 
 
