@@ -162,7 +162,7 @@ def test_with_the_store_away_values_are_masked(state, keyed_settings, caplog):
         if state == "silent":
             server.listen()
         url = f"postgresql://app:hunter2@127.0.0.1:{server.getsockname()[1]}/keys"
-        redactor = open_redactor(keyed_settings(key_store=url, timeout_seconds=0.3))
+        redactor = open_redactor(keyed_settings(database=url, timeout_seconds=0.3))
         for _ in range(200):  # only the first waits
             assert redacted(redactor, "ann@example.com") == "[email]"
     assert caplog.text.count("masked until the key store answers") == 1
@@ -171,7 +171,7 @@ def test_with_the_store_away_values_are_masked(state, keyed_settings, caplog):
 
 
 def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_location, keyed_settings):
-    redactor = open_redactor(keyed_settings(key_store=database_location, timeout_seconds=60))
+    redactor = open_redactor(keyed_settings(database=database_location, timeout_seconds=60))
     assert redacted(redactor, "ann@example.com").startswith("[email:")
     context = multiprocessing.get_context("fork")
     answers = context.SimpleQueue()

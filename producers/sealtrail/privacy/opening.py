@@ -16,7 +16,6 @@ from sealtrail.settings.sections import PrivacySettings, Settings, required
 if TYPE_CHECKING:
     from sealtrail.privacy.subject_keys import SubjectKeys
 
-DEFAULT_KEY_STORE = "subject-keys.db"
 _DRIVER_SECONDS = 30
 
 
@@ -41,7 +40,7 @@ def open_key(privacy: PrivacySettings) -> PrivacyKey:
 def open_subject_keys(privacy: PrivacySettings, key: PrivacyKey) -> "SubjectKeys":
     from sealtrail.privacy.subject_keys import SubjectKeys  # SQLAlchemy is slow to import
 
-    location = privacy.key_store or DEFAULT_KEY_STORE
+    location = privacy.database
     if "://" not in location:
         location = str(required(privacy.key_file, "privacy.key_file").parent / Path(location).expanduser())
     return SubjectKeys(location, key, timeout_seconds=_DRIVER_SECONDS)

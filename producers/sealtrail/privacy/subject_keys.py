@@ -81,7 +81,7 @@ class SubjectKeys:
                 owner = connection.scalar(select(_OWNER.c.key_id))
         if owner != self._key.key_id:
             raise ConfigError(
-                "The key store belongs to another privacy key. Check privacy.key_file and privacy.key_store."
+                "The key store belongs to another privacy key. Check privacy.key_file and privacy.database."
             )
         self._owner_checked = True
 

@@ -113,8 +113,8 @@ class ApprovalsSettings(Section, frozen=True, kw_only=True):
 class PrivacySettings(Section, frozen=True, kw_only=True):
     # Without it, secrets and personal data are masked.
     key_file: Path | None = None
-    # A postgresql:// URL, or a SQLite file relative to key_file's folder. Default: subject-keys.db.
-    key_store: str | None = None
+    # A postgresql:// URL, or a SQLite file relative to key_file's folder.
+    database: str = "subject-keys.db"
     # How long an event waits for the key store before its personal data is masked.
     timeout_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 2
     # Patterns for e-mail addresses that are no person's, such as service accounts.
