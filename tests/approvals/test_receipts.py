@@ -11,9 +11,9 @@ import pytest
 from sealtrail.approvals import receipts
 from sealtrail.approvals.reviewing import changes, frozen_values
 from sealtrail.chain.keys import SigningKey
-from sealtrail.errors import SealtrailError
+from sealtrail.errors import RefusedError, SealtrailError
 from sealtrail.events.times import format_ns
-from sealtrail.recorder import MemoryRecorder, RefusedError
+from sealtrail.recorder import MemoryRecorder
 from sealtrail.recorder.channel import Channel
 from sealtrail.settings.key_files import write_key_pair
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.errors import ConfigError
-from sealtrail.recorder import RefusedError
+from sealtrail.errors import ConfigError, RefusedError
 
 BOUNDS = """
 workspace = "work"

@@ -3,8 +3,8 @@ import inspect
 
 import pytest
 
-from sealtrail.errors import ConfigError
-from sealtrail.recorder import MemoryRecorder, RefusedError
+from sealtrail.errors import ConfigError, RefusedError
+from sealtrail.recorder import MemoryRecorder
 
 KEY = "ghp_" + "a1B2" * 9
 

@@ -9,8 +9,9 @@ from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
 from sealtrail.policy.loading import parse_policy
-from sealtrail.privacy import open_redactor, personal
+from sealtrail.privacy import personal
 from sealtrail.privacy.marks import WITHHELD
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.preparing import (
     MAX_FIELD_BYTES,
     MAX_LIVE_SUMMARY_BYTES,

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.privacy import open_redactor
 from sealtrail.privacy.key import PrivacyKey, read_privacy_key
 from sealtrail.privacy.marks import Identifier
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.privacy.personal import identifiers_typed
 from sealtrail.privacy.pseudonyms import RETRY_SECONDS, Pseudonyms
 from sealtrail.privacy.subject_keys import SubjectKeys
@@ -185,7 +185,8 @@ def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_locatio
 def test_sqlalchemy_is_not_imported_until_a_pseudonym_is_needed(keyed_settings):
     code = (
         "import sys; from sealtrail.recorder.preparing import prepare;"
-        "from sealtrail.privacy import open_redactor; from sealtrail.settings.loading import load_settings;"
+        "from sealtrail.privacy.opening import open_redactor;"
+        "from sealtrail.settings.loading import load_settings;"
         "prepare({'kind': 'log', 'agent_id': 'a', 'message': 'password=x1'}, open_redactor(load_settings()));"
         "sys.exit('sqlalchemy' in sys.modules)"
     )

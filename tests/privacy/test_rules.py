@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.privacy import Redactor
 from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.redactor import Redactor
 
 REDACTOR = Redactor(personal_fields=["date_of_birth", "address", "氏名"], keep_addresses=["*@bots.example"])
 KEY = PrivacyKey(b"k" * 32)

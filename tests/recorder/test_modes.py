@@ -9,7 +9,7 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy.loading import parse_policy
 from sealtrail.policy.signers import judge_signature
-from sealtrail.privacy import Redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder import Recorder
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.sink import Record

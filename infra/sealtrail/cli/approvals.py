@@ -15,7 +15,7 @@ from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.events.times import NS_PER_MS, format_ns
 from sealtrail.policy.decisions import Verdict, parse_decision
 from sealtrail.policy.loading import load_policy
-from sealtrail.privacy import open_redactor
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.control import publish_control
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings, required

@@ -12,7 +12,7 @@ from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
-from sealtrail.privacy import open_redactor
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics

@@ -32,7 +32,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.events.times import from_ns, parse_ns
 from sealtrail.monitoring.monitor import Pulse
-from sealtrail.privacy import open_redactor
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.settings.sections import Settings, required
 

@@ -9,7 +9,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.ingest.importing import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
-from sealtrail.privacy import open_redactor
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics

@@ -13,9 +13,10 @@ from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.privacy import Redactor, open_redactor
 from sealtrail.privacy.key import write_privacy_key
 from sealtrail.privacy.marks import MARK
+from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.preparing import field_shapes, prepare
 
 

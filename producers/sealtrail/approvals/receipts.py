@@ -25,8 +25,8 @@ from sealtrail.policy.decisions import (
     parse_decision,
     reviewer_name,
 )
-from sealtrail.privacy import open_redactor
 from sealtrail.privacy.marks import MARK
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.modes import signing_key_of
 from sealtrail.recorder.preparing import Prepared, field_shapes, prepare
 from sealtrail.settings.sections import Settings

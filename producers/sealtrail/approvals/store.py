@@ -14,7 +14,7 @@ import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
 
 from sealtrail.approvals.place import database_location
-from sealtrail.database import Database
+from sealtrail.database.database import Database
 from sealtrail.settings.sections import Settings
 
 SCHEMA_VERSION = 1

@@ -24,7 +24,7 @@ from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.guard import Bounds
 from sealtrail.policy.loading import load_policy
 from sealtrail.policy.model import Policy, Role
-from sealtrail.privacy import Redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.channel import cause_of
 from sealtrail.recorder.gate import Approved
 from sealtrail.recorder.values import Converter

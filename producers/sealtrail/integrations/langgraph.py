@@ -14,8 +14,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from sealtrail.errors import RefusedError
 from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, Run
-from sealtrail.recorder import Call, Recorder, RefusedError
+from sealtrail.recorder import Call, Recorder
 
 __all__ = ["ModelCalls", "tool_node"]
 

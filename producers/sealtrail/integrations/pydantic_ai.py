@@ -17,8 +17,9 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 
+from sealtrail.errors import RefusedError
 from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, Run
-from sealtrail.recorder import Recorder, RefusedError
+from sealtrail.recorder import Recorder
 
 __all__ = ["Recording"]
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sqlalchemy import Column, Integer, LargeBinary, MetaData, String, Table, delete, select
 
-from sealtrail.database import Database
+from sealtrail.database.database import Database
 from sealtrail.errors import ConfigError
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.marks import Identifier

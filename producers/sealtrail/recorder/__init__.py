@@ -11,10 +11,9 @@ For example:
         web_search("object lock")
 """
 
-from sealtrail.errors import RefusedError
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.memory import MemoryRecorder
 from sealtrail.recorder.recorder import Recorder
 from sealtrail.recorder.sessions import Session
 
-__all__ = ["Call", "MemoryRecorder", "Recorder", "RefusedError", "Session"]
+__all__ = ["Call", "MemoryRecorder", "Recorder", "Session"]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event, schema_of
-from sealtrail.privacy import open_redactor
+from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.channel import Channel
 from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.process import ProcessChannel

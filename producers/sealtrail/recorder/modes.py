@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from sealtrail.chain.keys import SigningKey
-from sealtrail.privacy import Redactor, open_redactor
+from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.channel import Channel
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.sink import RecorderSink

@@ -12,7 +12,7 @@ from msgspec.json import encode as to_json
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
-from sealtrail.privacy import Redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.cutting import cut_json, cut_list, cut_text
 from sealtrail.recorder.ids import new_id
 from sealtrail.recorder.references import find_references

@@ -16,7 +16,7 @@ from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import sign_event
-from sealtrail.privacy import Redactor
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.recorder.sink import Delivery, Record, Sink
 

@@ -15,8 +15,9 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
+from sealtrail.errors import RefusedError
 from sealtrail.integrations.runs import Run, parsed
-from sealtrail.recorder import Call, RefusedError
+from sealtrail.recorder import Call
 
 
 def recorded_tool(tool: Any, run: Run) -> Any:
