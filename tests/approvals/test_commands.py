@@ -24,7 +24,7 @@ def runner(config):
 
 def key_option(folder, key):
     write_key_pair(key, file := folder / f"{key.public.name}.key", folder / f"{key.public.name}.pub")
-    return "--key", file
+    return "--signing-key", file
 
 
 def rows(text):

@@ -28,8 +28,8 @@ policy_option = click.option("--policy", "policy_file", type=FILE, help="Default
 
 
 def deciding(function: Callable[..., None]) -> Callable[..., None]:
-    key_help = "Your own signing key. Default: the setting approvals.reviewer_key_file."
-    key_option = click.option("--key", "key_file", type=FILE, help=key_help)
+    key_help = "Your own signing key. Default: the setting approvals.signing_key_file."
+    key_option = click.option("--signing-key", "key_file", type=FILE, help=key_help)
     return config_option(id_argument(policy_option(key_option(function))))
 
 
@@ -120,9 +120,9 @@ def _decide(
     if max(len(reason), len(receipt_id or "")) > MAX_TEXT_CHARS:
         raise click.UsageError(f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters. Shorten it.")
     with _opened(policy_file) as (settings, requests):
-        key_file = key_file or settings.approvals.reviewer_key_file
+        key_file = key_file or settings.approvals.signing_key_file
         if key_file is None:
-            raise click.UsageError("Give your own signing key with --key. `sealtrail keygen` makes one.")
+            raise click.UsageError("Give your own key with --signing-key. `sealtrail keygen` makes one.")
         key, policy = read_signing_key(key_file), load_policy(required(settings.policy.file, "policy.file"))
         request = _find(requests, approval_id)
         decision = decide(request, verdict, policy, key)

@@ -107,7 +107,7 @@ class ApprovalsSettings(Section, frozen=True, kw_only=True):
     # How long a call waits for a decision before it is refused as pending.
     wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 0
     timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 10
-    reviewer_key_file: Path | None = None
+    signing_key_file: Path | None = None
 
 
 class PrivacySettings(Section, frozen=True, kw_only=True):
