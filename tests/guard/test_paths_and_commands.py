@@ -17,9 +17,9 @@ sort = ["*"]
 "git log" = ["--oneline", "--format", "-[n0-9]"]
 "git commit" = ["-m"]
 [guard.tools.Glob]
-paths = ["path", "pattern"]
+path_arguments = ["path", "pattern"]
 [guard.tools.fetch]
-paths = []
+path_arguments = []
 """
 
 

@@ -35,7 +35,7 @@ class _RuleTable(Struct):
     tools: list[Pattern] = []
     commands: list[Pattern] = []
     expires_seconds: Annotated[int, Meta(ge=1, le=MAX_EXPIRY_SECONDS)] = 3600
-    attachments: list[Pattern] | None = None
+    attachment_arguments: tuple[Pattern, ...] = ("attachment", "attachments")
 
 
 def rule_for(policy: Policy, agent_id: str, tool_name: str, arguments: Any) -> ApprovalRule | None:
@@ -116,5 +116,5 @@ def _rule(name: str, table: dict[str, Any], agents_keys: Collection[bytes]) -> A
         [_words(command) for command in rule.commands],
         tuple(keys),
         rule.expires_seconds,
-        Names(("attachment", "attachments") if rule.attachments is None else rule.attachments),
+        Names(rule.attachment_arguments),
     )

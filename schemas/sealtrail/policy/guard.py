@@ -32,8 +32,8 @@ class Bounds(Struct, frozen=True):
 
 
 class _ToolTable(Struct):
-    paths: list[Pattern] | None = None
-    commands: list[Pattern] | None = None
+    path_arguments: tuple[Pattern, ...] = PATH_ARGUMENTS
+    command_arguments: tuple[Pattern, ...] = COMMAND_ARGUMENTS
 
 
 class Names:
@@ -110,10 +110,7 @@ def _bounds(name: str, table: dict[str, Any], roles: Collection[str]) -> Bounds:
 
 
 def _arguments(tool: _ToolTable) -> Arguments:
-    return Arguments(
-        Names(PATH_ARGUMENTS if tool.paths is None else tool.paths),
-        Names(COMMAND_ARGUMENTS if tool.commands is None else tool.commands),
-    )
+    return Arguments(Names(tool.path_arguments), Names(tool.command_arguments))
 
 
 def _folded(name: str) -> str:
