@@ -14,12 +14,13 @@ from sealtrail.policy.model import Patterns
 MAX_COMMAND_CHARS = 32_768
 MAX_CLUSTER_CHARS = 256  # of a word such as -la or -ofile
 
+# No group is possessive: before Python 3.11.5, such a group can end at the wrong place.
 _PLAIN = re.compile(
     r"""(?: [\w@%+:,./ \t-]++
           | (?<=[^ \t])= | (?<=\w)[~^]       # either would be expanded at a word's start
           | '[^'\0]*+'
-          | "(?:[^"$`\\\0]++|\\[^$`\n\0])*+"
-        )*+""",
+          | "(?:[^"$`\\\0]++|\\[^$`\n\0])*"
+        )*""",
     re.VERBOSE,
 )
 _NAMES_OF_MARKS = {"\n": "a line break", "\r": "a line break", "`": "a backtick", "\0": "a NUL character"}
