@@ -37,24 +37,27 @@ def test_from_request_to_proof_and_erasure(deployment):
     key, strangers = (key_option(desk.folder, one) for one in (REVIEWER, STRANGER))
     settings = deployment.config.read_text().replace("[privacy]", "[privacy]\ntimeout_seconds = 60")
     deployment.config.write_text(f'{settings}\n[guard]\nenabled = true\nstate_dir = "state"\n')
-    run("approvals", "list", code=2)
+    assert run("approvals", "list") == ""
+    run("approvals", "show", "a", code=2)
+    assert not (desk.folder / "approvals.db").exists()
 
     with Recorder("mailer-01", config=deployment.config) as agent:
         first = request_in(desk.send(agent))
         assert first in run("approvals", "list")
         run("approvals", "approve", first, *strangers, "--yes", code=1)
         assert '"ann@example.com"' in run("approvals", "approve", first, *key, input="n\n", code=1)
-        run("approvals", "approve", first, *key, input="y\n")
+        run("approvals", "approve", first[:-1], *key, "--yes", code=2)
+        run("approvals", "approve", first[:8].upper(), *key, input="y\n")
         run("approvals", "approve", first, *key, "--yes", code=1)
 
         second = request_in(desk.send(agent, to="bob@example.com", body="\x1b[2J\u202e"))
-        shown = run("approvals", "show", second)
+        shown = run("approvals", "show", second[:8])
         assert (
             '- "ann@example.com"\n    + "bob@example.com"' in shown
             and shown.isascii()
             and "\x1b" not in shown
         )
-        run("approvals", "deny", second, *key, "--reason", "Not bob@example.com.")
+        run("approvals", "deny", second[:8], *key, "--reason", "Not bob@example.com.")
         assert "Not [email]" in desk.send(agent, to="bob@example.com", body="\x1b[2J\u202e")
 
         assert desk.send(agent) == {"receipt_id": "msg-1"}
@@ -106,6 +109,14 @@ def test_a_decision_that_is_not_recorded_has_no_effect(desk):
             "approvals", "approve", approval_id, *key_option(desk.folder, REVIEWER), "--yes", code=4
         )
     assert desk.requests.get(approval_id).state == "pending"
+
+
+def test_the_start_of_an_id_must_fit_one_request(desk):
+    ids = [request_in(desk.send(body=str(number))) for number in range(17)]  # so two start alike
+    shared = next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1)
+    (config := desk.folder / "s.toml").write_text('[policy]\nfile = "policy.toml"')
+    for prefix, code in [(shared, 2), ("", 2), ("%", 1), (ids[0][:13], 0)]:
+        runner(config)("approvals", "show", prefix, code=code)
 
 
 def test_erasure_finds_a_person_who_has_no_pseudonym(any_desk):

@@ -7,7 +7,7 @@ import pytest
 import rfc8785
 
 from sealtrail.approvals.reviewing import frozen_values
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, FormatError
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import parse_decision
@@ -49,6 +49,8 @@ def test_the_sample_database_opens(desk):
     assert frozen_values(erased) is None
     decision = parse_decision(used.decision)
     assert REVIEWER.public.signed(decision.message(), bytes.fromhex(decision.signature))
+    with pytest.raises(FormatError, match="newer sealtrail"):
+        parse_decision(json.loads(used.decision) | {"version": 2})
     again = desk.requests.get(request_in(desk.send(attachments=[])))  # today's code freezes it alike
     assert (again.cause, again.earlier_id, again.call_hash) == ("reuse", used.approval_id, used.call_hash)
 

@@ -1,10 +1,11 @@
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from sealtrail.approvals.place import database_exists, database_location
 from sealtrail.approvals.reviewing import apply, changes, decide, flattened, frozen_values
@@ -22,8 +23,9 @@ from sealtrail.settings.sections import Settings, required
 
 MAX_TEXT_CHARS = 1000
 _AWAITING = (*OPEN, "consuming")
+_LISTED_IDS = 5
 
-id_argument = click.argument("approval_id", metavar="ID", type=click.UUID)
+id_argument = click.argument("prefix", metavar="ID")
 policy_option = click.option("--policy", "policy_file", type=FILE, help="Default: the setting policy.file.")
 
 
@@ -35,7 +37,7 @@ def deciding(function: Callable[..., None]) -> Callable[..., None]:
 
 @click.group("approvals")
 def command() -> None:
-    """Review the calls that wait for a human's approval."""
+    """Review the calls that wait for a human's approval. The start of a request's ID will do."""
 
 
 @command.command("list")
@@ -45,8 +47,11 @@ def command() -> None:
 @json_option
 def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> None:
     """List the requests that are pending, approved, or consuming: running, or crashed."""
-    listed = 0
-    with _opened(policy_file) as (_, requests):
+    settings, listed = _settings(policy_file), 0
+    if not database_exists(settings):
+        warn(_no_database(settings))
+        return
+    with _opened(settings) as requests:
         for request in requests.each(() if everything else _AWAITING):
             if not everything and request.current_state not in _AWAITING:
                 continue
@@ -65,10 +70,10 @@ def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> 
 @id_argument
 @policy_option
 @json_option
-def show(approval_id: object, policy_file: Path | None, as_json: bool) -> None:
+def show(prefix: str, policy_file: Path | None, as_json: bool) -> None:
     """Show a request's frozen values, unredacted, and what changed since the request before it."""
-    with _opened(policy_file) as (_, requests):
-        request = _find(requests, approval_id)
+    with _opened(_settings(policy_file)) as requests:
+        request = _find(requests, prefix)
         if not as_json:
             _show(requests, request)
             return
@@ -82,7 +87,7 @@ def show(approval_id: object, policy_file: Path | None, as_json: bool) -> None:
 @command.command("approve")
 @deciding
 @click.option("--reason", default="", help="Why. It is sealed with the decision.")
-@click.option("--yes", is_flag=True, help="Do not show the call and ask first.")
+@click.option("--yes", is_flag=True, help="Do not show the call and ask first. It takes the whole ID.")
 def approve(yes: bool, **options: Any) -> None:
     """Let exactly this call run, once."""
     _decide("approved", ask=not yes, **options)
@@ -110,7 +115,7 @@ def settle(ran: bool | None, **options: Any) -> None:
 
 def _decide(
     verdict: Verdict,
-    approval_id: object,
+    prefix: str,
     policy_file: Path | None,
     key_file: Path | None,
     reason: str,
@@ -119,12 +124,15 @@ def _decide(
 ) -> None:
     if max(len(reason), len(receipt_id or "")) > MAX_TEXT_CHARS:
         raise click.UsageError(f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters. Shorten it.")
-    with _opened(policy_file) as (settings, requests):
+    with _opened(settings := _settings(policy_file)) as requests:
         key_file = key_file or settings.approvals.signing_key_file
         if key_file is None:
             raise click.UsageError("Give your own key with --signing-key. `sealtrail keygen` makes one.")
         key, policy = read_signing_key(key_file), load_policy(required(settings.policy.file, "policy.file"))
-        request = _find(requests, approval_id)
+        request = _find(requests, prefix)
+        # Whoever can write to the database can make another call's id start alike, but not match it whole.
+        if verdict == "approved" and not ask and prefix.strip().lower() != request.approval_id:
+            raise click.UsageError("With --yes, give the whole ID of the request that you have examined.")
         decision = decide(request, verdict, policy, key)
         if ask:
             _show(requests, request)
@@ -150,28 +158,38 @@ def _decide(
                 "The request changed meanwhile, so your decision has no effect. Show it again."
             )
     endings = {"approved": f"Approved, for one use until {_time(decision.expires_ms)}.", "denied": "Denied."}
-    say(endings.get(verdict, "Settled. The same call would now open a new request."))
+    ending = endings.get(verdict, "Settled. The same call would now open a new request.")
+    say(f"{request.approval_id}: {ending}")
 
 
-@contextmanager
-def _opened(policy_file: Path | None) -> Iterator[tuple[Settings, Requests]]:
+def _settings(policy_file: Path | None) -> Settings:
     settings = current_settings()
-    if policy_file:
-        policy = msgspec.structs.replace(settings.policy, file=policy_file)
-        settings = msgspec.structs.replace(settings, policy=policy)
+    return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
+
+
+def _opened(settings: Settings) -> closing[Requests]:
     if not database_exists(settings):
-        raise ConfigError(
-            f"There is no approvals database at {database_location(settings)}. An agent's first request "
-            "makes it. If there has been one, check the settings approvals.database and policy.file."
+        raise ConfigError(_no_database(settings))
+    return closing(Requests(settings))
+
+
+def _no_database(settings: Settings) -> str:
+    return (
+        f"There is no approvals database at {database_location(settings)}. An agent's first request "
+        "makes it. If there has been one, check the settings approvals.database and policy.file."
+    )
+
+
+def _find(requests: Requests, prefix: str) -> Request:
+    if not (prefix := prefix.strip().lower()):
+        raise click.UsageError("Give a request's ID, or its first few characters.")
+    ids = requests.ids_starting(prefix, _LISTED_IDS)
+    if len(ids) > 1:
+        raise ConfigError(f"Several requests' ids start with {prefix}. Give more of one: {', '.join(ids)}")
+    if not ids or (request := requests.get(ids[0])) is None:
+        raise SealtrailError(
+            f"No request's id starts with {prefix}. `sealtrail approvals list --all` shows them."
         )
-    with closing(Requests(settings)) as requests:
-        yield settings, requests
-
-
-def _find(requests: Requests, approval_id: object) -> Request:
-    request = requests.get(str(approval_id))
-    if request is None:
-        raise SealtrailError("No request has this id. `sealtrail approvals list --all` shows them.")
     return request
 
 
@@ -181,8 +199,8 @@ def _summary(request: Request) -> dict[str, object]:
         "approval_id": request.approval_id,
         "state": request.current_state,
         **{name: getattr(request, name) for name in names},
-        "requested": _time(request.requested_ms),
-        "expires": _time(request.expires_ms),
+        "requested_at": _time(request.requested_ms),
+        "expires_at": _time(request.expires_ms),
         "reviewer": parse_decision(request.decision).reviewer if request.decision else None,
         **{name: getattr(request, name) for name in ("reason", "intent_id", "outcome", "receipt_id")},
     }

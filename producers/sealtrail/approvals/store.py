@@ -99,6 +99,13 @@ class Requests:
     def get(self, approval_id: str) -> Request | None:
         return self._newest(_COLUMNS.approval_id == approval_id)
 
+    def ids_starting(self, prefix: str, limit: int) -> list[str]:
+        query = sql.select(_COLUMNS.approval_id).where(
+            _COLUMNS.approval_id.startswith(prefix, autoescape=True)
+        )
+        with self._database.transaction() as connection:
+            return list(connection.scalars(query.limit(limit)))
+
     def newest(self, scope: str, **equal: str) -> Request | None:
         return self._newest(_COLUMNS.scope == scope, *(_COLUMNS[name] == equal[name] for name in equal))
 

@@ -54,7 +54,11 @@ def parse_decision(value: object) -> Decision:
         if isinstance(value, str):
             return msgspec.json.decode(value, type=Decision)
         return msgspec.convert(value, Decision)
-    except (msgspec.MsgspecError, UnicodeError):
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        if str(error).endswith("`$.version`"):
+            raise FormatError(
+                "its format is not 1; if a newer sealtrail wrote it, upgrade this one"
+            ) from None
         raise FormatError("it is not a decision") from None
 
 
