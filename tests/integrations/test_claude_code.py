@@ -165,11 +165,12 @@ def test_each_mode_and_event_with_kafka_away(away):
         done = run_cli("hook", "claude-code", input=text, env={**away, "SEALTRAIL_RECORDER_MODE": mode})
         assert (done.returncode, done.stdout) == (exit_code, ""), (mode, text)
         assert words in done.stderr
+        assert done.stderr.count("\n") == bool(words), done.stderr
 
     cases = [
         ("block", payload(), 2, "did not run"),
         ("block", payload("PostToolUse"), 2, "do not repeat"),
-        ("observe", payload(), 0, "sealtrail"),
+        ("observe", payload(), 0, "not being recorded"),
         ("block", "{", 2, "not JSON"),
         ("wrong", payload(), 2, "mode"),
         ("wrong", payload("Stop"), 0, ""),
@@ -202,6 +203,8 @@ def test_any_other_failure_blocks(away, preamble, words):
 
 def test_it_needs_no_extra_and_no_heavy_import(deployment):
     absent = ["boto3", "rich", "sqlalchemy", "zstandard", "backports.zstd", "aiohttp", "fastmcp", "pydantic"]
+    absent += ["cryptography.x509", "importlib.metadata", "prometheus_client", "sqlite3"]
+    absent += [f"sealtrail.{name}" for name in ("archive", "auditor", "guard", "ingest", "policy.loading")]
     done = run_after(f"sys.modules.update(dict.fromkeys({absent}))", {"SEALTRAIL_CONFIG": deployment.config})
     assert (done.returncode, done.stderr) == (0, "")
 

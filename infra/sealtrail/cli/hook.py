@@ -1,6 +1,7 @@
 """Claude Code runs a tool unless its hook exits 2 in time, so a crash or a hang must end in 2 as well."""
 
 import json
+import logging
 import os
 import shlex
 import signal
@@ -14,7 +15,7 @@ import click
 
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import print_json, warn
-from sealtrail.errors import ConfigError, FormatError, SealtrailError
+from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
 from sealtrail.integrations.claude_code.hook_input import BEFORE, TOOL_EVENTS, ToolHook, read_hook
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class _Run:
         self._config = config
         self._hook: ToolHook | None = None
         self._blocks = True  # until the settings say otherwise
+        self._remark: str | None = None
         self._problem: str | None = (
             f"It did not finish within {DEADLINE_SECONDS} s. Check Kafka and the disk."
         )
@@ -59,6 +61,7 @@ class _Run:
     def supervise(self) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._exit("The hook was stopped."))
+        logging.getLogger("sealtrail.recorder").addFilter(self._keep_first_remark)
         try:
             worker = threading.Thread(target=self._try, daemon=True)
             worker.start()
@@ -66,9 +69,16 @@ class _Run:
         finally:
             self._exit(self._problem)
 
+    def _keep_first_remark(self, record: logging.LogRecord) -> bool:
+        """The recorder tells of one outage several times, and all of it would go to the model."""
+        self._remark = self._remark or record.getMessage()
+        return False
+
     def _try(self) -> None:
         try:
             self._record()
+        except UnavailableError as error:
+            self._problem, self._remark = str(error), None
         except SealtrailError as error:
             self._problem = str(error)
         except ImportError as error:
@@ -109,6 +119,8 @@ class _Run:
                 warn(f"sealtrail: the call is over, so do not repeat it. Its end was not recorded. {problem}")
             elif problem:
                 warn(f"sealtrail: {problem}")
+            if self._remark:
+                warn(self._remark)
             sys.stdout.flush()
         os._exit(EXIT_BLOCK if problem and self._blocks else 0)
 

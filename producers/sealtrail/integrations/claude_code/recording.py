@@ -1,5 +1,6 @@
 """Records one hook."""
 
+import logging
 import os
 import time
 from contextlib import AbstractContextManager, chdir, nullcontext, suppress
@@ -14,7 +15,6 @@ from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
 from sealtrail.recorder import Call, Recorder
 from sealtrail.recorder.modes import channel_opener
 from sealtrail.recorder.process import ProcessChannel
-from sealtrail.recorder.writer import log
 from sealtrail.settings.sections import Settings
 
 MAX_KAFKA_SECONDS = 10
@@ -27,6 +27,8 @@ _ATTRIBUTES = {
     "agent_type": "agent_name",
     "is_interrupt": "is_interrupt",
 }
+
+log = logging.getLogger("sealtrail.hook")
 
 
 class _OneEventRecorder(Recorder):
