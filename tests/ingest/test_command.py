@@ -97,13 +97,19 @@ def test_a_failure_part_way_says_which_lines_are_left(deployment, tmp_path):
     assert f"sealtrail ingest {later} --lines 1-\n" in ingest.log()
 
 
-def test_standard_input_gzip_and_otlp(deployment, tmp_path):
+def test_an_array_gzip_standard_input_and_otlp(deployment, tmp_path):
     cut = tmp_path / "cut.jsonl.gz"
     cut.write_bytes(gzip.compress(line(tool_name="before the cut").encode())[:-8])
     piped = json.dumps(logs("one", "two"), indent=2) + "\n" + json.dumps(spans(tool_span()))
-    result = deployment.run("ingest", cut, "-", input=gzip.compress(piped.encode()))
+    (array := tmp_path / "array.json").write_text(f"[\n{line().strip()},\n{line()}]")
+    result = deployment.run("ingest", array, cut, "-", input=gzip.compress(piped.encode()))
     assert result.returncode == 1
     assert f"{cut}: line 2 refused: the gzip data is damaged" in result.stderr.decode()
-    assert result.stdout.decode() == f"{cut}: 1 recorded, 1 refused\n-: 3 recorded, 0 refused\n"
+    assert result.stderr.decode().count(f"{array}: ") == 1
+    assert result.stdout.decode().splitlines() == [
+        f"{array}: 0 recorded, 1 refused",
+        f"{cut}: 1 recorded, 1 refused",
+        "-: 3 recorded, 0 refused",
+    ]
     arrived = [event.get("tool_name") or event["message"] for event in events_in(deployment)]
     assert sorted(arrived) == ["before the cut", "one", "search", "two"]

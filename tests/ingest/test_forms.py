@@ -37,6 +37,20 @@ def test_pretty_documents_and_lines_mix(pack, newline):
     assert found == [(1, {"a": [{"b": 1}]}), (8, {"c": 1}), (9, None), (10, {"a": [{"b": 1}]})]
 
 
+@pytest.mark.parametrize(
+    "text", ['[\n{"a": 1},\n{"a": 2}\n]', '\ufeff\r\n[{"a": [1]\r\n},\r\n{"a": 2}\r\n]', "[\n  {\n  }\n]"]
+)
+def test_no_element_of_a_file_that_is_an_array_is_read(text):
+    with pytest.raises(FormatError, match="one JSON array"):
+        for line in read_documents(BufferedReader(BytesIO(text.encode()))):
+            assert parse_line(line) is None
+
+
+@pytest.mark.parametrize("first", [b"[INFO] starting", b'[{"a": 1}]'])
+def test_a_first_line_in_brackets_stops_no_others(first):
+    assert parse_line(documents(first + b'\n{"b": 1}')[1]) == {"b": 1}
+
+
 def test_a_line_cut_at_a_bracket_swallows_no_others():
     cut, whole = documents(b'{"a": {\n{"b": 1}\n')
     assert (whole.number, parse_line(whole)) == (2, {"b": 1})

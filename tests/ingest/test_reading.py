@@ -76,7 +76,8 @@ def test_another_kind():
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b'["private"]', "not a JSON object"),
+        (b'"private"', "not a JSON object"),
+        (b'["private"]', "a JSON array"),
         (b'{"private": 1},\r\n', "part of a JSON array"),
         (b"[\n", "part of a JSON array"),
         (b'{"private": ', "not valid JSON"),

@@ -52,8 +52,9 @@ def command(files: tuple[Path, ...], lines: str | None) -> None:
         raise failure
     if any(report.unsent for report in reports):
         raise KeyboardInterrupt
-    if any(report.refused for report in reports):
+    if any(report.refused and report.acknowledged for report in reports):
         warn("The other lines are recorded. Correct the refused ones, then send only those, with --lines.")
+    if any(report.refused for report in reports):
         raise SystemExit(1)
 
 

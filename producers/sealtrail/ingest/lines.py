@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from decimal import Decimal
@@ -13,6 +14,8 @@ from sealtrail.errors import FormatError
 MAX_LINE_BYTES = 16 << 20
 MAX_DEPTH = 500
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_OPENS_AN_ARRAY = re.compile(rb"\[\s*(?:\{|\Z)")
+_ARRAY_ADVICE = "write one object a line, as `jq -c '.[]'` does"
 _INSIDE_A_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b'"', b"}", b"]")
 
 
@@ -25,10 +28,10 @@ class Line(NamedTuple):
 
 
 def read_documents(file: BufferedReader) -> Iterator[Line]:
-    """Raises FormatError where a gzip file turns out damaged."""
+    """Raises FormatError at once for a file that is one JSON array, and where a gzip file is damaged."""
     packed = file.peek(1).startswith(b"\x1f")  # no JSON text starts as gzip does
     try:
-        yield from _joined(read_lines(gzip.GzipFile(fileobj=file) if packed else file))
+        yield from _joined(_unless_an_array(read_lines(gzip.GzipFile(fileobj=file) if packed else file)))
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise FormatError("the gzip data is damaged or cut short, so nothing further was read") from None
 
@@ -42,6 +45,22 @@ def read_lines(file: BufferedIOBase) -> Iterator[Line]:
             data = file.readline(MAX_LINE_BYTES)
             size += len(data)
         yield Line(number, size, data if size <= MAX_LINE_BYTES else None)
+
+
+def _unless_an_array(lines: Iterator[Line]) -> Iterator[Line]:
+    """Line by line, an array's last element alone would pass, as no comma follows it."""
+    for line in lines:
+        text = (line.data or b"?").removeprefix(_BYTE_ORDER_MARK).strip()
+        if _OPENS_AN_ARRAY.match(text) and not _is_whole_array(text):
+            raise FormatError(f"the file is one JSON array, so none of it was read; {_ARRAY_ADVICE}")
+        yield line
+        if text:
+            break
+    yield from lines
+
+
+def _is_whole_array(text: bytes) -> bool:
+    return text.endswith(b"]") and text.count(b"[") == text.count(b"]")
 
 
 def _joined(lines: Iterator[Line]) -> Iterator[Line]:
@@ -83,6 +102,8 @@ def parse_line(line: Line) -> dict[str, Any] | None:
     if text in (b"[", b"]") or text.endswith(b"},"):
         raise FormatError("it looks like part of a JSON array; write one object a line, with no comma after")
     row = parse_json(line.data, first_line=line.number)
+    if isinstance(row, list):
+        raise FormatError(f"it is a JSON array; {_ARRAY_ADVICE}")
     if not isinstance(row, dict):
         raise FormatError("it is not a JSON object; write one object a line")
     return row
