@@ -13,6 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
+from sealtrail.gateway import limits
 from sealtrail.gateway.limits import Allowance
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.serving import tls_context
@@ -110,9 +111,23 @@ def test_tokens_follow_their_file_and_a_broken_file_admits_nobody(start_gateway,
     assert len(sink.events) == 2
 
 
-def test_the_first_tokens_format_still_opens():
-    tokens = Tokens(Path(__file__).parents[1] / "samples" / "gateway-tokens-v1.json")
-    assert "researcher-01" in tokens.identify("Bearer sample").agents
+def test_the_first_tokens_format_still_opens_and_a_newer_one_does_not(tokens_file):
+    sample = Path(__file__).parents[1] / "samples" / "gateway-tokens-v1.json"
+    assert "researcher-01" in Tokens(sample).identify("Bearer sample").agents
+    tokens_file.write_text(json.dumps(json.loads(sample.read_text()) | {"version": 2}))
+    with pytest.raises(ConfigError, match="Upgrade"):
+        Tokens(tokens_file)
+
+
+def test_a_retry_with_no_timestamp_is_the_same_event_while_it_is_remembered(start_gateway, sink, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_REMEMBERED_REQUESTS", 2)
+    gateway = start_gateway(sink)
+    for key in "abaca":
+        assert gateway.post(CALL, headers={"Idempotency-Key": key}).ok
+    first, other, retry, _, late = sink.events
+    assert retry == first | {"stream_seq": 2}
+    assert first["event_id"] == late["event_id"] != other["event_id"]
+    assert first["timestamp"] < other["timestamp"] < late["timestamp"]
 
 
 def test_size_depth_and_count_are_limited(start_gateway, sink):
@@ -127,7 +142,7 @@ def test_size_depth_and_count_are_limited(start_gateway, sink):
         (415, small, {"Content-Encoding": "br"}),
         (415, small, {"Content-Type": "text/plain"}),
         (400, small[:-1] + b', "arguments": ' + b"[" * 501 + b"]" * 501 + b"}", {}),
-        (400, small, {"Idempotency-Key": "no timestamp"}),
+        (400, small, {"Idempotency-Key": "k" * 257}),
         (413, json.dumps([0] * 10_001), {}),
         (200, gzip.compress(small), packed),
     ]:

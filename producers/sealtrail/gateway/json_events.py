@@ -1,5 +1,6 @@
 """POST /v1/events: one event, or a list of them. If one is refused, none is recorded."""
 
+import hashlib
 from decimal import Decimal
 from typing import Any
 
@@ -33,18 +34,21 @@ def accept_events(call: Call) -> Accepted:
     for index, row in enumerate(rows):
         identity = None if key is None else ascii(("key", key, index)).encode()
         try:
-            events.append(
-                admit(_event(row, repeatable=key is not None), call.caller, call.allowance, identity)
-            )
+            events.append(admit(_event(row), call.caller, call.allowance, identity))
         except (FormatError, Refusal) as error:
             status = error.status if isinstance(error, Refusal) else 400
             which = f"Event {index + 1}" if is_batch else "The event"
             raise Refusal(status, f"{which} was refused: {error}. Nothing was recorded.") from None
+    if key is not None and (undated := [event for event in events if "timestamp" not in event]):
+        # Readers merge only equal events, so a retry must get the time of the first try.
+        arrival_ns = call.allowance.first_arrival_ns(hashlib.sha256(ascii(key).encode() + call.body).digest())
+        for place, event in enumerate(undated):
+            event["timestamp"] = arrival_ns + place  # a list keeps its order
     receipts = [{"event_id": event["event_id"]} for event in events]
     return Accepted(events, msgspec.json.encode(receipts if is_batch else receipts[0]))
 
 
-def _event(row: Any, *, repeatable: bool) -> Event:
+def _event(row: Any) -> Event:
     if not isinstance(row, dict):
         raise FormatError("it is not a JSON object")
     if (kind := row.get("kind", "tool_call")) not in AGENT_KINDS:
@@ -54,8 +58,6 @@ def _event(row: Any, *, repeatable: bool) -> Event:
             raise FormatError(f"the gateway sets `{name}`, so leave it out")
     if (captured := row.get("captured")) not in (None, "live", "afterwards"):
         raise FormatError("`captured` must be live or afterwards")
-    if repeatable and row.get("timestamp") is None:
-        raise FormatError("with an Idempotency-Key it needs a `timestamp`, so that a retry is the same event")
     event = to_event({**row, "captured": None}, captured or "live")
     known = {name: row[name] for name in model_of(kind).__struct_fields__ if name in row}
     if isinstance(known.get("timestamp"), Decimal):

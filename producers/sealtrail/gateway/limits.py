@@ -1,4 +1,4 @@
-"""What one token may use. Each gateway process counts for itself."""
+"""What one token may use, and has used. Each gateway process counts for itself."""
 
 import math
 import threading
@@ -13,6 +13,7 @@ MAX_EVENTS_PER_REQUEST = 10_000
 BYTES_PER_EVENT = 4096  # so many bytes count as one event towards the rate
 REQUESTS_HELD = 4  # a token's unanswered requests may add up to so many of the largest size
 AGENT_IDLE_SECONDS = 3600
+MAX_REMEMBERED_REQUESTS = 50_000
 
 
 class Allowance:
@@ -24,6 +25,7 @@ class Allowance:
         self._credited_at = clock()
         self._held_bytes = 0
         self._agents: OrderedDict[str, float] = OrderedDict()
+        self._arrivals_ns: OrderedDict[bytes, int] = OrderedDict()
 
     def admit(self) -> None:
         """A batch may run up a debt, which later requests wait out: none is too big to pass."""
@@ -61,6 +63,14 @@ class Allowance:
                 raise Refusal(403, f"this token has used {most} agent ids in an hour, which is its limit")
             self._agents[agent_id] = now
             self._agents.move_to_end(agent_id)
+
+    def first_arrival_ns(self, request_hash: bytes) -> int:
+        """Now, unless this request is a retry of a recent one."""
+        with self._lock:
+            arrival_ns = self._arrivals_ns.setdefault(request_hash, time.time_ns())
+            if len(self._arrivals_ns) > MAX_REMEMBERED_REQUESTS:
+                self._arrivals_ns.popitem(last=False)
+            return arrival_ns
 
 
 def check_count(events: int) -> None:

@@ -23,7 +23,7 @@ _REFUSALS = {
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
-    "description": "New for each request, and the same on its retries. Every event then needs a `timestamp`.",
+    "description": "New for each request, and the same on its retries.",
     "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_CHARS},
 }
 

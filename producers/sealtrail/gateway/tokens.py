@@ -51,6 +51,8 @@ def read_grants(path: Path) -> dict[str, Grant]:
     try:
         return msgspec.json.decode(read_text(path, "tokens file"), type=_File).tokens
     except msgspec.DecodeError as error:
+        if str(error).endswith("`$.version`"):
+            raise ConfigError(f"The tokens file {path} is not of format 1. Upgrade sealtrail.") from None
         raise ConfigError(f"The tokens file {path} is wrong: {error}. Correct it.") from None
 
 
