@@ -131,8 +131,10 @@ def test_a_draft_from_an_archive_gives_no_alert_on_it(tmp_path):
     assert (replayed.exit_code, replayed.stdout) == (0, "")
 
 
-@pytest.mark.parametrize(("text", "said"), [("", "no tool calls"), ('\n{"agent_id": 1', "line 2")])
-def test_a_bad_source_gives_no_draft(tmp_path, text, said):
+@pytest.mark.parametrize(
+    ("text", "code", "said"), [("", 3, "no tool calls"), ('\n{"agent_id": 1', 1, "line 2")]
+)
+def test_a_bad_source_gives_no_draft(tmp_path, text, code, said):
     (tmp_path / "calls.jsonl").write_text(text)
     result = run("policy", "suggest", tmp_path / "calls.jsonl")
-    assert (bool(result.exit_code), result.stdout, said in result.stderr) == (True, "", True)
+    assert (result.exit_code, result.stdout, said in result.stderr) == (code, "", True)

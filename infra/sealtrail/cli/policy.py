@@ -9,7 +9,7 @@ from sealtrail.auditor.events.resent import Merger
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.policy_versions import refuse_secrets
-from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
+from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, open_archive, span_of
 from sealtrail.detectors.scratch import explaining_scratch_errors
 from sealtrail.detectors.suggesting import Draft
 from sealtrail.errors import ConfigError, FormatError
@@ -80,6 +80,9 @@ def suggest(
                 advance(1)
         if archive:
             exit_if_tampered(archive.report)
+        if not draft.calls:
+            warn("There are no tool calls to draft a policy from. Check the source and the range.")
+            raise SystemExit(EXIT_CODES["incomplete"])
         click.echo(draft.text(), nl=False)
     warn(f"Drafted from {draft.calls:,} events.")
     if draft.left_out:
@@ -88,14 +91,15 @@ def suggest(
 
 def _events_in(path: Path) -> Iterator[Event]:
     """As `ingest` would record them."""
+    place = str(path)
     try:
         with path.open("rb") as file, closing(Merger()) as merger:
             for line in read_documents(file):
-                try:
-                    raws = [] if (row := parse_line(line)) is None else events_of(row)
-                    events = [decode(encode(prepare(raw))) for raw in raws]
-                except FormatError as error:
-                    raise FormatError(f"{path}, line {line.number}: {error}. Correct or remove it.") from None
+                place = f"{path}, line {line.number}"
+                raws = [] if (row := parse_line(line)) is None else events_of(row)
+                events = (decode(encode(prepare(raw))) for raw in raws)
                 yield from (event for event in events if merger.see(event) != "resent")
+    except FormatError as error:
+        raise FormatError(f"{place}: {error}.") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -81,12 +81,12 @@ class Policy:
         password_arguments: Patterns,
         guard: "GuardRules",
         approvals: Sequence["ApprovalRule"],
-        signers: Sequence[Signer] = (),
-        max_silence_seconds: Mapping[str, int] | None = None,
-        register: Register | None = None,
+        signers: Sequence[Signer],
+        max_silence_seconds: Mapping[str, int],
+        register: Register,
     ) -> None:
         self.text = text
-        self.register = register or Register()
+        self.register = register
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
         self.roles = tuple(roles)
         self.rejections = rejections
@@ -96,7 +96,7 @@ class Policy:
         self.guard = guard
         self.approvals = tuple(approvals)
         self.signers = tuple(signers)
-        self.max_silence_seconds = dict(max_silence_seconds or {})  # by the id of an expected agent
+        self.max_silence_seconds = dict(max_silence_seconds)  # by the id of an expected agent
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)
 
     def role_of(self, agent_id: str) -> Role | None:
