@@ -30,6 +30,9 @@ def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
     assert load_settings(config).policy.file == tmp_path / "etc" / "policy.toml"
     monkeypatch.setenv("SEALTRAIL_POLICY_FILE", "other.toml")
     assert load_settings(config).policy.file == tmp_path / "other.toml"
+    monkeypatch.delenv("SEALTRAIL_POLICY_FILE")
+    monkeypatch.setenv("SEALTRAIL_ARCHIVE_PREFIX", "policy.toml")
+    assert load_settings(config).policy.file == tmp_path / "etc" / "policy.toml"
 
 
 @pytest.mark.parametrize(
@@ -92,3 +95,13 @@ def test_any_value_can_come_from_a_file_or_a_variable(tmp_path, monkeypatch):
         "ssl.ca.location": str(tmp_path / "etc" / "ca.pem"),
         "sasl.oauthbearer.assertion.file": "/run/token",
     }
+
+
+def test_a_variable_can_hold_a_list(monkeypatch):
+    monkeypatch.setenv("SEALTRAIL_SEALER_JUNK_MANIFESTS", f"{'a' * 64}, {'b' * 64},")
+    assert load_settings().sealer.junk_manifests == ("a" * 64, "b" * 64)
+
+
+def test_what_kubernetes_sets_for_a_service_named_sealtrail_gateway_is_no_setting(monkeypatch):
+    monkeypatch.setenv("SEALTRAIL_GATEWAY_PORT", "tcp://127.0.0.1:80")
+    assert load_settings().gateway.port == 4318

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -15,7 +15,7 @@ from sealtrail.settings.references import client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
 
 DEFAULT_FILE = Path("sealtrail.toml")
-_KEYS = {section.name: section.type.__struct_fields__ for section in msgspec.structs.fields(Settings)}
+_KEYS = {name: get_type_hints(section) for name, section in get_type_hints(Settings).items()}
 
 
 def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
@@ -27,12 +27,10 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     named = config or os.environ.get("SEALTRAIL_CONFIG")
     path = settings_path(config)
     tables = _read_tables(path) if named or path.exists() else {}
-    overrides = set()
     for section, keys in _KEYS.items():
-        for key in keys:
-            if value := os.environ.get(variable_name(section, key)):
+        for key, kind in keys.items():
+            if value := _override(section, key, kind):
                 tables.setdefault(section, {})[key] = value
-                overrides.add(value)
             elif key in tables.get(section, ()) and key != "client":
                 tables[section][key] = resolved(f"{section}.{key}", tables[section][key], path.parent)
     if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
@@ -41,8 +39,7 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     def to_path(_: type, value: object) -> Path:
         if not isinstance(value, str):
             raise TypeError("Expected a path in quotes")
-        folder = Path() if value in overrides else path.parent
-        return (folder / Path(value).expanduser()).absolute()
+        return (path.parent / os.path.expanduser(value)).absolute()
 
     try:
         return msgspec.convert(tables, Settings, strict=False, dec_hook=to_path)
@@ -55,6 +52,17 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
 
 def settings_path(config: str | os.PathLike[str] | None = None) -> Path:
     return Path(config or os.environ.get("SEALTRAIL_CONFIG") or DEFAULT_FILE)
+
+
+def _override(section: str, key: str, kind: Any) -> str | list[str]:
+    """The key's variable, in the form that the file would have. Empty if it is not set."""
+    text = os.environ.get(variable_name(section, key), "")
+    # For a service named sealtrail-gateway, Kubernetes gives every pod SEALTRAIL_GATEWAY_PORT=tcp://...
+    if not text or (key == "port" and text.startswith("tcp://")):
+        return ""
+    if get_origin(kind) is tuple:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return str(Path(os.path.expanduser(text)).absolute()) if Path in get_args(kind) else text
 
 
 def _read_tables(path: Path) -> dict[str, Any]:
