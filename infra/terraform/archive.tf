@@ -27,18 +27,13 @@ locals {
       Condition = { Null = { "s3:x-amz-server-side-encryption-customer-algorithm" = "false" } }
     },
     {
-      Sid       = "OnlyTls"
-      Action    = ["s3:*"]
-      Resource  = [local.bucket_arn, local.objects]
-      Condition = { Bool = { "aws:SecureTransport" = "false" } }
-    },
-    {
       # The same goes for another KMS key.
       Sid       = "NoOtherKmsKey"
       Action    = ["s3:PutObject"]
       Resource  = [local.objects]
       Condition = var.kms_key_arn == null ? tomap({ Null = { (local.kms_header) = "false" } }) : tomap({ StringNotEquals = { (local.kms_header) = var.kms_key_arn } })
     },
+    merge(local.only_tls, { Resource = [local.bucket_arn, local.objects] }),
   ]
 }
 
@@ -47,22 +42,6 @@ resource "aws_s3_bucket" "archive" {
   bucket              = var.bucket
   object_lock_enabled = true
   tags                = var.tags
-}
-
-resource "aws_s3_bucket_versioning" "archive" {
-  bucket = aws_s3_bucket.archive.id
-
-  versioning_configuration {
-    status = "Enabled"
-  }
-}
-
-resource "aws_s3_bucket_public_access_block" "archive" {
-  bucket                  = aws_s3_bucket.archive.id
-  block_public_acls       = true
-  block_public_policy     = true
-  ignore_public_acls      = true
-  restrict_public_buckets = true
 }
 
 resource "aws_s3_bucket_server_side_encryption_configuration" "archive" {
@@ -90,7 +69,7 @@ resource "aws_s3_bucket_policy" "archive" {
 resource "aws_s3_bucket_lifecycle_configuration" "archive" {
   count      = var.expire_after_days == null ? 0 : 1
   bucket     = aws_s3_bucket.archive.id
-  depends_on = [aws_s3_bucket_versioning.archive]
+  depends_on = [aws_s3_bucket_versioning.both]
 
   dynamic "rule" {
     for_each = ["manifests", "schemas", "segments"]

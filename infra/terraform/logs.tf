@@ -11,22 +11,6 @@ resource "aws_s3_bucket" "logs" {
   tags   = var.tags
 }
 
-resource "aws_s3_bucket_versioning" "logs" {
-  bucket = aws_s3_bucket.logs.id
-
-  versioning_configuration {
-    status = "Enabled"
-  }
-}
-
-resource "aws_s3_bucket_public_access_block" "logs" {
-  bucket                  = aws_s3_bucket.logs.id
-  block_public_acls       = true
-  block_public_policy     = true
-  ignore_public_acls      = true
-  restrict_public_buckets = true
-}
-
 resource "aws_s3_bucket_policy" "logs" {
   bucket = aws_s3_bucket.logs.id
   policy = jsonencode({
@@ -50,6 +34,7 @@ resource "aws_s3_bucket_policy" "logs" {
         Action    = ["s3:DeleteObject", "s3:DeleteObjectVersion"]
         Resource  = ["${local.logs_arn}/*"]
       },
+      merge(local.only_tls, { Resource = [local.logs_arn, "${local.logs_arn}/*"] }),
     ]
   })
 }
@@ -64,7 +49,7 @@ resource "aws_s3_bucket_logging" "archive" {
 resource "aws_s3_bucket_lifecycle_configuration" "logs" {
   count      = var.expire_after_days == null ? 0 : 1
   bucket     = aws_s3_bucket.logs.id
-  depends_on = [aws_s3_bucket_versioning.logs]
+  depends_on = [aws_s3_bucket_versioning.both]
 
   rule {
     id     = "expire"

@@ -9,7 +9,7 @@ variable "bucket" {
 }
 
 variable "retain_days" {
-  description = "As in archive.retain_days. Nobody can shorten a lock, so there is no default."
+  description = "As in archive.retain_days, from which sealers take it. Here it keeps expire_after_days safe."
   type        = number
 
   validation {
@@ -60,7 +60,7 @@ variable "topic_prefix" {
 }
 
 variable "kms_key_arn" {
-  description = "As in archive.kms_key_id. Deleting this key makes the archive unreadable, whatever its locks."
+  description = "Set archive.kms_key_id to it: other writes are denied. Deleting this key makes the archive unreadable, whatever its locks."
   type        = string
   default     = null
 

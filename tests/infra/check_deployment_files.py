@@ -79,6 +79,16 @@ def test_the_bucket_denies_deletes_and_writes_that_would_not_last(resources):
     ]
 
 
+@pytest.mark.parametrize("bucket", ["archive", "logs"])
+def test_a_bucket_is_private_versioned_and_closed_to_plain_http(resources, bucket):
+    name = resources[f"aws_s3_bucket.{bucket}"]["id"]
+    block = resources[f'aws_s3_bucket_public_access_block.both["{bucket}"]']
+    assert (block["bucket"], block["block_public_policy"]) == (name, True)
+    assert resources[f'aws_s3_bucket_versioning.both["{bucket}"]']["bucket"] == name
+    last = json.loads(resources[f"aws_s3_bucket_policy.{bucket}"]["policy"])["Statement"][-1]
+    assert (last["Effect"], last["Condition"]) == ("Deny", {"Bool": {"aws:SecureTransport": "false"}})
+
+
 @pytest.fixture(scope="module")
 def services():
     compose = programs.from_conda_forge("docker-compose", "5") / "bin" / "docker-compose"
