@@ -9,6 +9,7 @@ import click
 import pytest
 from msgspec.structs import replace
 
+from sealtrail.chain.names import Partition
 from sealtrail.cli.monitoring import monitoring
 from sealtrail.cli.output import log, start_logging
 from sealtrail.errors import ConfigError
@@ -84,7 +85,9 @@ def test_time_to_loss_goes_on_falling_while_kafka_is_away(deployment, served):
     [unsealed] = deployment.produce(b"unsealed")
     deleted_at = unsealed.timestamp()[1] / 1000 + WEEK
     watch = SealerWatch(monitor, deployment.settings)
-    watch.stepped(SimpleNamespace(records_read=2, errors=[], sealed_to={(deployment.topics.events, 0): 1}))
+    watch.stepped(
+        SimpleNamespace(records_read=2, errors=[], sealed_to={Partition(deployment.topics.events, 0): 1})
+    )
     wait_until(lambda: probe.value("unsealed_records") == 1)
 
     with dead_broker() as env:

@@ -54,7 +54,7 @@ class _Samples(Collector):
             name = metric.served_name
             if metric not in families:
                 kind = "counter" if name.endswith("_total") else "gauge"
-                families[metric] = Family(name.removesuffix("_total"), metric.value, kind)
+                families[metric] = Family(name.removesuffix("_total"), metric.meaning, kind)
             families[metric].add_sample(name, dict(labels), value)
         return families.values()
 
