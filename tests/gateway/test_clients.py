@@ -5,6 +5,7 @@ import ipaddress
 import json
 import logging
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from sealtrail.events.signing import find_signer, signatures_in
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import KafkaSettings
-from sealtrail.stack.programs import node
+from sealtrail.stack.programs import from_conda_forge
 from tests.support import wait_until
 from tests.support.commands import environment
 from tests.support.otlp import MOMENT_NS, logs, spans, tool_span
@@ -45,7 +46,8 @@ def test_the_manuals_node_client_against_the_command(deployment):
     url = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+(?=\n)", gateway.output()))[0]
     script = re.search(r"```js\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     env = environment({"SEALTRAIL_URL": url, "SEALTRAIL_TOKEN": made.stdout.strip()})
-    subprocess.run([node(), "--input-type=module"], input=script, text=True, env=env, check=True, timeout=120)
+    node = shutil.which("node") or from_conda_forge("nodejs", "22") / "bin" / "node"
+    subprocess.run([node, "--input-type=module"], input=script, text=True, env=env, check=True, timeout=120)
     assert (gateway.stop(), gateway.log()) == (0, "")
 
     intent, outcome, _ = events = events_in(deployment)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from sealtrail.stack.programs import postgresql
+from sealtrail.stack.programs import from_conda_forge
 from tests.support.waiting import wait_until
 
 
@@ -74,13 +74,13 @@ def running_postgres():
 
 def _programs():
     if os.geteuid() != 0:
-        return postgresql()
+        return from_conda_forge("postgresql", "17")
     # No other user can read root's cache, and the programs cannot be moved out of it.
     cache = Path(tempfile.gettempdir()) / "sealtrail-test-cache"
     cache.mkdir(mode=0o755, exist_ok=True)
     assert cache.lstat().st_uid == 0, f"{cache} is another user's. Remove it."
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(cache)):
-        return postgresql()
+        return from_conda_forge("postgresql", "17")
 
 
 def _free_port():

@@ -113,7 +113,7 @@ def _retention(asked: int | None, settings: Settings) -> int:
     if (days := asked or in_settings) is None:
         raise click.UsageError(
             "Say how long sealed objects stay locked, with --retain-days or archive.retain_days. A lock "
-            "cannot be shortened, so there is no default. Three years is 1095; for a trial, use 1."
+            "cannot be shortened, so there is no default. Three years is 1096; for a trial, use 1."
         )
     return days
 

@@ -34,21 +34,12 @@ def minio() -> Path:
     return from_conda_forge("minio-server", "2025.01.20") / "bin" / "minio"
 
 
-def postgresql() -> Path:
-    """The folder that holds its bin/."""
-    return from_conda_forge("postgresql", "17")
-
-
 @cache
 def java() -> Path:
     installed = shutil.which("java")
     if installed and _java_properties(Path(installed))[0] >= OLDEST_JAVA:
         return Path(installed).absolute()
     return from_conda_forge("openjdk", "21") / "lib" / "jvm" / "bin" / "java"
-
-
-def node() -> Path:
-    return Path(shutil.which("node") or from_conda_forge("nodejs", "22") / "bin" / "node")
 
 
 def kafka_jars() -> Path:

@@ -7,19 +7,22 @@ import socket
 import uuid
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from sealtrail.errors import ConfigError, UnavailableError
 
+FORMAT = 1
 LOOPBACK = "127.0.0.1"
 # Below the ports that systems lend to outgoing connections, one of which could take ours meanwhile.
 _PORTS = range(15_000, 32_000)
 
 
-class State(msgspec.Struct, kw_only=True):
-    version: Literal[1] = 1
+class _Versioned(msgspec.Struct, kw_only=True):
+    version: int = FORMAT
+
+
+class State(_Versioned, kw_only=True):
     cluster_id: str
     access_key: str
     secret_key: str
@@ -57,7 +60,10 @@ class State(msgspec.Struct, kw_only=True):
 
 def read_state(path: Path) -> State:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=State)
+        content = path.read_bytes()
+        if msgspec.json.decode(content, type=_Versioned).version > FORMAT:
+            raise ConfigError(f"A newer sealtrail wrote {path}. Upgrade, or use another --dir.")
+        return msgspec.json.decode(content, type=State)
     except FileNotFoundError:
         raise ConfigError(
             f"There is no stack in {path.parent}. Check --dir, or start one with `sealtrail stack up`."

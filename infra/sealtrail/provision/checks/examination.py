@@ -50,7 +50,7 @@ class Examination:
 
     def _settings_problems(self) -> Iterator[Result]:
         if self._settings.archive.retain_days is None:
-            fix = "Set retain_days under [archive]: 1095 is three years. No lock can ever be shortened."
+            fix = "Set retain_days under [archive]: 1096 is three years. No lock can ever be shortened."
             yield failed("settings", "archive.retain_days is not set, so no sealer starts.", fix)
         if (path := self._settings.policy.file) is None:
             yield warning(
