@@ -18,14 +18,14 @@ EXIT_INTERRUPTED = 130
 
 
 class Entry(NamedTuple):
-    extra: str
+    extra: str | None  # None if the base install is enough
     summary: str
 
 
 # A command is `command` in the module of its name. It is imported only when it runs.
 COMMANDS = {
     "alerts": Entry("server", "Print the detectors' findings."),
-    "approvals": Entry("server", "Review the calls that wait for a human's approval."),
+    "approvals": Entry(None, "Review the calls that wait for a human's approval."),
     "cat": Entry("server", "Print the sealed events as JSON Lines."),
     "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
     "demo": Entry("stack", "Run the whole story on a local stack."),
@@ -35,17 +35,17 @@ COMMANDS = {
     "export": Entry("server", "Write events with their proofs, to be checked offline."),
     "find": Entry("server", "Print the sealed events that hold a person or a secret."),
     "forward": Entry("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
-    "hold": Entry("server", "Place, list and release legal holds."),
-    "hook": Entry("server", "Record Claude Code's tool calls from its hooks."),
     "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
+    "hold": Entry("server", "Place, list and release legal holds."),
+    "hook": Entry(None, "Record Claude Code's tool calls from its hooks."),
     "ingest": Entry("server", "Record events from log files."),
     "init": Entry("server", "Create the topics and the locked bucket."),
-    "keygen": Entry("server", "Make a signing key and its public key."),
+    "keygen": Entry(None, "Make a signing key and its public key."),
     "mcp": Entry("mcp", "Put an MCP server behind the recorder and the guard."),
-    "permissions": Entry("server", "Print a role's Kafka ACLs or IAM policy."),
+    "permissions": Entry(None, "Print a role's Kafka ACLs or IAM policy."),
+    "policy": Entry("server", "Check a policy, or draft one from past calls."),
     "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
-    "policy": Entry("server", "Check a policy, or draft one from past calls."),
     "query": Entry("query", "Run SQL over the sealed events."),
     "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),
     "report": Entry("query", "Write a period's audit report as one HTML file."),
@@ -53,7 +53,7 @@ COMMANDS = {
     "run": Entry("server", "Run a sealer and all detectors in one process."),
     "seal": Entry("server", "Chain the topics' records into locked segments."),
     "share": Entry("server", "Upload an export, and print URLs that expire."),
-    "spool": Entry("server", "Send the events that stopped agents left in their spool."),
+    "spool": Entry(None, "Send the events that stopped agents left in their spool."),
     "stack": Entry("stack", "Start or stop a local Kafka and S3."),
     "status": Entry("server", "Show how far sealers and detectors have come."),
     "timeline": Entry("query", "Show what a session, agent or trace did."),
@@ -72,7 +72,12 @@ class Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        ctx.meta["command"] = args[0]
+        ctx.meta["command"] = name = args[0]
+        if name not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for close in get_close_matches(name.lower(), COMMANDS, n=1):
+                ctx.fail(f"No such command {name!r}. Did you mean {close!r}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -84,8 +89,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
             name = ctx.meta["command"]
-            extra = COMMANDS[name].extra
-            problem = f"`sealtrail {name}` needs {error.name}. Install sealtrail with its [{extra}] extra."
+            how = f"with its [{extra}] extra" if (extra := COMMANDS[name].extra) else "again"
+            problem = f"`sealtrail {name}` lacks the module {error.name}. Install sealtrail {how}."
             raise _failure(problem, EXIT_USAGE) from None
         except ConfigError as error:
             raise _failure(error, EXIT_USAGE) from None
@@ -98,6 +103,10 @@ class Commands(click.Group):
         except BrokenPipeError:  # as in `sealtrail cat | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(EXIT_FAILED)
+        except OSError as error:  # as in `sealtrail cat > FILE` on a full disk
+            cause = error.strerror or type(error).__name__
+            problem = f"Cannot use {error.filename or 'a file'}: {cause}. Check permissions and free space."
+            raise _failure(problem, EXIT_UNAVAILABLE) from None
 
 
 def _failure(problem: object, exit_code: int) -> Exception:

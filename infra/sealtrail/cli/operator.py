@@ -1,6 +1,7 @@
 """Commands that change something say who did it and why, on the control topic."""
 
 import getpass
+import os
 from collections.abc import Mapping
 
 import click
@@ -8,8 +9,16 @@ import click
 from sealtrail.recorder.control import publish_control
 from sealtrail.settings.sections import Settings
 
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a number that has no name
+        return f"uid-{os.getuid()}"
+
+
 by_option = click.option(
-    "--by", metavar="NAME", default=getpass.getuser, help="Who is doing this. Default: your login name."
+    "--by", metavar="NAME", default=_login_name, help="Who is doing this. Default: your login name."
 )
 reason_option = click.option("--reason", required=True, help="Why. It is sealed with the action.")
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from importlib.util import find_spec
 
 import click
 
@@ -68,8 +69,8 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar, which shows only on a terminal."""
-    if not sys.stderr.isatty() or logs_are_json():
+    """Yield a function that advances a bar, which shows only on a terminal. The base install has none."""
+    if not sys.stderr.isatty() or logs_are_json() or find_spec("rich") is None:
         yield lambda _: None
         return
     from rich.console import Console
