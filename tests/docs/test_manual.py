@@ -1,15 +1,16 @@
 """The manual, held against the product."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
+import click
 import msgspec
+from click.testing import CliRunner
 
-from sealtrail.cli.main import COMMANDS
+from sealtrail.cli.main import COMMANDS, main
+from sealtrail.provision.roles import ROLE_NAMES
 from sealtrail.settings.sections import Settings
-from tests.support.commands import environment
+from tests.support.commands import run_shell
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
@@ -28,8 +29,46 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         assert page == README or f"(docs/{page.name})" in PAGES[README]
 
 
-def test_every_command_and_setting_is_in_the_manual():
-    assert [name for name in COMMANDS if not re.search(rf"(sealtrail |`){name}\b", MANUAL)] == []
+def test_the_table_of_commands_has_each_with_its_extra():
+    table = PAGES[ROOT / "docs" / "settings.md"].partition("## Commands")[2]
+    rows = re.findall(r"(?m)^\| (`.*?) \| (?:`(\w+)` )?\|", table)
+    extras = {name: extra or None for names, extra in rows for name in re.findall(r"\w+", names)}
+    assert extras == {name: entry.extra for name, entry in COMMANDS.items()}
+
+
+def test_every_command_that_the_manual_shows_exists_and_takes_its_flags():
+    unknown = []
+    for page, text in PAGES.items():
+        for shown in re.findall(
+            r"(?m)(?:^ *|`|\$ |\$\(|&& |\| )sealtrail ([a-z-][^`|#&;>)\n]*)", text.replace("\\\n", "")
+        ):
+            words, command = shown.partition(" -- ")[0].split(), main
+            while words and isinstance(command, click.Group):
+                if not (inner := command.get_command(None, words[0])):
+                    break
+                command, words = inner, words[1:]
+            known = {"--help", *(name for p in command.params for name in (*p.opts, *p.secondary_opts))}
+            unknown += [
+                (page.name, shown) for word in words if re.match(r"--[a-z-]+$", word) and word not in known
+            ]
+            if command is main and not words[0].startswith("-") and f"`sealtrail {shown}" in text:
+                unknown.append((page.name, shown))
+    assert unknown == []
+
+
+def test_the_deployments_settings_load_and_the_permissions_commands_run_under_them(tmp_path):
+    page = PAGES[ROOT / "docs" / "deploying.md"]
+    settings = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
+    (tmp_path / "sealtrail.toml").write_text(settings.replace("/run/secrets/", ""))
+    (tmp_path / "kafka-password").write_text("private")
+    env = {"SEALTRAIL_CONFIG": str(tmp_path / "sealtrail.toml"), "KAFKA_USER": "admin"}
+    assert re.search(r"for role in (.*); do", page)[1].split() == list(ROLE_NAMES)
+    for shown in re.findall(r"(?m)^sealtrail (permissions [^#\n]*)", PAGES[ROOT / "docs" / "permissions.md"]):
+        result = CliRunner().invoke(main, shown, env=env)
+        assert (result.exit_code, "private" in result.output) == (0, False), result.output
+
+
+def test_every_setting_is_in_the_manual():
     keys = [
         (section.name, key)
         for section in msgspec.structs.fields(Settings)
@@ -49,12 +88,7 @@ def test_the_readmes_steps_record_seal_and_show_a_call(deployment):
     steps = re.search(
         r"^python agent.py$.*?(?=^sealtrail stack down)", PAGES[README], re.DOTALL | re.MULTILINE
     )[0]
-    env = environment()
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    env["XDG_CACHE_HOME"] = str(deployment.folder / "cache")
-    done = subprocess.run(
-        ["sh", "-ec", steps], cwd=deployment.folder, env=env, capture_output=True, text=True
-    )
+    done = run_shell(steps, cwd=deployment.folder, env={"XDG_CACHE_HOME": deployment.folder / "cache"})
     assert (done.returncode, "intact" in done.stdout, "object lock" in done.stdout) == (0, True, True), (
         done.stderr
     )
