@@ -108,6 +108,17 @@ def test_a_newer_releases_fields_are_kept(archive, monkeypatch):
     assert rows == [{"tool_name": "new", "other_fields": {"scores": ["risky"]}}]
 
 
+def test_an_older_releases_events_get_the_defaults_of_the_fields_added_since(archive, monkeypatch):
+    definition = json.loads(schema_of("tool_call").source)
+    del definition["fields"][-2:]
+    older, value = Schema(json.dumps(definition).encode()), io.BytesIO()
+    fastavro.schemaless_writer(value, older.parsed, call("old"))
+    monkeypatch.setattr(Archive, "schemas", lambda *_: {older.prefix: older})
+    archive.add(older.prefix + value.getvalue()).seal()
+    rows = archive.rows("query", "SELECT attributes->>'a' a, personal_data_fields p FROM events")
+    assert rows == [{"a": None, "p": []}]
+
+
 def test_csv_holds_no_formula(archive):
     formulas = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t=1", "\r=1", "\uff1d1"]
     archive.add(*(call(name, cost_usd=-1.5) for name in [*formulas, 'a;=1,"b"\n日本'])).seal()

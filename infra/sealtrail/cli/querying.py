@@ -13,7 +13,7 @@ import platformdirs
 from sealtrail.auditor.findings import when
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.tables.cache import Cache
-from sealtrail.auditor.tables.database import MEMORY_MB, Tables
+from sealtrail.auditor.tables.database import Tables
 from sealtrail.cli.options import workers_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.reading import accept_option, key_option, location_argument, open_archive, read_accepted
@@ -37,7 +37,7 @@ _OPTIONS = [
         "--memory-mb",
         type=click.IntRange(128, 1 << 24),
         metavar="MB",
-        default=MEMORY_MB,
+        default=2048,
         show_default=True,
         help="Past this, a query spills to $TMPDIR.",
     ),
@@ -65,9 +65,8 @@ class Source:
     ) -> Iterator[Tables]:
         if cached and self.rebuild:
             raise click.UsageError("--rebuild reads the archive and --cached does not. Choose one.")
-        cache = Cache(
-            self.cache_root or platformdirs.user_cache_path("sealtrail") / "tables", archive, self.workers
-        )
+        root = self.cache_root or platformdirs.user_cache_path("sealtrail") / "tables"
+        cache = Cache(root, archive, self.workers, self.memory_mb)
         if cached:
             snapshot = cache.as_it_is(span)
             warn(f"From the cache alone. The archive was last checked at {when(snapshot.checked_at)}.")

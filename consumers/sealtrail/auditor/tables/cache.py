@@ -4,6 +4,7 @@ import fcntl
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from sealtrail.archive.folder import FolderStore
 from sealtrail.auditor.findings import Finding
-from sealtrail.auditor.reader import ALL_TIME, Archive, Sealed, Span
+from sealtrail.auditor.reader import Archive, Sealed, Span
 from sealtrail.auditor.tables.building import build_parts
 from sealtrail.auditor.tables.columns import all_columns
 from sealtrail.auditor.tables.database import Snapshot, write_repeats
@@ -27,31 +28,34 @@ log = logging.getLogger(__name__)
 MARGIN = timedelta(hours=1)
 SAVE_SECONDS = 10
 MAX_CHECKS = 16
+CHECKSUM_THREADS = 4
 
 
 class Cache:
-    def __init__(self, root: Path, archive: Archive, workers: int | None = None) -> None:
+    def __init__(self, root: Path, archive: Archive, workers: int | None, memory_mb: int) -> None:
         self.folder = root.resolve() / _identity(archive)
-        self._archive, self._workers = archive, workers
+        self._archive, self._workers, self._memory_mb = archive, workers, memory_mb
 
-    def refresh(
-        self, span: Span = ALL_TIME, advance: Callable[[int], None] = lambda _: None, *, rebuild: bool = False
-    ) -> Snapshot:
+    def refresh(self, span: Span, advance: Callable[[int], None], *, rebuild: bool) -> Snapshot:
         """Check the span's manifests, and verify each segment that is new or has changed."""
         archive, wide = self._archive, _widened(span)
         with self._locked():
             index = Index() if rebuild else Index.load(self.folder)
-            found = {source.place: (sealed, source) for sealed, source in self._segments(wide)}
+            with self._checking_files(index, wide) as damaged:
+                found = {source.place: (sealed, source) for sealed, source in self._segments(wide)}
             sources = {place: source for place, (_, source) in found.items()}
             self._note_vanished(index, sources, wide)
-            kept = [part for part in index.parts if self._still_holds(part, sources, wide)]
+            kept = [
+                part for part in index.parts if part.file not in damaged and _still_holds(part, sources, wide)
+            ]
             if len(kept) < len(index.parts):
                 index.parts, index.checks = kept, []
             held = {source.place for part in kept for source in part.sources}
             missing = (pair for place, pair in found.items() if place not in held)
             self._build(index, missing, advance)
-            parts = [part for part in index.parts if any(source.place in found for source in part.sources)]
-            used = [source for part in parts for source in part.sources if source.place in found]
+            checked = [part for part in index.parts if any(source.place in found for source in part.sources)]
+            parts = [part for part in checked if _is_needed(part, wide)]
+            used = [source for part in checked for source in part.sources if source.place in found]
             archive.report.add(finding for source in used for finding in source.findings)
             problems = tuple(archive.report.problems + archive.report.accepted)
             # An older check may be believed again only if it knew of these problems.
@@ -61,13 +65,13 @@ class Cache:
             index.checks = [Check(span, archive.retention.now, problems), *older][:MAX_CHECKS]
             return self._snapshot(index, parts, used, span, archive.retention.now, read=True)
 
-    def as_it_is(self, span: Span = ALL_TIME) -> Snapshot:
+    def as_it_is(self, span: Span) -> Snapshot:
         """Answer as the last refresh of this span would have, without reading the archive."""
         wide = _widened(span)
         with self._locked():
             index = Index.load(self.folder)
             check = next((check for check in index.checks if _covers(check.span, span)), None)
-            parts = [part for part in index.parts if any(_has_records_in(s, wide) for s in part.sources)]
+            parts = [part for part in index.parts if _is_needed(part, wide)]
             if check is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
                 raise ConfigError(
                     "The cache holds no sound copy of that range of this archive under these keys. Run the "
@@ -120,18 +124,19 @@ class Cache:
             vanished[source.manifest_sha256] = source
         index.vanished = list(vanished.values())
 
-    def _still_holds(self, part: Part, found: dict[tuple[Partition, int], Source], span: Span) -> bool:
-        for was in part.sources:
-            if now := found.get(was.place):
-                if (now.manifest_sha256, now.stored_as) != (was.manifest_sha256, was.stored_as):
-                    return False
-            elif _is_walked(was, span):
-                return False
-        needed = any(source.place in found for source in part.sources)
-        if needed and not part.file.is_untouched(self.folder, read=True):
-            log.warning("The cache's %s was changed or damaged, and is made again.", part.file.name)
-            return False
-        return True
+    @contextmanager
+    def _checking_files(self, index: Index, span: Span) -> Iterator[set[File]]:
+        """Read the span's files in the background. On leaving, the set holds those that are damaged."""
+        files, damaged = [part.file for part in index.parts if _is_needed(part, span)], set[File]()
+        pool = ThreadPoolExecutor(CHECKSUM_THREADS)
+        try:
+            sound = pool.map(lambda file: file.is_untouched(self.folder, read=True), files)
+            yield damaged
+            damaged.update(file for file, is_sound in zip(files, sound, strict=True) if not is_sound)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for file in damaged:
+            log.warning("The cache's %s was changed or damaged, and is made again.", file.name)
 
     def _build(
         self, index: Index, missing: Iterator[tuple[Sealed, Source]], advance: Callable[[int], None]
@@ -153,7 +158,7 @@ class Cache:
         known = index.repeats
         stale = not (known and known.name == repeats and known.is_untouched(self.folder, read=True))
         if stale:
-            write_repeats(files, wide, self.folder / repeats)
+            write_repeats(files, wide, self.folder / repeats, self._memory_mb)
             index.repeats = File.of(self.folder, repeats)
         if stale or read:
             index.save(self.folder)
@@ -206,6 +211,20 @@ def _widened(span: Span) -> Span:
 def _covers(outer: Span, inner: Span) -> bool:
     starts = outer.since is None or (inner.since is not None and outer.since <= inner.since)
     return starts and (outer.until is None or (inner.until is not None and inner.until <= outer.until))
+
+
+def _still_holds(part: Part, found: dict[tuple[Partition, int], Source], span: Span) -> bool:
+    for was in part.sources:
+        if now := found.get(was.place):
+            if (now.manifest_sha256, now.stored_as) != (was.manifest_sha256, was.stored_as):
+                return False
+        elif _is_walked(was, span):
+            return False
+    return True
+
+
+def _is_needed(part: Part, span: Span) -> bool:
+    return any(_has_records_in(source, span) for source in part.sources)
 
 
 def _is_walked(source: Source, span: Span) -> bool:

@@ -16,7 +16,7 @@ from sealtrail.auditor.rows import parse_json_field
 from sealtrail.auditor.tables import views
 from sealtrail.errors import ConfigError, UnavailableError
 
-MEMORY_MB = 2048
+SMALL_MEMORY_MB = 256
 _MAX_ERROR_CHARS = 1500
 
 
@@ -44,7 +44,7 @@ class Result(NamedTuple):
 class Tables:
     """The views `events` and `calls`. `cache.nearby_events` also has the margin around the span."""
 
-    def __init__(self, snapshot: Snapshot, memory_mb: int = MEMORY_MB, *, output: Path | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, memory_mb: int, *, output: Path | None = None) -> None:
         self.snapshot, self._output = snapshot, output and output.resolve()
         with ExitStack() as cleanup, _translating():
             readable = {file.parent.parent for file in snapshot.files} | set(filter(None, [self._output]))
@@ -105,10 +105,17 @@ class Tables:
         return self._database.sql(sql, params=parameters or None)
 
 
-def write_repeats(files: list[Path], span: Span, target: Path) -> None:
-    with _translating(), _connect({target.parent}, MEMORY_MB) as (database, _):
-        database.execute(f"CREATE VIEW stored AS {views.stored(files, span)}")
-        database.execute(f"COPY ({views.repeats('stored')}) TO {views.literal(target)} (FORMAT parquet)")
+def write_repeats(files: list[Path], span: Span, target: Path, memory_mb: int) -> None:
+    def write(limit_mb: int) -> None:
+        with _connect({target.parent}, limit_mb) as (database, _):
+            database.execute(f"CREATE VIEW stored AS {views.stored(files, span)}")
+            database.execute(f"COPY ({views.repeats('stored')}) TO {views.literal(target)} (FORMAT parquet)")
+
+    with _translating():
+        try:  # DuckDB takes all that it may, though grouping the ids spills at little cost
+            write(min(SMALL_MEMORY_MB, memory_mb))
+        except duckdb.OutOfMemoryException:
+            write(memory_mb)
 
 
 @contextmanager

@@ -1,36 +1,36 @@
 """What the cache holds, and what each file was made from."""
 
-import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
+import xxhash
 from msgspec import Struct
 
 from sealtrail.auditor.findings import Finding
 from sealtrail.auditor.reader import Span
 from sealtrail.chain.names import Partition
 
-FORMAT = 1  # part of the folder's name, so another format starts afresh
+FORMAT = 2  # part of the folder's name, so another format starts afresh
 _INDEX = "index"
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 class File(Struct, frozen=True):
     name: str
     status: tuple[int, ...]
-    crc32: int
+    digest: str
 
     @classmethod
     def of(cls, folder: Path, name: str) -> "File":
-        return cls(name, status_of(folder / name), _crc32(folder / name))
+        return cls(name, status_of(folder / name), _digest(folder / name))
 
     def is_untouched(self, folder: Path, *, read: bool) -> bool:
         """Any write changes the status. Only reading the file finds a disk that has rotted."""
         path = folder / self.name
-        return status_of(path) == self.status and (not read or _crc32(path) == self.crc32)
+        return status_of(path) == self.status and (not read or _digest(path) == self.digest)
 
 
 class Source(Struct, frozen=True):
@@ -100,9 +100,9 @@ def _checksum(folder: Path, body: bytes) -> bytes:
     return sha256(folder.name.encode() + body).hexdigest().encode()
 
 
-def _crc32(path: Path) -> int:
-    value = 0
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            value = zlib.crc32(chunk, value)
-    return value
+def _digest(path: Path) -> str:
+    digest, chunk = xxhash.xxh3_64(), memoryview(bytearray(_CHUNK_BYTES))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(chunk):
+            digest.update(chunk[:size])
+    return digest.hexdigest()
