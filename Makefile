@@ -34,7 +34,6 @@ policies: setup
 # About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
 bench: setup
 	for name in archive detect record intent alert_delay growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
-	$(BIN)/python -m tests.benchmarks.query --events 10000000 --one-build
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

@@ -1,19 +1,21 @@
 """The Parquet build on one core and on all, and one session out of the whole cache.
 
-python -m tests.benchmarks.query [--events 10000000] [--keep FOLDER] [--one-build]
+python -m tests.benchmarks.query [--events 10000000] [--compared-events 1000000]
 
 Each figure is a whole `sealtrail` process, start-up included, on an archive in a folder.
 """
 
 import argparse
+import multiprocessing
+import os
 import random
 import statistics
 import tempfile
-import uuid
+from hashlib import md5
 from pathlib import Path
 
 from sealtrail.events.codec import encode
-from tests.benchmarks.processes import measure
+from tests.benchmarks.processes import Usage, measure
 from tests.benchmarks.workload import samples
 from tests.investigating.archives import FolderArchive, call, outcome
 
@@ -22,6 +24,7 @@ EVENTS_AN_HOUR = 400_000
 CALLS_A_SESSION = 20
 SESSIONS_AT_ONCE = 200
 ROUNDS = 5
+REBUILD = ("query", "SELECT count(*) FROM events", "--rebuild")
 AGENT, SESSION, INTENT, OUTCOME = "A" * 9, "S" * 32, "I" * 36, "O" * 36
 
 
@@ -33,76 +36,92 @@ def templates():
         yield encode(intent), encode(outcome(intent, event_id=OUTCOME, result_summary=row["result_summary"]))
 
 
-def write_archive(folder, events):
-    """Calls of two events each, in sessions that overlap. Returns the id of a session in the middle."""
-    archive, chance, pairs = FolderArchive(folder, PARTITIONS), random.Random(1), list(templates())
-    for number in range(events // 2):
-        if number % (SESSIONS_AT_ONCE * CALLS_A_SESSION) == 0:
-            sessions = [chance.randbytes(16).hex() for _ in range(SESSIONS_AT_ONCE)]
-        if number == events // 4:
-            chosen = sessions[0]
-        agent, values = number % SESSIONS_AT_ONCE, chance.choice(pairs)
+def write_partition(archive, partition, pairs, events):
+    """Calls of two events each, in sessions that overlap."""
+    chance, values = random.Random(partition), []
+    calls, calls_an_hour = events // 2 // PARTITIONS, EVENTS_AN_HOUR // 2 // PARTITIONS
+    agents = SESSIONS_AT_ONCE // PARTITIONS
+    for number in range(calls):
+        agent = number % agents * PARTITIONS + partition
         ids = {
             AGENT: f"agent-{agent:03}",
-            SESSION: sessions[agent],
-            INTENT: uuid.uuid4(),
-            OUTCOME: uuid.uuid4(),
+            SESSION: session_id(agent, number // (agents * CALLS_A_SESSION)),
+            INTENT: chance.randbytes(16).hex("-", 4) + "0",
+            OUTCOME: chance.randbytes(16).hex("-", 4) + "0",
         }
-        for stand_in, real in ids.items():
-            values = [value.replace(stand_in.encode(), str(real).encode(), 1) for value in values]
-        archive.add(*values, partition=agent % PARTITIONS)
-        if (number + 1) % (EVENTS_AN_HOUR // 2) == 0:
-            archive.seal()
-    archive.seal()
-    return chosen
+        for value in chance.choice(pairs):
+            for stand_in, real in ids.items():
+                value = value.replace(stand_in.encode(), real.encode(), 1)
+            values.append(value)
+        if (number + 1) % calls_an_hour == 0 or number + 1 == calls:
+            archive.add(*values, partition=partition).seal(only=partition)
+            values = []
+
+
+def session_id(agent, number):
+    return md5(f"{agent} {number}".encode()).hexdigest()
+
+
+def write_archive(folder, events):
+    """Returns the id of a session in the middle."""
+    archive, pairs = FolderArchive(folder, PARTITIONS), list(templates())
+    fork = multiprocessing.get_context("fork").Process
+    writers = [fork(target=write_partition, args=(archive, n, pairs, events)) for n in range(PARTITIONS)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert not any(writer.exitcode for writer in writers)
+    return session_id(0, events // 4 // (SESSIONS_AT_ONCE * CALLS_A_SESSION))
 
 
 def show(title, folder, *words, rounds=1):
     place = ("--json", folder / "archive", "--key", folder / "sealer.pub", "--cache", folder / "cache")
     runs = [measure(*words, *place) for _ in range(rounds)]
-    wall, cpu, peak, lines = map(statistics.median, zip(*runs, strict=True))
+    wall, cpu, peak, lines = usage = Usage(*map(statistics.median, zip(*runs, strict=True)))
     print(f"{title:<34} {wall:8.2f} s wall {cpu:8.2f} s CPU {peak:6.0f} MB {lines:6.0f} rows", flush=True)
-    return wall
+    return usage
 
 
-def build(folder, events, one_build):
+def compare_cores(folder, events):
+    print(f"{events:,} events", flush=True)
+    write_archive(folder, events)
+    one, every = show("build, one worker", folder, *REBUILD, "--workers", 1), show("build", folder, *REBUILD)
+    print(f"{one.wall / every.wall:.2f}x on all cores, for {every.cpu / one.cpu:.2f}x the CPU time")
+
+
+def ask(folder, events):
+    print(f"{events:,} events", flush=True)
     session = write_archive(folder, events)
-    rebuild = ("query", "SELECT count(*) FROM events", "--rebuild")
-    every = show("build, all cores", folder, *rebuild)
-    if not one_build:
-        print(f"{show('build, one worker', folder, *rebuild, '--workers', 1) / every:.2f}x on all cores")
+    cpu = show("build", folder, *REBUILD).cpu
     size = sum(path.stat().st_size for path in (folder / "cache").rglob("*.parquet"))
-    print(f"{events:,} events, {size / events:.0f} bytes each")
-    (folder / "session").write_text(session)
+    print(f"{cpu / events * 1e6:.1f} µs of CPU and {size / events:.0f} bytes an event")
+    os.sync()  # or writing the cache back would run beside the queries
+    questions = {
+        "one session, SQL": ("query", f"FROM calls WHERE session_id = '{session}'"),
+        "one session, timeline": ("timeline", "--session", session),
+    }
+    for title, words in questions.items():
+        for flags in ([], ["--cached"]):
+            found = show(" ".join([title, *flags]), folder, *words, *flags, rounds=ROUNDS)
+            assert found.lines == CALLS_A_SESSION
+    show(
+        "calls by tool --cached",
+        folder,
+        "query",
+        "SELECT tool_name, count(*) FROM calls GROUP BY 1",
+        "--cached",
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument(
-        "--keep", type=Path, help="a folder for the archive and cache, used again if it exists"
-    )
-    parser.add_argument("--one-build", action="store_true", help="leave out the build on one core")
+    parser.add_argument("--events", type=int, default=10_000_000, help="for the queries")
+    parser.add_argument("--compared-events", type=int, default=1_000_000, help="for one core against all")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.keep or Path(scratch)
-        if not (folder / "session").exists():
-            build(folder, options.events, options.one_build)
-        session = (folder / "session").read_text()
-        questions = {
-            "one session, SQL": ("query", f"FROM calls WHERE session_id = '{session}'"),
-            "one session, timeline": ("timeline", "--session", session),
-        }
-        for title, words in questions.items():
-            for flags in ([], ["--cached"]):
-                show(" ".join([title, *flags]), folder, *words, *flags, rounds=ROUNDS)
-        show(
-            "calls by tool --cached",
-            folder,
-            "query",
-            "SELECT tool_name, count(*) FROM calls GROUP BY ALL",
-            "--cached",
-        )
+    for part, events in ((compare_cores, options.compared_events), (ask, options.events)):
+        with tempfile.TemporaryDirectory() as scratch:
+            part(Path(scratch), events)
 
 
 if __name__ == "__main__":

@@ -69,11 +69,13 @@ class FolderArchive:
             )
         return self
 
-    def seal(self, hours=1):
+    def seal(self, hours=1, only=None):
+        """With `only`, just the partitions of that number: other processes may write the rest."""
         for _ in range(hours):
             for content, count in self._counts.items():
                 for number in range(count):
-                    self._seal(content, number)
+                    if only in (None, number):
+                        self._seal(content, number)
             self.hour += HOUR
         return self
 
