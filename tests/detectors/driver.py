@@ -8,7 +8,7 @@ from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, JudgeNow
 from sealtrail.policy.loading import parse_policy
-from tests.detectors.events import POLICY
+from tests.detectors.events import POLICY, records
 
 START_MS = 1_800_000_000_000  # a multiple of five minutes
 
@@ -34,9 +34,8 @@ class Driver:
         self._stages["judge"] = RateJudge(self.policy, "events", len(self._partitions), self.saved["judge"])
 
     def feed(self, *values, at=0, partition=0):
-        for value in values:
-            self._stages[partition].feed(self._offsets[partition], START_MS + int(at * 1000), value)
-            self._offsets[partition] += 1
+        self._stages[partition].feed(records(values, self._offsets[partition], START_MS + int(at * 1000)))
+        self._offsets[partition] += len(values)
         self._commit(partition)
         return self
 
@@ -53,7 +52,7 @@ class Driver:
     def _tell_judge(self, *messages):
         self._tallies += messages
         while (offset := self._offsets["judge"]) < len(self._tallies):
-            self._stages["judge"].feed(offset, 0, self._tallies[offset])
+            self._stages["judge"].feed(records([self._tallies[offset]], offset, 0))
             back = self._stages["judge"].rewind()
             self._offsets["judge"] = offset + 1 if back is None else back
         self._commit("judge")

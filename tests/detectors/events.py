@@ -24,6 +24,10 @@ def calls(total, *, rejected, **fields):
     return [call(status="rejected" if n >= total - rejected else "success", **fields) for n in range(total)]
 
 
+def records(values, first_offset, time_ms, headers=None):
+    return [(offset, time_ms, value, headers, value) for offset, value in enumerate(values, first_offset)]
+
+
 def named(finding, kind):
     return [resource["name"] for resource in finding["resources"] if resource["type"] == kind]
 

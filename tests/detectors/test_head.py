@@ -34,3 +34,7 @@ def test_a_list_in_sized_blocks_is_read():
 
 def test_damage_after_the_head_hides_nothing():
     assert decode_head(VALUE[:-5])["tool_name"] == "shell"
+
+
+def test_a_text_that_is_not_utf8_hides_nothing():
+    assert decode_head(VALUE.replace(b"\x02i", b"\x02\xff"))["tool_name"] == "shell"

@@ -15,7 +15,7 @@ from sealtrail.errors import ConfigError
 from sealtrail.policy.loading import parse_policy
 from sealtrail.settings.kafka import producer_config
 from tests.detectors.events import POLICY, call, created, named, uid
-from tests.support import wait_until
+from tests.support import broker_faults, wait_until
 
 
 def detect_once(deployment, rule, seal_policy=lambda _: None):
@@ -113,6 +113,14 @@ def test_an_aborted_event_alerts_and_deleted_ones_are_reported(watched):
     detect_once(watched, "allowlist")
     assert [named(finding, "tool") for finding in published(watched, "allowlist")] == [["hidden"], ["kept"]]
     assert [finding["unmapped"]["kind"] for finding in published(watched, "pipeline")] == ["unjudged_records"]
+
+
+@pytest.mark.partitions(1)
+def test_a_record_with_no_value_or_a_header_name_that_is_not_text_stops_no_rule(watched):
+    watched.produce(None)
+    broker_faults.produce_with_raw_header(watched, b"\xff\xfe", call(tool="shell"))
+    detect_once(watched, "allowlist")
+    assert_each_alert_once(watched, "allowlist", [1])
 
 
 def test_a_running_detector_outlives_a_broker_that_is_killed(own_stack, make_deployment):

@@ -1,15 +1,15 @@
 """One process's share of a rule: built from the store on assignment, and dropped on revocation."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
 
 import msgspec
 from confluent_kafka import Consumer
 
 from sealtrail.chain.names import Partition
-from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
+from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, Run, read_runs
 from sealtrail.detectors.reframing import Reframer
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
@@ -40,6 +40,8 @@ class Assignment:
         self._group = group
         self.reframer = Reframer(registry, cluster, rule) if registry else None
         self._readers: list[Consumer] = []
+        self._held: deque[Run] = deque()
+        self._read_at = 0.0
         self.tasks: dict[Partition, Task] = {}
 
     def open(
@@ -99,9 +101,14 @@ class Assignment:
             return 0
         events, *others = self._readers
         for reader in others:
-            self._feed(reader, 0)
+            for run in read_runs(reader, 0):
+                self._feed(run)
             self._rewind_tallies()
-        return self.reframer.feed(events, self.tasks) if self.reframer else self._feed(events, POLL_SECONDS)
+        if self._held:
+            time.sleep(POLL_SECONDS)
+        else:
+            self._held, self._read_at = deque(read_runs(events, POLL_SECONDS)), time.monotonic()
+        return self._feed_held()
 
     def confirm_idle(self) -> None:
         """A partition read to an end that was fetched after some moment has nothing more from before it."""
@@ -114,21 +121,24 @@ class Assignment:
                 if (task := self.tasks[partition]).position >= end:
                     task.stage.idle_until(moment_ms)
 
-    def _feed(self, reader: Consumer, wait_seconds: float) -> int:
-        records = 0
-        # Plain tuples find the tasks too, and cost far less to make than a Partition.
-        tasks = cast(dict[tuple[str | None, int | None], Task], self.tasks)
-        batch: list[Any] = reader.consume(BATCH_RECORDS, wait_seconds)
-        for message in batch:
-            if message.error():
-                partition, position = place_after(message)
-                tasks[partition].position = position
-                continue
-            task, offset = tasks[message.topic(), message.partition()], message.offset()
-            task.stage.feed_record(offset, message.timestamp()[1], message.value(), message.headers())
-            task.position = offset + 1
-            records += 1
-        return records
+    def _feed_held(self) -> int:
+        """A record whose schema is not to be had yet stays held, with all that were read after it."""
+        count = 0
+        while self._held:
+            partition, records, position = self._held.popleft()
+            ready = self.reframer.reframe(partition, records, self._read_at) if self.reframer else records
+            count += len(ready)
+            if rest := records[len(ready) :]:
+                self._feed(Run(partition, ready, rest[0][0]))
+                self._held.appendleft(Run(partition, rest, position))
+                break
+            self._feed(Run(partition, ready, position))
+        return count
+
+    def _feed(self, run: Run) -> None:
+        task = self.tasks[run.partition]
+        task.stage.feed(run.records)
+        task.position = run.position
 
     def _rewind_tallies(self) -> None:
         task = self.tasks[Partition(self._topics.detector_tallies, 0)]

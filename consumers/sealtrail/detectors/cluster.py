@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import filterfalse, groupby
+from typing import Any, NamedTuple, cast
 
 from confluent_kafka import (
     Consumer,
@@ -15,6 +17,8 @@ from confluent_kafka import (
 
 from sealtrail.broker.admin import Admin
 from sealtrail.chain.names import Partition
+from sealtrail.detectors.rules.stage import Record
+from sealtrail.events.signing import Headers
 from sealtrail.settings.kafka import (
     Topics,
     consumer_config,
@@ -25,6 +29,14 @@ from sealtrail.settings.sections import KafkaSettings
 BATCH_RECORDS = 2000
 POLL_SECONDS = 0.05
 _READER = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 16_384}
+
+
+class Run(NamedTuple):
+    """Records that follow each other in one partition, and where the reader stands after them."""
+
+    partition: Partition
+    records: list[Record]
+    position: int
 
 
 class Cluster(Admin):
@@ -90,6 +102,27 @@ class Cluster(Admin):
     def _producer(self) -> Producer:
         # Without idempotence the first write need not wait for a producer id, and a repeat does no harm.
         return Producer({**producer_config(self.kafka), "enable.idempotence": False})
+
+
+def read_runs(reader: Consumer, wait_seconds: float) -> Iterator[Run]:
+    """One batch from a reader of one topic. `map` keeps the work on each message out of Python."""
+    for _, same in groupby(reader.consume(BATCH_RECORDS, wait_seconds), Message.partition):
+        messages: list[Any] = list(same)
+        for message in filter(Message.error, messages):
+            place_after(message)  # raises, unless it only marks the partition's end
+        partition, position = place_after(messages[-1])
+        messages = list(filterfalse(Message.error, messages))
+        times_ms = [time_ms for _, time_ms in map(Message.timestamp, messages)]
+        values = [value or b"" for value in map(Message.value, messages)]
+        columns: Any = (map(Message.offset, messages), times_ms, values, map(_headers, messages), values)
+        yield Run(partition, list(zip(*columns, strict=True)), position)
+
+
+def _headers(message: Any) -> Headers:
+    try:
+        return cast(Headers, message.headers())
+    except (SystemError, UnicodeError):  # a name that is not UTF-8; the archive too holds no signature then
+        return None
 
 
 def place_after(message: Message) -> tuple[Partition, int]:

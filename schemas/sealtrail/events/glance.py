@@ -1,53 +1,84 @@
-"""Recognises the ordinary tool call by one regular expression, which is quicker than decoding its head.
+"""Recognises ordinary events by regular expressions, which is several times as quick as decoding them.
 
-Ordinary means short ASCII names, and no credential, host or secret. For the rest there is `decode_head`.
+Ordinary means short names and short lists. Any other event gives None, and has to be decoded.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from typing import Any
 
-from sealtrail.events.schema import schema_of
+from sealtrail.events.schema import SHARED_FIELDS, schema_of
 from sealtrail.events.varint import encode_long
 
-_UUID_CHARS = 36
-_LAST_FIELD = "secret_fingerprints"
-_NAMES = ("agent_id", "tool_name")  # of under 64 characters, so that the length takes one byte
-_TAKEN = (*_NAMES, "stream_id", "stream_seq", "execution_status")
+Matcher = Callable[..., re.Match[bytes] | None]
 
-# The agent, tool and status, and where `stream_id` starts and `stream_seq` ends.
-Glance = tuple[str, str, str, tuple[int, int]]
-
-
-def glance(value: bytes | None) -> Glance | None:
-    pattern, statuses = _ordinary_call()
-    if not value or (found := pattern.match(value)) is None:
-        return None
-    agent, _, _, tool, status = found.groups()
-    return agent[1:].decode(), tool[1:].decode(), statuses[status[0] >> 1], (found.start(2), found.end(3))
+ASCII, ANY_BYTE = rb"[\0-\x7f]", b"."
+_LIKELIEST_SIZES = (0, 36)  # nothing, and a UUID
+_LONG = rb"[\0-\x7f]|[\x80-\xff]{1,8}[\1-\x7f]"
 
 
 @cache
-def _ordinary_call() -> tuple[re.Pattern[bytes], list[str]]:
+def glancer(*taken: str, empty: tuple[str, ...] = ()) -> Matcher:
+    """Matches a tool call up to the last field named, if the lists in `empty` are so.
+
+    Its groups are the `taken` fields, still encoded. It agrees with `decode_head`.
+    """
     schema = schema_of("tool_call")
-    types = {field["name"]: field["type"] for field in schema.fields}
-    pattern = re.escape(schema.prefix)
-    for name, avro in types.items():
-        match avro:
-            case "string":
-                part = _text_of(range(64 if name in _NAMES else 128))
-            case "long" | {"type": "long"}:
-                part = rb"[\0-\x7f]|[\x80-\xff]{1,8}[\1-\x7f]"
-            case {"symbols": symbols}:
-                part = b"|".join(re.escape(encode_long(index)) for index in range(len(symbols)))
-            case _:  # a list, which must be empty
-                part = rb"\0"
-        pattern += (b"((?>%b))" if name in _TAKEN else b"(?>%b)") % part
-        if name == _LAST_FIELD:
-            break
-    return re.compile(pattern), types["execution_status"]["symbols"]
+    last = max(place for place, field in enumerate(schema.fields) if field["name"] in (*taken, *empty))
+    return matcher_of(schema.fields, range(last + 1), ANY_BYTE, taken, empty, schema.prefix)
 
 
-def _text_of(sizes: Iterable[int]) -> bytes:
-    likeliest_first = sorted(sizes, key=lambda size: size != _UUID_CHARS)
-    return b"|".join(rb"%b[\0-\x7f]{%d}" % (re.escape(encode_long(size)), size) for size in likeliest_first)
+def text_of(encoded: bytes) -> str:
+    return encoded[1 if encoded[0] < 0x80 else 2 :].decode(errors="replace")
+
+
+def symbols_of(name: str) -> dict[bytes, str]:
+    """What each encoded value of one of a tool call's enums means."""
+    [symbols] = [field["type"]["symbols"] for field in schema_of("tool_call").fields if field["name"] == name]
+    return {encode_long(index): symbol for index, symbol in enumerate(symbols)}
+
+
+def matcher_of(
+    fields: Sequence[dict[str, Any]],
+    places: Sequence[int],
+    letter: bytes,
+    taken: Collection[str] = (),
+    empty: Collection[str] = (),
+    prefix: bytes = b"",
+) -> Matcher:
+    """Matches the fields at these places, where `letter` is what a text's bytes may be."""
+    pattern = re.escape(prefix)
+    for place in places:
+        name, avro = fields[place]["name"], fields[place]["type"]
+        # Each size takes time to compile, and only ids are often long.
+        text = _text(128 if place < SHARED_FIELDS else 64, letter)
+        part = rb"\0" if name in empty else _pattern(avro, text)
+        pattern += (b"(%b)" if name in taken else b"(?:%b)") % part
+    return re.compile(pattern, re.DOTALL).match
+
+
+def _pattern(avro: Any, text: bytes) -> bytes:
+    """No two alternatives start alike, so a match that fails tries nothing twice."""
+    match avro:
+        case "string":
+            return text
+        case "long" | {"type": "long"}:
+            return _LONG
+        case "double":
+            return b".{8}"
+        case "boolean":
+            return rb"[\0\1]"
+        case ["null", other]:
+            return rb"\0|\x02(?:%b)" % _pattern(other, text)
+        case {"type": "enum", "symbols": symbols}:
+            return b"|".join(re.escape(encode_long(index)) for index in range(len(symbols)))
+        case {"type": "array", "items": "string"}:
+            return rb"\0|\x02(?:%b)\0|\x04(?:%b){2}\0" % (text, text)
+    return b"(?!)"
+
+
+@cache
+def _text(limit: int, letter: bytes) -> bytes:
+    sizes = sorted(range(limit), key=lambda size: size not in _LIKELIEST_SIZES)
+    return b"|".join(re.escape(encode_long(n)) + (b"%b{%d}" % (letter, n) if n else b"") for n in sizes)

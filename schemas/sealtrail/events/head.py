@@ -1,7 +1,7 @@
 """Decodes only the leading fields of an event, which are all that the rules need.
 
 It reads every event that the strict codec reads, to the same values, and also some that the codec refuses:
-damage further on does not hide a call from the rules.
+neither damage further on nor a text that is not UTF-8 hides a call from the rules.
 """
 
 from functools import cache
@@ -23,7 +23,7 @@ def decode_head(value: bytes | None, through: str = "credential_handles_used") -
     buffer = BytesIO(value)
     buffer.seek(PREFIX_BYTES)
     try:
-        event = cast(Event, fastavro.schemaless_reader(buffer, schema))
+        event = cast(Event, fastavro.schemaless_reader(buffer, schema, handle_unicode_errors="replace"))
     except Exception:  # fastavro's errors share no base class
         return None
     event["kind"] = kind

@@ -7,7 +7,7 @@ import msgspec
 from sealtrail.detectors.watcher import Watcher
 from sealtrail.events.codec import encode
 from sealtrail.policy.loading import parse_policy
-from tests.detectors.events import POLICY, created
+from tests.detectors.events import POLICY, created, records
 from tests.detectors.ocsf import valid_finding
 
 START_MS = 1_800_000_000_000
@@ -29,7 +29,7 @@ class Driver:
         self.policy = parse_policy(POLICY + extra_policy)
         self.findings = []
         self.saved = {}
-        self._offsets = itertools.count(first_offset)
+        self._offset = first_offset
         self._restarts = restarts
         self.restart()
 
@@ -37,8 +37,8 @@ class Driver:
         self.stage = Watcher(self.policy, "events", 0, 1, self.saved)
 
     def feed(self, *values, at=0, headers=None):
-        for value in values:
-            self.stage.feed_record(next(self._offsets), START_MS + at * 1000, value, headers)
+        self.stage.feed(records(values, self._offset, START_MS + at * 1000, headers))
+        self._offset += len(values)
         return self._commit()
 
     def idle_until(self, at):

@@ -15,7 +15,7 @@ EXPECTED = '[max_silence_seconds]\n"writer-1" = 60\n'
 
 def test_junk_is_one_alert_with_a_final_count():
     driver = (
-        Driver().feed(None, b"", b"junk", b"\xc3\x01" + bytes(30)).feed(event()[:-1], event() + b"x", at=5)
+        Driver().feed(b"\0", b"", b"junk", b"\xc3\x01" + bytes(30)).feed(event()[:-1], event() + b"x", at=5)
     )
     assert driver.idle_until(604).alerts() == [("undecodable_record", 1)]
     assert driver.idle_until(605).alerts() == [("undecodable_record", 6)]

@@ -1,3 +1,6 @@
+import random
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -76,6 +79,28 @@ def test_in_any_order_exactly_the_absent_numbers_are_counted(arrivals):
     seen = [{number for name, number in arrivals if name == stream} for stream in "abc"]
     missing = sum(max(numbers) + 1 - len(numbers) for numbers in seen if numbers)
     assert driver.idle_until(5000).alerts() == [("stream_hole", missing)] * bool(missing)
+
+
+def test_skimming_changes_no_finding_and_no_state(monkeypatch):
+    chance, numbers, batches = random.Random(1), Counter(), []
+    for second in range(0, 2000, 20):
+        batches.append((second, values := []))
+        for _ in range(chance.randrange(12)):
+            names = {"agent": f"writer-{chance.randrange(3)}", "stream": chance.choice(["", "a", "b", "c"])}
+            numbers[key := str(names)] += chance.choice([1] * 20 + [0, 2, -1])
+            kind = chance.choice(["log"] * 80 + ["error", "stream_close"])
+            dated = second + chance.choice([0] * 20 + [-500, -2000, 2000])
+            values.append(event(numbers[key] - 1, kind=kind, dated=dated, **names))
+
+    def outcome():
+        driver = Driver('[max_silence_seconds]\n"writer-0" = 30\n', restarts=False)
+        for second, values in batches:
+            driver.feed(*values, at=second)
+        return driver.findings, driver.saved
+
+    skimming = outcome()
+    monkeypatch.setattr(stage, "skim", lambda values, _: [None] * len(values))
+    assert outcome() == skimming
 
 
 @pytest.mark.parametrize("restarts", [True, False])

@@ -3,12 +3,14 @@
 import logging
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import msgspec
 
 from sealtrail.auditor.events.reading import read_events
 from sealtrail.auditor.reader import Archive
+from sealtrail.detectors.rules.stage import Record
 from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
 from sealtrail.errors import ConfigError
 from sealtrail.policy.loading import parse_policy
@@ -28,9 +30,10 @@ class Schedule:
             self.changes.append((start, policy))
         self._starts = [start for start, _ in self.changes]
 
-    def at(self, place: int) -> Policy | None:
-        index = bisect_right(self._starts, place)
-        return self.changes[index - 1][1] if index else None
+    def split(self, records: list[Record]) -> Iterator[tuple[Policy | None, list[Record]]]:
+        """Each run of records, with the version that holds for it."""
+        for index, run in groupby(records, lambda record: bisect_right(self._starts, record[0])):
+            yield self.changes[index - 1][1] if index else None, list(run)
 
 
 class History:

@@ -3,12 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import msgspec
 
-from sealtrail.auditor.reader import Archive, Span
+from sealtrail.auditor.reader import Archive, Sealed, Span
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.replay.history import History, Schedule
@@ -16,7 +16,7 @@ from sealtrail.detectors.replay.ledger import Ledger, Status
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.resent import HORIZON_MS, PAGE_MS
-from sealtrail.detectors.rules.stage import Stage
+from sealtrail.detectors.rules.stage import Record, Stage
 from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, Tally
 from sealtrail.detectors.scratch import explaining_scratch_errors
 from sealtrail.errors import ConfigError
@@ -26,7 +26,7 @@ from sealtrail.events.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.policy.model import Policy
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
-_DRAIN_RECORDS = 2000
+_BATCH_RECORDS = 500
 _NEVER_MS = 2**62
 
 
@@ -78,39 +78,42 @@ class Replay:
 
     def _replay_partition(self, partition: Partition, on_progress: Callable[[int], None]) -> None:
         stages: dict[str, Matcher | CallCounter] = {}
-        policies: dict[str, Policy] = {}
         for sealed in self._archive.manifests_of(partition, self._read_span):
             log = sealed.manifest.log
             self._topic = log.topic
-            schedules = [(rule, self._schedule(rule, log)) for rule in self._rules]
-            has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
-            schemas = self._archive.schemas(sealed.manifest) if has_ids else None
-            for number, entry in enumerate(self._archive.records(sealed), 1):
-                offset, time_ms, _, _, value = entry.record
-                if not self._read_span.holds(time_ms):
-                    continue
-                if schemas and value and (schema := schemas.get(value[:ID_BYTES])):
-                    value = reframe(value, schema)
-                self.records += time_ms >= self._since_ms
-                for rule, schedule in schedules:
-                    if (policy := schedule.at(offset)) is None:
-                        self.unjudged[rule] += time_ms >= self._since_ms
-                        continue
-                    if policy is not policies.get(rule):
-                        policies[rule] = policy
-                        stages.setdefault(rule, _stage(rule, policy, log)).use_policy(policy)
-                    stages[rule].feed(offset, time_ms, value)
-                if not number % _DRAIN_RECORDS:
-                    on_progress(_DRAIN_RECORDS)
-                    for rule, stage in stages.items():
-                        self._drain(rule, stage)
-            for rule, stage in stages.items():
-                self._drain(rule, stage)
+            schedules = {rule: self._schedule(rule, log) for rule in self._rules}
+            records = self._records(sealed)
+            while batch := list(islice(records, _BATCH_RECORDS)):
+                self.records += self._count_in_range(batch)
+                for rule, schedule in schedules.items():
+                    for policy, run in schedule.split(batch):
+                        if policy is None:
+                            self.unjudged[rule] += self._count_in_range(run)
+                            continue
+                        if rule not in stages:
+                            stages[rule] = _stage(rule, policy, log)
+                        stages[rule].use_policy(policy)
+                        stages[rule].feed(run)
+                        self._drain(rule, stages[rule])
+                on_progress(len(batch))
         for rule, stage in stages.items():
             if isinstance(stage, Matcher):
                 stage.close_quiet(min(self._until_ms, self._covered_ms([partition])))
             stage.report_counts()
             self._drain(rule, stage)
+
+    def _records(self, sealed: Sealed) -> Iterator[Record]:
+        has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
+        schemas = self._archive.schemas(sealed.manifest) if has_ids else {}
+        for entry in self._archive.records(sealed):
+            offset, time_ms, _, headers, value = entry.record
+            if self._read_span.holds(time_ms):
+                sent = value or b""
+                schema = schemas.get(sent[:ID_BYTES])
+                yield offset, time_ms, reframe(sent, schema) if schema else sent, headers, sent
+
+    def _count_in_range(self, records: list[Record]) -> int:
+        return sum(time_ms >= self._since_ms for _, time_ms, *_ in records)
 
     def _judge_rates(self) -> None:
         schedule = Schedule([(0, self._given)]) if self._given else self._history.of_judge()
@@ -121,7 +124,7 @@ class Replay:
         judge, offsets = RateJudge(changes.popleft()[1], self._topic, 1, {}), count()
 
         def feed(tally: bytes) -> None:
-            judge.feed(next(offsets), 0, tally)
+            judge.take(next(offsets), tally)
             self._drain("rejections", judge)
 
         def judge_before(bucket: int) -> None:

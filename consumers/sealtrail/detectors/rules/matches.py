@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import msgspec
 
@@ -9,15 +10,15 @@ from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
 from sealtrail.detectors.rules.resent import Resent
-from sealtrail.detectors.rules.stage import Output, Saved, Stage
+from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
 from sealtrail.detectors.rules.violations import (
     Violation,
     credential_anomalies,
     forbidden_tools,
-    is_allowed,
+    has_plainly_no_credential,
+    is_plainly_allowed,
     read_for_credentials,
 )
-from sealtrail.events.glance import glance
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Policy, Role
@@ -25,10 +26,10 @@ from sealtrail.policy.model import Policy, Role
 # Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
 MAX_AWAITED_OUTCOMES = 4096
 
-# Whether an ordinary call passes, how any other is read, and what is wrong with it.
+# Whether a call passes at a glance, how any other is read, and what is wrong with it.
 _CHECKS = {
-    "allowlist": (is_allowed, decode_head, forbidden_tools),
-    "credentials": (lambda call, policy: True, read_for_credentials, credential_anomalies),
+    "allowlist": (is_plainly_allowed, decode_head, forbidden_tools),
+    "credentials": (has_plainly_no_credential, read_for_credentials, credential_anomalies),
 }
 
 
@@ -50,19 +51,13 @@ class Matcher(Stage):
     def use_policy(self, policy: Policy) -> None:
         self._policy = self._episodes.policy = policy
 
-    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
-        self._follow_step(time_ms, idle=False)
-        if time_ms > self._clock_ms:
-            self.output.state["clock"] = self._clock_ms = time_ms
-            self._episodes.close_quiet(time_ms)
-        if (call := glance(value)) and self._passes(call, self._policy):
-            return
-        if (event := self._read(value)) is None:
-            return
-        role = self._policy.role_of(event["agent_id"])
-        found = self._check(event, role, self._policy)
-        if found and not self._resent.is_copy(offset, time_ms, value or b""):
-            self._add(event, role, found, offset, time_ms)
+    def feed(self, records: Sequence[Record]) -> None:
+        passes, policy, last_ms = self._passes, self._policy, None
+        for offset, time_ms, value, _, _ in records:
+            if time_ms != last_ms:
+                self._move_to(last_ms := time_ms)
+            if not passes(value, policy):
+                self._judge(offset, time_ms, value)
 
     def idle_until(self, time_ms: int) -> None:
         self._follow_step(time_ms, idle=True)
@@ -79,6 +74,20 @@ class Matcher(Stage):
             self.output.state["awaited"] = list(self._awaited)
             self._awaited_changed = False
         return super().drain()
+
+    def _move_to(self, time_ms: int) -> None:
+        self._follow_step(time_ms, idle=False)
+        if time_ms > self._clock_ms:
+            self.output.state["clock"] = self._clock_ms = time_ms
+            self._episodes.close_quiet(time_ms)
+
+    def _judge(self, offset: int, time_ms: int, value: bytes) -> None:
+        if (event := self._read(value)) is None:
+            return
+        role = self._policy.role_of(event["agent_id"])
+        found = self._check(event, role, self._policy)
+        if found and not self._resent.is_copy(offset, time_ms, value):
+            self._add(event, role, found, offset, time_ms)
 
     def _follow_step(self, time_ms: int, *, idle: bool) -> None:
         if self._steps.went_back(time_ms, idle=idle):
@@ -101,9 +110,8 @@ class Matcher(Stage):
         intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
         for reason, resources, deed in found:
             if intent_id:
-                call = hashlib.sha256(msgspec.msgpack.encode((agent, intent_id, reason, resources))).digest()[
-                    :12
-                ]
+                violation = msgspec.msgpack.encode((agent, intent_id, reason, resources))
+                call = hashlib.sha256(violation).digest()[:12]
                 if is_intent:
                     self._await_outcome(call)
                 elif call in self._awaited:

@@ -1,11 +1,12 @@
 """The second half of the rejections rule: adds up all partitions' tallies, and judges bucket by bucket."""
 
 from collections import Counter, deque
+from collections.abc import Sequence
 
 import msgspec
 
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
-from sealtrail.detectors.rules.stage import Saved, Stage
+from sealtrail.detectors.rules.stage import Record, Saved, Stage
 from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow, Row, Tally
 from sealtrail.detectors.rules.waiting import Part, Waiting, saved_parts
 from sealtrail.events.times import NS_PER_MS, format_ns
@@ -53,9 +54,13 @@ class RateJudge(Stage):
         """Learn that the tallies' topic was made anew or cut."""
         self._waiting.forget_offsets()
 
-    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
+    def feed(self, records: Sequence[Record]) -> None:
+        for offset, _, value, _, _ in records:
+            self.take(offset, value)
+
+    def take(self, offset: int, value: bytes) -> None:
         try:
-            message = _messages.decode(value or b"")
+            message = _messages.decode(value)
         except (ValueError, RecursionError):
             return
         if isinstance(message, JudgeNow):

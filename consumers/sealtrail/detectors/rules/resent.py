@@ -1,7 +1,7 @@
 """Tells an event that its producer sent again from a new one, within one partition's recent past."""
 
 from collections import OrderedDict
-from hashlib import blake2b
+from hashlib import sha256
 
 import msgspec
 
@@ -47,7 +47,7 @@ class Resent:
             self._open, self._open_entry = page, _entry(page)
             self._pages.setdefault(page, bytearray())
         start, end = numbering or find_numbering(value)
-        digest = blake2b(value[:start] + value[end:], digest_size=_DIGEST_BYTES).digest()
+        digest = sha256(value[:start] + value[end:]).digest()[:_DIGEST_BYTES]
         seen_in = self._page_of.get(digest)
         if seen_in != page:
             self._page_of[digest] = page

@@ -1,13 +1,15 @@
 """What every part of a rule looks like to whoever drives it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sealtrail.detectors.findings import Finding
 from sealtrail.events.signing import Headers
 
 Saved = Mapping[str, bytes]
+# Offset, broker time, value, headers, and the value in the framing in which it was sent and signed.
+Record = tuple[int, int, bytes, Headers, bytes]
 
 
 @dataclass
@@ -30,16 +32,8 @@ class Stage(ABC):
         self.output = Output()
 
     @abstractmethod
-    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
-        """Take the next record, with its broker time."""
-
-    def feed_record(self, offset: int, time_ms: int, value: bytes | None, headers: Headers) -> None:
-        """As `feed`, which is enough for a stage that checks no signatures."""
-        self.feed(offset, time_ms, value)
-
-    def feed_reframed(self, offset: int, time_ms: int, value: bytes, headers: Headers, sent: bytes) -> None:
-        """As `feed_record`, where the producer `sent`, and perhaps signed, the event in another framing."""
-        self.feed(offset, time_ms, value)
+    def feed(self, records: Sequence[Record]) -> None:
+        """Take the next records. Where a batch ends changes no finding."""
 
     @abstractmethod
     def idle_until(self, time_ms: int) -> None:

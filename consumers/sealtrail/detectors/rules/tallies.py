@@ -3,13 +3,15 @@
 Tallies add up, so it does not matter where a commit cuts a bucket in two.
 """
 
+from collections.abc import Sequence
+
 import msgspec
 
 from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
-from sealtrail.detectors.rules.resent import Resent
-from sealtrail.detectors.rules.stage import Output, Saved, Stage
-from sealtrail.events.glance import glance
+from sealtrail.detectors.rules.resent import Resent, find_numbering
+from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
+from sealtrail.events.glance import glancer, symbols_of, text_of
 from sealtrail.events.head import decode_head
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 
@@ -57,25 +59,25 @@ class CallCounter(Stage):
             self._send()
         self._policy = policy
 
-    def feed(self, offset: int, time_ms: int, value: bytes | None) -> None:
-        self._move_to(time_ms, idle=False)
-        if call := glance(value):
-            agent_id, _, status, numbering = call
-        elif event := decode_head(value):
-            agent_id, status, numbering = event["agent_id"], event.get("execution_status", "started"), None
-        else:
-            return
-        # A call counts once, when it ends: only then is it known whether it was rejected.
-        if status == "started" or self._resent.is_copy(offset, time_ms, value or b"", numbering):
-            return
-        agent = bounded(agent_id)
-        if (row := self._rows.get(agent)) is None:
-            if len(self._rows) == MAX_TALLY_ROWS:
-                self._send()
-            role = self._policy.role_of(agent_id)
-            row = self._rows[agent] = Row(agent, role.name if role else None)
-        row.calls += 1
-        row.rejected += status == "rejected"
+    def feed(self, records: Sequence[Record]) -> None:
+        glance = glancer("agent_id", "stream_id", "stream_seq", "execution_status")
+        statuses, is_copy, last_ms = symbols_of("execution_status"), self._resent.is_copy, None
+        for offset, time_ms, value, _, _ in records:
+            if time_ms != last_ms:
+                self._move_to(last_ms := time_ms, idle=False)
+            if found := glance(value):
+                agent_id, status = text_of(found[1]), statuses[found[4]]
+                numbering = found.start(2), found.end(3)
+            elif event := decode_head(value, "execution_status"):
+                agent_id, status = event["agent_id"], event["execution_status"]
+                numbering = find_numbering(value)
+            else:
+                continue
+            # A call counts once, when it ends: only then is it known whether it was rejected.
+            if status != "started" and not is_copy(offset, time_ms, value, numbering):
+                row = self._rows.get(agent_id) or self._row_for(agent_id)
+                row.calls += 1
+                row.rejected += status == "rejected"
 
     def idle_until(self, time_ms: int) -> None:
         self._move_to(time_ms, idle=True)
@@ -87,6 +89,14 @@ class CallCounter(Stage):
         if self._rows or self._announced_bucket != self._bucket:
             self._send()
         return super().drain()
+
+    def _row_for(self, agent_id: str) -> Row:
+        if (agent := bounded(agent_id)) not in self._rows:
+            if len(self._rows) == MAX_TALLY_ROWS:
+                self._send()
+            role = self._policy.role_of(agent_id)
+            self._rows[agent] = Row(agent, role.name if role else None)
+        return self._rows[agent]
 
     def _move_to(self, time_ms: int, *, idle: bool) -> None:
         bucket = time_ms // BUCKET_MS

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.detectors.findings import bounded
-from sealtrail.events.glance import Glance
+from sealtrail.events.glance import glancer, text_of
 from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns, Policy, Role
@@ -24,9 +24,15 @@ class Violation(NamedTuple):
     deed: str  # follows "Agent NAME"
 
 
-def is_allowed(call: Glance, policy: Policy) -> bool:
-    agent_id, tool_name, _, _ = call
-    return (role := policy.role_of(agent_id)) is not None and tool_name in role.tools
+def is_plainly_allowed(value: bytes, policy: Policy) -> bool:
+    if (found := glancer("agent_id", "tool_name")(value)) is None:
+        return False
+    role = policy.role_of(text_of(found[1]))
+    return role is not None and text_of(found[2]) in role.tools
+
+
+def has_plainly_no_credential(value: bytes, policy: Policy) -> bool:
+    return glancer(empty=("credential_handles_used", "secret_fingerprints"))(value) is not None
 
 
 def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
@@ -36,7 +42,7 @@ def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Vio
     return [Violation("forbidden_tool", (("tool", tool),), f"called the tool {tool}, {_why(role)}")]
 
 
-def read_for_credentials(value: bytes | None) -> Event | None:
+def read_for_credentials(value: bytes) -> Event | None:
     """As much as is needed and can be read: damage in a later field hides no handle."""
     event = decode_head(value, "secret_fingerprints") or decode_head(value)
     if event and event.get("secret_fingerprints"):

@@ -72,6 +72,21 @@ class Streams:
         self._blind.until_ms = max(self._blind.until_ms, time_ms + MAX_PAUSE_MS)
         self._output.state["blind"] = self._blind
 
+    def advance(self, key: bytes, number: int, own_ns: int, offset: int, time_ms: int) -> bool:
+        """As `see`, if this is simply the next event of an open stream with no gap. Else it does nothing."""
+        stream = self._streams.get(key)
+        if stream is None or stream.closed or stream.wait or stream.runs[-1] != number:
+            return False
+        stream.runs[-1] += 1
+        if own_ns > stream.greatest_ns:
+            stream.greatest_ns = own_ns
+        elif own_ns < stream.least_ns:
+            stream.least_ns = own_ns
+        stream.last_offset, stream.last_ms = offset, time_ms
+        self._open.move_to_end(key)
+        self._journal.changed.add(key)
+        return True
+
     def see(self, event: Event, offset: int, time_ms: int, pointer: Callable[[], Evidence]) -> int | None:
         """Return how many drops the event newly declares.
 
@@ -80,9 +95,7 @@ class Streams:
         number, own_ns, declared = event["stream_seq"], event["timestamp"], _declared_drops(event)
         if not event["stream_id"] or number < 0:
             return declared
-        key = blake2b(
-            msgspec.msgpack.encode((event["agent_id"], event["stream_id"])), digest_size=12
-        ).digest()
+        key = stream_key(event["agent_id"], event["stream_id"])
         if (stream := self._streams.get(key)) is None:
             stream = self._begin(key, number, own_ns, time_ms)
         runs = stream.runs
@@ -180,6 +193,10 @@ class Streams:
             place = {name: wait.evidence[name] for name in ("topic", "partition", "stream_id")}
             self._wait(key, wait.agent_id, {**place, "offset": stream.last_offset}, time_ms)
         self._journal.changed.add(key)
+
+
+def stream_key(agent_id: str, stream_id: str) -> bytes:
+    return blake2b(msgspec.msgpack.encode((agent_id, stream_id)), digest_size=12).digest()
 
 
 class _DropReport(msgspec.Struct):
