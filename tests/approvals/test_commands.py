@@ -73,7 +73,10 @@ def test_from_request_to_proof_and_erasure(deployment):
 
     nonce = desk.requests.get(first).nonce
     seal_once(deployment)
-    assert "go too: 3." in run("erase", "Ann@example.com", "--reason", "ticket 7", "--yes")
+    erase = ("erase", "Ann@example.com", "--reason", "ticket 7", "--yes")
+    elsewhere = {"SEALTRAIL_POLICY_FILE": str(desk.folder / "other" / "policy.toml")}
+    run(*erase, "--policy", elsewhere["SEALTRAIL_POLICY_FILE"], code=2)
+    assert "go too: 3." in run(*erase, "--policy", desk.policy_file, env=elsewhere)
     stored = (desk.folder / "approvals.db").read_bytes()
     assert b"ann@example.com" not in stored and nonce not in stored and b"bob@example.com" in stored
     assert "erased" in run("approvals", "show", first)

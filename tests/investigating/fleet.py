@@ -44,7 +44,7 @@ def alert(uid, message, count=1, time=START, rule="allowlist"):
 def review(archive, since, until, by="auditor", reason="Daily review"):
     verify(opened := archive.open())
     details = msgspec.to_builtins(review_of(opened, since, until))
-    return event("operator_action", agent_id=by, action="review", reason=reason, details=details)
+    return event("operator_action", agent_id=by, action="reviewed", reason=reason, details=details)
 
 
 def a_day(archive):

@@ -183,7 +183,7 @@ def test_hostile_text_stays_text(archive, show, command):
     archive.add(alert(EVIL, EVIL, 10**40, rule=EVIL), content="alerts")
     archive.add(review(archive, START, START + HOUR, EVIL, EVIL), content="control")
     archive.add(
-        event("operator_action", action="review", details="[" * 5000), b"junk", content="control"
+        event("operator_action", action="reviewed", details="[" * 5000), b"junk", content="control"
     ).seal()
     place_hold(archive, EVIL, Span(), EVIL)
     page = show(*command)

@@ -69,7 +69,7 @@ def test_from_recording_to_erasure(deployment):
     assert json.loads(run("verify", "--json").stdout)["verdict"] == "intact"
     [action] = events_in(deployment, topic=deployment.topics.control)
     assert (action["action"], action["agent_id"], action["reason"]) == (
-        "erase",
+        "erased",
         "dpo@corp.example",
         "ticket 7",
     )

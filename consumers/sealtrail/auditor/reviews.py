@@ -12,7 +12,7 @@ from sealtrail.auditor.reader import Archive
 from sealtrail.chain.manifest import Time
 from sealtrail.events.schema import Event
 
-ACTION = "review"
+ACTION = "reviewed"
 MAX_LISTED_HEADS = 1000  # they fit one event; `checkpoint_sha256` covers any number
 MAX_LISTED_PROBLEMS = 100
 

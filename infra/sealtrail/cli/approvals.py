@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 import msgspec
-from msgspec.structs import replace
 
 from sealtrail.approvals.place import database_exists, database_location
 from sealtrail.approvals.reviewing import apply, changes, decide, flattened, frozen_values
 from sealtrail.approvals.store import OPEN, Request, Requests
-from sealtrail.cli.options import FILE, config_option, current_settings, json_option
+from sealtrail.cli.options import FILE, config_option, current_settings, json_option, policy_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.events.times import NS_PER_MS, format_ns
@@ -26,7 +25,6 @@ _AWAITING = (*OPEN, "consuming")
 _LISTED_IDS = 5
 
 id_argument = click.argument("prefix", metavar="ID")
-policy_option = click.option("--policy", "policy_file", type=FILE, help="Default: the setting policy.file.")
 
 
 def deciding(function: Callable[..., None]) -> Callable[..., None]:
@@ -47,7 +45,7 @@ def command() -> None:
 @json_option
 def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> None:
     """List the requests that are pending, approved, or consuming: running, or crashed."""
-    settings, listed = _settings(policy_file), 0
+    settings, listed = current_settings(policy_file), 0
     if not database_exists(settings):
         warn(_no_database(settings))
         return
@@ -72,7 +70,7 @@ def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> 
 @json_option
 def show(prefix: str, policy_file: Path | None, as_json: bool) -> None:
     """Show a request's frozen values, unredacted, and what changed since the request before it."""
-    with _opened(_settings(policy_file)) as requests:
+    with _opened(current_settings(policy_file)) as requests:
         request = _find(requests, prefix)
         if not as_json:
             _show(requests, request)
@@ -124,7 +122,7 @@ def _decide(
 ) -> None:
     if max(len(reason), len(receipt_id or "")) > MAX_TEXT_CHARS:
         raise click.UsageError(f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters. Shorten it.")
-    with _opened(settings := _settings(policy_file)) as requests:
+    with _opened(settings := current_settings(policy_file)) as requests:
         key_file = key_file or settings.approvals.signing_key_file
         if key_file is None:
             raise click.UsageError("Give your own key with --signing-key. `sealtrail keygen` makes one.")
@@ -160,11 +158,6 @@ def _decide(
     endings = {"approved": f"Approved, for one use until {_time(decision.expires_ms)}.", "denied": "Denied."}
     ending = endings.get(verdict, "Settled. The same call would now open a new request.")
     say(f"{request.approval_id}: {ending}")
-
-
-def _settings(policy_file: Path | None) -> Settings:
-    settings = current_settings()
-    return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
 
 
 def _opened(settings: Settings) -> closing[Requests]:

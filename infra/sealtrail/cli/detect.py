@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import FILE, config_option, current_settings
+from sealtrail.cli.options import config_option, current_settings, policy_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.policy_versions import PolicySealer, PolicyUpdates, refuse_secrets
 from sealtrail.cli.signals import stop_on_signals
@@ -21,10 +21,6 @@ from sealtrail.settings.kafka import PIPELINE, RULES, Topics
 from sealtrail.settings.sections import KafkaSettings, Settings
 
 _RUNNABLE = (*RULES, PIPELINE)
-
-policy_option = click.option(
-    "--policy", "policy_file", type=FILE, help="Policy file. Default: the setting policy.file."
-)
 
 
 @click.command("detect")

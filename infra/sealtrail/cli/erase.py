@@ -4,16 +4,16 @@ from pathlib import Path
 import click
 
 from sealtrail.approvals.erasure import requests_about
-from sealtrail.approvals.place import database_exists
+from sealtrail.approvals.place import database_exists, database_location
 from sealtrail.approvals.store import Requests
 from sealtrail.auditor.holds.erasure import refuse_if_held
 from sealtrail.auditor.holds.register import active_holds
 from sealtrail.cli.operator import by_option, reason_option, record_action
-from sealtrail.cli.options import config_option, current_settings
+from sealtrail.cli.options import config_option, current_settings, policy_option, yes_option
 from sealtrail.cli.output import say, warn
 from sealtrail.cli.people import Person, events_holding, identifiers_argument, identifiers_option, look_up
 from sealtrail.cli.reading import key_option, open_archive
-from sealtrail.errors import SealtrailError
+from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.privacy.opening import open_key, open_subject_keys
 from sealtrail.privacy.personal import normal_text
 from sealtrail.sealer.kafka import KafkaSource
@@ -28,15 +28,28 @@ from sealtrail.settings.sections import KafkaSettings
 @by_option
 @reason_option
 @key_option
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@policy_option
+@yes_option
 def command(
-    typed: tuple[str, ...], file: Path | None, by: str, reason: str, key_files: tuple[Path, ...], yes: bool
+    typed: tuple[str, ...],
+    file: Path | None,
+    by: str,
+    reason: str,
+    key_files: tuple[Path, ...],
+    policy_file: Path | None,
+    yes: bool,
 ) -> None:
     """Destroy the keys of one person's identifiers: give every address and number that they have.
 
     Their pseudonyms stay in the archive, which still verifies, but can never be linked to them again.
+    Their values in the approvals database go too. A SQLite file is looked for beside the policy.
     """
-    settings = current_settings()
+    settings = current_settings(policy_file)
+    if policy_file and not database_exists(settings):
+        raise ConfigError(
+            f"There is no approvals database at {database_location(settings)}, so nothing was erased. Check "
+            "--policy and approvals.database, or leave --policy out."
+        )
     with ExitStack() as stack:
         requests = stack.enter_context(closing(Requests(settings))) if database_exists(settings) else None
         store = None
@@ -65,7 +78,7 @@ def command(
             click.confirm("This cannot be undone. Erase?", abort=True, err=True)
             _refuse_if_held(person, key_files, settings.kafka)  # the question may have waited for hours
             frozen = _frozen(requests, person)
-        record_action(settings, "erase", by, reason, counts)
+        record_action(settings, "erased", by, reason, counts)
         uncleared = []
         if requests and frozen and not requests.erase(frozen):  # first: the keys help to find them
             uncleared.append("sealtrail_approvals")

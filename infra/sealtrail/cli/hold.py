@@ -25,7 +25,14 @@ from sealtrail.auditor.holds.register import (
 from sealtrail.auditor.reader import Span
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, reason_option, record_action
-from sealtrail.cli.options import config_option, current_settings, json_option, since_option, until_option
+from sealtrail.cli.options import (
+    config_option,
+    current_settings,
+    json_option,
+    since_option,
+    until_option,
+    yes_option,
+)
 from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.reading import key_option, location_argument, span_of, trusted_keys
 from sealtrail.cli.signals import stop_on_signals
@@ -159,7 +166,7 @@ def apply(key_files: tuple[Path, ...], follow: bool) -> None:
 @by_option
 @reason_option
 @key_option
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 def extend(
     case: str, retain_until: str, by: str, reason: str, key_files: tuple[Path, ...], yes: bool
 ) -> None:

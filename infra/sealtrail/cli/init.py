@@ -6,7 +6,7 @@ import click
 from sealtrail.archive.s3 import S3Store
 from sealtrail.cli.doctor import show
 from sealtrail.cli.operator import by_option, record_action
-from sealtrail.cli.options import config_option, current_settings
+from sealtrail.cli.options import config_option, current_settings, yes_option
 from sealtrail.cli.output import say, warn
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.monitoring.survey import Survey
@@ -42,7 +42,7 @@ MAX_PARTITIONS = 10_000
     metavar="N",
     help="Default: 3, or as many as there are brokers.",
 )
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @by_option
 def command(
     retain_days: int | None, partitions: int | None, replicas: int | None, yes: bool, by: str

@@ -28,15 +28,21 @@ config_option = click.option(
     help="Settings file. Default: $SEALTRAIL_CONFIG, else ./sealtrail.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+policy_option = click.option("--policy", "policy_file", type=FILE, help="Policy file. Default: policy.file.")
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", help="Default: one a core."
 )
 
 
-def current_settings() -> "Settings":
+def current_settings(policy_file: Path | None = None) -> "Settings":
+    """`policy_file` is the value of --policy, which overrides the setting."""
+    from msgspec.structs import replace
+
     from sealtrail.settings.loading import load_settings
 
-    return load_settings(click.get_current_context().meta.get("config"))
+    settings = load_settings(click.get_current_context().meta.get("config"))
+    return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
 
 
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:

@@ -5,7 +5,14 @@ import click
 from sealtrail.auditor.pages.rendering import report_page
 from sealtrail.auditor.report.gathering import gather, second_reading
 from sealtrail.auditor.verify import verify
-from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_settings,
+    policy_option,
+    since_option,
+    until_option,
+)
 from sealtrail.cli.output import progress, say
 from sealtrail.cli.querying import Source, source_options, write_page
 from sealtrail.cli.reading import EXIT_CODES, pin_option, read_pins, retain_days_option, span_of
@@ -19,7 +26,7 @@ from sealtrail.policy.loading import load_policy
 @until_option
 @pin_option
 @retain_days_option
-@click.option("--policy", "policy_file", type=FILE, help="Its [register] is shown. Default: policy.file.")
+@policy_option
 @source_options
 def command(
     page_file: Path,
@@ -32,16 +39,17 @@ def command(
 ) -> None:
     """Verify a period of the archive at LOCATION, and write its report as one HTML file.
 
-    The times select by the broker's clock. It exits as `verify` does, and writes the page for any verdict.
+    The times select by the broker's clock, and the policy supplies the [register]. It exits as `verify` does,
+    and writes the page for any verdict.
     """
     span, pins = span_of(since_ns, until_ns), read_pins(pin_files)
     if not page_file.resolve().parent.is_dir():
         raise click.UsageError(f"There is no folder {page_file.parent}. Make it, or give another --out.")
-    policy_file = policy_file or current_settings().policy.file
+    policy_file = current_settings(policy_file).policy.file
     policy = load_policy(policy_file) if policy_file else None
     archive = source.archive(retain_days)
     with progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance)
+        report = verify(archive, span, pins, advance, workers=source.workers)
     again = second_reading(archive)
     with source.tables(again, span) as tables:
         write_page(page_file, report_page(gather(archive, again, tables, span, policy)))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.detect import policy_option, run_detectors
+from sealtrail.cli.detect import run_detectors
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import config_option, current_settings
+from sealtrail.cli.options import config_option, current_settings, policy_option
 from sealtrail.cli.output import log
 from sealtrail.cli.seal import run_sealer
 from sealtrail.cli.signals import stop_on_signals
