@@ -64,8 +64,8 @@ def test_damage_at_any_byte_is_seen_alike_or_not_at_all():
 
 @pytest.mark.parametrize("kind", kinds())
 def test_every_kind_is_skimmed_and_no_damaged_event_of_it(kind):
-    plain = {str: "text", list: ["one", "two"]}
-    odd = {name: value for name, value in whole(kind).items() if not str(value).isascii()}
-    good = encode(whole(kind) | {name: plain[type(value)] for name, value in odd.items()})
+    plain = {"é\0😀": "text", 2**63 - 1: 2**61}
+    fields = whole(kind).items()
+    good = encode({name: ["a", "b"] if type(one) is list else plain.get(one, one) for name, one in fields})
     assert skimmed_as_decoded([good]) == 1
     assert skimmed_as_decoded(list(damaged(good, [b"", b"\0", b"\1", b"\2", b"\4", b"\x80", b"\x80\0"])))
