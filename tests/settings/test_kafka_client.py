@@ -30,6 +30,7 @@ def kafka(client=None, **settings):
         "topic.blacklist",
         "api.version.request",
         "oauth_cb",
+        "test.mock.num.brokers",
     ],
 )
 def test_client_settings_cannot_weaken_durability(name):

@@ -19,7 +19,7 @@ def command(out: Path, name: str) -> None:
         key = SigningKey.generate(name)
     except FormatError as error:
         raise click.BadParameter(str(error), param_hint="--name") from None
-    stem = str(out).removesuffix(".key")
+    stem = str(out).removesuffix(".key").removesuffix(".pub")
     write_key_pair(key, Path(f"{stem}.key"), Path(f"{stem}.pub"))
     warn(f"Wrote {stem}.key (keep it secret) and {stem}.pub (give it to whoever checks the signatures).")
     say(key.public.format())

@@ -26,6 +26,7 @@ _RESERVED = {
         "partitioner",
         "queuing.strategy",
         "retries",
+        "test.mock.num.brokers",
     ),
     "records could be passed over, or read when damaged": (
         "auto.offset.reset",
