@@ -1,9 +1,12 @@
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from sealtrail.approvals.uses import Uses
 from sealtrail.guard import limits
 from sealtrail.settings.sections import GuardSettings, Settings
 
@@ -69,3 +72,13 @@ def test_nothing_runs_or_is_forgotten_while_the_totals_cannot_be_kept(guarded, t
     assert not runs(recorder)
     state.unlink()
     assert runs(recorder) == goes_on
+
+
+def test_the_first_state_folder_still_counts(guarded, tmp_path, monkeypatch):
+    samples = Path(__file__).parents[1] / "samples"
+    state = shutil.copytree(samples / "guard", tmp_path / "state", copy_function=shutil.copy)
+    uses = Uses(state)
+    assert (uses.begin("intent-2", "request-1", "f" * 64), uses.end("intent-1")) == (False, "request-1")
+    monkeypatch.setattr(limits.time, "time", lambda: 1_800_000_000.0)  # when its session took two steps
+    recorder = guarded("max_steps = 3", config=Settings(guard=GuardSettings(state_dir=state)))
+    assert [runs(recorder), runs(recorder)] == [True, False]

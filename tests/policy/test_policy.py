@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from sealtrail.errors import ConfigError
@@ -118,3 +120,10 @@ def test_a_new_version_is_taken_once_it_is_steady_and_a_wrong_one_is_refused_onc
         with pytest.raises(ConfigError):
             source.poll()
         assert source.poll() is None
+
+
+def test_every_key_of_the_first_format_is_still_read():
+    policy = load_policy(Path(__file__).parents[1] / "samples" / "policy-v1.toml")
+    assert "enclosures" in policy.guard.arguments_of("send_email").paths
+    assert "enclosures" in policy.approvals[0].attachments
+    assert (policy.guard.bounds_of("mailer").max_steps, policy.rejections.min_calls) == (200, 10)
