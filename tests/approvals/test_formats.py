@@ -12,6 +12,7 @@ from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import parse_decision
 from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.doubts import doubts_about
 from tests.approvals.desk import POLICY, REVIEWER, request_in
 
 SAMPLE = Path(__file__).parents[1] / "samples/approvals/approvals-1.sqlite"
@@ -87,3 +88,9 @@ def test_which_commands_are_marked(arguments, marked):
 def test_mistakes_in_a_rule(addition, message):
     with pytest.raises(ConfigError, match=rf"line \d+: .*{message}"):
         parse_policy(f"{POLICY}\n{addition}")
+
+
+def test_a_misspelt_tool_in_a_rule_is_doubted():
+    assert doubts_about(parse_policy(POLICY)) == []
+    [doubt] = doubts_about(parse_policy(POLICY.replace('["send_email"]', '["send_mail"]')))
+    assert "no role may use `send_mail`" in doubt

@@ -39,6 +39,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "gateway.md"
 
 
 def test_the_manuals_node_client_against_the_command(deployment):
+    assert deployment.run("gateway", "token", "add", "research", "--agent", "").returncode == 2
     made = deployment.run("gateway", "token", "add", "research", "--agent", "researcher-*")
     assert made.returncode == 0, made.stderr
     key_file = deployment.settings.sealer.signing_key_file

@@ -44,7 +44,7 @@ def command() -> None:
 @click.option("--all", "everything", is_flag=True, help="Also those that are over.")
 @json_option
 def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> None:
-    """List the requests that are pending, approved, or consuming: running, or crashed."""
+    """List the open requests. One that is `consuming` is running, or has crashed."""
     settings, listed = current_settings(policy_file), 0
     if not database_exists(settings):
         warn(_no_database(settings))
@@ -69,7 +69,7 @@ def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> 
 @policy_option
 @json_option
 def show(prefix: str, policy_file: Path | None, as_json: bool) -> None:
-    """Show a request's frozen values, unredacted, and what changed since the request before it."""
+    """Show a request's call, unredacted. It marks what changed since the request before."""
     with _opened(current_settings(policy_file)) as requests:
         request = _find(requests, prefix)
         if not as_json:

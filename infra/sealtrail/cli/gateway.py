@@ -84,6 +84,8 @@ def add(name: str, agents: tuple[str, ...], by: str, reason: str) -> None:
         raise click.BadParameter(
             "use up to 64 letters, digits, dots, dashes and underscores", param_hint="NAME"
         )
+    if not all(map(str.strip, agents)):
+        raise click.BadParameter("it is empty, so it matches no agent", param_hint="--agent")
     settings = current_settings()
     with editing(_tokens_file(settings)) as grants:
         if name in grants:

@@ -19,6 +19,11 @@ def _doubts(policy: Policy) -> Iterator[tuple[Place, str]]:
                 doubt = _about_pattern(pattern) or (key == "agents" and _about_agents(policy, role, pattern))
                 if doubt:
                     yield ("roles", role.name, key, index), doubt
+    for rule in policy.approvals:
+        for index, tool in enumerate(rule.tools.patterns):
+            if not any(mark in tool for mark in "*?[") and not any(tool in one.tools for one in policy.roles):
+                doubt = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."
+                yield ("approvals", rule.name, "tools", index), doubt
     if 0 < (percent := policy.rejections.max_percent) < 1:
         yield (
             ("rejections", "max_percent"),
