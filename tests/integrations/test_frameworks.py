@@ -4,10 +4,15 @@ import asyncio
 import json
 from contextlib import suppress
 
+import agents
+import pydantic_ai
 import pytest
+from langchain.agents import create_agent
+from langgraph.graph import START, MessagesState, StateGraph
 
 from sealtrail.integrations.runs import NO_SUCH_TOOL
 from sealtrail.recorder import MemoryRecorder, Recorder
+from tests.docs.test_ways_in import snippets
 from tests.integrations import frameworks
 from tests.integrations.frameworks import TOKENS_IN, TOKENS_OUT, Ask
 from tests.support.recording import dead_broker, events_in
@@ -147,3 +152,25 @@ def test_an_agent_that_a_tool_starts_is_a_hand_off(run, inner):
     assert (decision["choice"], decision["inputs"]) == ("hand_off", {"to_agent": "writer"})
     (call,) = writer.calls
     assert (call["parent_agent_id"], call["parent_session_id"]) == ("lead", decision["session_id"])
+
+
+def test_the_manuals_examples_record_a_call():
+    recorder, search = MemoryRecorder(), search_that(str.upper)
+    on_openai, on_langchain, on_langgraph, on_pydantic_ai = snippets("integrations", "python")
+    state = {"messages": [("user", "Go.")]}
+
+    def after(snippet, **names):
+        exec(snippet, names := {"recorder": recorder, "web_search": search, **names})
+        return names.get("agent")
+
+    model = frameworks.scripted_openai_model(frameworks.openai_item(SEARCH, "call-0"))
+    agent = after(on_openai, Agent=agents.Agent, web_search=agents.function_tool(search))
+    asyncio.run(agents.Runner.run(agent.clone(model=model), "Go."))
+    after(on_langchain, create_agent=create_agent, model=frameworks.chat_model([SEARCH])).invoke(state)
+    graph, chat = StateGraph(MessagesState), frameworks.chat_model([SEARCH])
+    graph.add_node("model", lambda state: {"messages": [chat.invoke(state["messages"])]})
+    after(on_langgraph, graph=graph.add_edge(START, "model").add_edge("model", "tools"), state=state)
+    asyncio.run(after(on_pydantic_ai, Agent=pydantic_ai.Agent, model="test").run("Go."))
+    assert [(call["tool_name"], call["execution_status"]) for call in recorder.calls] == [
+        ("search", "success")
+    ] * 4
