@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from sealtrail.chain.segment import BLOCK_RECORDS, zstd
+from sealtrail.chain.segment import BLOCK_RECORDS, PACKING, zstd
 from sealtrail.settings.kafka import consumer_config
 from tests.interop.programs import java_program
 
@@ -36,7 +36,7 @@ def verify_json_chain(path):
 
 
 def floor(deployment, count):
-    """Consume, one SHA-256 a record, and zstd. It stores nothing."""
+    """Consume, one SHA-256 a record, and zstd as the sealer sets it. It stores nothing."""
     config = consumer_config(
         deployment.settings.kafka, group=deployment.topics.group("floor"), committed_only=False
     )
@@ -49,7 +49,7 @@ def floor(deployment, count):
             values = [message.value() for message in consumer.consume(min(count, BLOCK_RECORDS), 1)]
             for value in values:
                 hashlib.sha256(value).digest()
-            zstd.compress(b"".join(values), 3)
+            zstd.compress(b"".join(values), options=PACKING)
             count -= len(values)
 
 

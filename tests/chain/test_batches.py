@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.chain.batches import format_frames, scan_block
-from sealtrail.chain.links import LINK_BYTES, Record, format_frame, parse_frame
+from sealtrail.chain.batches import chain_into, links_in, scan_block
+from sealtrail.chain.links import LINK_BYTES, Record, format_frame, next_link, parse_frame
+from sealtrail.chain.records import Records
 from sealtrail.errors import FormatError
 
 sized = st.sampled_from([0, 1, 63, 64, 8191, 8192]).map(lambda size: b"\x02" * size)
@@ -26,10 +27,14 @@ def records(draw):
 
 
 @given(records())
-def test_frames_are_formatted_and_found_as_one_at_a_time(records):
+def test_frames_are_chained_and_found_as_one_at_a_time(records):
     frames = list(map(format_frame, records))
-    assert list(format_frames(records)) == frames
-    scan = scan_block(b"".join(frame + bytes(LINK_BYTES) for frame in frames), len(frames))
+    start, *links = accumulate(frames, next_link, initial=bytes(LINK_BYTES))
+    block, written = b"".join(map(bytes.__add__, frames, links)), bytearray()
+    assert chain_into(written, Records.of(records), start, len(block)) == links
+    assert written == block
+    scan = scan_block(block, len(frames))
+    assert links_in(block, scan.frame_ends, start) == (links, links)
     assert list(scan.offsets) == [record.offset for record in records]
     assert scan.times_ms == {record.time_ms for record in records}
     assert [end + LINK_BYTES for end in scan.frame_ends] == list(

@@ -15,6 +15,7 @@ from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import FORMAT, ChainState, Manifest, Period, Previous, SegmentRef, sign_manifest
+from sealtrail.chain.records import Records
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.events.times import to_ns
@@ -105,7 +106,7 @@ class FolderArchive:
         waiting = enumerate(self._waiting.pop((content, number), []), offset)
         records = [Record(offset, time_ms, None, (), value) for offset, (time_ms, value) in waiting]
         while (done := segment.record_count) < len(records):
-            segment.add(records[done : done + 1000])
+            segment.add(Records.of(records[done : done + 1000]))
         reference = None
         if records:
             data = segment.data()

@@ -38,7 +38,7 @@ def log(request, make_deployment):
 
 
 def read(log, start, until):
-    whole = Batch(read_to=-1)
+    whole = Batch([], read_to=-1)
 
     def done():
         if batch := log.source.poll().get(log.partition):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from sealtrail.chain.links import Record
+from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.sealer.ports import Batch, TopicState
 
@@ -109,5 +110,5 @@ class _Cursor:
         self.offset = min(self.offset + size, len(slots))
         if self.offset == len(slots) != self.reported_end:
             self.reported_end = self.offset
-            return Batch(records, self.offset)
-        return Batch(records, records[-1].offset + 1) if records else None
+            return Batch(Records.of(records), self.offset)
+        return Batch(Records.of(records), records[-1].offset + 1) if records else None

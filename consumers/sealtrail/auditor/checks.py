@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 from hashlib import sha256
-from itertools import chain, pairwise
-from operator import lt
 
 from sealtrail.auditor.findings import Finding
 from sealtrail.chain import names
-from sealtrail.chain.batches import scan_block
-from sealtrail.chain.links import LINK_BYTES, next_link
+from sealtrail.chain.batches import ascend, links_in, scan_block
 from sealtrail.chain.manifest import RESTART_CAUSES, ChainState, LastRecord, Manifest, RecordTimes
 from sealtrail.chain.segment import format_header, parse_blocks
 from sealtrail.errors import FormatError
@@ -105,8 +102,11 @@ def _declarations(m: Manifest) -> Iterator[Finding]:
             yield Finding("unknown-schema", message, evidence=schema.prefix)
 
 
-def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
-    """Recompute every link and the tree. Damaged bytes are read too, to name the record that changed."""
+def check_segment(manifest: Manifest, data: bytes, digest: str | None = None) -> list[Finding]:
+    """Recompute every link and the tree. Damaged bytes are read too, to name the record that changed.
+
+    `digest` is the SHA-256 of `data`, if the caller has computed it.
+    """
     reference = manifest.segment
     if reference is None:
         raise FormatError("an empty period has no segment")
@@ -115,7 +115,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
     def found(kind: str, message: str, offset: int | None = None) -> None:
         findings.append(Finding(kind, message, reference.key, manifest.partition, offset, message))
 
-    as_sealed = sha256(data).hexdigest() == reference.sha256
+    as_sealed = (digest or sha256(data).hexdigest()) == reference.sha256
     if not as_sealed:
         found("object-altered", "Its SHA-256 is not the one that its manifest signs.")
     start_link = link = previous = bytes.fromhex(manifest.start.link)
@@ -125,7 +125,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
         # Room for a changed record to be somewhat longer, and no more: sizes in the file are not trusted.
         for block_count, block in parse_blocks(data, reference.unpacked_size + (1 << 20)):
             offsets, block_times, ends = scan_block(block, block_count)
-            stored, computed = _links(block, ends, link)
+            stored, computed = links_in(block, ends, link)
             unpacked_size += len(block)
             del block  # it may be as large as the one that is unpacked next
             for at in (
@@ -140,7 +140,7 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
             if count > manifest.record_count + MAX_ALTERED_RECORDS:
                 raise FormatError("it holds more records than were sealed")
             previous, link = [link, *stored[-2:]][-2:]
-            ordered &= all(map(lt, chain([last_offset], offsets), offsets))
+            ordered &= last_offset < offsets[0] and ascend(offsets)
             last_offset = offsets[-1]
             tree, times = tree.grown(stored), [min(block_times.union(times)), max(block_times.union(times))]
     except FormatError as error:
@@ -161,11 +161,3 @@ def check_segment(manifest: Manifest, data: bytes) -> list[Finding]:
         kind = "manifest-wrong" if as_sealed else "object-altered"
         found(kind, f"It differs from its manifest in its {', '.join(wrong)}.")
     return findings
-
-
-def _links(block: bytes, frame_ends: list[int], before: bytes) -> tuple[list[bytes], list[bytes]]:
-    """A block's links as stored and as computed. Each frame lies right after the link it is hashed with."""
-    view = memoryview(block)
-    computed = [next_link(before, view[: frame_ends[0]])]
-    computed += [sha256(b"\x00" + view[start:end]).digest() for start, end in pairwise(frame_ends)]
-    return [block[end : end + LINK_BYTES] for end in frame_ends], computed

@@ -29,7 +29,7 @@ def fetch_segment(
         store, manifest, history, reference.sha256, range(reference.size, reference.size + 1), retention
     )
     if fetched.data is not None:
-        if wrong := check_segment(manifest, fetched.data):
+        if wrong := check_segment(manifest, fetched.data, reference.sha256):
             return Fetched(findings=fetched.findings + wrong)
     elif history.versions and history.versions[-1].size <= MAX_SEGMENT_BYTES:
         damaged = store.get(history.key, history.versions[-1])

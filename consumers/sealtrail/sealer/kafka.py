@@ -22,9 +22,10 @@ from confluent_kafka import (
 )
 
 from sealtrail.broker.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
-from sealtrail.chain.links import Headers, Record
+from sealtrail.chain.links import Headers
 from sealtrail.chain.manifest import Content
 from sealtrail.chain.names import Partition
+from sealtrail.chain.records import Records
 from sealtrail.errors import ConfigError
 from sealtrail.sealer.ports import Batch, TopicState
 from sealtrail.settings.kafka import (
@@ -164,7 +165,7 @@ class KafkaSource:
                     self._checkpoints_read.clear()
                     raise kafka_unavailable(self._kafka, "reading checkpoints", "they did not arrive")
                 for (_, number), batch in batches.items():
-                    yield from (record.value for record in batch.records if record.value)
+                    yield from filter(None, batch.records.values)
                     self._checkpoints_read[number] = batch.read_to
                     deadline = time.monotonic() + self._timeout
                     if batch.read_to >= unread.get(number, 0):
@@ -235,8 +236,8 @@ def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> No
         if batch.error:
             continue  # librdkafka steps over a batch that fails its CRC, and goes on
         if not is_error:
-            batch.records += _records(run)
-            batch.read_to = batch.records[-1].offset + 1
+            _extend(batch.records, run)
+            batch.read_to = batch.records.offsets[-1] + 1
         for message in run if is_error else ():
             if message.error().code() != KafkaError._PARTITION_EOF:
                 batch.error = message.error().str()
@@ -244,19 +245,16 @@ def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> No
             batch.read_to = message.offset()
 
 
-def _records(run: list[Any]) -> Iterator[Record]:
+def _extend(records: Records, run: list[Any]) -> None:
     try:
         has_headers = any(map(Message.headers, run))
     except (SystemError, UnicodeError):
         has_headers = True
-    columns = (
-        map(Message.offset, run),
-        map(itemgetter(1), map(Message.timestamp, run)),
-        map(Message.key, run),
-        map(_headers, run) if has_headers else repeat(()),
-        map(Message.value, run),
-    )
-    return map(tuple.__new__, repeat(Record), zip(*columns, strict=False))
+    records.offsets += map(Message.offset, run)
+    records.times_ms += map(itemgetter(1), map(Message.timestamp, run))
+    records.keys += map(Message.key, run)
+    records.headers += map(_headers, run) if has_headers else repeat((), len(run))
+    records.values += map(Message.value, run)
 
 
 def _headers(message: Any) -> Headers:

@@ -1,13 +1,13 @@
 """The records of one partition that are chained but not yet committed."""
 
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from hashlib import sha256
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 
-from sealtrail.chain.batches import format_frames
-from sealtrail.chain.links import Record, next_link
+from sealtrail.chain.batches import chain_into
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTimes
+from sealtrail.chain.records import Records
 from sealtrail.chain.segment import BLOCK_RECORDS, MAX_BLOCK_BYTES, format_block, format_header, parse_segment
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.events.registered import names_id
@@ -17,7 +17,7 @@ from sealtrail.sealer.spool import Spool, SpoolFile
 BLOCK_BYTES = 512 << 10
 MAX_UNKNOWN_SCHEMAS = 32
 MAX_NOTED_IDS = 256
-_TIME, _VALUE, _PREFIX = attrgetter("time_ms"), attrgetter("value"), itemgetter(slice(PREFIX_BYTES))
+_PREFIX = itemgetter(slice(PREFIX_BYTES))
 
 
 class SpoolDamagedError(SealtrailError):
@@ -64,43 +64,38 @@ class OpenSegment:
     def full(self) -> bool:
         return self.spool_refused or self._file.size + len(self._block) >= self._max_bytes
 
-    def add(self, records: Sequence[Record]) -> int:
+    def add(self, records: Records) -> int:
         """Chain records until a block is full, and return how many that took."""
-        block, link, previous, links = self._block, self.link, self.link, []
-        size_before, limit = len(block), min(BLOCK_BYTES, self._max_bytes - self._file.size)
-        for frame in format_frames(records[: BLOCK_RECORDS - self._block_count]):
-            previous, link = link, next_link(link, frame)
-            links.append(link)
-            block += frame
-            block += link
-            if len(block) >= limit:
-                break
+        block, size_before = self._block, len(self._block)
+        limit = min(BLOCK_BYTES, self._max_bytes - self._file.size)
+        links = chain_into(block, records[: BLOCK_RECORDS - self._block_count], self.link, limit)
         taken = records[: len(links)]
         if len(block) > MAX_BLOCK_BYTES:
             del block[size_before:]
             raise UnavailableError(
-                f"The record at offset {taken[-1].offset} is over 100 MiB, which no verifier would read. "
+                f"The record at offset {taken.offsets[-1]} is over 100 MiB, which no verifier would read. "
                 "Save it, then delete records up to it: the sealer declares the loss and goes on."
             )
-        self.link, self.tree = link, self.tree.grown(links)
-        self.last_record = LastRecord(taken[-1].offset, previous.hex())
-        self.next_offset = taken[-1].offset + 1
+        previous, self.link = [self.link, *links[-2:]][-2:]
+        self.tree = self.tree.grown(links)
+        self.last_record = LastRecord(taken.offsets[-1], previous.hex())
+        self.next_offset = taken.offsets[-1] + 1
         self.unpacked_size += len(block) - size_before
         self._block_count += len(taken)
-        self._note_times(taken)
-        self._note_schemas(taken)
+        self._note_times(taken.times_ms)
+        self._note_schemas(taken.values)
         if self._block_count == BLOCK_RECORDS or len(block) >= BLOCK_BYTES:
             self._spool_block()
         return len(taken)
 
-    def _note_times(self, records: Sequence[Record]) -> None:
-        times = list(map(_TIME, records))
+    def _note_times(self, times_ms: list[int]) -> None:
+        times = set(times_ms)
         if self.times:
-            times += (self.times.least_ms, self.times.greatest_ms)
+            times |= {self.times.least_ms, self.times.greatest_ms}
         self.times = RecordTimes(min(times), max(times))
 
-    def _note_schemas(self, records: Sequence[Record]) -> None:
-        for prefix in sorted(set(map(_PREFIX, filter(None, map(_VALUE, records)))) - self.prefixes):
+    def _note_schemas(self, values: list[bytes | None]) -> None:
+        for prefix in sorted(set(map(_PREFIX, filter(None, values))) - self.prefixes):
             # Junk with made-up prefixes must not crowd out the schemas that readers need.
             if prefix in self._known:
                 self.prefixes.add(prefix)
@@ -144,7 +139,7 @@ class OpenSegment:
         for entry in parse_segment(other.data(), other.unpacked_size):
             if entry.record.offset >= below_offset or self.full:
                 return
-            self.add([entry.record])
+            self.add(Records.of([entry.record]))
 
     def close(self) -> None:
         self._file.close()

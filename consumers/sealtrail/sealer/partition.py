@@ -5,11 +5,10 @@ Nothing here recovers. After any failure the sealer salvages what this holds and
 
 from dataclasses import dataclass
 from datetime import datetime
-from operator import attrgetter, lt
+from operator import lt
 from typing import NamedTuple
 
 from sealtrail.chain.checkpoint import Checkpoint, Log
-from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import ChainState, Offsets, Period, Reason, Restart
 from sealtrail.chain.names import Partition
 from sealtrail.chain.note import sign_note
@@ -130,7 +129,7 @@ class PartitionSealer:
         """Commit a generation's first manifest. False if there is no need for one."""
         first = opening.asked_at
         if batch.records:
-            first = min(from_ns(max(batch.records[0].time_ms, 0) * NS_PER_MS), self._context.clock.now())
+            first = min(from_ns(max(batch.records.times_ms[0], 0) * NS_PER_MS), self._context.clock.now())
         dated = period_at(first, self._context.settings.period_seconds)
         # A restart spans all the time in which records may have been lost: none of it is proven empty.
         self._period = (
@@ -171,11 +170,11 @@ class PartitionSealer:
                 self._rehearsal = None
                 self._read_from_head()
             return
-        offsets = [self.segment.next_offset - 1, *map(attrgetter("offset"), records)]
+        offsets = [self.segment.next_offset - 1, *records.offsets]
         if not all(map(lt, offsets, offsets[1:])):
             raise UnavailableError(f"Kafka went back to an earlier offset of {self.partition}.")
         while records:
-            count = self._count_in_open_period(records)
+            count = self._count_in_open_period(records.times_ms)
             if count:
                 records = records[self.segment.add(records[:count]) :]
                 if self.segment.full:
@@ -183,19 +182,19 @@ class PartitionSealer:
         if self.reading:
             self.segment.next_offset = max(self.segment.next_offset, batch.read_to)
 
-    def _count_in_open_period(self, records: list[Record]) -> int:
+    def _count_in_open_period(self, times_ms: list[int]) -> int:
         """How many records come before the first of a later period. If none do, move on to that period."""
         now = self._context.clock.now()
         if now < self._period.end:
-            return len(records)
+            return len(times_ms)
         # A time beyond the sealer's own is wrong somewhere, and is no reason to close anything.
         end_ms, latest_ms = (
             to_ns(self._period.end) // NS_PER_MS,
             to_ns(now + self._context.grace) // NS_PER_MS,
         )
-        count = next((n for n, r in enumerate(records) if end_ms <= r.time_ms <= latest_ms), len(records))
+        count = next((n for n, time in enumerate(times_ms) if end_ms <= time <= latest_ms), len(times_ms))
         if count == 0:
-            self._close_periods(min(from_ns(records[0].time_ms * NS_PER_MS), now))
+            self._close_periods(min(from_ns(times_ms[0] * NS_PER_MS), now))
         return count
 
     # Committing

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
-from sealtrail.chain.links import Record
 from sealtrail.chain.names import Partition
+from sealtrail.chain.records import Records
 
 
 class TopicState(NamedTuple):
@@ -20,7 +20,7 @@ class TopicState(NamedTuple):
 
 @dataclass
 class Batch:
-    records: list[Record] = field(default_factory=list)
+    records: Records = field(default_factory=Records)
     read_to: int = 0  # all below this offset that will ever be delivered has been
     error: str | None = None  # nothing after the records can be relied on
 

@@ -3,8 +3,9 @@
 from bisect import bisect_left
 
 from sealtrail.chain.checkpoint import Checkpoint
-from sealtrail.chain.links import Record, format_frame, next_link
+from sealtrail.chain.links import format_frame, next_link
 from sealtrail.chain.manifest import ChainState, Manifest, Reason
+from sealtrail.chain.records import Records
 from sealtrail.sealer.ports import Batch
 
 
@@ -26,11 +27,11 @@ class Overlap:
         self.start_offset = self._last.offset if self._last else earliest
         self.passed = self.start_offset == sealed_to
 
-    def new_records(self, batch: Batch) -> list[Record]:
+    def new_records(self, batch: Batch) -> Records:
         if self.passed:
             return batch.records
         end = self._sealed_to
-        old = bisect_left(batch.records, end, key=lambda record: record.offset)
+        old = bisect_left(batch.records.offsets, end)
         for record in batch.records[:old]:
             last, self._last = self._last, None
             link = next_link(bytes.fromhex(last.previous_link), format_frame(record)) if last else b""
@@ -51,7 +52,7 @@ class Rehearsal:
         self._checkpoint = checkpoint
         self._end_offset = end_offset
 
-    def reproduced(self, records: list[Record], read_to: int) -> bool:
+    def reproduced(self, records: Records, read_to: int) -> bool:
         links = []
         for record in records[: self._checkpoint.size - self._tree.size]:
             self._link = next_link(self._link, format_frame(record))

@@ -58,8 +58,9 @@ def run_sealer(settings: Settings, *, once: bool, monitor: Monitor | None = None
         cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(100_000)
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
-        context = _context(settings, source, watch)
-        keeper = _hold_keeper(settings, context)
+        store = S3Store(settings.archive)
+        context = _context(settings, source, store, watch)
+        keeper = _hold_keeper(settings, store, context)
         if once:
             partitions = _partitions(source, context)
             group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, [], only=partitions)))
@@ -98,13 +99,13 @@ def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, 
             stop.wait(1)
 
 
-def _context(settings: Settings, source: KafkaSource, watch: SealerWatch) -> Context:
+def _context(settings: Settings, source: KafkaSource, store: S3Store, watch: SealerWatch) -> Context:
     key = read_signing_key(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
     _trust(settings, key)
     spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
     return Context(
         source=source,
-        store=S3Store(settings.archive),
+        store=store,
         spool=Spool(spool_dir, settings.sealer.max_spool_bytes),
         key=key,
         load_trust=partial(_trust, settings, key),
@@ -117,14 +118,14 @@ def _context(settings: Settings, source: KafkaSource, watch: SealerWatch) -> Con
     )
 
 
-def _hold_keeper(settings: Settings, context: Context) -> Keeper | None:
+def _hold_keeper(settings: Settings, store: S3Store, context: Context) -> Keeper | None:
     def alert(error: SealtrailError) -> None:
         message = f"What is newly sealed may lack its legal hold. Sealing goes on. {error}"
         context.notify(Notice("hold_not_applied", str(context.clock.now().date()), message, {}))
 
     if not settings.sealer.apply_holds:
         return None
-    return Keeper(S3Store(settings.archive), lambda: context.load_trust().keyring, alert)
+    return Keeper(store, lambda: context.load_trust().keyring, alert)
 
 
 def _trust(settings: Settings, key: SigningKey) -> Trust:

@@ -1,22 +1,26 @@
 """Frames a block at a time. The results are those of `links`, with the per-record work left to C."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
-from typing import Any, NamedTuple
+from hashlib import sha256
+from itertools import pairwise, repeat
+from operator import lt
+from typing import Any, NamedTuple, cast
 
 from sealtrail.chain.links import (
     LINK_BYTES,
-    Record,
     format_frame,
     format_headers,
     format_optional,
+    next_link,
     parse_frame,
 )
+from sealtrail.chain.records import Records
 from sealtrail.errors import FormatError
 from sealtrail.events.varint import decode_long, encode_long
 
+_start_link = sha256(b"\x00").copy  # cheaper than a new hash
 _CONTINUED = [bytes([0x80 | low << 1]) for low in range(64)]
 _NUMBER = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
 _SHORT_KEY = b"|".join(re.escape(encode_long(size)) + b".{%d}" % size for size in range(64))
@@ -37,21 +41,46 @@ class _Sizes(dict[bytes, int]):
 _SIZES = _Sizes()
 
 
+class _Encodings(dict[Any, bytes]):
+    """Neighbouring records share times and keys, so each is encoded once."""
+
+    def __init__(self, encode: Callable[[Any], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, value: Any) -> bytes:
+        return self.setdefault(value, self._encode(value))
+
+
 class Scan(NamedTuple):
     offsets: Sequence[int]
     times_ms: set[int]
     frame_ends: list[int]  # a frame's link follows it, and the next frame follows that
 
 
-def format_frames(records: Sequence[Record]) -> Iterator[bytes]:
-    offsets, times, keys, headers, values = zip(*records, strict=True)
-    if None in values:
+def chain_into(block: bytearray, records: Records, link: bytes, limit: int) -> list[bytes]:
+    """Add each record's frame and link to `block` until it has `limit` bytes, and return those links."""
+    links = []
+    for frame in _format_frames(records):
+        hashed = _start_link()
+        hashed.update(link + frame)
+        link = hashed.digest()
+        links.append(link)
+        block += frame
+        block += link
+        if len(block) >= limit:
+            break
+    return links
+
+
+def _format_frames(records: Records) -> Iterator[bytes]:
+    if not all(records.values):
         return map(format_frame, records)
+    values = cast(list[bytes], records.values)
     columns = (
-        _format_offsets(offsets),
-        _formatted(times, encode_long),
-        _formatted(keys, format_optional),
-        map(format_headers, headers) if any(headers) else repeat(b"\x00"),
+        _format_offsets(records.offsets),
+        map(_Encodings(encode_long).__getitem__, records.times_ms),
+        map(_Encodings(format_optional).__getitem__, records.keys),
+        map(format_headers, records.headers) if any(records.headers) else repeat(b"\x00"),
         map(_format_value_size, map(len, values)),
         values,
     )
@@ -84,14 +113,23 @@ def scan_block(block: bytes, count: int) -> Scan:
     return Scan(run, {decode_long(time, 0)[0] for time in times}, ends)
 
 
+def links_in(block: bytes, frame_ends: list[int], before: bytes) -> tuple[list[bytes], list[bytes]]:
+    """A block's links as stored and as computed. Each frame lies right after the link it is hashed with."""
+    computed = [next_link(before, memoryview(block)[: frame_ends[0]])]
+    for start, end in pairwise(frame_ends):
+        hashed = _start_link()
+        hashed.update(block[start:end])
+        computed.append(hashed.digest())
+    return [block[end : end + LINK_BYTES] for end in frame_ends], computed
+
+
+def ascend(offsets: Sequence[int]) -> bool:
+    return isinstance(offsets, range) or all(map(lt, offsets, offsets[1:]))
+
+
 @lru_cache(maxsize=8192)
 def _format_value_size(size: int) -> bytes:
     return b"\x02" + encode_long(size)
-
-
-def _formatted(column: Sequence[Any], format_one: Any) -> Iterator[bytes]:
-    """Neighbouring records share times and keys, so each is encoded once."""
-    return map({value: format_one(value) for value in set(column)}.__getitem__, column)
 
 
 def _format_offsets(offsets: Sequence[int]) -> list[bytes]:

@@ -17,6 +17,16 @@ def node_hash(left: bytes, right: bytes) -> bytes:
     return sha256(b"\x01" + left + right).digest()
 
 
+def _parents(nodes: Sequence[bytes]) -> list[bytes]:
+    """`node_hash` of each pair. Copying a hash that has begun is cheaper than making one."""
+    parents, pairs, start = [], iter(nodes), sha256(b"\x01").copy
+    for left, right in zip(pairs, pairs, strict=False):
+        parent = start()
+        parent.update(left + right)
+        parents.append(parent.digest())
+    return parents
+
+
 @dataclass(frozen=True)
 class Tree:
     size: int = 0
@@ -39,10 +49,7 @@ class Tree:
                 nodes = [kept.pop(), *nodes]
             if len(nodes) & 1:
                 unpaired.append(nodes[-1])
-            pairs = iter(nodes)
-            nodes = [
-                sha256(b"\x01" + left + right).digest() for left, right in zip(pairs, pairs, strict=False)
-            ]
+            nodes = _parents(nodes)
             size_at_level >>= 1
         return Tree(self.size + len(leaves), (*kept, *reversed(unpaired)))
 

@@ -1,4 +1,4 @@
-import com.github.luben.zstd.Zstd;
+import com.github.luben.zstd.ZstdCompressCtx;
 import java.io.ByteArrayOutputStream;
 import java.io.DataOutputStream;
 import java.net.URI;
@@ -13,13 +13,14 @@ import software.amazon.awssdk.regions.Region;
 import software.amazon.awssdk.services.s3.S3Client;
 
 /**
- * Copies a topic to S3 with Apache Camel: zstd 3, objects of 64 MiB, no hashing, no chain and no locks.
+ * Copies a topic to S3 with Apache Camel: zstd as the sealer sets it, objects of 64 MiB, and no hash or lock.
  * Each line on stdin copies it once more in the same JVM, and prints the CPU and wall seconds.
  */
 public class Sink extends RouteBuilder {
     final String[] args;
     final CountDownLatch done = new CountDownLatch(1);
     final ByteArrayOutputStream object = new ByteArrayOutputStream(), block = new ByteArrayOutputStream();
+    final ZstdCompressCtx zstd = new ZstdCompressCtx().setStrategy(1).setMinMatch(7).setHashLog(15);
     long left;
 
     Sink(String[] args) {
@@ -47,7 +48,7 @@ public class Sink extends RouteBuilder {
             framed.write(value);
             left--;
         }
-        object.write(Zstd.compress(block.toByteArray(), 3));
+        object.write(zstd.compress(block.toByteArray()));
         block.reset();
         if (left == 0 || object.size() >= 64 << 20) {
             batch.getMessage().setHeader("CamelAwsS3Key", "camel/" + UUID.randomUUID());
