@@ -8,10 +8,9 @@ from typing import cast
 
 import fastavro
 
-from sealtrail.errors import FormatError
 from sealtrail.events.glance import ASCII, Matcher, matcher_of, symbols_of
 from sealtrail.events.schema import PREFIX_BYTES, Schema
-from sealtrail.events.varint import decode_long, encode_long
+from sealtrail.events.varint import encode_long
 
 # These are often too long for a pattern, or not ASCII. Naming a field here changes only the speed.
 _FREE_TEXTS = {
@@ -43,15 +42,19 @@ def _check(value: bytes, schemas: Mapping[bytes, Schema]) -> tuple[bytes, ...] |
                 if (found := match(value, position)) is None:
                     return None
                 head, position = head or found.groups(), found.end()
-            elif value[position]:
-                size, start = decode_long(value, position)
-                if size < 0:
-                    return None
-                position = start + size
-                value[start:position].decode()
-            else:
+            elif not (size := value[position]):
                 position += 1
-    except (FormatError, IndexError, OverflowError, UnicodeDecodeError):
+            else:
+                start = position + 1
+                if size > 0x7F:
+                    if not 0 < (high := value[start]) <= 0x7F:  # overlong, or a text of 8 KiB or more
+                        return None
+                    size, start = size & 0x7F | high << 7, start + 1
+                if size & 1:  # negative
+                    return None
+                position = start + (size >> 1)
+                value[start:position].decode()
+    except (IndexError, UnicodeDecodeError):
         return None
     return head if position == len(value) else None
 
