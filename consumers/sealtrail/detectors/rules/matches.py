@@ -9,7 +9,7 @@ import msgspec
 from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
-from sealtrail.detectors.rules.resent import Resent
+from sealtrail.detectors.rules.resent import Resent, find_numbering
 from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
 from sealtrail.detectors.rules.violations import (
     Violation,
@@ -86,7 +86,7 @@ class Matcher(Stage):
             return
         role = self._policy.role_of(event["agent_id"])
         found = self._check(event, role, self._policy)
-        if found and not self._resent.is_copy(offset, time_ms, value):
+        if found and not self._resent.is_copy(offset, time_ms, value, find_numbering(value)):
             self._add(event, role, found, offset, time_ms)
 
     def _follow_step(self, time_ms: int, *, idle: bool) -> None:

@@ -25,36 +25,39 @@ _Page = tuple[int, int]  # a minute, and a block of offsets
 class Resent:
     def __init__(self, output: Output, saved: Saved) -> None:
         self._output = output
-        self._pages: OrderedDict[_Page, bytearray] = OrderedDict()
+        self._pages: OrderedDict[_Page, list[bytes]] = OrderedDict()
         self._page_of: dict[bytes, _Page] = {}
-        self._open: _Page | None = None
+        self._open: tuple[_Page, list[bytes]] = ((-1, -1), [])
         self._open_entry = ""
+        self._last_ms = -1
         restored = (
-            msgspec.msgpack.decode(value, type=tuple[_Page, bytearray])
+            msgspec.msgpack.decode(value, type=tuple[_Page, list[bytes]])
             for entry, value in saved.items()
             if entry.startswith(_ENTRY)
         )
         for page, digests in sorted(restored):
             self._pages[page] = digests
-            self._page_of.update(dict.fromkeys(_split(digests), page))
+            self._page_of.update(dict.fromkeys(digests, page))
 
-    def is_copy(
-        self, offset: int, time_ms: int, value: bytes, numbering: tuple[int, int] | None = None
-    ) -> bool:
-        """Also remembers the event. Each copy renews the memory of it. Pass `numbering` if it is known."""
-        if (page := (time_ms // PAGE_MS, offset // PAGE_OFFSETS)) != self._open:
-            self._forget_far_from(page)
-            self._open, self._open_entry = page, _entry(page)
-            self._pages.setdefault(page, bytearray())
-        start, end = numbering or find_numbering(value)
-        digest = sha256(value[:start] + value[end:]).digest()[:_DIGEST_BYTES]
+    def is_copy(self, offset: int, time_ms: int, value: bytes, numbering: tuple[int, int]) -> bool:
+        """Also remembers the event, but for its `numbering`. Each copy renews the memory of it."""
+        page, digests = self._open
+        if time_ms != self._last_ms or offset // PAGE_OFFSETS != page[1]:
+            page, digests = self._turn_to(offset, time_ms)
+        digest = sha256(value[: numbering[0]] + value[numbering[1] :]).digest()[:_DIGEST_BYTES]
         seen_in = self._page_of.get(digest)
         if seen_in != page:
             self._page_of[digest] = page
-            digests = self._pages[page]
-            digests += digest
-            self._output.state[self._open_entry] = (page, digests)
+            digests.append(digest)
+            self._output.state[self._open_entry] = self._open
         return seen_in is not None
+
+    def _turn_to(self, offset: int, time_ms: int) -> tuple[_Page, list[bytes]]:
+        self._last_ms = time_ms
+        if (page := (time_ms // PAGE_MS, offset // PAGE_OFFSETS)) != self._open[0]:
+            self._forget_far_from(page)
+            self._open, self._open_entry = (page, self._pages.setdefault(page, [])), _entry(page)
+        return self._open
 
     def _forget_far_from(self, page: _Page) -> None:
         while self._pages:
@@ -63,7 +66,7 @@ class Resent:
             minutes, blocks = abs(page[0] - oldest[0]), abs(page[1] - oldest[1])
             if minutes * PAGE_MS <= HORIZON_MS and blocks * PAGE_OFFSETS <= HORIZON_OFFSETS:
                 return
-            for digest in _split(self._pages.pop(oldest)):
+            for digest in self._pages.pop(oldest):
                 if self._page_of.get(digest) == oldest:
                     del self._page_of[digest]
             self._output.state[_entry(oldest)] = None
@@ -71,11 +74,6 @@ class Resent:
 
 def _entry(page: _Page) -> str:
     return f"{_ENTRY}{page[0]}/{page[1]}"
-
-
-def _split(digests: bytearray) -> list[bytes]:
-    joined = bytes(digests)
-    return [joined[at : at + _DIGEST_BYTES] for at in range(0, len(joined), _DIGEST_BYTES)]
 
 
 def find_numbering(value: bytes) -> tuple[int, int]:
