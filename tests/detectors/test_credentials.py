@@ -13,7 +13,7 @@ CUT = "[cut: 9000 bytes, sha256:00]"
 
 def reasons(*values, policy=TIED):
     findings = Driver("credentials", policy).feed(*values).findings
-    return [valid_finding(json.dumps(finding))["unmapped"]["reason"] for finding in findings]
+    return [valid_finding(json.dumps(finding))["unmapped"]["kind"] for finding in findings]
 
 
 def using(*hosts, **fields):

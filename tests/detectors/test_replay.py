@@ -139,7 +139,7 @@ def test_a_given_policy_is_tried_and_compared_only_if_it_was_the_one_in_force(tm
     in_force(archive).seal()
     path.write_text(STRICTER)
     code, found, _ = replay(archive, "--policy", path)
-    assert (code, statuses(found)) == (0, ["would-fire"] * 2)
+    assert (code, statuses(found)) == (0, ["would_fire"] * 2)
     path.write_text(POLICY)
     code, found, _ = replay(archive, "--policy", path)
     assert (code, statuses(found)) == (1, ["missing"])
@@ -156,7 +156,7 @@ def test_a_rate_alert_that_began_on_part_of_a_bucket_is_not_called_missing(tmp_p
         archive.add(json.dumps(finding).encode(), content="alerts")
     archive.seal()
     code, found, _ = replay(archive)
-    assert (code, statuses(found)) == (0, ["other-id"] * 2)
+    assert (code, statuses(found)) == (0, ["other_id"] * 2)
 
 
 def test_a_sealed_text_that_does_not_match_its_hash_is_not_used(tmp_path):

@@ -67,7 +67,7 @@ def test_a_policy_that_holds_a_token_is_refused_and_one_that_only_names_some_is_
 def test_a_pasted_token_alerts_once_recorded_and_a_password_or_a_result_does_not():
     def reasons(**fields):
         return [
-            found["unmapped"]["reason"] for found in alerts(POLICY, [row("writer-1", "web_search", **fields)])
+            found["unmapped"]["kind"] for found in alerts(POLICY, [row("writer-1", "web_search", **fields)])
         ]
 
     assert reasons(arguments={"query": f"login with {TOKEN}"}) == ["raw_secret"]

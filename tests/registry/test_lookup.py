@@ -7,9 +7,8 @@ from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode
 from sealtrail.events.registered import id_prefix, reframe, registered_schema
 from sealtrail.events.schema import kinds, schema_of
-from sealtrail.registry import NoAnswerError, Registry
 from sealtrail.registry.client import Client
-from sealtrail.registry.lookup import MAX_QUESTIONS
+from sealtrail.registry.lookup import MAX_QUESTIONS, NoAnswerError, Registry
 from sealtrail.settings.sections import RegistrySettings
 from tests.detectors.events import call
 from tests.support.registry import definition, rewritten

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from sealtrail.events.registered import id_prefix
-from sealtrail.registry import Registry, lookup
+from sealtrail.registry import lookup
 from sealtrail.registry.client import Client
+from sealtrail.registry.lookup import Registry
 from sealtrail.settings.sections import RegistrySettings
 from tests.detectors.events import call
 from tests.evidence.archives import Sealing, run, verdict

@@ -18,10 +18,10 @@ from sealtrail.detectors.rules.tallies import CallCounter
 from sealtrail.detectors.store import CURSOR, Cursor, Store, Task
 from sealtrail.detectors.terms import Term
 from sealtrail.detectors.unjudged import report_unjudged
-from sealtrail.detectors.watcher import Watcher
+from sealtrail.detectors.watcher.stage import Watcher
 from sealtrail.errors import UnavailableError
 from sealtrail.policy.model import Policy
-from sealtrail.registry import Registry
+from sealtrail.registry.lookup import Registry
 from sealtrail.settings.kafka import PIPELINE
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.

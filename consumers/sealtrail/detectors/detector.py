@@ -19,7 +19,7 @@ from sealtrail.detectors.store import ABORT_SECONDS, Store, Task
 from sealtrail.detectors.terms import Term, Terms
 from sealtrail.errors import UnavailableError
 from sealtrail.policy.model import Policy
-from sealtrail.registry import Registry
+from sealtrail.registry.lookup import Registry
 from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings

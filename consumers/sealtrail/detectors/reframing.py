@@ -5,7 +5,7 @@ from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.rules.stage import Record
 from sealtrail.detectors.unjudged import report_unjudged
 from sealtrail.events.registered import names_id, reframe
-from sealtrail.registry import NoAnswerError, Registry
+from sealtrail.registry.lookup import NoAnswerError, Registry
 
 NOTICE_MS = 600_000  # a partition gets one alert for each such span of skipped records
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.manifest import Content
-from sealtrail.registry import Registry
+from sealtrail.registry.lookup import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.ports import Clock, Notice, Source, TopicState

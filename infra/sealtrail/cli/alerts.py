@@ -12,11 +12,13 @@ from sealtrail.cli.output import print_json, say, terminal_safe, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.alerts import Alert, follow_alerts, latest_alerts
-from sealtrail.detectors.triage import Selection, Sources, find_alert, gather_evidence
+from sealtrail.detectors.triage.choosing import Selection, find_alert
+from sealtrail.detectors.triage.evidence import gather_evidence
+from sealtrail.detectors.triage.sources import Sources
 from sealtrail.detectors.triage.text import describe_alert, describe_exhibits, headline
 from sealtrail.errors import ConfigError
 from sealtrail.policy.loading import load_policy
-from sealtrail.registry import registry_of
+from sealtrail.registry.lookup import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES
 
 _SHORT_ID_CHARS = 12

@@ -16,7 +16,7 @@ from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.monitor import Monitor
 from sealtrail.monitoring.watches import watch_group
 from sealtrail.policy.watching import PolicyFile
-from sealtrail.registry import registry_of
+from sealtrail.registry.lookup import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES, Topics
 from sealtrail.settings.sections import KafkaSettings, Settings
 

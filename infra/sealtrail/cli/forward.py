@@ -11,12 +11,12 @@ from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.forwarding import Lane, destination_of
-from sealtrail.detectors.forwarding.destination import RECEIVERS
+from sealtrail.detectors.forwarding.destination import RECEIVERS, destination_of
+from sealtrail.detectors.forwarding.lane import Lane
 from sealtrail.errors import SealtrailError
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.registry import registry_of
+from sealtrail.registry.lookup import registry_of
 from sealtrail.settings.references import read_value
 from sealtrail.settings.sections import DESTINATION_NAME
 

@@ -15,7 +15,8 @@ from sealtrail.cli.reading import (
     open_archive,
     span_of,
 )
-from sealtrail.detectors.replay import Replay, Status
+from sealtrail.detectors.replay.ledger import Status
+from sealtrail.detectors.replay.run import Replay
 from sealtrail.events.times import NS_PER_MS, format_ns
 from sealtrail.policy.loading import load_policy
 from sealtrail.settings.kafka import RULES

@@ -21,7 +21,7 @@ from sealtrail.events.schema import known_schemas
 from sealtrail.events.times import NS_PER_MS, to_ns
 from sealtrail.monitoring.monitor import Monitor, Pulse
 from sealtrail.monitoring.watches import SealerWatch
-from sealtrail.registry import registry_of
+from sealtrail.registry.lookup import registry_of
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.group import KafkaGroup

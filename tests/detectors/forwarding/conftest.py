@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from sealtrail.chain.names import Partition
-from sealtrail.detectors.forwarding import courier, destination_of, splunk
+from sealtrail.detectors.forwarding import courier, splunk
+from sealtrail.detectors.forwarding.destination import destination_of
 from sealtrail.detectors.forwarding.items import Place, alert_item, event_item
 from sealtrail.settings.sections import ForwardSettings
 from tests.detectors.forwarding.receivers import SECRET, Receiver, finding

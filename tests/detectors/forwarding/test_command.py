@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
-from sealtrail.detectors.forwarding import Lane, destination_of
+from sealtrail.detectors.forwarding.destination import destination_of
+from sealtrail.detectors.forwarding.lane import Lane
 from sealtrail.settings.kafka import producer_config
 from sealtrail.settings.sections import ForwardSettings
 from tests.detectors.events import call

@@ -4,7 +4,7 @@ import itertools
 
 import msgspec
 
-from sealtrail.detectors.watcher import Watcher
+from sealtrail.detectors.watcher.stage import Watcher
 from sealtrail.events.codec import encode
 from sealtrail.policy.loading import parse_policy
 from tests.detectors.events import POLICY, created, records

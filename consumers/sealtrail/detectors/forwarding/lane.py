@@ -19,7 +19,7 @@ from sealtrail.detectors.forwarding.items import Item, Place, alert_item, event_
 from sealtrail.detectors.store import ABORT_SECONDS
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
-from sealtrail.registry import NoAnswerError, Registry
+from sealtrail.registry.lookup import NoAnswerError, Registry
 from sealtrail.settings.kafka import PIPELINE, consumer_config
 from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings

@@ -14,11 +14,11 @@ from sealtrail.detectors.scratch import open_scratch
 
 class Status(StrEnum):
     SEALED = "sealed"
-    OTHER_ID = "other-id"  # a sealed rate alert on the same agent or role was open then
+    OTHER_ID = "other_id"  # a sealed rate alert on the same agent or role was open then
     MISSING = "missing"
     PENDING = "pending"  # not sealed, and the archive ends too soon after it to tell
     EARLIER = "earlier"  # its episode began before the range, so its id and count may differ
-    WOULD_FIRE = "would-fire"  # under a policy that the live run did not use throughout
+    WOULD_FIRE = "would_fire"  # under a policy that the live run did not use throughout
 
 
 class _Info(msgspec.Struct):

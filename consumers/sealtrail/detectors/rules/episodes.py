@@ -41,7 +41,7 @@ class Key(NamedTuple):
 class Match(msgspec.Struct):
     agent: str | None  # None: the role as a whole
     role: str | None  # None: the policy does not know the agent
-    reason: str
+    kind: str
     resources: tuple[tuple[str, str], ...]  # the types and names of its tool, handle or host
     message: str
     evidence: Pointer
@@ -137,7 +137,7 @@ class Episodes:
         if match.agent is None:
             return Key("role", match.role)  # as many as the policy has roles, so never capped
         limits = self.policy.episodes
-        key = Key("agent", match.agent, json.dumps([match.reason, match.resources]))
+        key = Key("agent", match.agent, json.dumps([match.kind, match.resources]))
         if key not in self._open and self._open_by_agent[match.agent] >= limits.max_per_agent:
             key = Key("agent_overflow", match.agent)
         return key if key in self._open or len(self._open) < limits.max_open else Key("overflow")
@@ -155,11 +155,11 @@ class Episodes:
             uid=episode.uid,
             activity=activity,
             severity=Severity.MEDIUM if self._rule == "rejections" else Severity.HIGH,
-            title=_TITLES[first.reason],
+            title=_TITLES[first.kind],
             message=first.message + _SHARED.get(scope, ""),
             time_ms=time_ms,
             seen_ms=(episode.first_ms, episode.last_ms),
-            details={"scope": scope, "reason": first.reason, "policy_sha256": episode.policy_sha256},
+            details={"kind": first.kind, "scope": scope, "policy_sha256": episode.policy_sha256},
             count=episode.count,
             resources=resources,
             evidence=[first.evidence, *later],

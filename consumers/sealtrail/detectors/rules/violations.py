@@ -19,7 +19,7 @@ _Resource = tuple[str, str]
 
 
 class Violation(NamedTuple):
-    reason: str
+    kind: str
     resources: tuple[_Resource, ...]  # types and names
     deed: str  # follows "Agent NAME"
 

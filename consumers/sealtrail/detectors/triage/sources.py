@@ -15,7 +15,7 @@ from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, pl
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.events.times import NS_PER_MS, format_ns, to_ns
-from sealtrail.registry import Registry
+from sealtrail.registry.lookup import Registry
 from sealtrail.settings.sections import KafkaSettings
 
 ALL_OFFSETS = range(2**63 - 1)

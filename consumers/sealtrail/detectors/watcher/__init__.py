@@ -2,7 +2,3 @@
 
 A `Watcher` is a stage like the rules' own, so it is pure and its findings are written exactly once.
 """
-
-from sealtrail.detectors.watcher.stage import Watcher
-
-__all__ = ["Watcher"]
