@@ -219,6 +219,11 @@ def test_a_release_that_prints_more_and_has_newer_schemas_still_verifies_it(expo
     row = SealedEvent.row
     monkeypatch.setattr(SealedEvent, "row", lambda found: {"new": 1, **row(found)})
     monkeypatch.delitem(known_schemas(), schema_of("tool_call").prefix)
+    definition = json.loads(schema_of("tool_call").source)
+    definition["fields"].append({"name": "added", "type": "string", "default": ""})
+    monkeypatch.setattr(
+        "sealtrail.events.schema.schema_of", lambda _: Schema(json.dumps(definition).encode())
+    )
     assert export.verdict() == (0, set())
 
 

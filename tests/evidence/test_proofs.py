@@ -47,7 +47,7 @@ def test_a_proof_is_small_and_discloses_no_other_event(fleet, tmp_path):
     event, out = fleet.events[26], tmp_path / "proof.json"
     assert fleet.run("prove", "--event", event["event_id"], "--out", out).exit_code == 0
     assert list(tmp_path.iterdir()) == [out] and out.stat().st_size < 16_000
-    everything = out.read_bytes() + base64.b64decode(json.loads(out.read_text())["record"])
+    everything = out.read_bytes() + base64.b64decode(json.loads(out.read_text())["frame"])
     assert [other for other in fleet.events if other["event_id"].encode() in everything] == [event]
     result = run("verify", out, *fleet.key)
     assert (result.exit_code, event["event_id"] in result.stdout) == (0, True)
@@ -62,7 +62,7 @@ def test_a_proof_for_another_tree_fails_beside_a_real_manifest_its_own_or_none(p
     assert check(sound) == TAMPERED
     for index in (sound["index"], proof["index"]):
         assert check(sound | {"manifest": proof["manifest"], "index": index}) == TAMPERED
-    assert check(proof | {name: sound[name] for name in ("event", "record", "previous_link")}) == TAMPERED
+    assert check(proof | {name: sound[name] for name in ("event", "frame", "previous_link")}) == TAMPERED
     assert check(sound | {"manifest": ""}) == TAMPERED
     assert check({name: value for name, value in sound.items() if name != "manifest"}) == TAMPERED
 
@@ -77,7 +77,7 @@ def test_no_part_of_a_proof_can_change(proof, check):
         {"event": event | {"arguments": event["arguments"] | {"n": True}}},
         {"index": proof["index"] + 1},
         {"previous_link": wrong},
-        {"record": base64.b64encode(base64.b64decode(proof["record"]) + b"\0").decode()},
+        {"frame": base64.b64encode(base64.b64decode(proof["frame"]) + b"\0").decode()},
         {"schema": proof["schema"].replace("The tool.", "Another text.")},
         {"manifest": proof["manifest"].replace('"delete"', '"compact"')},
         {"comment": "unsigned words"},

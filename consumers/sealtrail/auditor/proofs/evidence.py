@@ -24,8 +24,9 @@ PLACE_FIELDS = ("topic", "partition", "generation", "offset", "broker_time", "re
 
 
 def evidence_row(found: SealedEvent) -> dict[str, Any]:
-    row = found.row()
-    return {name: row[name] for name in ("kind", *found.event, *PLACE_FIELDS)}
+    """Only the writer's fields: a later release reads the event with defaults for those added since."""
+    row, written = found.row(), (field["name"] for field in found.schema.fields)
+    return {name: row[name] for name in ("kind", *written, *PLACE_FIELDS)}
 
 
 def trusted_manifest(text: str, keyring: Keyring) -> Manifest:

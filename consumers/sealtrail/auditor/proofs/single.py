@@ -37,7 +37,7 @@ class Proof(Struct, frozen=True, forbid_unknown_fields=True):
     kind: str
     format: int
     event: dict[str, Any]
-    record: str  # the frame, in base64
+    frame: str  # in base64
     previous_link: Hash
     index: Count
     path: tuple[Hash, ...]
@@ -86,7 +86,7 @@ def _format(found: SealedEvent, sealed: Sealed, data: bytes | None) -> str:
         kind=KIND,
         format=FORMAT,
         event=evidence_row(found),
-        record=base64.b64encode(format_frame(entry.record)).decode(),
+        frame=base64.b64encode(format_frame(entry.record)).decode(),
         previous_link=entry.previous_link.hex(),
         index=entry.index,
         path=tuple(node.hex() for node in prover.prove_inclusion(entry.index)),
@@ -119,7 +119,7 @@ def _proven(proof: Proof, keyring: Keyring) -> tuple[Manifest, dict[str, Any]]:
     schemas = schemas_for(manifest, {schema.sha256: schema for schema in given})
     # 2. The record is in that tree.
     previous_link, tree = bytes.fromhex(proof.previous_link), manifest.end.tree
-    found = claimed_event(manifest, proof.index, previous_link, parse_base64(proof.record), schemas)
+    found = claimed_event(manifest, proof.index, previous_link, parse_base64(proof.frame), schemas)
     path = list(map(bytes.fromhex, proof.path))
     check_inclusion(found.sealed.link, proof.index, tree.size, tree.root, path)
     # 3. The event shown is what the record says. As text, since Python takes true for 1.
