@@ -1,6 +1,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
 
 import boto3
 import pytest
@@ -21,6 +23,7 @@ from tests.support.recording import dead_broker, events_in
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.partitions(1)
+SAMPLE = Path(__file__).parents[1] / "samples" / "holds"
 ACT = Act("officer", "a claim", datetime.now(UTC))
 
 
@@ -251,6 +254,16 @@ def test_retention_is_extended_only_after_confirmation_and_never_shortened(bucke
     assert verdict("--config", bucket.deployment.config) == (0, set())
     actions = events_in(bucket.deployment, topic=bucket.deployment.topics.control)
     assert [event["action"] for event in actions] == ["hold_placed", "retention_extended"]
+
+
+def test_the_committed_sample_is_still_read_and_a_newer_entry_is_refused(tmp_path):
+    listed = run("hold", "list", SAMPLE, "--all", "--json").stdout
+    assert listed == (SAMPLE / "list.jsonl").read_text()
+    newer = next(SAMPLE.glob("holds/*")).read_bytes().replace(b'"format":1', b'"format":2')
+    (tmp_path / "holds").mkdir()
+    (tmp_path / "holds" / f"{sha256(newer).hexdigest()}.json").write_bytes(newer)
+    refused = run("hold", "list", tmp_path)
+    assert (refused.exit_code, "Upgrade" in refused.stderr) == (2, True)
 
 
 def test_mistakes_and_an_action_that_cannot_be_recorded_change_nothing(bucket, monkeypatch):

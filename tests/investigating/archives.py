@@ -70,13 +70,13 @@ class FolderArchive:
             )
         return self
 
-    def seal(self, hours=1, only=None):
-        """With `only`, just the partitions of that number: other processes may write the rest."""
+    def seal(self, hours=1, only=None, part=1):
+        """`part` of each hour. With `only`, just the partitions of that number: others write the rest."""
         for _ in range(hours):
             for content, count in self._counts.items():
                 for number in range(count):
                     if only in (None, number):
-                        self._seal(content, number)
+                        self._seal(content, number, part)
             self.hour += HOUR
         return self
 
@@ -97,7 +97,7 @@ class FolderArchive:
         assert result.exit_code == 0, result.stderr
         return [json.loads(line) for line in result.stdout.splitlines()]
 
-    def _seal(self, content, number):
+    def _seal(self, content, number, part):
         log, head = Log("cluster", TOPICS[content], "id", number, 0), self._heads.get((content, number))
         last, end = head and head.manifest, self.hour + HOUR
         start, offset = (last.end, last.offsets.end) if last else (ChainState.first(log), 0)
@@ -128,7 +128,7 @@ class FolderArchive:
             timestamp_type="LogAppendTime",
             period=Period(self.hour, end),
             period_seconds=3600,
-            covered_until=end,
+            covered_until=self.hour + part * HOUR,
             sealed_at=end,
             retain_until=end + timedelta(days=self._retain_days),
             offsets=segment.offsets,

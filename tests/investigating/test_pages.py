@@ -117,6 +117,13 @@ def test_a_report_draws_damage_and_gaps_and_counts_only_what_verified(archive, s
     )
 
 
+def test_an_hour_that_is_sealed_in_part_is_not_drawn_as_sealed(archive, show):
+    archive.add(call()).seal().add(call()).seal(part=0.5)
+    page = show("report")
+    assert (hours(page, 0, 2), hours(page, 1, 2)) == (["sealed", "partial"], ["empty", "partial"])
+    assert hours(show("report", "--until", "2026-03-02T10:20"), 0, 2) == ["sealed", "sealed"]
+
+
 def test_a_report_of_a_lost_partition_or_of_nothing_is_incomplete(archive, show):
     archive.seal(2)
     shutil.rmtree(archive.files("000000000000.json")[1].parent)

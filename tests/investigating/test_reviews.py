@@ -5,21 +5,26 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from sealtrail.auditor.reader import Archive, Span
+from sealtrail.auditor.reviews import review_of
+from sealtrail.auditor.verify import verify
 from sealtrail.cli.main import main
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import encode
 from sealtrail.events.times import format_ns
 from sealtrail.policy.loading import parse_policy
-from tests.investigating.archives import call, flip_a_bit
+from tests.investigating.archives import HOUR, START, call, event, flip_a_bit
 from tests.support.commands import environment
 from tests.support.recording import events_in
 
 DOCS = Path(__file__).parents[2] / "docs"
+SAMPLES = Path(__file__).parents[1] / "samples"
 PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -69,18 +74,39 @@ def test_an_auditor_with_no_kafka_reads_the_bucket_and_sees_a_review_and_later_t
     assert "object-hidden" in shown.stderr
 
     before = pin.read_text()
-    assert (
-        deployment.run(
-            "review", "--since", "2020-01-01", "--until", "2999-01-01", "--reason", "?", "--save-pin", pin
-        ).returncode
-        == 1
+    again = deployment.run(
+        "review", *period[:3], format_ns(time.time_ns()), "--reason", "?", "--save-pin", pin
     )
+    assert again.returncode == 1
     assert pin.read_text() == before
     details = [
         json.loads(event["details"]) for event in events_in(deployment, topic=deployment.topics.control)
     ]
     assert [review["verdict"] for review in details] == ["intact", "tampered"]
     assert len(details[0]["checkpoint"]) == before.count("\u2014 ")
+
+
+def test_a_review_of_time_to_come_is_refused():
+    result = CliRunner().invoke(
+        main, ["review", "--since", "2020-01-01", "--until", "2999-01-01", "--reason", "?"]
+    )
+    assert (result.exit_code, "still to come" in result.stderr) == (2, True)
+
+
+def test_a_review_records_that_its_period_was_still_open(archive):
+    opened = Archive(archive.seal().open().store, [archive.key.public], now=START + 1.5 * HOUR)
+    verify(opened, span := Span(START, START + 1.25 * HOUR))
+    recorded = review_of(opened, span.since, span.until)
+    assert (recorded.verdict, recorded.notes) == ("intact", ["open-period"])
+
+
+def test_the_committed_review_is_still_read_and_a_newer_one_is_named(archive, tmp_path):
+    sample = json.loads((SAMPLES / "review-1.json").read_text())
+    for details in (sample, sample | {"format": 2}):
+        archive.add(event("operator_action", action="reviewed", details=details), content="control")
+    assert archive.seal().run("report", "--out", tmp_path / "page").exit_code == 0
+    page = (tmp_path / "page").read_text()
+    assert (page.count(sample["checkpoint_sha256"]), "a newer sealtrail recorded: 1." in page) == (1, True)
 
 
 def test_the_daily_script_reads_only_what_is_new_and_keeps_its_pin_on_failure(archive, tmp_path):

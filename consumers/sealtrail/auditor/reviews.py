@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from hashlib import sha256
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,11 +9,21 @@ from msgspec import Struct
 from sealtrail.auditor.findings import Verdict
 from sealtrail.auditor.reader import Archive
 from sealtrail.chain.manifest import Time
+from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 
 ACTION = "reviewed"
+FORMAT = 1
 MAX_LISTED_HEADS = 1000  # they fit one event; `checkpoint_sha256` covers any number
 MAX_LISTED_PROBLEMS = 100
+
+
+class NewerReviewError(FormatError):
+    pass
+
+
+class _Versioned(Struct):
+    format: int
 
 
 class Head(Struct, frozen=True):
@@ -27,13 +36,14 @@ class Head(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True):
-    format: Literal[1]
+    format: int
     since: Time
     until: Time
     verdict: Verdict
     records: int
     problems: list[str]  # ids
     accepted: list[str]
+    notes: list[str]  # kinds
     unchecked: list[str]
     sealed_until: Time | None  # every partition was sealed up to here
     checkpoint_sha256: str
@@ -49,13 +59,14 @@ def review_of(archive: Archive, since: datetime, until: datetime) -> Review:
     """Call it once the period has been verified."""
     report, heads = archive.report, [head.manifest for head in archive.heads.values() if head]
     return Review(
-        format=1,
+        format=FORMAT,
         since=since,
         until=until,
         verdict=report.verdict,
         records=report.records,
         problems=[finding.id for finding in report.problems[:MAX_LISTED_PROBLEMS]],
         accepted=[finding.id for finding in report.accepted[:MAX_LISTED_PROBLEMS]],
+        notes=sorted({note.kind for note in report.notes}),
         unchecked=report.unchecked,
         sealed_until=min((head.covered_until for head in heads), default=None),
         checkpoint_sha256=sha256(pin_of(archive)).hexdigest(),
@@ -70,6 +81,8 @@ def read_review(event: Event) -> Review | None:
     if (event["kind"], event.get("action")) != ("operator_action", ACTION):
         return None
     try:
+        if msgspec.json.decode(event["details"], type=_Versioned).format > FORMAT:
+            raise NewerReviewError
         return msgspec.json.decode(event["details"], type=Review)
     except (msgspec.DecodeError, RecursionError):
         return None

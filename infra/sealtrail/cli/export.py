@@ -6,11 +6,9 @@ import msgspec
 
 from sealtrail.auditor.export.layout import FILES, ExportManifest, Selection
 from sealtrail.auditor.export.writing import write_export
-from sealtrail.auditor.findings import parse_accepted
 from sealtrail.cli.evidence import NOT_RECORDED, staging
 from sealtrail.cli.operator import by_option, record_action
 from sealtrail.cli.options import (
-    FILE,
     config_option,
     current_settings,
     json_option,
@@ -20,11 +18,12 @@ from sealtrail.cli.options import (
 from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.reading import (
     EXIT_CODES,
+    accept_option,
     describe,
     key_option,
     location_argument,
     open_archive,
-    read_file,
+    read_accepted,
     span_of,
 )
 from sealtrail.errors import UnavailableError
@@ -42,7 +41,7 @@ MAX_AGENTS = 1000
 @since_option
 @until_option
 @key_option
-@click.option("--accept", "accept_file", type=FILE, help="Ids of findings that are already explained.")
+@accept_option
 @by_option
 @click.option("--reason", default="", help="Why. It goes into the export's manifest.")
 @json_option
@@ -66,8 +65,7 @@ def command(
     _check_usage(out, agents, by, reason)
     span = span_of(since_ns, until_ns)
     selection = Selection(span.since, span.until, tuple(sorted(set(agents))))
-    accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
-    archive = open_archive(location, key_files, accepted_ids=accepted)
+    archive = open_archive(location, key_files, accepted_ids=read_accepted(accept_file))
     in_place = out.exists()  # it may be a mount point or the working folder, which cannot be replaced
     with staging(out if in_place else out.parent) as folder:
         with progress("Exporting") as advance:

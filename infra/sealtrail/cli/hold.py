@@ -131,7 +131,7 @@ def list_(location: str | None, released_too: bool, as_json: bool) -> None:
             if act:
                 say(f"  {verb} by {act.by} at {when(act.at)}: {act.reason}")
     if not holds:
-        warn("No hold is in force.")
+        warn("No hold was ever placed." if released_too else "No hold is in force.")
 
 
 @command.command()

@@ -45,6 +45,7 @@ def command(
     """Write a proof of one sealed event, which `verify` checks with the public key alone.
 
     It discloses no other event. --since and --until shorten the search.
+    Exits 3 if there is no such event, and 1 if anything that it read was tampered.
     """
     if not name.strip():
         raise click.UsageError("--event is empty. Give an event_id or record_hash, as `cat` prints them.")

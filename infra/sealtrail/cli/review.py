@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -7,7 +8,14 @@ from sealtrail.auditor.findings import when
 from sealtrail.auditor.reviews import ACTION, pin_of, review_of
 from sealtrail.auditor.verify import verify
 from sealtrail.cli.operator import by_option, reason_option, record_action
-from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_settings,
+    since_option,
+    until_option,
+    workers_option,
+)
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.reading import (
     EXIT_CODES,
@@ -37,6 +45,7 @@ from sealtrail.settings.sections import required
 @pin_option
 @retain_days_option
 @accept_option
+@workers_option
 @click.option(
     "--save-pin", "new_pin_file", type=FILE, help="Write the checkpoint that was seen to this file."
 )
@@ -50,6 +59,7 @@ def command(
     pin_files: tuple[Path, ...],
     retain_days: int | None,
     accept_file: Path | None,
+    workers: int | None,
     new_pin_file: Path | None,
 ) -> None:
     """Verify a period, and record that you examined it, with the verdict and checkpoint that you saw.
@@ -59,6 +69,10 @@ def command(
     span, settings = span_of(since_ns, until_ns), current_settings()
     if span.since is None or span.until is None or span.since == span.until:
         raise click.UsageError("Name the period with --since and --until. For one day, --until is the next.")
+    if span.until > (now := datetime.now(UTC)):
+        raise click.UsageError(
+            f"--until is still to come. Review a period that has ended: it is now {when(now)}."
+        )
     if not by.strip() or not reason.strip():
         raise click.UsageError("--by and --reason cannot be blank. Say who examined it, and what they found.")
     required(settings.kafka.bootstrap_servers, "kafka.bootstrap_servers")  # before a long verification
@@ -66,7 +80,7 @@ def command(
         location, key_files, retain_days=retain_days, accepted_ids=read_accepted(accept_file)
     )
     with progress("Verifying") as advance:
-        report = verify(archive, span, read_pins(pin_files), advance)
+        report = verify(archive, span, read_pins(pin_files), advance, workers=workers)
     for finding in (*report.problems, *report.notes):
         warn(describe(finding))
     for gap in report.unchecked:
@@ -74,6 +88,8 @@ def command(
     review = review_of(archive, span.since, span.until)
     record_action(settings, ACTION, by.strip(), reason, msgspec.to_builtins(review))
     say(f"{review.verdict}: recorded that {by} reviewed {when(review.since)} to {when(review.until)}.")
+    if review.sealed_until and review.sealed_until < review.until:
+        say(f"Not all of that period is sealed: only until {when(review.sealed_until)}.")
     say(f"The checkpoint's SHA-256 is {review.checkpoint_sha256}.")
     if new_pin_file and review.verdict != "intact":
         warn(f"{new_pin_file} was not written: only an intact archive's checkpoint may replace a pin.")

@@ -144,14 +144,12 @@ class _Writer:
 def _origin(archive: Archive, span: Span) -> Origin:
     report = archive.report
     known = [*report.problems, *report.accepted][:MAX_PROBLEMS]
-    problems = tuple(f"{p.kind}: {p.object or p.partition}: {p.message}" for p in known)
+    problems = tuple(
+        ": ".join(str(part) for part in (p.kind, p.object or p.partition, p.message) if part) for p in known
+    )
     holds = tuple(
         HoldNote(hold.case, hold.span.since, hold.span.until)
         for hold in active_holds(archive.store)
-        if not _ends_before(hold.span, span) and not _ends_before(span, hold.span)
+        if hold.touches(span)
     )
     return Origin(archive.store.location, report.verdict, problems, holds)
-
-
-def _ends_before(first: Span, second: Span) -> bool:
-    return first.until is not None and second.since is not None and first.until <= second.since

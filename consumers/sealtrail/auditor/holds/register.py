@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from hashlib import sha256
 
 import msgspec
@@ -66,6 +66,10 @@ class Hold:
     def is_for(self, case: str) -> bool:
         return self.case.casefold() == case.casefold()
 
+    def touches(self, span: Span) -> bool:
+        pairs = ((self.span.since, span.until), (span.since, self.span.until))
+        return all(since is None or until is None or since < until for since, until in pairs)
+
 
 class Register:
     """Entries never change, so reading again costs one listing."""
@@ -101,7 +105,7 @@ class Register:
     def _write(self, entry: Placing | Release, retain_days: int) -> str:
         data = msgspec.json.encode(entry) + b"\n"
         id = sha256(data).hexdigest()
-        retain_until: datetime = entry.act.at.replace(microsecond=0) + timedelta(days=retain_days, seconds=1)
+        retain_until = entry.act.at.replace(microsecond=0) + timedelta(days=retain_days, seconds=1)
         self._store.put(_key(id), data, retain_until=retain_until, over=None)  # False: this write, retried
         return id
 

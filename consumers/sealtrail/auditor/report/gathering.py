@@ -65,8 +65,4 @@ def _holds(archive: Archive, span: Span) -> list[Hold] | None:
     except SealtrailError as error:
         archive.report.unchecked.append(f"Legal holds: {error}")
         return None
-    return [hold for hold in holds if _starts_before(hold.span, span) and _starts_before(span, hold.span)]
-
-
-def _starts_before(one: Span, other: Span) -> bool:
-    return one.since is None or other.until is None or one.since < other.until
+    return [hold for hold in holds if hold.touches(span)]

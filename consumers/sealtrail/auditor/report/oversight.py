@@ -9,11 +9,12 @@ import msgspec
 
 from sealtrail.auditor.events.reading import SealedEvent, Undecodable, read_events
 from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.reviews import Review, read_review
+from sealtrail.auditor.reviews import NewerReviewError, Review, read_review
 from sealtrail.detectors.alerts import Summary
 from sealtrail.events.times import NS_PER_MS, from_ns
 
 MAX_LISTED = 200
+MAX_LISTED_REVIEWS = 2000
 MAX_TRACKED_ALERTS = 100_000
 
 
@@ -47,6 +48,7 @@ class Control:
     reviews: list[tuple[Action, Review]] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     unlisted_reviews: int = 0
+    newer_reviews: int = 0
     unlisted_actions: int = 0
     unreadable: int = 0
 
@@ -77,10 +79,15 @@ def read_control(archive: Archive, span: Span) -> Control:
         control.unreadable += 1
 
     for found in read_events(archive, "control", Span(span.since, None), on_undecodable=count):
-        if review := read_review(found.event):
+        try:
+            review = read_review(found.event)
+        except NewerReviewError:
+            review = None
+            control.newer_reviews += 1
+        if review:
             if (span.since and review.until <= span.since) or (span.until and span.until <= review.since):
                 continue
-            if len(control.reviews) < MAX_LISTED * 10:
+            if len(control.reviews) < MAX_LISTED_REVIEWS:
                 control.reviews.append((_action(found), review))
             else:
                 control.unlisted_reviews += 1

@@ -25,8 +25,9 @@ class State(IntEnum):
     OUTSIDE = 0
     EMPTY = 1
     SEALED = 2
-    MISSING = 3
-    DAMAGED = 4
+    PARTIAL = 3
+    MISSING = 4
+    DAMAGED = 5
 
 
 class Run(NamedTuple):
@@ -96,6 +97,10 @@ class Picture:
             paint(state, m.period.start, m.covered_until)
             self._note_lock(m)
             last = m
+        if last and (self._span.until is None or last.covered_until < self._span.until):
+            column = (last.covered_until - self.start) // self.cell  # in which sealing has stopped
+            if 0 <= column < self.columns and cells[column] in (State.EMPTY, State.SEALED):
+                cells[column] = State.PARTIAL
         cut_short = any(finding.kind in ("uncovered", "pin-beyond") for finding in findings)
         if cut_short or any(last is None or key > last.key for key in gone):
             paint(State.MISSING, last.covered_until if last else self.start, self.end)

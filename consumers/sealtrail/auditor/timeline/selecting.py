@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from sealtrail.auditor.reader import ALL_TIME, Span
+from sealtrail.auditor.reader import Span
 from sealtrail.auditor.tables import views
 from sealtrail.auditor.tables.database import Tables
 from sealtrail.errors import ConfigError
@@ -39,13 +39,7 @@ class Subject(NamedTuple):
 
 class Timeline:
     def __init__(
-        self,
-        tables: Tables,
-        subject: Subject,
-        span: Span = ALL_TIME,
-        clock: Clock = "agent",
-        *,
-        hand_offs: bool = True,
+        self, tables: Tables, subject: Subject, span: Span, clock: Clock, *, hand_offs: bool
     ) -> None:
         self.subject, self.span, self.clock = subject, span, clock
         self._tables = tables
