@@ -1,15 +1,21 @@
 import json
+import re
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from sealtrail.archive.s3 import S3Store
-from tests.evidence.archives import Sealing, call, run, verdict
+from tests.evidence.archives import Sealing, call, run
+from tests.support.commands import run_shell
 from tests.support.recording import dead_broker, events_in
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.partitions(1)
+
+
+PAGE = Path(__file__).parents[2] / "docs" / "evidence.md"
 
 
 def download(url):
@@ -33,7 +39,7 @@ def sealtrail(deployment):
 def test_an_export_names_its_sources_is_recorded_and_travels_by_urls_that_expire(
     sealtrail, deployment, tmp_path
 ):
-    out, received = tmp_path / "export", tmp_path / "received"
+    out = tmp_path / "export"
     assert sealtrail("hold", "place", "C-1", "--reason", "claim").exit_code == 0
     pin = sealtrail("export", "--out", out, "--agent", "alpha", "--by", "clerk").stdout.strip()
     sources = [json.loads(line) for line in (out / "sources.ndjson").read_text().splitlines()]
@@ -46,12 +52,15 @@ def test_an_export_names_its_sources_is_recorded_and_travels_by_urls_that_expire
 
     share = ("share", out, "--to", f"s3://{deployment.bucket}-share/cases", "--reason", "to counsel")
     urls = json.loads(sealtrail(*share, "--json").stdout)["urls"]
-    received.mkdir()
-    for name, url in urls.items():
+    for url in urls.values():
         assert "X-Amz-Expires=86400" in url
-        (received / name).write_bytes(download(url)[1])
         assert download(url.partition("?")[0])[0] == 403
-    assert verdict(received, "--key", deployment.public_key_file, "--pin", pin) == (0, set())
+    (tmp_path / "urls.txt").write_text("".join(f"{url}\n" for url in urls.values()))
+    (tmp_path / "case-17.pin").write_text(pin)
+    (tmp_path / "sealer.pub").write_text(deployment.public_key_file.read_text())
+    receiving = re.search(r"```sh\n(mkdir received.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    received = run_shell(receiving, cwd=tmp_path, env={"no_proxy": "*"})
+    assert (received.returncode, received.stdout.split(":")[0]) == (0, "intact"), received.stderr
     brief = sealtrail(*share, "--expires-in", "1s").stdout.split()[0]
     wait_until(lambda: b"expired" in download(brief)[1])
     assert (download(brief)[0], download(urls["events.jsonl"])[0]) == (403, 200)

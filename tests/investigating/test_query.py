@@ -149,6 +149,7 @@ def test_sql_reads_no_file_loads_no_extension_and_changes_nothing(archive, tmp_p
         f"COPY events TO '{tmp_path}/copy.csv'": "Give one SELECT",
         "SELECT 1; DROP VIEW events": "Give one SELECT",
         "": "Give one SELECT",
+        str(archive.root): "The SQL comes first",
         "SELECT tool FROM calls": "tool_name",
         "SELECT tool_name::INT FROM calls": "TRY_CAST",
     }.items():

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import sys
 import unicodedata
 from itertools import islice
@@ -51,6 +52,8 @@ def command(
     Only what verifies is in them; it exits 1 if anything did not. --since and --until select by the broker's
     clock, and spare reading the rest. For the agents' own clock, write WHERE timestamp >= '2026-01-31'.
     """
+    if sql.startswith("s3://") or os.path.isdir(sql):
+        raise click.UsageError(f'The SQL comes first, as in: sealtrail query "FROM calls" {sql}')
     if as_json + as_csv + bool(parquet_folder) > 1:
         raise click.UsageError("Choose one of --json, --csv and --parquet.")
     if parquet_folder and any(parquet_folder.glob("*")):

@@ -40,7 +40,6 @@ class Action(NamedTuple):
     by: str
     action: str
     reason: str
-    record_hash: str
 
 
 @dataclass
@@ -102,6 +101,4 @@ def read_control(archive: Archive, span: Span) -> Control:
 def _action(found: SealedEvent) -> Action:
     event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
     action = event.get("action") or event.get("step") or event["kind"]
-    return Action(
-        time, str(event.get("agent_id")), str(action), str(event.get("reason", "")), found.sealed.link.hex()
-    )
+    return Action(time, str(event.get("agent_id")), str(action), str(event.get("reason", "")))
