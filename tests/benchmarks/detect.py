@@ -18,7 +18,7 @@ from confluent_kafka import Producer
 from sealtrail.cli.seal import run_sealer
 from sealtrail.detectors.detector import Detector
 from sealtrail.policy.loading import parse_policy
-from sealtrail.recorder.sink import new_delivery
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import PIPELINE, RULES, producer_config
 from sealtrail.stack.local import EVENT_PARTITIONS
@@ -34,7 +34,7 @@ class ListSink(list):
 
     def send(self, record):
         self.append(record)
-        (delivery := new_delivery()).set_result(None)
+        (delivery := Delivery()).set_result(None)
         return delivery
 
 

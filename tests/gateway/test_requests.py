@@ -18,7 +18,7 @@ from sealtrail.gateway.limits import Allowance
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.serving import tls_context
 from sealtrail.gateway.tokens import Tokens, editing
-from sealtrail.recorder.sink import new_delivery
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.settings.sections import GatewaySettings
 from tests.support import wait_until
 from tests.support.otlp import logs, spans, tool_span
@@ -34,7 +34,7 @@ class ListSink:
 
     def send(self, record):
         self.events.append(decode(record.value))
-        delivery = new_delivery()
+        delivery = Delivery()
         if self.holding:
             self.held.append(delivery)
         else:

@@ -22,7 +22,7 @@ from sealtrail.gateway.openapi import description
 from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.tokens import Tokens
-from sealtrail.recorder.sink import Delivery
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import GatewaySettings
 
@@ -86,7 +86,7 @@ class Gateway:
             async with asyncio.timeout(self._writer.timeout_seconds):
                 for delivery in reversed(deliveries):  # once the last is in, few are left to wait for
                     if not delivery.done():
-                        await asyncio.wrap_future(delivery)
+                        await delivery
                     delivery.result()
         return web.Response(body=reply, content_type=request.content_type)
 

@@ -11,7 +11,7 @@ from sealtrail.errors import ConfigError, FormatError, SealtrailError, Unavailab
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import Line, parse_line, read_documents
 from sealtrail.ingest.ranges import LineRanges
-from sealtrail.recorder.sink import Delivery
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.writer import EventWriter
 
 STANDARD_INPUT = Path("-")

@@ -25,16 +25,19 @@ _LOGIN_AFTER = re.compile(r":[/~]")
 _USER_AFTER = re.compile(r"(?::\0+)?@")
 
 _START, _END = r"(?<![A-Za-z0-9])(?<!\d\.)", r"(?![A-Za-z0-9]|\.\d)"
+_AT_NUMBER = r"(?=[+(\d])"  # it changes no match, but passes over other characters several times as fast
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.IGNORECASE)
+_UUID_MIDDLE = re.compile(r"-\w{4}-\w{4}-\w{4}-")  # quicker to look for
 _CARD = re.compile(
-    rf"{_START}(?=[2-6])(?:\d{{13,16}}|\d{{4}}([ .-])"
+    rf"(?=[2-6]){_START}(?:\d{{13,16}}|\d{{4}}([ .-])"
     rf"(?:\d{{6}}\1\d{{4,5}}|\d{{4}}\1\d{{4}}\1\d{{4}}(\1\d{{3}})?)){_END}"
 )
 _ISSUED = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7]|35)\d{14}|3[47]\d{13}|3[0689]\d{12}|6[0245]\d{14}(?:\d{3})?"
 )
 _MY_NUMBER = re.compile(
-    rf"{_START}(?<!\d-)(?:\d{{12}}|(?<!\d )\d{{4}}([ -])\d{{4}}\1\d{{4}}(?! \d)){_END}(?!-\d|\.dkr\.|:[a-z])"
+    rf"{_AT_NUMBER}{_START}(?<!\d-)(?:\d{{12}}|(?<!\d )\d{{4}}([ -])\d{{4}}\1\d{{4}}(?! \d)){_END}"
+    r"(?!-\d|\.dkr\.|:[a-z])"
 )
 # One in eleven twelve-digit numbers has a My Number's check digit.
 _OTHER_NUMBER = re.compile(
@@ -43,13 +46,13 @@ _OTHER_NUMBER = re.compile(
     re.IGNORECASE,
 )
 _PHONE = re.compile(
-    rf"(?<![0-9+])\+(?:1[ .-]?\(?\d{{3}}\)?[ .-]?\d{{3}}[ .-]?\d{{4}}|[1-9]\d{{9,14}}"
+    rf"{_AT_NUMBER}(?:(?<![0-9+])\+(?:1[ .-]?\(?\d{{3}}\)?[ .-]?\d{{3}}[ .-]?\d{{4}}|[1-9]\d{{9,14}}"
     rf"|[1-9]\d{{0,2}}(?: ?\(\d{{1,4}}\) ?|[ -]|\.(?=\d+\.\d))\d{{1,12}}(?:[ .-]\d{{2,8}}){{0,5}}){_END}"
     rf"|{_START}(?<!\d-)(?:(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d([.-])\d{{3}}\1)\d{{4}}"
     rf"|(?P<national>(?<!\d{{4}} )0[1-9]\d{{0,3}}([ -])\d{{2,4}}\3\d{{3,4}}"
     rf"|\(0\d{{1,4}}\) ?\d{{2,4}}[ -]\d{{4}}"
     rf"|0[1-9](?:[ .]\d\d){{4}}|07\d{{3}} \d{{6}}|0[789]0\d{{8}})){_END}(?!-\d)"
-    rf"|(?<=[\u0e00-\u0e7f\u3040-\u9fff])0[1-9]\d{{7,9}}{_END}"
+    rf"|(?<=[\u0e00-\u0e7f\u3040-\u9fff])0[1-9]\d{{7,9}}{_END})"
 )
 _PHONE_WORDS = r"phone|\btel\b|\bmobile|\bfax\b|\bcall me|電話|携帯|โทร|เบอร์"
 _LABELLED_PHONE = re.compile(
@@ -58,7 +61,7 @@ _LABELLED_PHONE = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _CUT_NUMBER = re.compile(
-    rf"{_START}(?<!\d[ -])(?:(?P<card>[3-6]\d{{3}}([ -])\d{{4}}\2\d{{4}}\2\d{{0,3}})"
+    rf"{_AT_NUMBER}{_START}(?<!\d[ -])(?:(?P<card>[3-6]\d{{3}}([ -])\d{{4}}\2\d{{4}}\2\d{{0,3}})"
     r"|(?P<phone>[2-9]\d\d-\d{3}-\d{1,2}|0[789]0-\d{4}-\d{0,3}|\+[1-9]\d{0,2}[ -]\d{2,4}[ -]\d{1,4}))"
     + AT_END.pattern
 )
@@ -100,7 +103,9 @@ CARD_STARTS = r"(?:^|\D)(?:\d{12,16}(?:\D|$)|\d{4}[ .-](?:\d{4}[ .-]\d{4}|\d{6}[
 PHONE_STARTS = (
     r"\+\d{1,3}[ .(-]|\+\d{10}|(?:^|\D)(?:\d{3}[).-] ?\d{3}[ .-]\d|0\d{1,4}[) -] ?\d{2,4}[ -]\d{3}"
     r"|0[789]0-\d{4}-|0\d(?:[ .]\d\d){4}|07\d{3} \d{6}|0\d{8,10}(?:\D|$))"
-    r"|(?:phone|tel|mobile|fax|call me|電話|携帯|โทร|เบอร์)"
+)
+LABELLED_PHONE_STARTS = (
+    r"(?:phone|tel|mobile|fax|call me|電話|携帯|โทร|เบอร์)"
     r"(?: number| no| is| at| on|[ .:#(]|[^\x00-\x7f]){0,9}\d\d"
 )
 
@@ -120,7 +125,8 @@ def emails(text: str) -> Iterator[Found]:
 
 
 def uuids(text: str) -> Iterator[Found]:
-    return (Found(*match.span(), None) for match in _UUID.finditer(text))
+    if _UUID_MIDDLE.search(text):
+        yield from (Found(*match.span(), None) for match in _UUID.finditer(text))
 
 
 def ibans(text: str) -> Iterator[Found]:

@@ -5,8 +5,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from msgspec.json import encode as to_json
-
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns
 from sealtrail.privacy.key import PrivacyKey
@@ -21,7 +19,18 @@ MASKED_SECRET = "masked"  # in `secret_fingerprints`, when there is no key
 
 # The event's own fields that a policy can name. A policy's "name" does not mean a log line's.
 _MAY_BE_PERSONAL = frozenset({"on_behalf_of", "recipients", "session_id", "parent_session_id", "reviewer"})
-_TRACE_ID = re.compile(r"[0-9a-f]{16}(?:[0-9a-f]{16})?")
+# Those that are the same in event after event. A value in which no rule could find anything is remembered.
+_REPEATING = frozenset(
+    {"agent_id", "agent_role", "agent_version", "deployment_env", "session_id", "tool_name"}
+    | {"parent_agent_id", "parent_session_id", "purpose", "legal_basis", "authorization_level", "model"}
+)
+_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED_CHARS = 128
+# In their own form these are no one's number, whatever their digits.
+_ID_FORMS = {
+    **dict.fromkeys(("trace_id", "span_id"), re.compile(r"[0-9a-f]{16}(?:[0-9a-f]{16})?")),
+    **dict.fromkeys(("event_id", "intent_id"), re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")),
+}
 _HEADER = re.compile(r"(?i)(?:proxy-)?authorization|cookie|x-[\w-]+|api-key|password")
 
 log = logging.getLogger("sealtrail.privacy")
@@ -42,6 +51,8 @@ class Redactor:
         self._pseudonyms = pseudonyms
         self._scanner = Scanner(personal_fields)
         self._kept = Patterns(pattern.casefold() for pattern in keep_addresses)
+        self._personal_own = _MAY_BE_PERSONAL & self._scanner.names.personal
+        self._harmless: set[str] = set()
 
     def redact(self, event: Event, fields: Collection[str]) -> Event:
         """Return what changes in these fields, whose values are plain JSON, and the lists that say so."""
@@ -61,6 +72,8 @@ class Redactor:
 
     def mask(self, value: Any, *, personal: bool = True) -> Any:
         """A JSON value with masks, which need no key or store. `personal=False` masks only secrets."""
+        if not self._scanner.suspects(value):
+            return value
         walk = self._walk(None, {})
         walk.secrets_only = not personal
         return walk.fields({"": value}).get("", value)
@@ -69,12 +82,23 @@ class Redactor:
         return _Walk(self._scanner, self._kept, key, known)
 
     def _suspects(self, event: Event, fields: Collection[str]) -> Event:
-        try:
-            if not self._scanner.suspects(to_json(event)):  # most events end here
-                return {}
-        except Exception:  # each field is tried on its own below, and withheld if it fails
-            pass
-        return {name: value for name, value in event.items() if name in fields}
+        """The fields that could hold anything. Most events have none."""
+        suspects = {}
+        for name, value in event.items():
+            if name not in fields or (name in _ID_FORMS and _is_id(name, value)):
+                continue
+            repeats = name in _REPEATING and type(value) is str and len(value) <= _MAX_REMEMBERED_CHARS
+            if name in self._personal_own:
+                suspects[name] = value
+            elif repeats and value in self._harmless:
+                continue
+            elif self._scanner.suspects(value):
+                suspects[name] = value
+            elif repeats:
+                if len(self._harmless) >= _MAX_REMEMBERED:
+                    self._harmless.clear()
+                self._harmless.add(value)
+        return suspects
 
 
 class _Walk:
@@ -112,10 +136,6 @@ class _Walk:
         role: Role | None = (
             "personal" if name in _MAY_BE_PERSONAL and name in self._scanner.names.personal else None
         )
-        if not role and not self._scanner.suspects(to_json(value)):
-            return value
-        if name in ("trace_id", "span_id") and isinstance(value, str) and _TRACE_ID.fullmatch(value):
-            return value
         if name == "credential_handles_used":
             return [
                 self._text(f"$CRED{{{item}}}", name).removeprefix("$CRED{").removesuffix("}")
@@ -192,6 +212,10 @@ class _Walk:
         elif value and len(self.unknown) < MAX_NEW_IDENTIFIERS:
             self.unknown.add(identifier)
         return mark(kind, code)
+
+
+def _is_id(name: str, value: object) -> bool:
+    return isinstance(value, str) and _ID_FORMS[name].fullmatch(value) is not None
 
 
 def _command(first_items: list[Any], flag: str) -> str:

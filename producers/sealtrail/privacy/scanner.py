@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cache
 
 import re2
+from msgspec.json import encode as to_json
 
 from sealtrail.privacy import labels, personal, secrets
 from sealtrail.privacy.marks import MARK, Found
@@ -30,9 +31,11 @@ class Hint(IntEnum):
     IBAN = 6
     CARD = 7
     PHONE = 8
+    LABELLED_PHONE = 9
 
 
-_NUMBER_HINTS = frozenset({Hint.IBAN, Hint.CARD, Hint.PHONE})
+_PHONE_HINTS = frozenset({Hint.PHONE, Hint.LABELLED_PHONE})
+_NUMBER_HINTS = _PHONE_HINTS | {Hint.IBAN, Hint.CARD}
 
 
 class Scanner:
@@ -40,9 +43,12 @@ class Scanner:
         self.names = Names(personal_fields)
         self._hints = _compile_hints(self.names.personal)
 
-    def suspects(self, data: bytes) -> bool:
-        """False if no text or field in this JSON can hold anything."""
-        return self._hints.Match(data) is not None
+    def suspects(self, value: object) -> bool:
+        """False if no text or field in this JSON value can hold anything."""
+        try:
+            return self._hints.Match(value.encode() if type(value) is str else to_json(value)) is not None
+        except Exception:  # the rules then read it part by part, and it is withheld if they fail too
+            return True
 
     def scan(self, text: str, name: str = "", role: Role | None = None) -> list[Found]:
         """What to replace, in order. `name` and `role` are those of the field that holds the text."""
@@ -104,12 +110,12 @@ def _take_personal(view: View, hints: Collection[int], name: str) -> None:
     view.take(personal.uuids(view.text))
     if Hint.IBAN in hints:
         view.take(personal.ibans(view.text))
-    if Hint.PHONE in hints:  # before cards, as the digits after a + may pass for one
+    if not _PHONE_HINTS.isdisjoint(hints):  # before cards, as the digits after a + may pass for one
         view.take(personal.phones(view.text))
     if Hint.CARD in hints:
         view.take(personal.cards(view.text))
         view.take(personal.my_numbers(view.text, name))
-    if Hint.PHONE in hints:
+    if Hint.LABELLED_PHONE in hints:
         view.take(personal.labelled_phones(view.text))
     view.take(personal.cut_numbers(view.text))
 
@@ -140,6 +146,7 @@ def _compile_hints(personal_fields: frozenset[str]) -> re2.Set:
         Hint.IBAN: f"(?i){personal.IBAN_STARTS}",
         Hint.CARD: personal.CARD_STARTS,
         Hint.PHONE: f"(?i){personal.PHONE_STARTS}",
+        Hint.LABELLED_PHONE: f"(?i){personal.LABELLED_PHONE_STARTS}",
     }
     options = re2.Options()
     options.max_mem = 32 << 20

@@ -3,11 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from sealtrail.recorder.sink import new_delivery
+from sealtrail.recorder.delivery import Delivery
 
 MAX_BACKLOG_EVENTS = 50_000
 MAX_BACKLOG_BYTES = 128 << 20
@@ -40,9 +39,9 @@ class Backlog:
         """Wait for the jobs added so far."""
         if not self.jobs:
             return True
-        reached = new_delivery()
+        reached = Delivery()
         self.add(lambda: reached.set_result(None))
-        return bool(wait([reached], seconds).done)
+        return reached.wait(seconds)
 
     def stop(self) -> None:
         self._stopped = True

@@ -10,9 +10,9 @@ from typing import Any, Self
 from sealtrail.errors import ConfigError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.gate import Approved, Gate
 from sealtrail.recorder.ids import new_id
-from sealtrail.recorder.sink import Delivery
 from sealtrail.recorder.writer import log
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
@@ -56,8 +56,10 @@ class Call:
     def begin(self) -> Self:
         """Record the intent. If this raises, the tool must not run."""
         channel = self._channel()
-        with self._asking() as intent:
-            intent = self._gate.admit(intent) if self._gate else intent
+        intent = self._new_intent()
+        if self._gate:
+            with self._recording_refusal(intent):
+                intent = self._gate.admit(intent)
         if delivery := self._write_intent(channel, intent, by_this_thread=True):
             try:
                 channel.wait(delivery)
@@ -73,12 +75,14 @@ class Call:
         import asyncio  # slow to import, and loaded already wherever this runs
 
         channel = self._channel()
-        with self._asking() as intent:
-            intent = await self._gate.aadmit(intent) if self._gate else intent
+        intent = self._new_intent()
+        if self._gate:
+            with self._recording_refusal(intent):
+                intent = await self._gate.aadmit(intent)
         if delivery := self._write_intent(channel, intent, by_this_thread=False):
             try:
                 async with asyncio.timeout(channel.timeout_seconds):  # wait_for can swallow a cancellation
-                    await asyncio.wrap_future(delivery)
+                    await delivery
                 if isinstance(intent, Approved):
                     await asyncio.to_thread(intent.confirm)
             except BaseException as error:
@@ -127,16 +131,18 @@ class Call:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.__exit__(_, error, __)
 
-    @contextmanager
-    def _asking(self) -> Iterator[Event]:
-        """Yields the intent, for the guard to judge. A refusal is recorded as the whole call."""
+    def _new_intent(self) -> Event:
         if self._begun or self._finished:
             raise ConfigError("A call is recorded once. Use recorder.call(...) again for the next.")
         self._begun = True
         self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
-        intent = {**self._fields, "event_id": self.intent_id, "execution_status": "started"}
+        return {**self._fields, "event_id": self.intent_id, "execution_status": "started"}
+
+    @contextmanager
+    def _recording_refusal(self, intent: Event) -> Iterator[None]:
+        """The guard's refusal stands for the whole call."""
         try:
-            yield intent
+            yield
         except RefusedError as refusal:
             rejected = {"execution_status": "rejected", "rejection_reason": str(refusal)}
             try:

@@ -9,7 +9,8 @@ from functools import partial
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.backlog import Backlog
-from sealtrail.recorder.sink import Delivery, RecorderSink, new_delivery
+from sealtrail.recorder.delivery import Delivery
+from sealtrail.recorder.sink import RecorderSink
 from sealtrail.recorder.snapshot import snapshot
 from sealtrail.recorder.writer import EventWriter, log
 
@@ -60,14 +61,14 @@ class Channel:
         self._admit(ends=False)
         if not self._backlog or (by_this_thread and not self._backlog.jobs):
             return self._writer.write(event)
-        delivery = new_delivery()
+        delivery = Delivery()
         self._put_off(self._backlog, event, delivery, 0)
         return delivery
 
     def wait(self, delivery: Delivery) -> None:
         """Raises TimeoutError if the event is still on its way."""
         self._sink.wait(delivery)
-        delivery.result(0)
+        delivery.result()
 
     @property
     def timeout_seconds(self) -> float:
@@ -140,7 +141,7 @@ class Channel:
                 self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
         else:
             if awaited:
-                delivery.add_done_callback(partial(_pass_on, awaited))
+                delivery.pass_on(awaited)
                 self._sink.hurry(delivery)
         finally:
             self._waiting.discard(id(event))
@@ -175,7 +176,7 @@ class Channel:
 
     @contextmanager
     def _hurrying(self) -> Iterator[None]:
-        self._sink.hurry(until := new_delivery())
+        self._sink.hurry(until := Delivery())
         try:
             yield
         finally:
@@ -196,13 +197,6 @@ def _on_event_loop() -> bool:
     asyncio = sys.modules.get("asyncio")  # slow to import, and loaded wherever a loop runs
     running_loop = getattr(asyncio, "_get_running_loop", None)
     return running_loop is not None and running_loop() is not None
-
-
-def _pass_on(awaited: Delivery, delivery: Delivery) -> None:
-    if error := delivery.exception():
-        awaited.set_exception(error)
-    else:
-        awaited.set_result(None)
 
 
 def _until(deadline: float) -> float:

@@ -5,7 +5,6 @@ import os
 import threading
 import time
 import weakref
-from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -13,7 +12,8 @@ from queue import Empty, SimpleQueue
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.recorder.sink import Delivery, Record, new_delivery
+from sealtrail.recorder.delivery import Delivery
+from sealtrail.recorder.sink import Record
 from sealtrail.settings.kafka import kafka_unavailable, producer_config
 from sealtrail.settings.sections import KafkaSettings
 
@@ -94,7 +94,7 @@ class KafkaSink:
             raise self._failure(problem)
 
     def send(self, record: Record) -> Delivery:
-        delivery = new_delivery()
+        delivery = Delivery()
         size = len(record.value)
         with self._sending:
             self._open[delivery] = (record, now := time.monotonic())
@@ -111,7 +111,7 @@ class KafkaSink:
         """The caller polls for itself where it can: a hand-over between threads would add to its wait."""
         if not (self._gathers and delivery in self._open and self._turn.acquire(blocking=False)):
             self.hurry(delivery)
-            wait([delivery], self.timeout_seconds)
+            delivery.wait(self.timeout_seconds)
             return
         try:
             deadline = time.monotonic() + self.timeout_seconds
@@ -119,8 +119,7 @@ class KafkaSink:
                 self._poll(_POLL_SECONDS)
         finally:
             self._turn.release()
-        if not delivery.done():  # another thread may be settling it just now
-            wait([delivery], _POLL_SECONDS)
+        delivery.wait(_POLL_SECONDS)  # another thread may be settling it just now
 
     def hurry(self, delivery: Delivery) -> None:
         if self._gathers:
@@ -145,7 +144,7 @@ class KafkaSink:
                 self._topic,
                 record.value,
                 record.key,
-                headers=list(record.headers),
+                headers=list(record.headers) or None,
                 on_delivery=partial(self._settle, delivery),
             )
         except BufferError:

@@ -12,10 +12,11 @@ from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.channel import Channel
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.recorder import Recorder
-from sealtrail.recorder.sink import Delivery, Record, new_delivery
+from sealtrail.recorder.sink import Record
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import Settings
 
@@ -84,7 +85,7 @@ class _MemorySink:
 
     def send(self, record: Record) -> Delivery:
         self.records.append(record)
-        delivery = new_delivery()
+        delivery = Delivery()
         delivery.set_result(None)
         return delivery
 

@@ -18,7 +18,7 @@ from sealtrail.settings.kafka import Topics
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
 
-_LINGER_MS = 5  # so an outcome shares a request with the next intent
+_LINGER_MS = 20  # for events that nobody waits for: an outcome shares a request with the next intent
 
 
 def channel_opener(agent_id: str, settings: Settings, *, numbered: bool = True) -> Callable[[], Channel]:

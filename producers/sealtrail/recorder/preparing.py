@@ -71,7 +71,7 @@ def check_agent_id(agent_id: object) -> None:
     """Refused and never cut: it is the Kafka key, and what the policy matches."""
     if not isinstance(agent_id, str) or not agent_id.strip():
         raise FormatError("`agent_id` is missing, empty or not text")
-    if len(utf8_text(agent_id).encode()) > MAX_AGENT_ID_BYTES:
+    if len(agent_id if agent_id.isascii() else utf8_text(agent_id).encode()) > MAX_AGENT_ID_BYTES:
         raise FormatError(f"`agent_id` is longer than {MAX_AGENT_ID_BYTES} bytes")
 
 

@@ -16,13 +16,12 @@ _AUTHORITY_END = re.compile(r"[\s/?#]")
 _HOST = re.compile(r"\[[0-9a-f:.]+\]|[\w.+~-]+")
 _USER_ENDING = re.compile(r"@|:(?!\d+[^\w@])")
 _ADDRESS_KEY = re.compile(r"(?:\A|_)(?:url|uri|host|hostname)s?\Z", re.IGNORECASE)
-_SIGNS = (b"$cred{", b":/", b":\\", b"url", b"uri", b"host")
+_SIGNS = re.compile(rb"\$cred\{|:[/\\]|ur[li]|host")
 
 
 def find_references(arguments: Json) -> tuple[list[str], list[str]]:
     """Return the names in $CRED{name}, and the hosts of URLs: each once, in order of appearance."""
-    whole = to_json(arguments).lower()
-    if not any(map(whole.__contains__, _SIGNS)):  # most calls name neither
+    if not _SIGNS.search(to_json(arguments).lower()):  # most calls name neither
         return [], []
     handles: dict[str, None] = {}
     hosts: dict[str, None] = {}

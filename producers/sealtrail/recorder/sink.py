@@ -1,10 +1,8 @@
 """Where encoded events go."""
 
-from concurrent.futures import Future
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
-# Resolves once the record is safe, or fails with UnavailableError. It cannot be cancelled.
-Delivery: TypeAlias = Future[None]
+from sealtrail.recorder.delivery import Delivery
 
 
 class Record(NamedTuple):
@@ -25,12 +23,6 @@ class Sink(Protocol):
 
     def close(self) -> None:
         """Fail the deliveries that are still open, and release everything."""
-
-
-def new_delivery() -> Delivery:
-    delivery: Delivery = Future()
-    delivery.set_running_or_notify_cancel()
-    return delivery
 
 
 class RecorderSink(Sink, Protocol):

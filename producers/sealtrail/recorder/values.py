@@ -29,26 +29,28 @@ class Converter:
     def convert(self, value: object) -> Json:
         self._values_left -= 1
         if type(value) is str:
-            return utf8_text(value)
+            return value if value.isascii() else utf8_text(value)
         if value is None or value is True or value is False:
             return value
-        if id(value) in self._open:
+        if type(value) is int and value.bit_length() <= MAX_NUMBER_BITS:
+            return value
+        if (identity := id(value)) in self._open:
             return "[cycle]"
         if len(self._open) > MAX_DEPTH:
             return self._unread(f"nested deeper than {MAX_DEPTH}")
-        self._open.add(id(value))
+        self._open.add(identity)
         try:
             return self._by_type(value)
         except Exception:  # the value's own code failed, and its message may hold the value
             self.complete = False
             return f"[unreadable {type(value).__name__}]"
         finally:
-            self._open.discard(id(value))
+            self._open.discard(identity)
 
     def _by_type(self, value: Any) -> Json:
+        if isinstance(value, dict):
+            return self._object(list(value.items()))
         match value:
-            case dict():
-                return self._object(list(value.items()))
             case Enum():
                 return self.convert(value.value)
             case int():

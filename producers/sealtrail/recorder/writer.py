@@ -6,7 +6,6 @@ import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Mapping
-from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -17,8 +16,9 @@ from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import sign_event
 from sealtrail.privacy.redactor import Redactor
+from sealtrail.recorder.delivery import Delivery, wait_for_all
 from sealtrail.recorder.preparing import prepare
-from sealtrail.recorder.sink import Delivery, Record, Sink
+from sealtrail.recorder.sink import Record, Sink
 
 MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
 _LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
@@ -171,10 +171,11 @@ class EventWriter:
             self._send(prepare({"kind": "stream_close", **fields}, self._redactor), stream)
 
     def _wait(self, seconds: float) -> int:
-        done, not_done = wait(self._unsettled.copy(), seconds)
+        wait_for_all(deliveries := self._unsettled.copy(), seconds)
+        done = [delivery for delivery in deliveries if delivery.done()]
         for delivery in done:
-            self._settle(delivery)  # a future wakes its waiters before it runs its callbacks
-        return len(not_done)
+            self._settle(delivery)  # another thread may not have got to its callback yet
+        return len(deliveries) - len(done)
 
     def _settle(self, delivery: Delivery) -> None:
         if (error := delivery.exception()) is None:

@@ -2,13 +2,13 @@
 
 import uuid
 from collections.abc import Callable
-from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import FormatError, UnavailableError
+from sealtrail.recorder.delivery import wait_for_all
 from sealtrail.recorder.preparing import prepare
 from sealtrail.recorder.sink import Record, Sink
 from sealtrail.recorder.spool import lines
@@ -38,9 +38,9 @@ class Courier:
                 deliveries.append(self.sink.send(record))
         except UnavailableError as error:
             failure = error
-        done = wait(deliveries, self.sink.timeout_seconds).done
-        failures = {delivery: delivery.exception() for delivery in done}
-        acknowledged = {at for at, sent in enumerate(deliveries) if sent in done and not failures[sent]}
+        wait_for_all(deliveries, self.sink.timeout_seconds)
+        failures = {delivery: delivery.exception() for delivery in deliveries if delivery.done()}
+        acknowledged = {at for at, sent in enumerate(deliveries) if sent in failures and not failures[sent]}
         batch[:] = [record for at, record in enumerate(batch) if at not in acknowledged]
         self.sent += len(acknowledged)
         if batch:

@@ -1,13 +1,13 @@
 """A sink whose acknowledgement means that the record is synced to the local disk."""
 
 import threading
-from concurrent.futures import wait
 from pathlib import Path
 from queue import SimpleQueue
 
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.sink import Delivery, Record, new_delivery
+from sealtrail.recorder.sink import Record
 from sealtrail.recorder.spool.appending import Appender
 from sealtrail.recorder.spool.folders import used_bytes
 from sealtrail.recorder.spool.forwarder import Forwarder
@@ -53,14 +53,14 @@ class SpoolSink:
         return self._kafka.problem
 
     def send(self, record: Record) -> Delivery:
-        delivery = new_delivery()
+        delivery = Delivery()
         size = len(line := format_line(record))
         self._unsynced_bytes += size
         self._queue.put((line, delivery))
         return delivery
 
     def wait(self, delivery: Delivery) -> None:
-        wait([delivery], self.timeout_seconds)
+        delivery.wait(self.timeout_seconds)
 
     def hurry(self, delivery: Delivery) -> None:
         """Each is reported as soon as it is synced."""
