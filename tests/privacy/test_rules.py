@@ -1,8 +1,10 @@
 import base64
 import json
 import random
+import re
 import time
 import uuid
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -244,6 +246,16 @@ def test_only_the_card_changes_among_ids_and_times():
         return [ids, times, " ".join(map(str, [*ids, *times, card])), card]
 
     assert REDACTOR.mask(value("4111111111111111")) == value("[card]")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Debian 12's Python, 3.11.2, matches those wrongly, and a newer one would not show it."""
+    root = Path(__file__).parents[2]
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    lines = (
+        line for path in root.glob("*/sealtrail/**/*.py") for line in path.read_text("utf-8").split("\n")
+    )
+    assert [line for line in lines if possessive.search(line) and "misreads" not in line] == []
 
 
 UNITS = [

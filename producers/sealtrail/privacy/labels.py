@@ -27,7 +27,7 @@ _PAIR_BEFORE = re.compile(
 )
 # A quote that a letter follows is inside the value, whatever escaping it had or lacked.
 _STRING = (
-    r"""(?P<quote>["'])(?P<inside>(?:[^"'\\]++|\\.?|(?!(?P=quote))["']|["']["']?(?=[A-Za-z0-9]))*+)"""
+    r"""(?P<quote>["'])(?P<inside>(?>(?:[^"'\\]++|\\.?|(?!(?P=quote))["']|["']["']?(?=[A-Za-z0-9]))*))"""
     r"(?P<closed>(?P=quote))?"
 )
 _QUOTED = re.compile(rf"[bfru]?{_STRING}", re.DOTALL)
@@ -35,9 +35,9 @@ _MEMBER = re.compile(rf"{_STRING}(?P<key>\s*:)?|(?P<number>\d[\d.]*+)|[\[\]{{}}]
 _ENDS_A_STRING = re.compile(r"""["'](?:\s|\Z|[,:;)\]}]+(?:["'\s]|\Z))""")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|apikey|api-key|key) +(?=\S)")
 _BARE = re.compile(
-    r"""(?:[^\s"'&;,\u3001\u3002]++|["'](?![\s,:;)\]}]|\Z)|[&;,](?![\s&"']|[\w. -]{1,40}=|\Z))++"""
+    r"""(?>(?:[^\s"'&;,\u3001\u3002]++|["'](?![\s,:;)\]}]|\Z)|[&;,](?![\s&"']|[\w. -]{1,40}=|\Z))+)"""
 )
-_LINE = re.compile(r"""(?:[^\r\n"']++|["'](?![\s,:;)\]}]|\Z))++""")
+_LINE = re.compile(r"""(?>(?:[^\r\n"']++|["'](?![\s,:;)\]}]|\Z))+)""")
 _PHRASE = re.compile(r"""[^\r\n,;&"}\]]++""")
 _ELEMENT = re.compile(r"[^<]++(?=</|\Z)")
 _NUMBER = re.compile(r"\+?[0-9(][0-9 ().-]{0,30}(?<![ .(-])")

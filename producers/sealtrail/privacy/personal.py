@@ -56,7 +56,7 @@ _PHONE = re.compile(
 )
 _PHONE_WORDS = r"phone|\btel\b|\bmobile|\bfax\b|\bcall me|電話|携帯|โทร|เบอร์"
 _LABELLED_PHONE = re.compile(
-    rf"(?:{_PHONE_WORDS})(?: number| no| is| at| on|[ .:#]|[^\0-\x7f]){{0,8}}+"
+    rf"(?:{_PHONE_WORDS})(?>(?: number| no| is| at| on|[ .:#]|[^\0-\x7f]){{0,8}})"
     rf"(?!\d{{4}}-\d\d-\d\d)(\(?\d{{2,15}}+\)?(?:[ -]\d{{2,8}}){{0,4}}){_END}",
     re.IGNORECASE | re.ASCII,
 )

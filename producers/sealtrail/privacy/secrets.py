@@ -1,6 +1,7 @@
 """Secrets known by their shape, or by their place in a URL, header or command.
 
-A pattern either reads a bounded stretch or keeps all that it reads, so each takes linear time.
+A pattern either reads a bounded stretch or keeps all that it reads, so each takes linear time. A group
+keeps it by `(?>(?:...)*)`, as Python before 3.11.5 misreads `(?:...)*+`.
 """
 
 import base64
@@ -37,8 +38,8 @@ _JWT = re.compile(rf"(?<!{_ALNUM})eyJ{_WORD}++((?:\.{_WORD}++){{1,4}})?")
 _JWT_HEADERS = ("eyJhbGci", "eyJ0eXAi", "eyJraWQi")
 
 _PEM_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-{0,5}")
-_PEM_BODY = re.compile(r"(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): .*+|[A-Za-z0-9+/=]++))*+")
-_PEM_TAIL_REVERSED = re.compile(r"\s*+[A-Za-z0-9+/=]++(?:\s++[A-Za-z0-9+/=]{16,}+)*+")
+_PEM_BODY = re.compile(r"(?>(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): .*+|[A-Za-z0-9+/=]++))*)")
+_PEM_TAIL_REVERSED = re.compile(r"\s*+[A-Za-z0-9+/=]++(?>(?:\s++[A-Za-z0-9+/=]{16,}+)*)")
 _MAX_PEM_CHARS = 64 * 1024
 
 _VALUE = r"""(?:"(?P<double>[^"\n]{1,512})"|'(?P<single>[^'\n]{1,512})'|(?P<bare>[^\s"'-][^\s"']*+))"""
@@ -47,7 +48,7 @@ _MYSQL = "mysql|mysqldump|mysqladmin|mariadb"
 # A command as the text of a list, which is how a failed subprocess names it: ['redis-cli', '-a', '...'].
 _SAME_LIST = r"""["'],[^\]]{0,300}?"""
 _QUOTE, _NEXT_ITEM = r"""(?P<q>["'])""", r"""["'],\s{0,40}+"""
-_REST_OF_ITEM = r"(?P<bare>(?:(?!(?P=q)).){1,512}+)"
+_REST_OF_ITEM = r"(?P<bare>(?>(?:(?!(?P=q)).){1,512}))"
 _PLACES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
