@@ -7,7 +7,7 @@ from functools import partial
 
 from sealtrail.archive.store import Store
 from sealtrail.auditor.coverage import check_coverage
-from sealtrail.auditor.deep import Inspection
+from sealtrail.auditor.deep.inspection import Inspection
 from sealtrail.auditor.findings import Finding, Report
 from sealtrail.auditor.objects import Fetched
 from sealtrail.auditor.pins import Pin

@@ -250,7 +250,7 @@ def _extend(records: Records, run: list[Any]) -> None:
         has_headers = any(map(Message.headers, run))
     except (SystemError, UnicodeError):
         has_headers = True
-    records.offsets += map(Message.offset, run)
+    records.offsets += map(Message.offset, run)  # type: ignore[arg-type]  # only errors have none
     records.times_ms += map(itemgetter(1), map(Message.timestamp, run))
     records.keys += map(Message.key, run)
     records.headers += map(_headers, run) if has_headers else repeat((), len(run))

@@ -93,7 +93,7 @@ class Sealer:
         with suppress(UnavailableError):
             for seat, sealer in self._active():
                 with suppress(OvertakenError, ConfigError, SpoolDamagedError):
-                    sealer.salvage()
+                    sealer.open.salvage()
                 self._group.report(seat.partition, sealer.sealed_to)
         for seat in self._seats.values():
             self._drop(seat)
@@ -116,8 +116,8 @@ class Sealer:
             self._context.forget_topics()
             # Deleting a topic revokes its partitions too, and then no other sealer can read them.
             with suppress(OvertakenError, SealtrailError):
-                if seat.sealer and (seat.stalled or not seat.sealer.confirm()):
-                    seat.sealer.salvage()
+                if seat.sealer and (seat.stalled or not seat.sealer.open.confirm()):
+                    seat.sealer.open.salvage()
             self._drop(seat)
         for partition in assignment:
             if partition not in self._seats:
@@ -130,7 +130,7 @@ class Sealer:
             with self._guarding(seat):
                 self._context.forget_topics()
                 if seat.sealer:
-                    seat.sealer.salvage()
+                    seat.sealer.open.salvage()
                     self._drop(seat)
                 seat.sealer = PartitionSealer(self._context, seat.partition, once=self._once)
                 seat.stalled = False
@@ -149,10 +149,10 @@ class Sealer:
 
     def _make_room(self) -> None:
         if self._context.spool.nearly_full and (active := self._active()):
-            seat, sealer = max(active, key=lambda pair: pair[1].segment.spooled_bytes)
-            if sealer.segment.spooled_bytes:
+            seat, sealer = max(active, key=lambda pair: pair[1].open.segment.spooled_bytes)
+            if sealer.open.segment.spooled_bytes:
                 with self._guarding(seat):
-                    sealer.cut()
+                    sealer.open.cut()
 
     def _publish_checkpoints(self) -> None:
         now = self._context.clock.monotonic()
@@ -161,10 +161,10 @@ class Sealer:
         self._checkpoint_at = now + self._context.settings.checkpoint_seconds
         with self._asking_kafka():
             for seat, sealer in self._active():
-                if sealer.wants_checkpoint:
+                if sealer.open.wants_checkpoint:
                     self._context.describe(seat.partition.topic)  # Kafka being away stalls no partition
                     with self._guarding(seat):
-                        sealer.publish_checkpoint()
+                        sealer.open.publish_checkpoint()
 
     def _report(self) -> None:
         for seat in self._seats.values():
@@ -183,7 +183,7 @@ class Sealer:
     def _drop(self, seat: _Seat) -> None:
         self._context.source.stop(seat.partition)
         if seat.sealer:
-            seat.sealer.segment.close()
+            seat.sealer.open.segment.close()
         seat.sealer, seat.stalled = None, True
 
     @contextmanager
