@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sealtrail.auditor.deep import Inspection
+from sealtrail.auditor.deep.inspection import Inspection
 from sealtrail.auditor.verify import verify
 from sealtrail.events.times import format_ns
 from sealtrail.policy.decisions import ATTRIBUTE

@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from sealtrail.auditor.deep import Inspection, intents, streams
+from sealtrail.auditor.deep import intents, streams
+from sealtrail.auditor.deep.inspection import Inspection
 from sealtrail.auditor.reader import Span
 from sealtrail.auditor.verify import verify
 from sealtrail.chain.keys import SigningKey

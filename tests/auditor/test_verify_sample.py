@@ -1,11 +1,13 @@
 """The committed archive, which every release must verify and read."""
 
 import json
+import shutil
 from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
 
+from sealtrail.auditor.findings import parse_accepted
 from sealtrail.auditor.pins import parse_pins
 from sealtrail.cli.main import main
 from sealtrail.settings.key_files import read_keyring
@@ -18,6 +20,16 @@ def test_it_is_intact_whatever_the_date(year):
     keys, pins = read_keyring(SAMPLE / "keys.pub"), parse_pins((SAMPLE / "pin.txt").read_bytes().decode())
     report = check(SAMPLE / "bucket", keys=keys, pins=pins, now=datetime(year, 1, 15, tzinfo=UTC))
     assert (outcome(report), report.records, report.other_records) == (("intact",), 19, 2)
+
+
+def test_findings_keep_the_ids_by_which_auditors_accepted_them(tmp_path):
+    bucket = shutil.copytree(SAMPLE / "bucket", tmp_path / "bucket")
+    min(bucket.rglob("*.avro")).unlink()
+    sorted(bucket.rglob("*.json"))[2].write_bytes(b"junk")
+    accepted = parse_accepted((SAMPLE.parent / "accepted-v1.txt").read_text())
+    keys, now = read_keyring(SAMPLE / "keys.pub"), datetime(2026, 1, 15, tzinfo=UTC)
+    report = check(bucket, keys=keys, now=now, accepted_ids=accepted)
+    assert (report.verdict, {finding.id for finding in report.accepted}) == ("intact", accepted)
 
 
 def test_its_events_read_as_they_did(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import json
 from contextlib import suppress
 from io import BytesIO
+from pathlib import Path
 
 import fastavro
 import pytest
@@ -20,6 +21,7 @@ CALL = {
     "execution_status": "success",
 }
 ACCESS = {"kind": "credential_access", "event_id": "e", "agent_id": "a", "timestamp": 1}
+RELEASED = Path(__file__).parents[1] / "samples" / "events-v1.jsonl"
 GOOD = encode(CALL)
 # After the prefix come "e", "a", two empty texts, stream_seq, timestamp and captured.
 STREAM_SEQ, CAPTURED = PREFIX_BYTES + 6, PREFIX_BYTES + 8
@@ -50,6 +52,14 @@ def test_every_kind_round_trips_whole_and_with_defaults(kind):
     defaults = {field["name"]: field["default"] for field in fields if "default" in field}
     bare = {name: value for name, value in whole.items() if name not in defaults}
     assert decode(encode(bare)) == {**bare, **defaults}
+
+
+def test_values_of_released_schemas_decode_with_no_archive_at_hand():
+    """Running agents and spools still hold such values. The sample has one of each released schema."""
+    released = [json.loads(line) for line in RELEASED.read_bytes().splitlines()]
+    for entry in released:
+        assert entry["event"].items() <= decode(bytes.fromhex(entry["value"])).items()
+    assert {bytes.fromhex(entry["value"])[:PREFIX_BYTES] for entry in released} == set(known_schemas())
 
 
 def test_kinds_agree_on_the_fields_that_they_share():

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sealtrail.auditor.deep import Inspection
+from sealtrail.auditor.deep.inspection import Inspection
 from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, when
 from sealtrail.auditor.verify import verify
 from sealtrail.cli.evidence import check_evidence, is_evidence
