@@ -1,6 +1,6 @@
 """Sealing and verifying on one core, side by side with what they are compared with.
 
-python -m tests.benchmarks.archive [--events 500000] [--rounds 5]
+python -m tests.benchmarks.archive [--events 1000000] [--rounds 3]
 """
 
 import argparse
@@ -97,6 +97,6 @@ def main(events, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--events", type=int, default=500_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -12,7 +12,7 @@ import psutil
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.demo.attacks import download
-from sealtrail.settings.kafka import RULES
+from sealtrail.settings.kafka import PIPELINE, RULES
 from tests.benchmarks import workload
 from tests.benchmarks.processes import measure
 from tests.support import sealing, wait_until
@@ -35,11 +35,23 @@ def every_command(deployment, events):
     workload.fill(deployment, events)
     show("seal", measure(*config, "seal", "--once"), events)
     download(S3Store(deployment.settings.archive), copy)
-    one = show("verify, one worker", measure(*config, "verify", copy, "--workers", 1), events)
-    every = show("verify, all cores", measure(*config, "verify", copy), events)
-    print(f"verify on all cores: {one.wall / every.wall:.2f}x (target 1.6x on two)")
-    for rule in RULES:
+    one_worker = (*config, "verify", copy, "--workers", 1)
+    rounds = [(measure(*one_worker), measure(*config, "verify", copy), twice(one_worker)) for _ in range(3)]
+    one, every, both = (sorted(runs)[1] for runs in zip(*rounds, strict=True))
+    show("verify, one worker", one, events)
+    show("verify, all cores", every, events)
+    print(
+        f"verify on all cores: {one.wall / every.wall:.2f}x (target 1.6x on two); "
+        f"two separate runs at once: {2 * one.wall / both.wall:.2f}x"
+    )
+    for rule in (*RULES, PIPELINE):
         show(f"detect {rule}", measure(*config, "detect", "--once", "--rule", rule), events)
+
+
+def twice(words):
+    """The slower of two at once, which shows what a second core is worth on this machine."""
+    with ThreadPoolExecutor() as pool:
+        return max(pool.map(lambda _: measure(*words), range(2)))
 
 
 def sharing(deployment, events, count):
@@ -89,10 +101,10 @@ def main(events):
     for count in events:
         with workload.deployments() as make:
             every_command(make(4), count)
-    with workload.deployments() as make:
-        wide = make(256)
-        workload.fill(wide, events[0], spread=True)
-        show("seal, 256 partitions", measure("--config", wide.config, "seal", "--once"), events[0])
+        with workload.deployments() as make:
+            wide = make(256)
+            workload.fill(wide, count, spread=True)
+            show("seal, 256 partitions", measure("--config", wide.config, "seal", "--once"), count)
     with workload.deployments() as make:
         for count in (1, 2):
             sharing(make(4), events[0], count)

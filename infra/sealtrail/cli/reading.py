@@ -32,7 +32,7 @@ key_option = click.option(
     help="File of the sealers' public keys. Default: archive.public_key_file.",
 )
 pin_option = click.option(
-    "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint`, kept elsewhere."
+    "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint` or `export`, kept elsewhere."
 )
 retain_days_option = click.option(
     "--retain-days",

@@ -18,6 +18,7 @@ from sealtrail.cli.reading import (
     key_option,
     location_argument,
     open_archive,
+    pin_option,
     read_accepted,
     read_pins,
     retain_days_option,
@@ -30,9 +31,7 @@ from sealtrail.policy.loading import load_policy
 @config_option
 @location_argument
 @key_option
-@click.option(
-    "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint` or `export`, kept elsewhere."
-)
+@pin_option
 @since_option
 @until_option
 @retain_days_option
