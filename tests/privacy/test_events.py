@@ -63,6 +63,16 @@ def test_with_no_key_a_raw_secret_is_still_reported():
     assert recorded(arguments={"password": "hunter2"})["secret_fingerprints"] == ["masked"]
 
 
+def test_the_name_of_a_state_says_what_its_values_are():
+    def values(name):
+        change = {"name": name, "before": "swordfish", "after": {"new": "hunter2"}}
+        event = prepare({"kind": "state_change", "agent_id": "a", **change})
+        return event["name"], json.loads(event["before"]), json.loads(event["after"])
+
+    assert values("db.password") == ("db.password", "[secret]", {"new": "[secret]"})
+    assert values("dish") == ("dish", "swordfish", {"new": "hunter2"})
+
+
 def test_a_trace_id_is_no_card():
     assert recorded(span_id="4111111111111111")["span_id"] == "4111111111111111"
 

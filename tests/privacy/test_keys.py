@@ -182,6 +182,12 @@ def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_locatio
     assert answers.get() == redacted(redactor, "bob@example.com") != "[email]"
 
 
+def test_a_key_of_a_newer_format_is_called_that(tmp_path):
+    (tmp_path / "key").write_text((SAMPLES / "sample-key.txt").read_text().replace("-v1:", "-v2:"))
+    with pytest.raises(ConfigError, match="newer sealtrail"):
+        read_privacy_key(tmp_path / "key")
+
+
 def test_sqlalchemy_is_not_imported_until_a_pseudonym_is_needed(keyed_settings):
     code = (
         "import sys; from sealtrail.recorder.preparing import prepare;"

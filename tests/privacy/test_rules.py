@@ -69,6 +69,7 @@ SECRETS = [
     "user[password]=«abc»&x=1",
     "NPM_TOKEN=«swordfish» make --token «swordfish»",
     '{"access_token": "«swordfish»", "pin": "«1234»", "pwd": "«swordfish»"}',
+    '{"auth": "«hunter2»", "token": "«oauth2-x8Kq»", "password": "«oauth2»"}',
     "$CRED{«" + GITHUB + "»}",
     "state=«" + base64.b64encode(b'{"password":"hunter2"}').decode() + "»",
 ]
@@ -137,6 +138,8 @@ ORDINARY = [
     "['mysql', '-p', 'shop'] ['docker', 'run', '-p', '80:80'] ['redis-cli', 'ping'] ['ls', '-a', 'src']",
     'credentials = ["search_api_key"]\ndb_password = { tools = ["sql"] }',
     {"credentials": ["search_api_key", "prod/db"], "auth": "none", "authorization": "approved"},
+    [{"auth": name} for name in ("oauth2", "OAuth 2.0", "api_key", "aws-sigv4", "client_credentials")],
+    "auth: oauth2\nauthorization=x509 --auth service_account",
     "https://app:$CRED{db}@db.example.com/x?token=$CRED{search}",
     "フィルター100-200 ユーザー 50% 100%25",
 ]

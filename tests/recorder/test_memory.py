@@ -78,6 +78,23 @@ def test_work_is_followed_from_agent_to_agent():
     assert planner.events[-2]["inputs"] == {"to_agent": "remote"}
     with pytest.raises(FormatError, match="hand_off"):
         remote.session(hand_off="something else")
+    with pytest.raises(FormatError, match="newer"):
+        remote.session(hand_off="2:planner:plan:more")
+    assert hand_off == "1:team%3A%20planner:plan%20%C3%BC%3A1"  # other releases read it
+
+
+def test_likely_slips_are_refused_and_not_ignored():
+    recorder = MemoryRecorder()
+    with pytest.raises(AttributeError):
+        recorder.mode = "observe"
+    with pytest.raises(AttributeError):
+        recorder.call("search").results = "3 pages"
+    with pytest.raises(ConfigError, match="full_prompts"):
+        MemoryRecorder(full_prompts="false")
+    with pytest.raises(FormatError, match="list of texts"):
+        recorder.credential_access(["a", "b"])
+    with pytest.raises(TypeError, match="attributes"):
+        recorder.log("done", pages=3)
 
 
 def test_a_call_may_begin_and_end_in_different_places():

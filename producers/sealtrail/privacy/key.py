@@ -39,8 +39,10 @@ class PrivacyKey:
 
 
 def read_privacy_key(path: Path) -> PrivacyKey:
-    match = re.fullmatch(rf"{_PREFIX}([0-9a-fA-F]{{64}})", read_text(path, "privacy key").strip())
-    if not match:
+    text = read_text(path, "privacy key").strip()
+    if not text.startswith(_PREFIX) and re.match(r"sealtrail-privacy-key-v\d+:", text):
+        raise ConfigError(f"{path} was written by a newer sealtrail. Upgrade this one.")
+    if not (match := re.fullmatch(rf"{_PREFIX}([0-9a-fA-F]{{64}})", text)):
         raise ConfigError(f"{path} is not a privacy key. Use the file that `sealtrail privacy keygen` wrote.")
     return PrivacyKey(bytes.fromhex(match[1]))
 

@@ -49,6 +49,12 @@ _CODE = re.compile(
     r"|the|a|an|not|too|was|please|required|missing|invalid|incorrect|expired|to|and|or|for)[.:)\]]*\Z"
 )
 _ORDINARY = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|.{0,5}|[~.]?/[\w./-]*|[^=]*\s.*", re.DOTALL)
+# The name of a way to log in, as in {"auth": "oauth2"}. Any other word with a digit may be a password.
+_METHOD_WORDS = (
+    r"oauth|oidc|openid|connect|saml|sso|jwt|basic|digest|bearer|api|key|token|auth|aws|iam|sigv4|x509|m?tls"
+    r"|ntlm|kerberos|ldap|scram|sha|256|512|client|credentials|service|account|authorization|code|pkce|2fa|mfa"
+)
+_METHOD = re.compile(rf"(?i)(?:(?:{_METHOD_WORDS})(?:[ _-]?v?[12](?:\.[01])?)?[ _-]?){{1,4}}")
 _NO_SECRET: dict[Role, re.Pattern[str]] = {
     "credential": re.compile(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?\Z"),
     "pwd": re.compile(r"[/~.]|[A-Z]:\\"),
@@ -217,7 +223,7 @@ def _secret(role: Role, value: str, start: int, end: int) -> Found | None:
         role in ("token", "credential")
         and not scheme
         and "PRIVATE KEY" not in value
-        and _ORDINARY.fullmatch(value)
+        and (_ORDINARY.fullmatch(value) or _METHOD.fullmatch(value))
     ):
         return None
     return Found(start, end, "secret", value)

@@ -33,6 +33,8 @@ _ID_FORMS = {
 }
 _HEADER = re.compile(r"(?i)(?:proxy-)?authorization|cookie|x-[\w-]+|api-key|password")
 
+Roles = Mapping[str, Role]
+
 log = logging.getLogger("sealtrail.privacy")
 
 
@@ -51,19 +53,20 @@ class Redactor:
         self._pseudonyms = pseudonyms
         self._scanner = Scanner(personal_fields)
         self._kept = Patterns(pattern.casefold() for pattern in keep_addresses)
-        self._personal_own = _MAY_BE_PERSONAL & self._scanner.names.personal
+        self._own_roles: Roles = dict.fromkeys(_MAY_BE_PERSONAL & self._scanner.names.personal, "personal")
         self._harmless: set[str] = set()
 
     def redact(self, event: Event, fields: Collection[str]) -> Event:
         """Return what changes in these fields, whose values are plain JSON, and the lists that say so."""
-        suspects = self._suspects(event, fields)
+        roles = self._roles(event)
+        suspects = self._suspects(event, fields, roles)
         if not suspects:
             return {}
         walk = self._walk(self._key, self._pseudonyms.cached() if self._pseudonyms else {})
-        changes = walk.fields(suspects)
+        changes = walk.fields(suspects, roles)
         if walk.unknown and self._pseudonyms and (fetched := self._pseudonyms.fetch(walk.unknown)):
             walk = self._walk(self._key, {**walk.used, **fetched})
-            changes = walk.fields(suspects)
+            changes = walk.fields(suspects, roles)
         for name, added in (("personal_data_fields", walk.paths), ("secret_fingerprints", walk.fingerprints)):
             if added and name in fields:
                 given = changes.get(name) or event.get(name) or []
@@ -76,19 +79,26 @@ class Redactor:
             return value
         walk = self._walk(None, {})
         walk.secrets_only = not personal
-        return walk.fields({"": value}).get("", value)
+        return walk.fields({"": value}, {}).get("", value)
 
     def _walk(self, key: PrivacyKey | None, known: Mapping[Identifier, str]) -> "_Walk":
         return _Walk(self._scanner, self._kept, key, known)
 
-    def _suspects(self, event: Event, fields: Collection[str]) -> Event:
+    def _roles(self, event: Event) -> Roles:
+        """What is known of the event's own fields. A state's name speaks for its values, as a key does."""
+        name = event.get("name") if event.get("kind") == "state_change" else None
+        if isinstance(name, str) and (role := self._scanner.names.role_of(name)):
+            return {**self._own_roles, "before": role, "after": role}
+        return self._own_roles
+
+    def _suspects(self, event: Event, fields: Collection[str], roles: Roles) -> Event:
         """The fields that could hold anything. Most events have none."""
         suspects = {}
         for name, value in event.items():
             if name not in fields or (name in _ID_FORMS and _is_id(name, value)):
                 continue
             repeats = name in _REPEATING and type(value) is str and len(value) <= _MAX_REMEMBERED_CHARS
-            if name in self._personal_own:
+            if name in roles:
                 suspects[name] = value
             elif repeats and value in self._harmless:
                 continue
@@ -117,12 +127,12 @@ class _Walk:
         self._known = known
         self._field = ""
 
-    def fields(self, values: Event) -> Event:
+    def fields(self, values: Event, roles: Roles) -> Event:
         changes: Event = {}
         for name, value in values.items():
             self._field = name
             try:
-                redacted = self._field_value(name, value)
+                redacted = self._field_value(name, value, roles.get(name))
             except Exception as error:  # its message may hold the value
                 log.error(
                     "sealtrail: `%s` was withheld, as redaction failed (%s).", name, type(error).__name__
@@ -132,10 +142,7 @@ class _Walk:
                 changes[name] = redacted
         return changes
 
-    def _field_value(self, name: str, value: Any) -> Any:
-        role: Role | None = (
-            "personal" if name in _MAY_BE_PERSONAL and name in self._scanner.names.personal else None
-        )
+    def _field_value(self, name: str, value: Any, role: Role | None) -> Any:
         if name == "credential_handles_used":
             return [
                 self._text(f"$CRED{{{item}}}", name).removeprefix("$CRED{").removesuffix("}")

@@ -1,28 +1,43 @@
 """One tool call: an intent that is acknowledged before the tool runs, then an outcome that names it."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from typing import Any, Self
 
-from sealtrail.errors import ConfigError, RefusedError, UnavailableError
+from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
 from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.gate import Approved, Gate
 from sealtrail.recorder.ids import new_id
+from sealtrail.recorder.preparing import finite
 from sealtrail.recorder.writer import log
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
 
 
 class Call:
-    """Use it once: in `with` or `async with`, or else by `begin` and `finish`.
+    """Made by a recorder. Use it once: in `with` or `async with`, or by `begin` and `finish`.
 
     Set `result` and `cost_usd` before it ends, and for an approved call the outside system's `receipt_id`.
     """
+
+    # So that a misspelt attribute raises, where it would go unrecorded.
+    __slots__ = (
+        "__weakref__",
+        "_begun",
+        "_channel",
+        "_ending",
+        "_fields",
+        "_finished",
+        "_gate",
+        "_intent_id",
+        "_started",
+        "cost_usd",
+        "receipt_id",
+        "result",
+    )
 
     def __init__(
         self,
@@ -33,7 +48,7 @@ class Call:
         gate: Gate | None = None,
     ) -> None:
         """With an `intent_id` the call has begun elsewhere."""
-        self.intent_id = intent_id or new_id()
+        self._intent_id = intent_id or new_id()
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
         self.receipt_id: str | None = None
@@ -44,6 +59,11 @@ class Call:
         self._begun = intent_id is not None
         self._finished = False
         self._started: float | None = None
+
+    @property
+    def intent_id(self) -> str:
+        """What `Recorder.resume` needs to finish this call elsewhere."""
+        return self._intent_id
 
     def fail(self, error: object) -> None:
         """End as a failure, for a tool that returns its errors."""
@@ -103,7 +123,7 @@ class Call:
         if self._begun:
             for name in _INTENT_ONLY:
                 outcome.pop(name, None)
-        outcome["intent_id" if self._begun else "event_id"] = self.intent_id
+        outcome["intent_id" if self._begun else "event_id"] = self._intent_id
         if self._started is not None:
             outcome["duration_ms"] = (time.perf_counter() - self._started) * 1000
         outcome["cost_usd"] = _usable_cost(self.cost_usd)
@@ -116,7 +136,7 @@ class Call:
             report_unrecorded("an outcome", problem)
         finally:
             if self._gate:
-                self._gate.ended(self.intent_id, ending, self.receipt_id)
+                self._gate.ended(self._intent_id, ending, self.receipt_id)
 
     def __enter__(self) -> Self:
         return self.begin()
@@ -136,7 +156,7 @@ class Call:
             raise ConfigError("A call is recorded once. Use recorder.call(...) again for the next.")
         self._begun = True
         self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
-        return {**self._fields, "event_id": self.intent_id, "execution_status": "started"}
+        return {**self._fields, "event_id": self._intent_id, "execution_status": "started"}
 
     @contextmanager
     def _recording_refusal(self, intent: Event) -> Iterator[None]:
@@ -166,7 +186,7 @@ class Call:
 
     def _never_ran(self) -> None:
         if self._gate:
-            self._gate.ended(self.intent_id, {**self._fields, "execution_status": "rejected"}, None)
+            self._gate.ended(self._intent_id, {**self._fields, "execution_status": "rejected"}, None)
 
     def _not_run(self, channel: Channel, delivery: Delivery, error: BaseException) -> BaseException:
         if delivery.done() and delivery.exception():
@@ -188,12 +208,8 @@ def _refusal(cause: UnavailableError) -> UnavailableError:
 
 
 def _usable_cost(cost: object) -> float | None:
-    if cost is None:
-        return None
     try:
-        if isinstance(cost, int | float | Decimal) and math.isfinite(cost):
-            return float(cost)
-    except (OverflowError, ValueError):
-        pass
-    log.warning("sealtrail: an outcome was recorded without its cost, which must be a finite number.")
-    return None
+        return None if cost is None else finite("cost_usd", cost)
+    except FormatError:
+        log.warning("sealtrail: an outcome was recorded without its cost, which must be a finite number.")
+        return None

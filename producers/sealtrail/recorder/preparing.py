@@ -115,7 +115,7 @@ def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Even
         if shape == "text" and type(value) is str:
             value = value if value.isascii() else utf8_text(value)
         elif shape == "double":
-            value = _finite(name, value)
+            value = finite(name, value)
         elif shape != "other":
             converter = Converter()
             value = converter.convert(value)
@@ -129,7 +129,7 @@ def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Even
     return event, unread
 
 
-def _finite(name: str, value: object) -> float:
+def finite(name: str, value: object) -> float:
     try:
         if type(value) is not bool and isinstance(value, int | float | Decimal) and math.isfinite(value):
             return float(value)

@@ -48,13 +48,13 @@ class Recorder:
         *,
         config: str | os.PathLike[str] | Settings | None = None,
         mode: Literal["block", "spool", "observe"] | None = None,
-        min_severity: str | None = None,
+        min_severity: Literal["debug", "info", "warning", "error", "critical"] | None = None,
         full_prompts: bool | None = None,
         signing_key_file: str | os.PathLike[str] | None = None,
         guard: bool | str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> None:
-        """The named options override the settings of the same names under [recorder].
+        """`config` is a settings file. The other options override their namesakes under [recorder].
 
         `guard` overrides `guard.enabled`. A path switches the guard on with that policy file.
         """
@@ -62,6 +62,8 @@ class Recorder:
             check_agent_id(agent_id)
         except FormatError as error:
             raise ConfigError(f"{error}. Give the recorder its agent's name.") from None
+        if not isinstance(full_prompts, bool | None):  # the text "false" would switch it on
+            raise ConfigError("`full_prompts` must be True or False. Correct it in Recorder(...).")
         _check_names(fields, _INHERITED)
         settings = _with_options(
             config if isinstance(config, Settings) else load_settings(config),
@@ -73,12 +75,20 @@ class Recorder:
         if isinstance(guard, str | os.PathLike):
             settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
         guarded = settings.guard.enabled if guard is None else guard is not False
-        self.agent_id = agent_id
-        self.mode = settings.recorder.mode
+        self._agent_id = agent_id
+        self._mode = settings.recorder.mode
         self._fields = fields
         self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
         self._gate = self._open_guard(settings) if guarded else None
         self._channel = self._connect(settings)
+
+    @property
+    def agent_id(self) -> str:
+        return self._agent_id
+
+    @property
+    def mode(self) -> str:
+        return self._mode
 
     def session(
         self, session_id: str | None = None, *, hand_off: str | None = None, **fields: Any
@@ -143,24 +153,29 @@ class Recorder:
         self._record("model_call", {"model": model, **fields})
 
     def decision(self, choice: Any, *, inputs: Any = None, reason: str = "", **fields: Any) -> None:
+        """Record what the agent chose, from what, and why."""
         self._record("decision", {"choice": choice, "inputs": inputs, "reason": reason, **fields})
 
     def state_change(self, name: str, *, before: Any = None, after: Any = None, **fields: Any) -> None:
+        """Record that something the agent keeps or controls has changed."""
         self._record("state_change", {"name": name, "before": before, "after": after, **fields})
 
     def credential_access(self, *handles: str, granted: bool = True, **fields: Any) -> None:
         """Record that credentials were asked for outside a tool call. Give names, never values."""
-        names = [name[6:-1] if name.startswith("$CRED{") and name.endswith("}") else name for name in handles]
+        names = list(map(_handle_name, handles))
         self._record("credential_access", {"credential_handles_used": names, "granted": granted, **fields})
 
     def approval(self, approval_id: str, step: str, **fields: Any) -> None:
+        """Record a step of an approval that another system runs. The guard records its own."""
         self._record("approval", {"approval_id": approval_id, "step": step, **fields})
 
     def error(self, error: BaseException | str, **fields: Any) -> None:
+        """Record a failure outside a tool call."""
         error_type = "error" if isinstance(error, str) else type(error).__name__
         self._record("error", {"error_type": error_type, "message": error, "severity": "error", **fields})
 
     def log(self, message: str, **fields: Any) -> None:
+        """Record a line of text."""
         self._record("log", {"message": message, **fields})
 
     def flush(self) -> None:
@@ -208,7 +223,7 @@ class Recorder:
     def _event(self, kind: str, fields: dict[str, Any]) -> Event:
         settable = _settable(kind)
         _check_names(fields, settable)
-        event: Event = {"kind": kind, "agent_id": self.agent_id}
+        event: Event = {"kind": kind, "agent_id": self._agent_id}
         for layer in (self._fields, session_fields(self), fields):
             for name, value in layer.items():
                 if (
@@ -222,6 +237,11 @@ class Recorder:
         if "trace_id" not in event and "span_id" not in event:
             event.update(trace_fields())
         return event
+
+
+def _handle_name(handle: object) -> object:
+    is_whole = isinstance(handle, str) and handle.startswith("$CRED{") and handle.endswith("}")
+    return str(handle)[6:-1] if is_whole else handle
 
 
 def _with_options(settings: Settings, **options: object) -> Settings:
@@ -246,4 +266,7 @@ def _settable(kind: str) -> frozenset[str]:
 def _check_names(fields: Mapping[str, Any], known: Collection[str]) -> None:
     for name in fields:
         if name not in known:
-            raise TypeError(f"`{name}` is not a field that can be set here. {suggestion(name, known)}")
+            raise TypeError(
+                f"`{name}` is not a field that can be set here. {suggestion(name, known)} "
+                "Values of your own go in attributes={...}."
+            )

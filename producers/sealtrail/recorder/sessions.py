@@ -30,13 +30,16 @@ def _enclosing_parent(agent_id: str) -> Event:
 
 
 class Session:
-    """Use it in `with` or `async with`. Neither end waits for Kafka."""
+    """Made by `Recorder.session`. Use it in `with` or `async with`. Neither end waits for Kafka."""
 
     def __init__(self, owner: object, record: Callable[[str, dict[str, Any]], None], fields: Event) -> None:
-        self.session_id: str = fields["session_id"]
         self._owner = owner
         self._record = record
         self._fields = fields
+
+    @property
+    def session_id(self) -> str:
+        return str(self._fields["session_id"])
 
     def __enter__(self) -> Self:
         self._outer = _current.get()
