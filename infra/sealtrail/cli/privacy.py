@@ -30,7 +30,7 @@ def command() -> None:
 @config_option
 @click.option("--out", type=FILE, default="privacy.key", show_default=True, help="Where to write it.")
 def keygen(out: Path) -> None:
-    """Make the key behind secrets' fingerprints and people's pseudonyms."""
+    """Make the key behind fingerprints and pseudonyms."""
     write_privacy_key(out)
     say(
         f"Wrote {out}. Keep it secret, back it up, and name it as `key_file` under [privacy] on every way in."
