@@ -7,6 +7,7 @@ import msgspec
 from sealtrail.detectors.rules.matches import Matcher
 from sealtrail.detectors.rules.rates import RateJudge
 from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, JudgeNow
+from sealtrail.detectors.watcher.stage import Watcher
 from sealtrail.policy.loading import parse_policy
 from tests.detectors.events import POLICY, records
 
@@ -25,13 +26,15 @@ class Driver:
         self.restart()
 
     def restart(self):
-        self._stages = {
-            number: CallCounter(self.policy, number, self.saved[number])
-            if self.rule == "rejections"
-            else Matcher(self.rule, self.policy, "events", number, self.saved[number])
-            for number in self._partitions
-        }
+        self._stages = {number: self._stage(number) for number in self._partitions}
         self._stages["judge"] = RateJudge(self.policy, "events", len(self._partitions), self.saved["judge"])
+
+    def resume(self, name, saved, offset):
+        """As a process that takes over a partition, or the judge, from another."""
+        self.saved[name], self._offsets[name] = saved, offset
+        if name == "judge":
+            self._tallies = [b""] * offset
+        self.restart()
 
     def feed(self, *values, at=0, partition=0):
         self._stages[partition].feed(records(values, self._offsets[partition], START_MS + int(at * 1000)))
@@ -48,6 +51,13 @@ class Driver:
     def judge_now(self, at):
         self._tell_judge(msgspec.msgpack.encode(JudgeNow((START_MS + at * 1000) // BUCKET_MS)))
         return self
+
+    def _stage(self, number):
+        if self.rule == "rejections":
+            return CallCounter(self.policy, number, self.saved[number])
+        if self.rule == "pipeline":
+            return Watcher(self.policy, "events", number, len(self._partitions), self.saved[number])
+        return Matcher(self.rule, self.policy, "events", number, self.saved[number])
 
     def _tell_judge(self, *messages):
         self._tallies += messages

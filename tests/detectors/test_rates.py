@@ -86,6 +86,19 @@ def test_agents_past_the_cap_still_count_for_their_role(monkeypatch):
     assert alerted(driver.idle_until(2000)) == [["researcher"]]
 
 
+def test_the_window_grows_with_agents_and_buckets_and_not_with_calls(monkeypatch):
+    monkeypatch.setattr(rates, "MAX_TALLY_ROWS", 2)
+    driver = Driver("rejections")
+    for _ in range(20):
+        driver.feed(call("writer-1"), call("writer-2"), call("researcher-1", status="rejected"))
+    assert alerted(driver.idle_until(10)) == BOTH
+    assert sum("window/" in entry for entry in driver.saved["judge"]) == 3
+    driver.restart()
+    driver.feed(call("researcher-1", status="rejected"), at=10).idle_until(5000)
+    assert [finding["evidences"][-1]["data"]["calls"] for finding in driver.findings[-2:]] == [1 + 20] * 2
+    assert set(driver.saved["judge"]) == {"judged", "progress"}
+
+
 def test_a_lagging_partition_costs_bounded_memory_and_no_call(monkeypatch):
     logs = [[calls(9, rejected=3 * (n % 100 < 9), agent=f"writer-{p}") for n in range(200)] for p in range(3)]
 

@@ -42,10 +42,12 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
             ["run"],
             ["gateway", "--port", 0],
             ["forward", "--to", "webhook", "--name", "siem", "--url", receiver.url],
+            ["alerts", "--follow"],
         )
         processes = [deployment.start(*words, *MONITORED, env=env) for words in commands]
-        probes = run, gateway, forward = [Probe.of(process) for process in processes]
+        probes = run, gateway, forward, alerts = [Probe.of(process) for process in processes]
 
+        wait_until(lambda: alerts.value("records_total", part="alerts") and alerts.get("/readyz")[0] == 200)
         wait_until(lambda: "HTTP 503" in forward.get("/readyz")[1])
         wait_until(lambda: forward.value("lag_records", part="forward.siem.alerts"))
         receiver.script()
@@ -78,7 +80,7 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
         )
         for process in processes:
             process.terminate()
-        assert [process.wait(60) for process in processes] == [0, 0, 0]
+        assert [process.wait(60) for process in processes] == [0] * len(commands)
     assert all(log_of(process) for process in processes)
     assert log_of(processes[0])[-1]["message"] == "The sealer and the detectors have stopped."
     assert values(deployment) == [forbidden]

@@ -1,7 +1,6 @@
 """Reads the alert topics."""
 
 import logging
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -93,13 +92,9 @@ def latest_of(alerts: Iterable[Alert]) -> list[Alert]:
     return [latest[uid] for uid in sorted(latest, key=lambda uid: (latest[uid].summary.first_ms, uid))]
 
 
-def follow_alerts(kafka: KafkaSettings, stop: threading.Event) -> Iterator[Alert]:
-    """Every finding so far, updates included, and then each new one until `stop` is set."""
-    for alert in _read(kafka, follow=True):
-        if stop.is_set():
-            return
-        if alert is not None:
-            yield alert
+def follow_alerts(kafka: KafkaSettings) -> Iterator[Alert | None]:
+    """Every finding so far, updates included, and then each new one. None in every pause."""
+    return _read(kafka, follow=True)
 
 
 def _read(kafka: KafkaSettings, *, follow: bool) -> Iterator[Alert | None]:

@@ -17,9 +17,11 @@ from confluent_kafka import (
 
 from sealtrail.broker.admin import Admin
 from sealtrail.chain.names import Partition
+from sealtrail.detectors.findings import Notice
 from sealtrail.detectors.rules.stage import Record
 from sealtrail.events.signing import Headers
 from sealtrail.settings.kafka import (
+    PIPELINE,
     Topics,
     consumer_config,
     producer_config,
@@ -47,6 +49,11 @@ class Cluster(Admin):
     def broker_time_ms(self) -> int:
         """The time that a broker stamps on a record now. The local clock may differ."""
         return self.append(self.topics.detector_state, b"clock", b"").timestamp()[1]
+
+    def notify(self, notice: Notice) -> None:
+        """Publish a finding about the pipeline, outside any transaction."""
+        uid, finding = notice
+        self.append(self.topics.alerts(PIPELINE), uid.encode(), finding)
 
     def append(self, topic: str, key: bytes | None, value: bytes) -> Message:
         """Write one record outside any transaction, and wait for the broker's answer."""

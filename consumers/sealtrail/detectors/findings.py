@@ -14,6 +14,8 @@ MAX_MESSAGE_CHARS = 2000
 _DETECTION_FINDING = 2004
 _FORMAT_VERSION = 1  # of what stands under `unmapped`
 
+Notice = tuple[str, bytes]  # a finding's id and JSON
+
 
 class Activity(IntEnum):
     CREATE = 1
@@ -90,8 +92,8 @@ def detection_finding(
 
 def pipeline_finding(
     *, kind: str, identity: str, message: str, time_ms: int, details: Mapping[str, str | int]
-) -> tuple[str, bytes]:
-    """The uid and JSON of a finding about sealtrail itself. One `kind` and `identity` give one uid."""
+) -> Notice:
+    """A finding about sealtrail itself. One `kind` and `identity` give one uid."""
     shown = {
         name: bounded(value, MAX_MESSAGE_CHARS) if isinstance(value, str) else value
         for name, value in details.items()

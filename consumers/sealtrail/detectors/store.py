@@ -18,12 +18,14 @@ from sealtrail.chain.names import Partition
 from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.rules.stage import Stage
 from sealtrail.detectors.terms import Term
+from sealtrail.errors import ConfigError
 from sealtrail.settings.kafka import producer_config
 
 # A killed detector's open transaction holds up readers until the broker aborts it.
 TRANSACTION_SECONDS = 10
 ABORT_SECONDS = TRANSACTION_SECONDS + 15  # brokers look for expired transactions every 10 s
 CURSOR = "cursor"
+FORMAT_VERSION = 1
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -52,24 +54,15 @@ class Store:
         self._topics = cluster.topics
         self._rule = rule
         self._group = group
-        self._prefix = f"1/{rule}/"
+        self._prefix = f"{FORMAT_VERSION}/{rule}/"
 
     def load(self, names: Iterable[str]) -> dict[str, dict[str, bytes]]:
         """The saved entries of these tasks, once their last owner's transaction has ended."""
-        saved: dict[str, dict[str, bytes]] = {name: {} for name in names}
-        prefix = self._prefix.encode()
-        for message in self._cluster.read_committed(
+        messages = self._cluster.read_committed(
             [self._topics.detector_state], group=self._group, patience_seconds=ABORT_SECONDS
-        ):
-            if message is None or not (key := message.key() or b"").startswith(prefix):
-                continue
-            name, _, entry = key.removeprefix(prefix).decode(errors="replace").partition("/")
-            if name in saved:
-                if (value := message.value()) is None:
-                    saved[name].pop(entry, None)
-                else:
-                    saved[name][entry] = value
-        return saved
+        )
+        records = ((message.key(), message.value()) for message in messages if message is not None)
+        return parse_state(self._rule, names, records)
 
     def commit(self, tasks: Sequence[Task], membership: object) -> None:
         """Store what the tasks have done. After an error they are ahead of the store: load them anew."""
@@ -139,6 +132,26 @@ class Store:
         )
         producer.init_transactions(self._cluster.timeout)
         return producer
+
+
+def parse_state(
+    rule: str, names: Iterable[str], records: Iterable[tuple[bytes | None, bytes | None]]
+) -> dict[str, dict[str, bytes]]:
+    """The entries of these tasks, from the keys and values of the state topic in their order."""
+    saved: dict[str, dict[str, bytes]] = {name: {} for name in names}
+    for key, value in records:
+        parts = (key or b"").decode(errors="replace").split("/", 3)
+        if len(parts) < 4 or parts[1] != rule:
+            continue
+        version, _, name, entry = parts
+        if version != str(FORMAT_VERSION):
+            raise ConfigError(f"A newer sealtrail has stored the state of the {rule} rule. Upgrade this one.")
+        if name in saved:
+            if value is None:
+                saved[name].pop(entry, None)
+            else:
+                saved[name][entry] = value
+    return saved
 
 
 def _within(seconds: float, call: Callable[[], None]) -> None:

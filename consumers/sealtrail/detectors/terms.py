@@ -2,6 +2,7 @@
 
 import msgspec
 
+FORMAT_VERSION = 1
 POLICY_ACTION = "policy"  # its details are a Version
 TERMS_ACTION = "policy_in_force"  # its details are Terms
 
@@ -24,4 +25,4 @@ class Term(msgspec.Struct, frozen=True):
 class Terms(msgspec.Struct, frozen=True):
     rule: str
     terms: list[Term]
-    format: int = 1
+    format: int = FORMAT_VERSION

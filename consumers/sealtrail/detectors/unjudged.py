@@ -5,18 +5,17 @@ import logging
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.settings.kafka import PIPELINE
 
 log = logging.getLogger(__name__)
 
 
 def report_unjudged(cluster: Cluster, rule: str, partition: Partition, identity: str, message: str) -> None:
     log.warning("%s", message)
-    uid, value = pipeline_finding(
+    notice = pipeline_finding(
         kind="unjudged_records",
         identity=f"{rule}/{identity}",
         message=message,
         time_ms=cluster.broker_time_ms(),
         details={"rule": rule, "topic": partition.topic, "partition": partition.number},
     )
-    cluster.append(cluster.topics.alerts(PIPELINE), uid.encode(), value)
+    cluster.notify(notice)

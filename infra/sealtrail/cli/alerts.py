@@ -1,25 +1,32 @@
 import shutil
 import sys
 import textwrap
+import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_settings, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, terminal_safe, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.detectors.alerts import Alert, follow_alerts, latest_alerts
+from sealtrail.detectors.cluster import Cluster
 from sealtrail.detectors.triage.choosing import Selection, find_alert
 from sealtrail.detectors.triage.evidence import gather_evidence
 from sealtrail.detectors.triage.sources import Sources
 from sealtrail.detectors.triage.text import describe_alert, describe_exhibits, headline
 from sealtrail.errors import ConfigError
+from sealtrail.monitoring.metrics import Metric
+from sealtrail.monitoring.monitor import Monitor, Pulse
 from sealtrail.policy.loading import load_policy
 from sealtrail.registry.lookup import registry_of
 from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.settings.sections import KafkaSettings
 
 _SHORT_ID_CHARS = 12
 _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
@@ -27,8 +34,9 @@ _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
 
 @click.group("alerts", invoke_without_command=True, subcommand_metavar="[show ID]")
 @config_option
+@monitor_options
 @json_option
-@click.option("--follow", is_flag=True, help="Print every update too, and wait for more.")
+@click.option("--follow", is_flag=True, help="Keep running: print every update too, and wait for more.")
 @click.option(
     "--rule",
     "rules",
@@ -51,25 +59,42 @@ def command(
 ) -> None:
     """Print the detectors' findings, one a line: each id once, at its latest state."""
     if ctx.invoked_subcommand:
-        if follow or rules or agents or since_ns or until_ns:
+        if follow or rules or agents or (since_ns, until_ns) != (None, None):
             raise click.UsageError("Those options are for the list. See `sealtrail alerts show --help`.")
         return
     selection = Selection(rules, agents, span_of(since_ns, until_ns))
-    kafka = current_settings().kafka
-    shown = hidden = 0
-    for alert in follow_alerts(kafka, stop_on_signals()) if follow else latest_alerts(kafka):
-        if alert.summary in selection:
-            _list(alert, as_json)
-            sys.stdout.flush()
-            shown += 1
-        else:
-            hidden += 1
+    settings, shown, hidden = current_settings(), 0, 0
+    with monitoring(settings, stop_on_signals() if follow else threading.Event(), once=not follow) as monitor:
+        for alert in _follow(settings.kafka, monitor) if follow else latest_alerts(settings.kafka):
+            if alert.summary in selection:
+                _list(alert, as_json)
+                sys.stdout.flush()
+                shown += 1
+            else:
+                hidden += 1
     if as_json or follow:
         return
     if not shown:
         warn(f"No alerts match. There are {hidden:,} others." if hidden else "No alerts.")
     elif sys.stdout.isatty():
         warn("A count with + may still grow. `sealtrail alerts show ID` prints the evidence.")
+
+
+def _follow(kafka: KafkaSettings, monitor: Monitor) -> Iterator[Alert]:
+    cluster, pulse, read = Cluster(kafka), Pulse(), 0
+
+    def look() -> None:  # to its reader, a Kafka that is away looks like one with no alerts
+        with cluster.doing("asking where the alerts end"):
+            cluster.ends(cluster.partitions(*cluster.topics.all_alerts))
+
+    monitor.add("alerts", pulse, lambda: [Metric.RECORDS_TOTAL.at(read, part="alerts")], look)
+    for alert in follow_alerts(kafka):
+        if monitor.stop.is_set():
+            return
+        pulse.beat()
+        if alert:
+            read += 1
+            yield alert
 
 
 def _list(alert: Alert, as_json: bool) -> None:

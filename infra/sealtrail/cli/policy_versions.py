@@ -17,7 +17,6 @@ from sealtrail.policy.model import Policy
 from sealtrail.policy.watching import PolicyFile
 from sealtrail.privacy.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.recorder.control import publish_control
-from sealtrail.settings.kafka import PIPELINE
 from sealtrail.settings.sections import Settings
 
 POLL_SECONDS = 1.0
@@ -103,7 +102,7 @@ class PolicyUpdates:
         cluster = Cluster(self._kafka)
         with suppress(UnavailableError), cluster.doing("reporting an invalid policy"):
             time_ms = cluster.broker_time_ms()
-            uid, value = pipeline_finding(
+            notice = pipeline_finding(
                 kind="invalid_policy",
                 identity=f"{self._wanted.sha256}/{time_ms // 60_000}",
                 # The mistake is left to the log: it quotes the file, and findings are sealed.
@@ -112,4 +111,4 @@ class PolicyUpdates:
                 time_ms=time_ms,
                 details={"policy_sha256": self._wanted.sha256},
             )
-            cluster.append(cluster.topics.alerts(PIPELINE), uid.encode(), value)
+            cluster.notify(notice)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.detectors.findings import Notice, pipeline_finding
 from sealtrail.detectors.forwarding.destination import Destination
 from sealtrail.detectors.forwarding.items import Item, alert_item
 from sealtrail.detectors.forwarding.receiver import NotAcceptedError, Pause
@@ -21,8 +21,6 @@ MAX_NOTICES = 20
 NOTICE_WINDOW_SECONDS = 600
 _UNDELIVERED = "undelivered_record"
 _SERVER_ERROR = 500
-
-Notice = tuple[str, bytes]  # a finding's id and JSON
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from sealtrail.broker.admin import MissingTopicError
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, place_after
 from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.detectors.forwarding.courier import Courier, Notice
+from sealtrail.detectors.forwarding.courier import Courier
 from sealtrail.detectors.forwarding.destination import Destination
 from sealtrail.detectors.forwarding.items import Item, Place, alert_item, event_item
 from sealtrail.detectors.store import ABORT_SECONDS
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
 from sealtrail.registry.lookup import NoAnswerError, Registry
-from sealtrail.settings.kafka import PIPELINE, consumer_config
+from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings
 
@@ -50,16 +50,16 @@ class Lane:
         skipped_ids: Collection[str] = (),
         registry: Registry | None = None,
     ) -> None:
+        self._cluster = Cluster(kafka)
         self._registry = registry
         self.content = content
         patience = 2 * destination.settings.timeout_seconds if once else None
         self.courier = Courier(
-            destination, self._publish, self._pause, patience_seconds=patience, skipped_ids=skipped_ids
+            destination, self._cluster.notify, self._pause, patience_seconds=patience, skipped_ids=skipped_ids
         )
         self._name = destination.name
         self._stop = stop
         self._once = once
-        self._cluster = Cluster(kafka)
         topics = self._cluster.topics
         self.topics = list(topics.all_alerts) if content == "alerts" else [topics.events]
         self.job = f"forward.{destination.name}.{content}"
@@ -242,8 +242,4 @@ class Lane:
             time_ms=time.time_ns() // 1_000_000,
             details={"destination": self._name, "topic": partition.topic, "partition": partition.number},
         )
-        self._publish(notice)
-
-    def _publish(self, notice: Notice) -> None:
-        uid, finding = notice
-        self._cluster.append(self._cluster.topics.alerts(PIPELINE), uid.encode(), finding)
+        self._cluster.notify(notice)

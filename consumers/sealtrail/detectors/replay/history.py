@@ -11,12 +11,16 @@ import msgspec
 from sealtrail.auditor.events.reading import read_events
 from sealtrail.auditor.reader import Archive
 from sealtrail.detectors.rules.stage import Record
-from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
+from sealtrail.detectors.terms import FORMAT_VERSION, POLICY_ACTION, TERMS_ACTION, Term, Terms, Version
 from sealtrail.errors import ConfigError
 from sealtrail.policy.loading import parse_policy
 from sealtrail.policy.model import Policy
 
 log = logging.getLogger(__name__)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
 
 
 class Schedule:
@@ -72,6 +76,8 @@ class History:
                     raise ConfigError("its text does not match its hash.")
                 self.policies[policy.sha256] = policy
         elif action == TERMS_ACTION:
+            if msgspec.json.decode(details, type=_Versioned).format > FORMAT_VERSION:
+                raise ConfigError("a newer sealtrail wrote it. Upgrade this one.")
             begun = msgspec.json.decode(details, type=Terms)
             for term in begun.terms:
                 self._terms[begun.rule, term.partition].add(term)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from sealtrail.detectors.findings import Activity, Severity, detection_finding, stable_uid
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entries_under
 from sealtrail.policy.model import Policy
 
 MAX_NAMED_AGENTS = 20
@@ -68,12 +68,7 @@ class Episodes:
         self._rule = rule
         self.policy = policy
         self._output = output
-        restored = [
-            msgspec.msgpack.decode(value, type=Episode)
-            for entry, value in saved.items()
-            if entry.startswith(_ENTRY)
-        ]
-        self._open = {episode.key: episode for episode in restored}
+        self._open = {episode.key: episode for episode in entries_under(saved, _ENTRY, Episode)}
         self._none_closes_before_ms: float = 0
         self._open_by_agent = Counter(key.subject for key in self._open if key.scope == "agent")
 

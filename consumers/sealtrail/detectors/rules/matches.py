@@ -10,7 +10,7 @@ from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
 from sealtrail.detectors.rules.resent import Resent, find_numbering
-from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
+from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage, entry_of
 from sealtrail.detectors.rules.violations import (
     Violation,
     credential_anomalies,
@@ -41,9 +41,8 @@ class Matcher(Stage):
         self._topic = topic
         self._partition = partition
         self._episodes = Episodes(rule, policy, self.output, saved)
-        self._clock_ms: int = msgspec.msgpack.decode(saved["clock"]) if "clock" in saved else 0
-        awaited = msgspec.msgpack.decode(saved["awaited"]) if "awaited" in saved else ()
-        self._awaited: OrderedDict[bytes, None] = OrderedDict.fromkeys(awaited)
+        self._clock_ms = entry_of(saved, "clock", 0)
+        self._awaited = OrderedDict.fromkeys(entry_of(saved, "awaited", list[bytes]()))
         self._awaited_changed = False
         self._steps = Steps(self._clock_ms)
         self._resent = Resent(self.output, saved)

@@ -2,25 +2,36 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from sealtrail.detectors.rules.episodes import Episodes, Match, Pointer
-from sealtrail.detectors.rules.stage import Record, Saved, Stage
-from sealtrail.detectors.rules.tallies import BUCKET_MS, JudgeNow, Row, Tally
-from sealtrail.detectors.rules.waiting import Part, Waiting, saved_parts
+from sealtrail.detectors.rules.stage import Record, Saved, Stage, entries_under, entry_of
+from sealtrail.detectors.rules.tallies import BUCKET_MS, MAX_TALLY_ROWS, JudgeNow, Row, Tally
+from sealtrail.detectors.rules.waiting import Waiting
 from sealtrail.events.times import NS_PER_MS, format_ns
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 
 # Past this many agents in one window, further ones count only towards their role.
 MAX_WINDOW_AGENTS = 250_000
+_ENTRY = "window/"
 
 Subject = tuple[str | None, str | None]  # an agent and its role, or None and a role
+_Totals = dict[Subject, tuple[int, int]]  # calls, and how many were rejected
 _SubjectRow = tuple[str | None, str | None, int, int]  # a subject, its calls, and how many were rejected
 
 _messages: msgspec.msgpack.Decoder[Tally | JudgeNow] = msgspec.msgpack.Decoder(Tally | JudgeNow)
 _rows = msgspec.msgpack.Decoder(list[Row])
 _subject_rows = msgspec.msgpack.Decoder(list[_SubjectRow])
+
+
+class _Slice(NamedTuple):
+    """Some of one bucket's sums, kept encoded, and few enough for one Kafka record."""
+
+    bucket: int
+    entry: str
+    rows: bytes
 
 
 class RateJudge(Stage):
@@ -29,12 +40,12 @@ class RateJudge(Stage):
         self._limits = policy.rejections
         self._topic = topic
         self._episodes = Episodes("rejections", policy, self.output, saved)
-        self._judged: int = msgspec.msgpack.decode(saved["judged"]) if "judged" in saved else 0
+        self._judged = entry_of(saved, "judged", 0)
         self._waiting = Waiting(partition_count, self.output, saved)
-        self._window = deque(saved_parts(saved, "window/"))
-        self._totals: dict[Subject, tuple[int, int]] = {}
+        self._window = deque(sorted(entries_under(saved, _ENTRY, _Slice)))
+        self._totals: _Totals = {}
         for part in self._window:
-            self._count(_subject_rows.decode(part.rows), +1)
+            _add(self._totals, _subject_rows.decode(part.rows), +1)
         self._breaching = set(filter(self._breaches, self._totals))
 
     @property
@@ -84,7 +95,7 @@ class RateJudge(Stage):
         buckets = self._judged - bucket
         self.output.state["judged"] = self._judged = bucket
         self._window = deque(part._replace(bucket=part.bucket - buckets) for part in self._window)
-        self.output.state.update((f"window/{part.offset}", part) for part in self._window)
+        self.output.state.update((part.entry, part) for part in self._window)
         self._episodes.set_back_to((bucket + 1) * BUCKET_MS)
 
     def _judge_through(self, last: int) -> None:
@@ -130,24 +141,30 @@ class RateJudge(Stage):
         changed: set[Subject] = set()
         while self._window and self._window[0].bucket < bucket:
             part = self._window.popleft()
-            self.output.state[f"window/{part.offset}"] = None
+            self.output.state[part.entry] = None
             rows = _subject_rows.decode(part.rows)
-            self._count(rows, -1)
+            _add(self._totals, rows, -1)
             changed.update(row[:2] for row in rows)
         return changed
 
     def _admit_through(self, bucket: int) -> Counter[Subject]:
-        """Move tallies into the window. Return the rejections that they add, for every subject in them."""
-        newly_rejected: Counter[Subject] = Counter()
+        """Move tallies into the window. Return the rejections that they add, for every subject in them.
+
+        They are summed first, so that the window grows with the agents and not with their calls.
+        """
+        sums: _Totals = {}
         while (first := self._waiting.first_bucket) is not None and first <= bucket:
             part = self._waiting.pop()
             rows = self._by_subject(_rows.decode(part.rows))
-            self._count(rows, +1)
-            for agent, role, _, rejected in rows:
-                newly_rejected[agent, role] += rejected
-            self._window.append(Part(bucket, part.offset, part.partition, msgspec.msgpack.encode(rows)))
-            self.output.state[f"window/{part.offset}"] = self._window[-1]
-        return newly_rejected
+            _add(self._totals, rows, +1)
+            _add(sums, rows, +1)
+        rows = [(*subject, *counts) for subject, counts in sums.items()]
+        for start in range(0, len(rows), MAX_TALLY_ROWS):
+            entry = f"{_ENTRY}{bucket}/{part.offset}/{start}"
+            encoded = msgspec.msgpack.encode(rows[start : start + MAX_TALLY_ROWS])
+            self._window.append(_Slice(bucket, entry, encoded))
+            self.output.state[entry] = self._window[-1]
+        return Counter({subject: rejected for subject, (_, rejected) in sums.items()})
 
     def _by_subject(self, rows: list[Row]) -> list[_SubjectRow]:
         has_room = len(self._totals) < MAX_WINDOW_AGENTS
@@ -161,12 +178,13 @@ class RateJudge(Stage):
                 by_role[row.role] = (calls + row.calls, rejected + row.rejected)
         return by_subject + [(None, role, calls, rejected) for role, (calls, rejected) in by_role.items()]
 
-    def _count(self, rows: list[_SubjectRow], sign: int) -> None:
-        for agent, role, more_calls, more_rejected in rows:
-            calls, rejected = self._totals.pop((agent, role), (0, 0))
-            if calls := calls + sign * more_calls:
-                self._totals[agent, role] = (calls, rejected + sign * more_rejected)
-
     def _breaches(self, subject: Subject) -> bool:
         calls, rejected = self._totals.get(subject, (0, 0))
         return calls >= self._limits.min_calls and rejected * 100 > self._limits.max_percent * calls
+
+
+def _add(totals: _Totals, rows: list[_SubjectRow], sign: int) -> None:
+    for agent, role, more_calls, more_rejected in rows:
+        calls, rejected = totals.pop((agent, role), (0, 0))
+        if calls := calls + sign * more_calls:
+            totals[agent, role] = (calls, rejected + sign * more_rejected)

@@ -3,9 +3,7 @@
 from collections import OrderedDict
 from hashlib import sha256
 
-import msgspec
-
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entries_under
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import PREFIX_BYTES
 from sealtrail.events.varint import decode_long
@@ -30,12 +28,7 @@ class Resent:
         self._open: tuple[_Page, list[bytes]] = ((-1, -1), [])
         self._open_entry = ""
         self._last_ms = -1
-        restored = (
-            msgspec.msgpack.decode(value, type=tuple[_Page, list[bytes]])
-            for entry, value in saved.items()
-            if entry.startswith(_ENTRY)
-        )
-        for page, digests in sorted(restored):
+        for page, digests in sorted(entries_under(saved, _ENTRY, tuple[_Page, list[bytes]])):
             self._pages[page] = digests
             self._page_of.update(dict.fromkeys(digests, page))
 

@@ -3,13 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
 
 from sealtrail.detectors.findings import Finding
 from sealtrail.events.signing import Headers
 
+T = TypeVar("T")
 Saved = Mapping[str, bytes]
 # Offset, broker time, value, headers, and the value in the framing in which it was sent and signed.
 Record = tuple[int, int, bytes, Headers, bytes]
+
+
+def entry_of(saved: Saved, name: str, default: T) -> T:
+    return msgspec.msgpack.decode(saved[name], type=type(default)) if name in saved else default
+
+
+def entries_under(saved: Saved, prefix: str, form: type[T]) -> list[T]:
+    values = (value for name, value in saved.items() if name.startswith(prefix))
+    return [msgspec.msgpack.decode(value, type=form) for value in values]
 
 
 @dataclass

@@ -10,7 +10,7 @@ import msgspec
 from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.clock import Steps
 from sealtrail.detectors.rules.resent import Resent, find_numbering
-from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
+from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage, entry_of
 from sealtrail.events.glance import glancer, symbols_of, text_of
 from sealtrail.events.head import decode_head
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
@@ -48,7 +48,7 @@ class CallCounter(Stage):
         super().__init__()
         self._policy = policy
         self._partition = partition
-        self._bucket: int = msgspec.msgpack.decode(saved["bucket"]) if "bucket" in saved else 0
+        self._bucket = entry_of(saved, "bucket", 0)
         self._announced_bucket = self._bucket
         self._rows: dict[str, Row] = {}
         self._steps = Steps(self._bucket * BUCKET_MS)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entries_under, entry_of
 from sealtrail.detectors.rules.tallies import Tally
 
 MAX_WAITING_BYTES = 32 << 20
@@ -35,20 +35,14 @@ class _Progress(msgspec.Struct):
     requests: int = 0  # the offset after the last request that was answered
 
 
-def saved_parts(saved: Saved, prefix: str) -> list[Part]:
-    return sorted(
-        msgspec.msgpack.decode(value, type=Part) for entry, value in saved.items() if entry.startswith(prefix)
-    )
-
-
 class Waiting:
     def __init__(self, partition_count: int, output: Output, saved: Saved) -> None:
         self._output = output
         self._share_bytes = MAX_WAITING_BYTES // partition_count
-        self._progress = msgspec.msgpack.decode(saved.get("progress", b"\x80"), type=_Progress)
+        self._progress = entry_of(saved, "progress", _Progress())
         for numbers in (self._progress.reached, self._progress.taken):
             numbers[:] = (numbers + [0] * partition_count)[:partition_count]
-        self._parts = saved_parts(saved, _ENTRY)  # a heap
+        self._parts = sorted(entries_under(saved, _ENTRY, Part))  # a heap
         self._bytes: Counter[int] = Counter()
         for part in self._parts:
             self._bytes[part.partition] += _size(part)

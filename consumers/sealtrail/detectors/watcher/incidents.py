@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from sealtrail.detectors.findings import Activity, Severity, bounded, detection_finding, stable_uid
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entries_under
 from sealtrail.policy.model import Policy
 from sealtrail.settings.kafka import PIPELINE
 
@@ -77,10 +77,8 @@ class Incidents:
         self._quiet_ms = policy.episodes.quiet_seconds * 1000
         self._open: dict[str, dict[_Key, _Episode]] = {kind: {} for kind in SEVERITIES}
         self._next_close_ms: float = 0  # nothing closes before it
-        for entry, value in saved.items():
-            if entry.startswith(_ENTRY):
-                episode = msgspec.msgpack.decode(value, type=_Episode)
-                self._open[episode.key.kind][episode.key] = episode
+        for episode in entries_under(saved, _ENTRY, _Episode):
+            self._open[episode.key.kind][episode.key] = episode
 
     def add(self, sign: Sign, time_ms: int, *, hold: bool = False) -> str:
         """Return the episode's id. With `hold` it stays open until that id is released."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from sealtrail.detectors.findings import bounded, stable_uid
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entries_under
 from sealtrail.detectors.watcher.incidents import Evidence, Incidents, Sign
 from sealtrail.events.times import NS_PER_MS, format_ns
 
@@ -29,9 +29,7 @@ class Silence:
         self._limits = limits
         self._incidents = incidents
         self._output = output
-        values = (value for entry, value in saved.items() if entry.startswith(_ENTRY))
-        restored = (msgspec.msgpack.decode(value, type=_Expected) for value in values)
-        self._agents = {expected.agent_id: expected for expected in restored}
+        self._agents = {expected.agent_id: expected for expected in entries_under(saved, _ENTRY, _Expected)}
         # One entry for each agent that is not silent. Its time may be too early, never too late.
         self._due: list[tuple[int, str]] = []
         self._begun = False

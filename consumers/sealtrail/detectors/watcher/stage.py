@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-import msgspec
-
 from sealtrail.detectors.findings import bounded
-from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage
+from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage, entry_of
 from sealtrail.detectors.watcher.incidents import Evidence, Incidents, Sign
 from sealtrail.detectors.watcher.silence import Silence, partition_of
 from sealtrail.detectors.watcher.streams import Streams, stream_key
@@ -42,7 +40,7 @@ class Watcher(Stage):
         self._policy = policy
         self._topic = topic
         self._partition = partition
-        self._clock_ms: int = msgspec.msgpack.decode(saved["clock"]) if "clock" in saved else 0
+        self._clock_ms = entry_of(saved, "clock", 0)
         self._incidents = Incidents(policy, partition, self.output, saved)
         expected = {
             agent_id: seconds

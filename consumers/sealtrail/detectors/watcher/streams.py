@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 
 from sealtrail.detectors.findings import bounded
-from sealtrail.detectors.rules.stage import Output, Saved
+from sealtrail.detectors.rules.stage import Output, Saved, entry_of
 from sealtrail.detectors.watcher.incidents import Evidence, Incidents, Sign
 from sealtrail.detectors.watcher.journal import Journal
 from sealtrail.events.continuity import MAX_AHEAD_MS, MAX_BEHIND_MS, add_number
@@ -56,7 +56,7 @@ class Streams:
         self._capacity = capacity
         self._incidents = incidents
         self._output = output
-        self._blind = msgspec.msgpack.decode(saved["blind"], type=_Blind) if "blind" in saved else _Blind()
+        self._blind = entry_of(saved, "blind", _Blind())
         self._journal = Journal[_Stream]("streams", output)
         self._streams = self._journal.restore(saved, _Stream)
         # The longest idle first.
