@@ -117,7 +117,7 @@ def test_an_aborted_event_alerts_and_deleted_ones_are_reported(watched):
 
 @pytest.mark.partitions(1)
 def test_a_record_with_no_value_or_a_header_name_that_is_not_text_stops_no_rule(watched):
-    watched.produce(None)
+    watched.produce(*[None] * 100)  # enough for the interpreter to specialise the reader's calls
     broker_faults.produce_with_raw_header(watched, b"\xff\xfe", call(tool="shell"))
     detect_once(watched, "allowlist")
     assert_each_alert_once(watched, "allowlist", [1])

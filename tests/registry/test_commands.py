@@ -7,6 +7,7 @@ import pytest
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.signing import sign_event
+from sealtrail.settings.loading import load_settings
 from tests.detectors.events import POLICY, call, created, named, uid
 from tests.detectors.forwarding.receivers import SECRET, Receiver
 from tests.evidence.archives import run
@@ -86,6 +87,11 @@ def test_a_rule_waits_for_the_registry_and_says_when_it_gives_up(deployment, ser
 
 def test_a_single_run_fails_during_an_outage(deployment, server, sealtrail, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "other-producers.md").read_text()
+    settings = deployment.folder / "shown.toml"
+    settings.write_text(page.partition("```toml\n")[2].partition("```")[0])
+    with monkeypatch.context() as patch:
+        patch.delenv("SEALTRAIL_REGISTRY_URL")
+        assert load_settings(settings).registry.url == "https://registry.example.com:8081"
     snippet = page.partition("```python\n")[2].partition("```")[0]
     monkeypatch.setenv("SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS", deployment.settings.kafka.bootstrap_servers)
     exec(snippet.replace('topic = "sealtrail.events"', f'topic = "{deployment.topics.events}"'), {})

@@ -1,5 +1,6 @@
 """How the detectors read and write Kafka outside a transaction, and learn the broker's time."""
 
+import operator
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -127,7 +128,8 @@ def read_runs(reader: Consumer, wait_seconds: float) -> Iterator[Run]:
 
 def _headers(message: Any) -> Headers:
     try:
-        return cast(Headers, message.headers())
+        # On a bad name the client sets an error and still returns, which a plain call may not notice.
+        return cast(Headers, operator.call(Message.headers, message))
     except (SystemError, UnicodeError):  # a name that is not UTF-8; the archive too holds no signature then
         return None
 

@@ -4,12 +4,12 @@ import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
-
-from standardwebhooks import Webhook
 
 from sealtrail.detectors.findings import pipeline_finding
 
+PAGE = Path(__file__).parents[3] / "docs" / "forwarding.md"
 SECRET = "whsec_" + base64.b64encode(b"thirty-two bytes for the tests.!").decode()
 
 
@@ -19,7 +19,9 @@ class Request(NamedTuple):
     body: bytes
 
     def verified(self, secret=SECRET):
-        return Webhook(secret).verify(self.body, self.headers)
+        names = {"secret": secret, "request_body": self.body, "request_headers": self.headers}
+        exec(PAGE.read_text().partition("```python\n")[2].partition("```")[0], names)
+        return names["message"]
 
     def lines(self):
         return [json.loads(line) for line in self.body.splitlines()]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,12 @@ from tests.detectors.events import POLICY, created, named
 from tests.detectors.watcher.driver import Driver, event
 
 EXPECTED = '[max_silence_seconds]\n"writer-1" = 60\n'
+
+
+def test_the_manuals_policy_expects_an_agent():
+    page = (Path(__file__).parents[3] / "docs" / "alerts.md").read_text()
+    driver = Driver(page.partition("```toml\n")[2].partition("```")[0]).idle_until(0)
+    assert driver.idle_until(901).alerts() == [("silent_agent", 1)]
 
 
 def test_junk_is_one_alert_with_a_final_count():
