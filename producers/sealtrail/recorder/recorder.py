@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Callable, Collection, Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
 
@@ -12,28 +12,21 @@ from msgspec.structs import asdict, replace
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.calls import Call
+from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
 from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
 from sealtrail.recorder.modes import channel_opener
-from sealtrail.recorder.preparing import check_agent_id, field_shapes
+from sealtrail.recorder.preparing import check_agent_id
 from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.sessions import Session, session_fields
 from sealtrail.recorder.tools import name_of, wrap
-from sealtrail.recorder.tracing import trace_fields
-from sealtrail.settings.loading import load_settings, suggestion
+from sealtrail.settings.loading import load_settings
 from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A recorder or a session hands these to each of its events whose kind has them.
-_INHERITED = frozenset(
-    {"agent_role", "agent_version", "deployment_env", "on_behalf_of", "attributes"}
-    | {"parent_agent_id", "parent_session_id", "trace_id", "span_id"}
-    | {"purpose", "legal_basis", "recipients", "authorization_level"}
-)
 # Only these give way to `min_severity`. The rest are evidence of what the agent did or was allowed to do.
 _OPTIONAL_KINDS = frozenset({"log", "decision", "state_change", "model_call", "error"})
-_OWN = frozenset({"event_id", "agent_id", "stream_id", "stream_seq", "execution_status", "intent_id"})
 
 
 class Recorder:
@@ -64,7 +57,7 @@ class Recorder:
             raise ConfigError(f"{error}. Give the recorder its agent's name.") from None
         if not isinstance(full_prompts, bool | None):  # the text "false" would switch it on
             raise ConfigError("`full_prompts` must be True or False. Correct it in Recorder(...).")
-        _check_names(fields, _INHERITED)
+        check_names(fields, INHERITED)
         settings = _with_options(
             config if isinstance(config, Settings) else load_settings(config),
             mode=mode,
@@ -97,7 +90,7 @@ class Recorder:
 
         Its parent is the session that `hand_off` came from, else another agent's that is open around it.
         """
-        _check_names(fields, _INHERITED)
+        check_names(fields, INHERITED)
         parent = parent_fields(hand_off) if hand_off else {}
         own = {"agent_id": self.agent_id, "session_id": session_id or str(uuid.uuid4())}
         return Session(self, self._record, {**parent, **fields, **own})
@@ -119,7 +112,7 @@ class Recorder:
 
         If the guard refuses a call, the reason is its result.
         """
-        _check_names(fields, _settable("tool_call"))
+        check_names(fields, settable("tool_call"))
         if function is None:
             return partial(self.tool, name=name, **fields)
         if not callable(function):
@@ -221,22 +214,8 @@ class Recorder:
             self._channel.get().write(event, ends=kind == "session_end" and self.mode != "observe")
 
     def _event(self, kind: str, fields: dict[str, Any]) -> Event:
-        settable = _settable(kind)
-        _check_names(fields, settable)
-        event: Event = {"kind": kind, "agent_id": self._agent_id}
-        for layer in (self._fields, session_fields(self), fields):
-            for name, value in layer.items():
-                if (
-                    name == "attributes"
-                    and isinstance(value, Mapping)
-                    and isinstance(event.get(name), Mapping)
-                ):
-                    event[name] = {**event[name], **value}
-                elif name in settable and value is not None:
-                    event[name] = value
-        if "trace_id" not in event and "span_id" not in event:
-            event.update(trace_fields())
-        return event
+        check_names(fields, settable(kind))
+        return new_event(kind, self._agent_id, self._fields, session_fields(self), fields)
 
 
 def _handle_name(handle: object) -> object:
@@ -256,17 +235,3 @@ async def _in_thread(work: Callable[[], None]) -> None:
     import asyncio  # slow to import, and loaded already wherever this runs
 
     await asyncio.to_thread(work)
-
-
-@cache
-def _settable(kind: str) -> frozenset[str]:
-    return frozenset(field_shapes(kind)) - _OWN
-
-
-def _check_names(fields: Mapping[str, Any], known: Collection[str]) -> None:
-    for name in fields:
-        if name not in known:
-            raise TypeError(
-                f"`{name}` is not a field that can be set here. {suggestion(name, known)} "
-                "Values of your own go in attributes={...}."
-            )

@@ -1,0 +1,47 @@
+"""Which fields of an event a caller may set, and how a recorder's, a session's and its own combine."""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+from sealtrail.events.schema import Event
+from sealtrail.recorder.preparing import field_shapes
+from sealtrail.recorder.tracing import trace_fields
+from sealtrail.settings.loading import suggestion
+
+# A recorder or a session hands these to each of its events whose kind has them.
+INHERITED = frozenset(
+    {"agent_role", "agent_version", "deployment_env", "on_behalf_of", "attributes"}
+    | {"parent_agent_id", "parent_session_id", "trace_id", "span_id"}
+    | {"purpose", "legal_basis", "recipients", "authorization_level"}
+)
+_OWN = frozenset({"event_id", "agent_id", "stream_id", "stream_seq", "execution_status", "intent_id"})
+
+
+def new_event(kind: str, agent_id: str, *layers: Mapping[str, Any]) -> Event:
+    """A later layer's value wins, but `attributes` are merged. What this kind lacks is left out."""
+    known = settable(kind)
+    event: Event = {"kind": kind, "agent_id": agent_id}
+    for layer in layers:
+        for name, value in layer.items():
+            if name == "attributes" and isinstance(value, Mapping) and isinstance(event.get(name), Mapping):
+                event[name] = {**event[name], **value}
+            elif name in known and value is not None:
+                event[name] = value
+    if "trace_id" not in event and "span_id" not in event:
+        event.update(trace_fields())
+    return event
+
+
+@cache
+def settable(kind: str) -> frozenset[str]:
+    return frozenset(field_shapes(kind)) - _OWN
+
+
+def check_names(fields: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in fields:
+        if name not in known:
+            raise TypeError(
+                f"`{name}` is not a field that can be set here. {suggestion(name, known)} "
+                "Values of your own go in attributes={...}."
+            )
