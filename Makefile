@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench check-infra policies chaos demo test lint setup interop fuzz
+.PHONY: bench check-infra policies public chaos demo test lint setup interop fuzz
 
 demo: .venv/.installed-stack
 	@$(BIN)/sealtrail demo
@@ -30,6 +30,10 @@ check-infra: setup
 # Run it after changing a role's permissions.
 policies: setup
 	$(BIN)/python -m tests.infra.policies
+
+# Run it after adding anything that users may rely on.
+public: setup
+	$(BIN)/python -m tests.compatibility.listing
 
 # About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
 bench: setup
