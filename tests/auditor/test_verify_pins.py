@@ -90,6 +90,15 @@ def test_a_thief_cannot_dodge_a_pin_by_calling_its_manifest_expired(tmp_path, li
     assert outcome(report) == ("incomplete", "pin-expired")
 
 
+@pytest.mark.parametrize("damage", ["manifest", "segment"])
+def test_damage_where_a_pin_points_is_reported_though_it_is_outside_the_range(tmp_path, damage):
+    chain = busy_chain()
+    (write(tmp_path, chain) / (chain[1].key if damage == "manifest" else chain[1].segment.key)).unlink()
+    assert check(tmp_path, since=hour(3)).verdict == "intact"
+    pin = chain.pin(1) if damage == "manifest" else chain.live_pin(4)
+    assert outcome(check(tmp_path, since=hour(3), pins=[pin])) == ("tampered", "object-missing")
+
+
 def test_a_pin_under_an_untrusted_key(tmp_path):
     report = check(write(tmp_path, busy_chain()), pins=[busy_chain(key=STRANGER).pin()])
     assert outcome(report) == ("tampered", "pin-invalid")

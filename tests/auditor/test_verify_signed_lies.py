@@ -61,6 +61,65 @@ def test_a_signed_lie_about_an_empty_period(tmp_path, lie):
     assert outcome(check(write(tmp_path, chain), retain_days=None)) == ("tampered", "manifest-wrong")
 
 
+def wrong_about(report):
+    return " ".join(problem.message for problem in report.problems if problem.kind == "manifest-wrong")
+
+
+@pytest.mark.parametrize(
+    ("lie", "named"),
+    [
+        (LIES["fewer records"], "its record count"),
+        (LIES["fewer records"], "number of records"),
+        (LIES["offsets skipped"], "the offset it starts from"),
+        (
+            lambda m: {"segment": replace(m.segment, key=m.segment.key.replace("/02/", "/03/"))},
+            "segment's key",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_lie_that_two_checks_would_catch_is_caught_by_each(tmp_path, lie, named):
+    chain = busy_chain(2).seal(greeting("a"), greeting("b"), forge=lie)
+    assert named in wrong_about(check(write(tmp_path, chain)))
+
+
+def test_a_later_manifest_that_names_no_predecessor(tmp_path):
+    chain = Chain().seal(forge=lambda m: {"sequence": 9})
+    assert "being the first" in wrong_about(check(write(tmp_path, chain)))
+
+
+def test_a_first_link_that_does_not_come_from_the_log(tmp_path):
+    other = ChainState.first(Chain(topic="other").log)
+    chain = Chain().seal(forge=lambda m: {"start": other, "end": other})
+    assert "the first link" in wrong_about(check(write(tmp_path, chain)))
+
+
+def test_a_period_that_ends_before_the_last_one_did(tmp_path):
+    chain = Chain().seal(forge=lambda m: {"period": Period(hour(0), hour(3))})
+    chain.seal(forge=lambda m: {"period": Period(hour(1), hour(2)), "covered_until": hour(2)})
+    assert "the time it starts from" in wrong_about(check(write(tmp_path, chain)))
+
+
+@pytest.mark.parametrize(
+    ("segment", "verdict"),
+    [
+        (lambda honest: honest.replace(b"sealtrail", b"sealtrain", 1), ("tampered", "manifest-wrong")),
+        (lambda honest: honest[:-20], ("tampered", "object-altered")),
+    ],
+    ids=["another Avro schema", "cut short"],
+)
+def test_a_signed_segment_that_other_readers_would_read_differently(tmp_path, segment, verdict):
+    honest = Chain().seal(b"a")
+    data, _ = honest.objects[honest[0].segment.key]
+    report = check(write(tmp_path, Chain().seal(b"a", segment=segment(data))))
+    assert (outcome(report), report.records) == (verdict, 0)
+
+
+def test_a_topic_on_the_producers_clock_is_noted(tmp_path):
+    chain = Chain().seal(b"a", forge=lambda m: {"timestamp_type": "CreateTime"})
+    assert "topic-settings" in [note.kind for note in check(write(tmp_path, chain)).notes]
+
+
 @pytest.mark.parametrize("offsets", [(1, 0), (0, 0), (0, 2), (-1, 1)], ids=str)
 def test_signed_records_out_of_order_or_range(tmp_path, offsets):
     chain = Chain().seal(*({"offset": offset} for offset in offsets))

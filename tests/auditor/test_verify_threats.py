@@ -205,3 +205,12 @@ def test_orphans_and_strays_are_notes(tmp_path, chain):
     (tmp_path / chain[1].key).with_name(".DS_Store").write_bytes(b"")
     report = check(tmp_path)
     assert (report.verdict, sorted(note.kind for note in report.notes)) == ("intact", ["orphan", "stray"])
+
+
+def test_the_newest_manifest_removed_while_the_archive_is_being_read(tmp_path):
+    chain = busy_chain(3)
+    archive = Archive(FolderStore(write(tmp_path, chain)), [KEY.public], now=hour(24))
+    assert archive.heads
+    (tmp_path / chain[2].key).unlink()
+    assert [sealed.manifest.sequence for sealed in archive.manifests()] == [0, 1]
+    assert outcome(archive.report) == ("tampered", "object-missing")
