@@ -12,7 +12,6 @@ from sealtrail.chain.links import MAX_HEADERS
 from sealtrail.chain.note import parse_notes
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
-from sealtrail.sealer.kafka import UNREADABLE_HEADERS
 from sealtrail.settings.kafka import producer_config
 from tests.support import broker_faults, sealing, wait_until
 from tests.support.sealing import numbered, problems, seal_once, values
@@ -141,15 +140,16 @@ def test_junk_and_two_schema_versions_share_a_segment_and_cat_names_what_it_cann
     assert (read.returncode, [n for n in range(8) if f"offset {n}" in read.stderr]) == (0, [1, 2, 3, 5, 6])
 
 
-def test_a_header_name_that_is_not_text_does_not_stop_the_sealer(deployment):
-    broker_faults.produce_with_raw_header(deployment, b"fine", b"first")
-    try:
-        broker_faults.produce_with_raw_header(deployment, b"\xff\xfe", b"second")
-    finally:
-        seal_once(deployment)
+@pytest.mark.parametrize("fine_before", [0, 100])  # CPython checks a call less once it has run often
+def test_a_header_name_that_is_not_text_does_not_stop_the_sealer(deployment, fine_before):
+    deployment.produce(*[b"first"] * fine_before, headers=[("fine", b"v")], partition=0)
+    broker_faults.produce_with_raw_header(deployment, b"\xff\xfe", b"second")
+    broker_faults.produce_with_raw_header(deployment, b"fine", b"third")
+    assert deployment.run("seal", "--once").returncode == 0
     assert [(record.headers, record.value) for record in sealing.records(deployment)] == [
-        (((b"fine", b"v"),), b"first"),
-        (UNREADABLE_HEADERS, b"second"),
+        *[(((b"fine", b"v"),), b"first")] * fine_before,
+        (((b"sealtrail-unreadable-headers", None),), b"second"),
+        (((b"fine", b"v"),), b"third"),
     ]
 
 

@@ -1,11 +1,10 @@
 """How the detectors read and write Kafka outside a transaction, and learn the broker's time."""
 
-import operator
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import filterfalse, groupby
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from confluent_kafka import (
     Consumer,
@@ -17,10 +16,10 @@ from confluent_kafka import (
 )
 
 from sealtrail.broker.admin import Admin
+from sealtrail.broker.headers import headers_of
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.findings import Notice
 from sealtrail.detectors.rules.stage import Record
-from sealtrail.events.signing import Headers
 from sealtrail.settings.kafka import (
     PIPELINE,
     Topics,
@@ -122,16 +121,9 @@ def read_runs(reader: Consumer, wait_seconds: float) -> Iterator[Run]:
         messages = list(filterfalse(Message.error, messages))
         times_ms = [time_ms for _, time_ms in map(Message.timestamp, messages)]
         values = [value or b"" for value in map(Message.value, messages)]
-        columns: Any = (map(Message.offset, messages), times_ms, values, map(_headers, messages), values)
+        headers = headers_of(messages, unreadable=None)  # the archive too holds no signature then
+        columns: Any = (map(Message.offset, messages), times_ms, values, headers, values)
         yield Run(partition, list(zip(*columns, strict=True)), position)
-
-
-def _headers(message: Any) -> Headers:
-    try:
-        # On a bad name the client sets an error and still returns, which a plain call may not notice.
-        return cast(Headers, operator.call(Message.headers, message))
-    except (SystemError, UnicodeError):  # a name that is not UTF-8; the archive too holds no signature then
-        return None
 
 
 def place_after(message: Message) -> tuple[Partition, int]:

@@ -22,6 +22,7 @@ from confluent_kafka import (
 )
 
 from sealtrail.broker.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
+from sealtrail.broker.headers import ClientHeaders, headers_of
 from sealtrail.chain.links import Headers
 from sealtrail.chain.manifest import Content
 from sealtrail.chain.names import Partition
@@ -45,7 +46,7 @@ _TUNING = {
     "fetch.queue.backoff.ms": 5,
     "fetch.wait.max.ms": 100,
 }
-UNREADABLE_HEADERS: Headers = ((b"sealtrail-unreadable-headers", None),)
+UNREADABLE_HEADERS = "sealtrail-unreadable-headers"
 
 log = logging.getLogger(__name__)
 
@@ -246,20 +247,13 @@ def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> No
 
 
 def _extend(records: Records, run: list[Any]) -> None:
-    try:
-        has_headers = any(map(Message.headers, run))
-    except (SystemError, UnicodeError):
-        has_headers = True
+    headers = headers_of(run, unreadable=[(UNREADABLE_HEADERS, None)])
     records.offsets += map(Message.offset, run)  # type: ignore[arg-type]  # only errors have none
     records.times_ms += map(itemgetter(1), map(Message.timestamp, run))
     records.keys += map(Message.key, run)
-    records.headers += map(_headers, run) if has_headers else repeat((), len(run))
+    records.headers += map(_encoded, headers) if any(headers) else repeat((), len(run))
     records.values += map(Message.value, run)
 
 
-def _headers(message: Any) -> Headers:
-    try:
-        headers = message.headers()
-        return tuple((name.encode(), value) for name, value in headers) if headers else ()
-    except (SystemError, UnicodeError):  # a name that is not UTF-8, which Kafka's protocol forbids
-        return UNREADABLE_HEADERS
+def _encoded(headers: ClientHeaders) -> Headers:
+    return tuple((name.encode(), value) for name, value in headers) if headers else ()
