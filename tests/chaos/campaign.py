@@ -138,17 +138,22 @@ def main(fault_count=120, seed=1):
                 for message in deployment.consume(deployment.topics.checkpoints)
             ]
             report = verify(sealing.open_archive(deployment), pins=pins)
-            sealed = Counter(sealing.values(deployment))
-            in_kafka = Counter(message.value() for message in deployment.consume())
-    wrong = sum(sealed[value] != 1 for value in acknowledged)
+            sealed = Counter((record.offset, record.value) for record in sealing.records(deployment))
+            in_kafka = Counter((message.offset(), message.value()) for message in deployment.consume())
+    values = {value for _, value in sealed}
+    missing, unlike = len(set(acknowledged) - values), ((sealed - in_kafka) + (in_kafka - sealed)).total()
     print(f"{campaign.faults.total()} faults in {time.monotonic() - started:.0f} s")
     print(dict(sorted(campaign.faults.items())))
     print(f"{len(acknowledged):,} events acknowledged, {sum(p.unacknowledged for p in producers):,} not")
-    print(f"{sealed.total():,} sealed; {wrong} acknowledged events are not there exactly once")
+    print(
+        f"{sealed.total():,} sealed; {missing} acknowledged events missing; {unlike} records unlike Kafka's"
+    )
+    # Idempotence has limits, and a sealer must keep whatever Kafka holds. Readers merge copies by their id.
+    print(f"{in_kafka.total() - len({value for _, value in in_kafka})} copies that producers sent again")
     print(f"{report.verdict} against {len(pins):,} published checkpoints")
     print(f"{report.manifests:,} manifests, {report.segments:,} segments")
     print(f"notes: {dict(Counter(note.kind for note in report.notes))}; problems: {report.problems}")
-    assert (wrong, report.verdict, sealed == in_kafka) == (0, "intact", True)
+    assert (missing, unlike, report.verdict) == (0, 0, "intact")
 
 
 if __name__ == "__main__":
