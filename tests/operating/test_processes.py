@@ -12,7 +12,7 @@ import pytest
 from sealtrail.gateway.tokens import editing, new_token
 from sealtrail.monitoring.metrics import Metric
 from tests.detectors.events import call
-from tests.detectors.forwarding.receivers import SECRET, Receiver
+from tests.detectors.forwarding.receivers import SECRET, Receiver, finding
 from tests.operating.tools import Probe, alter
 from tests.support import wait_until
 from tests.support.s3_proxy import S3Proxy
@@ -84,6 +84,32 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
     assert all(log_of(process) for process in processes)
     assert log_of(processes[0])[-1]["message"] == "The sealer and the detectors have stopped."
     assert values(deployment) == [forbidden]
+
+
+def test_a_forwarder_delivers_and_is_ready_again_after_an_outage_that_ends_its_session(
+    own_stack, make_deployment
+):
+    own_stack.up()
+    deployment = make_deployment(1, stack=own_stack)
+    env = QUICK | {"SEALTRAIL_FORWARD_SECRET": SECRET, "SEALTRAIL_KAFKA_TIMEOUT_SECONDS": 3}
+    with Receiver() as receiver:
+        process = deployment.start("forward", "--to", "webhook", "--url", receiver.url, *MONITORED, env=env)
+        probe, alerts = Probe.of(process), deployment.topics.alerts("allowlist")
+        deployment.produce(finding("before"), topic=alerts)
+        wait_until(lambda: receiver.messages() and probe.value("records_total"))
+        time.sleep(2)  # until that is committed, and a later lag is known
+        wait_until(lambda: probe.value("lag_records") == 0)
+        own_stack.brokers[0].kill()
+        wait_until(lambda: "Trouble with Kafka" in process.log())
+        wait_until(lambda: probe.value("lag_records") is None)
+        assert "Kafka" in probe.get("/readyz")[1]
+        time.sleep(7)  # its session lasts 6 s
+        own_stack.up()
+        deployment.produce(finding("after"), topic=alerts)
+        wait_until(lambda: "after" in receiver.messages())
+        probe.wait_until_ready()
+        wait_until(lambda: probe.value("lag_records") == 0)
+        assert process.stop() == 0
 
 
 def test_time_to_loss_is_right_in_a_sealer_that_starts_while_s3_refuses(deployment):

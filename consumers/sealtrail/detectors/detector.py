@@ -75,7 +75,9 @@ class Detector:
     @property
     def problem(self) -> str:
         """What keeps it from judging; empty if nothing does."""
-        return self._last_failure or ("" if self._dealt else "It is joining its consumer group.")
+        if self._last_failure:
+            return f"Trouble with Kafka ({self._last_failure})."
+        return "" if self._dealt else "It is joining its consumer group."
 
     def run(self, stop: threading.Event, *, once: bool = False) -> None:
         """Judge until `stop` is set or, with `once`, until the group has judged all that is there now."""

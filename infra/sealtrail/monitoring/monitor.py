@@ -122,6 +122,8 @@ class Monitor:
         while not self._closed.is_set():
             try:
                 look()
+                if part.look_problem not in ("", STARTING):
+                    log.info("Measuring works again.")
                 part.look_problem = ""
             except Exception as error:  # figures that froze in silence would be worse than none
                 known = isinstance(error, SealtrailError)

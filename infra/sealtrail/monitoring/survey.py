@@ -7,14 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from confluent_kafka import (
-    Consumer,
-    ConsumerGroupState,
-    ConsumerGroupTopicPartitions,
-    KafkaError,
-    KafkaException,
-    TopicPartition,
-)
+from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.broker.admin import TopicConfig
 from sealtrail.chain.names import Partition
@@ -95,10 +88,11 @@ class Survey(Cluster):
         self.client.poll(0)
         if not partitions:
             return {}
-        asked = ConsumerGroupTopicPartitions(self.topics.group(job), [TopicPartition(*p) for p in partitions])
-        [answer] = self.client.list_consumer_group_offsets([asked], request_timeout=self.timeout).values()
+        # librdkafka's admin call for this crashes the process if the group's coordinator has just moved.
+        with self._visiting(job) as consumer:
+            committed = consumer.committed([TopicPartition(*p) for p in partitions], self.timeout)
         found: dict[Partition, int | None] = {}
-        for at in answer.result().topic_partitions:
+        for at in committed:
             if at.error:
                 raise KafkaException(at.error)
             found[Partition(at.topic, at.partition)] = at.offset if at.offset >= 0 else None
@@ -139,10 +133,13 @@ class Survey(Cluster):
         self._record_times = {keys[partition]: moment for partition, moment in times.items()}
         return times
 
-    def _peek(self, job: str, offsets: Mapping[Partition, int]) -> dict[Partition, float]:
+    def _visiting(self, job: str) -> closing[Consumer]:
         config = consumer_config(self.kafka, group=self.topics.group(job), committed_only=False)
+        return closing(Consumer({**config, **_PEEKING}))
+
+    def _peek(self, job: str, offsets: Mapping[Partition, int]) -> dict[Partition, float]:
         times, unread = {}, set(offsets)
-        with closing(Consumer({**config, **_PEEKING})) as consumer:
+        with self._visiting(job) as consumer:
             consumer.incremental_assign([TopicPartition(*partition, at) for partition, at in offsets.items()])
             deadline = time.monotonic() + self.timeout
             while unread:

@@ -82,8 +82,12 @@ def watch_group(
     lag: dict[Metric, float] = {}
 
     def look() -> None:
-        with (survey := open_survey()).doing(f"measuring the lag of {job}"):
-            records, seconds = survey.lag(job, topics)
+        try:
+            with (survey := open_survey()).doing(f"measuring the lag of {job}"):
+                records, seconds = survey.lag(job, topics)
+        except Exception:
+            lag.clear()  # an old figure would pass for a current one
+            raise
         lag.update({Metric.LAG_RECORDS: records, Metric.LAG_SECONDS: seconds})
 
     def samples() -> list[Sample]:

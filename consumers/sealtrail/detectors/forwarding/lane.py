@@ -66,6 +66,7 @@ class Lane:
         self._group = topics.group(self.job)
         self._dealt: list[Partition] | None = None
         self._moved = False
+        self._trouble = ""
         self._topic_ids: dict[str, str] = {}
         self._ends: dict[Partition, int] = {}
         self._committed: dict[Partition, int] = {}
@@ -74,7 +75,8 @@ class Lane:
     @property
     def problem(self) -> str:
         """What keeps it from forwarding; empty if nothing does."""
-        return self.courier.problem or ("It is joining its consumer group." if self._dealt is None else "")
+        joining = "It is joining its consumer group." if self._dealt is None else ""
+        return self._trouble or self.courier.problem or joining
 
     def run(self) -> None:
         """Forward until stopped or, with `once`, until the group has forwarded all that is there now."""
@@ -95,18 +97,24 @@ class Lane:
                         self._check_patience()
                         cause = failure.args[0]
                         cause = cause.str() if isinstance(cause, KafkaError) else cause
-                        cause = trouble_of(cluster.kafka).described(cause)
-                        log.warning("Trouble with Kafka (%s). Trying again.", cause)
+                        trouble = f"Trouble with Kafka ({trouble_of(cluster.kafka).described(cause)})."
+                        if trouble != self._trouble:
+                            log.warning("%s Trying again.", trouble)
+                        self._trouble = trouble
                         self._stop.wait(RETRY_SECONDS)
 
     def _forward_share(self) -> None:
         """Return only when a single run is done."""
         self._moved = False
         self.courier.problem = ""  # the record that was stuck may now be another member's
+        self._pause(0)  # only a poll tells a member that an outage has ended its session
         while self._dealt is None:
             self._pause(POLL_SECONDS)
             self._check_patience()
         starts = self._resume(self._dealt)
+        if self._trouble:
+            log.info("Forwarding the %s again.", self.content)
+            self._trouble = ""
         reader = self._cluster.reader(starts, group=self._group, committed_only=self.content == "alerts")
         checked_at = time.monotonic()
         with closing(reader):
