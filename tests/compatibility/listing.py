@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 import tomllib
+from importlib.resources import files
 from pathlib import Path
 
 import click
@@ -18,6 +19,7 @@ from sealtrail.auditor.reader import Span
 from sealtrail.auditor.tables import views
 from sealtrail.cli.main import main
 from sealtrail.gateway.routes import Gateway
+from sealtrail.monitoring import server
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.provision.topics import plan_topics
 from sealtrail.settings.kafka import Topics
@@ -50,6 +52,9 @@ def exported():
 
 
 def _python():
+    yield from (
+        f"file sealtrail.events avsc/{file.name}" for file in (files("sealtrail.events") / "avsc").iterdir()
+    )
     for module, names in exported().items():
         for name in names:
             thing, path = getattr(sys.modules[module], name), f"{module}.{name}"
@@ -127,6 +132,9 @@ def _settings():
 def _served():
     for route in Gateway(Settings().gateway, tokens=None, writer=None).application().router.routes():
         yield f"route {route.method} {route.resource.canonical}"
+    yield from (
+        f"route GET {path}, of the monitor" for path in re.findall(r'"(/\w+)"', inspect.getsource(server))
+    )
     for metric in Metric:
         yield f"metric {metric.served_name}{{{','.join(metric.labels)}}}"
 

@@ -17,6 +17,7 @@ from sealtrail.settings.sections import ArchiveSettings, SealerSettings, Setting
 from tests.operating.tools import alter, doctor, failures, invoke
 from tests.support.broker_faults import delete_below
 from tests.support.recording import dead_broker
+from tests.support.registry import LoopbackRegistry
 from tests.support.s3_proxy import S3Proxy
 from tests.support.sealing import open_archive, seal_once
 
@@ -34,6 +35,25 @@ def test_a_fresh_deployment_passes_until_its_events_are_compacted(deployment):
     assert result.exit_code == 1
     assert f"FAILED   compaction: {deployment.topics.events}" in result.stdout
     assert f"--entity-name {deployment.topics.events} --add-config cleanup.policy=delete" in result.stdout
+    assert f"Settings: {deployment.config}" in result.stderr
+    assert f"{deployment.topics.events} can delete records" in invoke(deployment, "status").stderr
+
+
+def test_a_misspelt_variable_is_named_but_not_those_that_kubernetes_sets(deployment):
+    names = ("ARCHIVE_BUKET", "GATEWAY_SERVICE_HOST", "GATEWAY_PORT_4318_TCP", "SEALER_SERVICE_PORT", "TOKEN")
+    _, problems = doctor(deployment, {f"SEALTRAIL_{name}": "x" for name in names})
+    assert problems["settings", "warning"] == (
+        "SEALTRAIL_ARCHIVE_BUKET names no setting. If you meant SEALTRAIL_ARCHIVE_BUCKET, rename it.\n"
+    )
+
+
+def test_a_registry_must_answer_once_it_is_named(deployment):
+    with LoopbackRegistry() as registry:
+        env = {"SEALTRAIL_REGISTRY_URL": registry.url}
+        assert doctor(deployment, env)[0] == 0
+        registry.refuse = lambda _: 401
+        code, problems = doctor(deployment, env)
+    assert (code, "HTTP 401" in problems["registry", "failed"]) == (1, True)
 
 
 def test_each_fault_is_found_in_one_run(deployment, monkeypatch):

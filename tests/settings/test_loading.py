@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from sealtrail.errors import ConfigError
+from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.loading import load_settings
 
 
@@ -57,6 +60,30 @@ def test_a_mistake_is_named_without_its_value(tmp_path, content, message):
     with pytest.raises(ConfigError, match=message) as refusal:
         load_settings()
     assert "private" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["PRIVATE+KEY+name+id+hidden", "sealtrail-privacy-key-v1:hidden", "-----BEGIN PRIVATE KEY-----\nhidden"],
+)
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[sealer]\nsigning_key_file = {file = "key"}',
+        '[privacy]\nkey_file = {env = "KEY"}',
+        '[kafka.client]\n"ssl.key.location" = {file = "key"}',
+        "SEALTRAIL_GATEWAY_TLS_KEY_FILE",
+        "SEALTRAIL_KAFKA_CLIENT_SSL_KEY_LOCATION",
+    ],
+)
+def test_a_key_in_place_of_its_path_is_refused_unprinted(tmp_path, monkeypatch, key, written):
+    (tmp_path / "key").write_text(key)
+    monkeypatch.setenv(written if written.isupper() else "KEY", key)
+    (tmp_path / "sealtrail.toml").write_text("" if written.isupper() else written)
+    for reading in (load_settings, lambda: read_signing_key(Path(key))):
+        with pytest.raises(ConfigError, match="Give the file's path") as refusal:
+            reading()
+        assert "hidden" not in str(refusal.value)
 
 
 def test_a_named_file_must_exist():

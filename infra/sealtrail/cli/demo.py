@@ -6,14 +6,12 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.options import config_option
 from sealtrail.cli.output import say
 from sealtrail.demo.story import Story
 from sealtrail.stack.local import LocalStack
 
 
 @click.command("demo")
-@config_option
 @click.option("--keep", is_flag=True, help="Leave the stack running, to try commands on it.")
 def command(keep: bool) -> None:
     """Run a fleet, catch three of its agents, seal the events and try to tamper with them.

@@ -2,8 +2,8 @@ from collections import Counter
 
 import click
 
-from sealtrail.cli.options import config_option, current_settings, json_option
-from sealtrail.cli.output import print_json, say
+from sealtrail.cli.options import config_option, current_settings, json_option, settings_file
+from sealtrail.cli.output import print_json, say, warn
 from sealtrail.provision.checks.examination import Examination
 from sealtrail.provision.checks.result import Result
 
@@ -17,6 +17,7 @@ def command(as_json: bool) -> None:
     It writes a few bytes under doctor/ in the bucket, locked for two minutes, and tries to delete them.
     """
     results = []
+    name_settings()
     for result in Examination(current_settings()).results():
         results.append(result)
         if not as_json:
@@ -29,6 +30,12 @@ def command(as_json: bool) -> None:
         say(f"Passed: {counts['ok']}. Warnings: {counts['warning']}. Failed: {counts['failed']}.")
     if counts["failed"]:
         raise click.exceptions.Exit(1)
+
+
+def name_settings() -> None:
+    """A forgotten SEALTRAIL_CONFIG would otherwise pass for the file in this folder."""
+    if (path := settings_file()).exists():
+        warn(f"Settings: {path.absolute()}")
 
 
 def show(result: Result) -> None:

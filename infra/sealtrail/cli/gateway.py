@@ -7,17 +7,16 @@ from msgspec.structs import replace
 
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, record_action
-from sealtrail.cli.options import config_option, current_settings
+from sealtrail.cli.options import config_option, current_settings, settings_file
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.kafka import Topics
 from sealtrail.settings.key_files import read_signing_key
-from sealtrail.settings.loading import settings_path
 from sealtrail.settings.sections import Settings
 
 TOKENS_FILE = "gateway-tokens.json"
@@ -107,7 +106,12 @@ def remove(name: str, by: str, reason: str) -> None:
     with editing(_tokens_file(settings)) as grants:
         if grants.pop(name, None) is None:
             raise ConfigError(f"There is no token named {name}. See `sealtrail gateway token list`.")
-        record_action(settings, "gateway_token_removed", by, reason, {"name": name})
+        try:
+            record_action(settings, "gateway_token_removed", by, reason, {"name": name})
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"The token is still valid, as its removal was not recorded. {error}"
+            ) from None
     say(f"Removed {name}.")
 
 
@@ -121,8 +125,7 @@ def list_tokens() -> None:
 
 
 def _tokens_file(settings: Settings) -> Path:
-    folder = settings_path(click.get_current_context().meta.get("config")).parent
-    return settings.gateway.tokens_file or folder / TOKENS_FILE
+    return settings.gateway.tokens_file or settings_file().parent / TOKENS_FILE
 
 
 def _announce(url: str) -> None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.cli.doctor import show
+from sealtrail.cli.doctor import name_settings, show
 from sealtrail.cli.operator import by_option, record_action
 from sealtrail.cli.options import config_option, current_settings, yes_option
 from sealtrail.cli.output import say, warn
@@ -52,6 +52,7 @@ def command(
     It shows what cannot be undone, and asks. It never changes what exists, and exits 1 if that is wrong.
     """
     settings = current_settings()
+    name_settings()
     retain_days = _retention(retain_days, settings)
     survey, store = Survey(settings.kafka), S3Store(settings.archive)
     plans = plan_topics(survey.topics, partitions or DEFAULT_PARTITIONS)
@@ -122,7 +123,7 @@ def _shape_problems(survey: Survey, partitions: int | None, replicas: int | None
     topic = survey.topics.events
     copies = [count for count, _ in survey.replicas(topic)]
     for name, asked, found, tool in (
-        ("partitions", partitions, len(copies), "add some with kafka-topics.sh --alter"),
+        ("partitions", partitions, len(copies), "add some with kafka-topics.sh --alter: none can be removed"),
         ("replicas", replicas, min(copies), "change them with kafka-reassign-partitions.sh"),
     ):
         if asked not in (None, found):

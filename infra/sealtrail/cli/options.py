@@ -45,6 +45,13 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
     return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
 
 
+def settings_file() -> Path:
+    """The one that `current_settings` reads, if it is there."""
+    from sealtrail.settings.loading import settings_path
+
+    return settings_path(click.get_current_context().meta.get("config"))
+
+
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     from sealtrail.events.times import parse_ns
 

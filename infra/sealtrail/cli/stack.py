@@ -1,5 +1,6 @@
 import shlex
 import signal
+import sys
 from pathlib import Path
 
 import click
@@ -35,7 +36,8 @@ def up(folder: Path) -> None:
     stack.up()
     settings = stack.settings
     warn(f"Kafka is at {settings.kafka.bootstrap_servers} and S3 at {settings.archive.endpoint_url}.")
-    warn("To use them:")
+    if sys.stdout.isatty():  # and not within eval
+        warn("To use them:")
     say(f"export SEALTRAIL_CONFIG={shlex.quote(str(stack.config))}")
 
 

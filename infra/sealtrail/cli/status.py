@@ -9,7 +9,7 @@ from sealtrail.auditor.findings import when
 from sealtrail.chain.checkpoint import Checkpoint
 from sealtrail.chain.manifest import Manifest
 from sealtrail.cli.options import config_option, current_settings, json_option
-from sealtrail.cli.output import print_json, say
+from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import trusted_keys
 from sealtrail.errors import UnavailableError
 from sealtrail.monitoring import progress
@@ -54,6 +54,8 @@ def command(as_json: bool) -> None:
         say()
         sealer = (SEALER, _state(groups.get(SEALER, False)), "", "")
         _table(("GROUP", "STATE", "LAG", "OLDEST"), [sealer, *map(_reading_row, readings)])
+    for topic in sorted({entry.partition.topic for entry, _ in partitions if entry.deletes_sooner}):
+        warn(f"The settings of {topic} can delete records before their time to loss. Run `sealtrail doctor`.")
     if store_error:
         raise UnavailableError(f"{store_error}\nSo the sealers' lag is by their group's offsets.")
 

@@ -12,7 +12,7 @@ from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Manifest, SignedManifest
 from sealtrail.chain.names import Partition
-from sealtrail.monitoring.survey import Backlog, Lag, Survey, retention_seconds
+from sealtrail.monitoring.survey import Backlog, Lag, Survey, deletes_sooner, retention_seconds
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.sealer.published import PublishedCheckpoints
@@ -28,6 +28,7 @@ class Sealing:
     head: Manifest | None
     backlog: Backlog
     retention_seconds: float
+    deletes_sooner: bool = False
 
     @property
     def seconds_to_loss(self) -> float:
@@ -69,8 +70,11 @@ def sealing(survey: Survey, heads: Heads | None) -> list[Sealing]:
             if manifest.log.topic_id == ids.get(partition.topic)
         }
     return [
-        Sealing(partition, manifests.get(partition), backlog, retention_seconds(configs[partition.topic]))
+        Sealing(
+            partition, manifests.get(partition), backlog, retention_seconds(config), deletes_sooner(config)
+        )
         for partition, backlog in survey.backlogs(SEALER, positions).items()
+        for config in [configs[partition.topic]]
     ]
 
 

@@ -10,11 +10,12 @@ from typing import Any, get_args, get_origin, get_type_hints
 import msgspec
 
 from sealtrail.errors import ConfigError
-from sealtrail.settings.files import read_text
-from sealtrail.settings.references import client_table, resolved
+from sealtrail.settings.files import check_path, read_text
+from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
 
 DEFAULT_FILE = Path("sealtrail.toml")
+_PREFIX = "SEALTRAIL_"
 _KEYS = {name: get_type_hints(section) for name, section in get_type_hints(Settings).items()}
 
 
@@ -33,6 +34,8 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
                 tables.setdefault(section, {})[key] = value
             elif key in tables.get(section, ()) and key != "client":
                 tables[section][key] = resolved(f"{section}.{key}", tables[section][key], path.parent)
+            if Path in get_args(kind):
+                check_path(tables.get(section, {}).get(key), f"setting {section}.{key}")
     if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
         tables["kafka"]["client"] = client_table(client, path.parent)
 
@@ -52,6 +55,20 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
 
 def settings_path(config: str | os.PathLike[str] | None = None) -> Path:
     return Path(config or os.environ.get("SEALTRAIL_CONFIG") or DEFAULT_FILE)
+
+
+def misspelt_variables() -> dict[str, str]:
+    """Each variable that is nearly a setting's, with that one. Any other may be somebody else's."""
+    known = [variable_name(section, key).removeprefix(_PREFIX) for section in _KEYS for key in _KEYS[section]]
+    given = (
+        name for name in os.environ if name.startswith(_PREFIX) and not name.startswith(CLIENT_VARIABLES)
+    )
+    return {
+        name: _PREFIX + close
+        for name in given
+        for close in difflib.get_close_matches(name.removeprefix(_PREFIX).upper(), known, n=1, cutoff=0.8)
+        if _PREFIX + close != name
+    }
 
 
 def _override(section: str, key: str, kind: Any) -> str | list[str]:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sealtrail.errors import ConfigError
-from sealtrail.settings.files import read_text
+from sealtrail.settings.files import check_path, read_text
 
 CLIENT_VARIABLES = "SEALTRAIL_KAFKA_CLIENT_"
+_PATH_ENDINGS = (".location", ".file", ".keytab")
 # librdkafka has settings of these names plus ".file", which TOML reads as a table when it is not in quotes.
 _STEMS_OF_FILE_SETTINGS = {
     "sasl.oauthbearer.assertion",
@@ -47,8 +48,11 @@ def client_table(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name, written in _flattened(table, ""):
         if name not in overrides:
             value = settings[name] = resolved(name, written, folder)
-            if name.endswith((".location", ".file", ".keytab")) and value not in ("", "probe"):
+            if name.endswith(_PATH_ENDINGS) and value not in ("", "probe"):
                 settings[name] = str((folder / Path(str(value)).expanduser()).absolute())
+    for name, value in (settings | overrides).items():
+        if name.endswith(_PATH_ENDINGS):
+            check_path(value, f"setting {name}")
     return settings | overrides
 
 

@@ -15,7 +15,9 @@ from sealtrail.provision.checks import bucket, keys, lag
 from sealtrail.provision.checks.result import Result, concluding, failed, from_error, warning
 from sealtrail.provision.checks.topics import TopicChecks
 from sealtrail.provision.topics import plan_topics
+from sealtrail.registry.client import Client, RequestError
 from sealtrail.settings.key_files import read_keyring
+from sealtrail.settings.loading import misspelt_variables
 from sealtrail.settings.sections import Settings, required
 
 SKEW_WARNING_SECONDS = 2
@@ -42,13 +44,19 @@ class Examination:
             "keys", keys.sealing_key_problems(settings), "The signing key is listed as valid."
         )
         yield from concluding("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
-        for server, checks in (("store", self._store()), ("kafka", self._kafka())):
+        for server, checks in (
+            ("store", self._store()),
+            ("kafka", self._kafka()),
+            ("registry", self._registry()),
+        ):
             try:
                 yield from checks
             except SealtrailError as error:
                 yield from_error(server, error)
 
     def _settings_problems(self) -> Iterator[Result]:
+        for name, meant in misspelt_variables().items():
+            yield warning("settings", f"{name} names no setting.", f"If you meant {meant}, rename it.")
         if self._settings.archive.retain_days is None:
             fix = "Set retain_days under [archive]: 1096 is three years. No lock can ever be shortened."
             yield failed("settings", "archive.retain_days is not set, so no sealer starts.", fix)
@@ -106,6 +114,18 @@ class Examination:
         problems = lag.sealer_problems(partitions, groups.get(SEALER, False), self._settings.sealer)
         yield from concluding("sealer", problems, "A sealer is running, and keeps up.")
         yield from concluding("groups", lag.group_problems(readings), "The other consumers keep up.")
+
+    def _registry(self) -> Iterator[Result]:
+        if not self._settings.registry.url:
+            return
+        client = Client(self._settings.registry)
+        try:
+            client.schema(1)  # that it has none is an answer too
+        except RequestError as error:
+            problem = f"The Schema Registry at {client.origin} cannot be read ({error})."
+            yield failed("registry", problem, "Check that it is up, and the settings under [registry].")
+        else:
+            yield Result("registry", "ok", f"{client.origin} answers.")
 
 
 def _broker_clock(survey: Survey) -> Result:

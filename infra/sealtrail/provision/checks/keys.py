@@ -49,7 +49,7 @@ def sealing_key_problems(settings: Settings) -> Iterator[Result]:
 def privacy_key_problems(settings: Settings) -> Iterator[Result]:
     if (path := settings.privacy.key_file) is None:
         problem = "privacy.key_file is not set: personal data is masked, and `find` cannot look for a person."
-        yield warning("privacy_key", problem, "Run `sealtrail privacy keygen`, and name its file there.")
+        yield warning("privacy_key", problem, "Name the file there. `sealtrail privacy keygen` makes one.")
         return
     read_privacy_key(path)
     yield from _secrecy("privacy_key", path)
