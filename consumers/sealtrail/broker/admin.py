@@ -1,20 +1,24 @@
 """Asks Kafka about topics: their ids, settings and partitions, and where those start and end."""
 
 import base64
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
+from sealtrail.broker.discard import discard
 from sealtrail.chain.names import Partition
 from sealtrail.errors import ConfigError
 from sealtrail.settings.kafka import client_config, kafka_unavailable
 from sealtrail.settings.sections import KafkaSettings
 
 EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+
+RENEW_SECONDS = 5  # the least that a client lives
 
 TopicConfig = Mapping[str, str]
 
@@ -29,17 +33,33 @@ class Admin:
     def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
         self.timeout = kafka.timeout_seconds
+        self._connect()
+
+    def renew(self) -> None:
+        """A failure can leave a client with no broker, or an old leader. Call it with no answer due."""
+        if time.monotonic() - self._connected_at > RENEW_SECONDS:
+            old = [self.client]
+            with suppress(ConfigError):  # such as a certificate that is being replaced: try again later
+                self._connect()
+            discard(old.clear)
+
+    def _connect(self) -> None:
+        self._connected_at = time.monotonic()
         try:
-            self.client = AdminClient(client_config(kafka))
+            self.client = AdminClient(client_config(self.kafka))
         except KafkaException as error:
             raise refused_settings(error) from None
+        self.suspect = False
 
     @contextmanager
     def doing(self, what: str) -> Iterator[None]:
         """Turn librdkafka's errors into advice."""
+        if self.suspect:
+            self.renew()
         try:
             yield
         except KafkaException as error:
+            self.suspect = True
             raise kafka_unavailable(self.kafka, what, error.args[0].str(), self.client) from None
 
     def describe(self, topic: str) -> Any:

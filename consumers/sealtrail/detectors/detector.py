@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from sealtrail.broker.admin import MissingTopicError
+from sealtrail.broker.member import Member
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.assignment import Assignment
 from sealtrail.detectors.cluster import POLL_SECONDS, Cluster
@@ -20,7 +21,6 @@ from sealtrail.detectors.terms import Term, Terms
 from sealtrail.errors import UnavailableError
 from sealtrail.policy.model import Policy
 from sealtrail.registry.lookup import Registry
-from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings
 
@@ -85,10 +85,10 @@ class Detector:
         with cluster.doing(f"running the {self.rule} rule"):
             partitions = cluster.partitions(topics.events)
             cluster.partitions(topics.alerts(self.rule), topics.detector_state, topics.detector_tallies)
-            config = consumer_config(cluster.kafka, group=self._group, committed_only=False)
-            self._member = Consumer({**_MEMBER, **config, "group.protocol": "classic"})
+            self._member = Member(
+                cluster.kafka, self._group, [topics.events], _MEMBER, self._on_assign, self._on_revoke
+            )
             try:
-                self._member.subscribe([topics.events], on_assign=self._on_assign, on_revoke=self._on_revoke)
                 if once:
                     self._judge_what_is_there(partitions, stop)
                 while not (once or stop.is_set()):
@@ -132,14 +132,13 @@ class Detector:
             return own
         if not (others := [TopicPartition(*partition) for partition in ends if partition not in positions]):
             return 0
-        committed = self._member.committed(others, self._cluster.timeout)
+        committed = self._member.consumer.committed(others, self._cluster.timeout)
         return sum(max(0, ends[Partition(at.topic, at.partition)] - max(0, at.offset)) for at in committed)
 
     def _step(self, ends: dict[Partition, int] | None = None) -> None:
         self.turned_at = time.monotonic()
         try:
-            event = self._member.poll(0 if self._dealt else POLL_SECONDS)
-            if event is not None and (error := event.error()):
+            if error := self._member.poll(0 if self._dealt else POLL_SECONDS):
                 raise KafkaException(error)
             if self._dealt is not None:
                 self._work(*self._dealt, ends)
@@ -148,6 +147,7 @@ class Detector:
             self._drop_assignment()
             cause = failure.args[0]
             if not (isinstance(cause, KafkaError) and cause.code() in _FENCED):
+                self._cluster.renew()
                 self._report(cause.str() if isinstance(cause, KafkaError) else cause)
                 time.sleep(RETRY_SECONDS)
 
@@ -188,12 +188,11 @@ class Detector:
             log.info("%s: working again.", self.rule)
             self._last_failure = ""
 
-    def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        # The member only holds the partitions; the assignment's own consumers read them.
-        member.assign([])
-        self._dealt = ([partition.partition for partition in partitions], member.consumer_group_metadata())
+    def _on_assign(self, partitions: list[Partition]) -> None:
+        numbers = [partition.number for partition in partitions]
+        self._dealt = (numbers, self._member.consumer.consumer_group_metadata())
 
-    def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+    def _on_revoke(self) -> None:
         self._dealt = None
         self._drop_assignment()
 

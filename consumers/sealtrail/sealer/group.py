@@ -4,10 +4,11 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
+from sealtrail.broker.member import Member
 from sealtrail.chain.names import Partition
-from sealtrail.settings.kafka import Topics, consumer_config
+from sealtrail.settings.kafka import Topics
 from sealtrail.settings.sections import KafkaSettings
 
 _TUNING = {
@@ -23,23 +24,23 @@ class KafkaGroup:
     """Joins the group for `topics`. With `only` it joins nothing and takes those, whoever else has them."""
 
     def __init__(self, kafka: KafkaSettings, topics: list[str], only: Collection[Partition] = ()) -> None:
-        config = consumer_config(
-            kafka, group=Topics(kafka.topic_prefix).group("sealer"), committed_only=False
-        )
-        eager = {"group.protocol": "classic", "partition.assignment.strategy": "range"}
-        self._consumer = Consumer({**_TUNING, **config, **eager})
         self._assignment = dict.fromkeys(only)
         self._last_error = ""
-        if not only:
-            self._consumer.subscribe(topics, on_assign=self._assigned)
-
-    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # A revocation changes nothing by itself: partitions that come straight back keep their open segments.
-        self._assignment = dict.fromkeys(Partition(place.topic, place.partition) for place in partitions)
-        consumer.assign([])
+        self._member = Member(
+            kafka,
+            Topics(kafka.topic_prefix).group("sealer"),
+            [] if only else topics,
+            _TUNING,
+            self._assigned,
+            fixed={"partition.assignment.strategy": "range"},
+        )
+
+    def _assigned(self, partitions: list[Partition]) -> None:
+        self._assignment = dict.fromkeys(partitions)
 
     def assignment(self) -> Collection[Partition]:
-        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
+        if error := self._member.poll(0):
             if error.str() != self._last_error:
                 log.warning("The sealers' group reports: %s. Check its topics and ACLs.", error.str())
             self._last_error = error.str()
@@ -47,7 +48,7 @@ class KafkaGroup:
 
     def report(self, partition: Partition, sealed_to: int) -> None:
         with suppress(KafkaException):
-            self._consumer.commit(offsets=[TopicPartition(*partition, sealed_to)], asynchronous=True)
+            self._member.consumer.commit(offsets=[TopicPartition(*partition, sealed_to)], asynchronous=True)
 
     def close(self) -> None:
-        self._consumer.close()
+        self._member.close()

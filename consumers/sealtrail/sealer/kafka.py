@@ -113,6 +113,7 @@ class KafkaSource:
         with self._admin.doing("asking where partitions end"):
             futures = self._list_offsets(partitions, LATEST)
             ends = {p: future.result().offset for p, future in futures.items() if not future.exception()}
+            self._admin.suspect |= len(ends) < len(futures)
             if not ends:
                 next(iter(futures.values())).result()
         return ends

@@ -10,6 +10,7 @@ from typing import Literal
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.broker.admin import MissingTopicError
+from sealtrail.broker.member import Member
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.cluster import POLL_SECONDS, Cluster, place_after
 from sealtrail.detectors.findings import pipeline_finding
@@ -20,14 +21,13 @@ from sealtrail.detectors.store import ABORT_SECONDS
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
 from sealtrail.registry.lookup import NoAnswerError, Registry
-from sealtrail.settings.kafka import consumer_config
 from sealtrail.settings.kafka_trouble import trouble_of
 from sealtrail.settings.sections import KafkaSettings
 
 READ_RECORDS = 500
 RETRY_SECONDS = 1
 TOPIC_CHECK_SECONDS = 5
-_MEMBER = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500, "group.protocol": "classic"}
+_MEMBER = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +83,10 @@ class Lane:
         cluster = self._cluster
         with cluster.doing(f"forwarding the {self.content}"):
             self._ends = cluster.ends(cluster.partitions(*self.topics))
-            config = consumer_config(cluster.kafka, group=self._group, committed_only=False)
-            with closing(Consumer({**_MEMBER, **config})) as self._member:
-                self._member.subscribe(self.topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
+            member = Member(
+                cluster.kafka, self._group, self.topics, _MEMBER, self._on_assign, self._on_revoke
+            )
+            with closing(member) as self._member:
                 while not self._stop.is_set():
                     self.turned_at = time.monotonic()
                     try:
@@ -95,6 +96,7 @@ class Lane:
                         continue
                     except (KafkaException, MissingTopicError) as failure:
                         self._check_patience()
+                        cluster.renew()
                         cause = failure.args[0]
                         cause = cause.str() if isinstance(cause, KafkaError) else cause
                         trouble = f"Trouble with Kafka ({trouble_of(cluster.kafka).described(cause)})."
@@ -190,7 +192,7 @@ class Lane:
 
     def _group_positions(self, partitions: list[Partition]) -> dict[Partition, TopicPartition]:
         wanted = [TopicPartition(*partition) for partition in partitions]
-        found = self._member.committed(wanted, self._cluster.timeout) if wanted else []
+        found = self._member.consumer.committed(wanted, self._cluster.timeout) if wanted else []
         return {Partition(at.topic, at.partition): at for at in found}
 
     def _commit(self, positions: Mapping[Partition, int]) -> None:
@@ -200,7 +202,7 @@ class Lane:
             if offset != self._committed.get(partition)
         ]
         if offsets:
-            self._member.commit(offsets=offsets, asynchronous=False)
+            self._member.consumer.commit(offsets=offsets, asynchronous=False)
             self._note_progress(positions)
 
     def _note_progress(self, positions: Mapping[Partition, int]) -> None:
@@ -219,19 +221,17 @@ class Lane:
         deadline = time.monotonic() + seconds
         while True:
             self.turned_at = time.monotonic()
-            event = self._member.poll(min(max(deadline - time.monotonic(), 0), 0.2))
-            if event is not None and (error := event.error()):
+            if error := self._member.poll(min(max(deadline - time.monotonic(), 0), 0.2)):
                 raise KafkaException(error)
             if self._moved or self._stop.is_set():
                 raise _Interrupted
             if time.monotonic() >= deadline:
                 return
 
-    def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        member.assign([])  # it only holds the partitions, so it can be polled while a receiver is down
-        self._dealt, self._moved = [Partition(at.topic, at.partition) for at in partitions], True
+    def _on_assign(self, partitions: list[Partition]) -> None:
+        self._dealt, self._moved = partitions, True
 
-    def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
+    def _on_revoke(self) -> None:
         self._dealt, self._moved = None, True
 
     def _fetch_topic_ids(self) -> dict[str, str]:
