@@ -6,13 +6,16 @@ import time
 from contextlib import closing, suppress
 
 import pytest
+from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
 from sealtrail.broker.admin import Admin
-from sealtrail.broker.discard import discard
-from sealtrail.broker.member import STRANDED_REPORTS, Member
+from sealtrail.broker.member import Member
+from sealtrail.broker.stranding import STRANDED_REPORTS, WatchedConsumer, discard
 from sealtrail.chain.names import Partition
+from sealtrail.detectors import cluster
 from sealtrail.errors import UnavailableError
+from sealtrail.sealer.kafka import KafkaSource
 from tests.detectors.events import call
 from tests.detectors.forwarding.receivers import SECRET, Receiver
 from tests.operating.tools import Probe
@@ -40,7 +43,7 @@ def test_a_member_joins_anew_when_stranded_and_not_in_a_plain_outage(deployment)
 
     def after(count, *brokers):
         for _ in range(count):
-            member._lookout.hear(report(*brokers))
+            member.consumer._lookout.hear(report(*brokers))
         member.poll(0)
         return heard
 
@@ -51,6 +54,38 @@ def test_a_member_joins_anew_when_stranded_and_not_in_a_plain_outage(deployment)
         assert after(STRANDED_REPORTS, ("learned", "INIT"), ("logical", "TRY_CONNECT"))[:2] == [share, None]
         wait_until(lambda: member.poll(0.1) or heard[-1])
     assert heard == [share, None, share]
+
+
+def strand(consumer):
+    for _ in range(STRANDED_REPORTS):
+        consumer._lookout.hear(report(("learned", "INIT")))
+
+
+def test_a_sealers_stranded_reader_fails_its_partitions_and_is_replaced(deployment):
+    deployment.produce(b"one")
+    partition = Partition(deployment.topics.events, 0)
+    with closing(KafkaSource(deployment.settings.kafka)) as source:
+        source.start(partition, 0)
+        strand(source._consumers[False])
+        assert "lost every broker" in source.poll()[partition].error
+        source.start(partition, 0)
+        assert wait_until(source.poll)[partition].records.values == [b"one"]
+
+
+def test_a_follower_goes_on_where_its_stranded_reader_stood(deployment, monkeypatch):
+    readers = []
+    monkeypatch.setattr(
+        cluster, "WatchedConsumer", lambda config: readers.append(WatchedConsumer(config)) or readers[-1]
+    )
+    deployment.produce(b"before")
+    reading = cluster.Cluster(deployment.settings.kafka)
+    with closing(reading.read_committed([deployment.topics.events], group="g", follow=True)) as messages:
+        assert wait_until(lambda: next(messages)).value() == b"before"
+        strand(readers[0])
+        with pytest.raises(KafkaException, match="lost every broker"):  # how detectors and forwarders hear
+            readers[0].consume(1, 0)
+        deployment.produce(b"after")
+        assert (wait_until(lambda: next(messages)).value(), len(readers)) == (b"after", 2)
 
 
 def test_a_client_that_never_closes_holds_nobody_up():
@@ -81,6 +116,8 @@ def test_an_admin_client_finds_the_leader_again(own_stack, make_deployment):
 def test_sealer_detectors_and_forwarder_work_on_after_the_only_broker_was_fenced(own_stack, make_deployment):
     own_stack.up()
     deployment = make_deployment(1, stack=own_stack)
+    with deployment.config.open("a") as file:  # so that a client asks while the broker is fenced
+        file.write('\n[kafka.client]\n"topic.metadata.refresh.interval.ms" = 2000\n')
     env = {
         "SEALTRAIL_FORWARD_SECRET": SECRET,
         "SEALTRAIL_KAFKA_TIMEOUT_SECONDS": 5,

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
-from sealtrail.broker.discard import discard
+from sealtrail.broker.stranding import discard
 from sealtrail.chain.names import Partition
 from sealtrail.errors import ConfigError
 from sealtrail.settings.kafka import client_config, kafka_unavailable

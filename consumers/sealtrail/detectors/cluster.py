@@ -17,6 +17,7 @@ from confluent_kafka import (
 
 from sealtrail.broker.admin import Admin
 from sealtrail.broker.headers import headers_of
+from sealtrail.broker.stranding import WatchedConsumer
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.findings import Notice
 from sealtrail.detectors.rules.stage import Record
@@ -66,10 +67,10 @@ class Cluster(Admin):
             raise KafkaException(error)
         return answers[0]
 
-    def reader(self, starts: dict[Partition, int], *, group: str, committed_only: bool) -> Consumer:
+    def reader(self, starts: dict[Partition, int], *, group: str, committed_only: bool) -> WatchedConsumer:
         """A consumer that joins no group and never seeks, so no batch holds records from before a move."""
         config = consumer_config(self.kafka, group=group, committed_only=committed_only)
-        consumer = Consumer({**_READER, **config})
+        consumer = WatchedConsumer({**_READER, **config})
         consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
         return consumer
 
@@ -82,14 +83,17 @@ class Cluster(Admin):
         then is waited for, `patience_seconds` longer than for any other answer.
         """
         partitions = self.partitions(*topics)
-        starts = self.starts(partitions)
-        unread = {part: end for part, end in self.ends(partitions).items() if end > starts[part]}
+        positions = self.starts(partitions)
+        unread = {part: end for part, end in self.ends(partitions).items() if end > positions[part]}
         if not (unread or follow):
             return
-        reader = self.reader(starts, group=group, committed_only=True)
+        reader = self.reader(positions, group=group, committed_only=True)
         try:
             moved = time.monotonic()
             while unread or follow:
+                if reader.stranded:
+                    reader.close()
+                    reader = self.reader(positions, group=group, committed_only=True)
                 if not (batch := reader.consume(BATCH_RECORDS, POLL_SECONDS)):
                     if not follow and time.monotonic() - moved > self.timeout + patience_seconds:
                         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
@@ -97,6 +101,7 @@ class Cluster(Admin):
                     continue
                 for message in batch:
                     partition, position = place_after(message)
+                    positions[partition] = position
                     if not message.error():
                         yield message
                     if position >= unread.get(partition, 0):

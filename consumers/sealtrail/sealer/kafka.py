@@ -13,7 +13,6 @@ from typing import Any
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
-    Consumer,
     KafkaError,
     KafkaException,
     Message,
@@ -23,6 +22,7 @@ from confluent_kafka import (
 
 from sealtrail.broker.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
 from sealtrail.broker.headers import ClientHeaders, headers_of
+from sealtrail.broker.stranding import WatchedConsumer
 from sealtrail.chain.links import Headers
 from sealtrail.chain.manifest import Content
 from sealtrail.chain.names import Partition
@@ -73,9 +73,9 @@ class KafkaSource:
         except KafkaException as error:
             raise refused_settings(error) from None
 
-    def _consumer(self, committed_only: bool) -> Consumer:
+    def _consumer(self, committed_only: bool) -> WatchedConsumer:
         group = Topics(self._kafka.topic_prefix).group("sealer")
-        return Consumer(
+        return WatchedConsumer(
             {**_TUNING, **consumer_config(self._kafka, group=group, committed_only=committed_only)}
         )
 
@@ -142,12 +142,23 @@ class KafkaSource:
     def poll(self) -> dict[Partition, Batch]:
         batches: dict[tuple[Any, Any], Batch] = {}
         for committed, consumer in self._consumers.items():
-            _sort_into(batches, consumer.consume(POLL_RECORDS, 0 if committed else POLL_SECONDS))
+            if consumer.stranded:
+                batches |= self._replace_consumer(committed)
+            else:
+                _sort_into(batches, consumer.consume(POLL_RECORDS, 0 if committed else POLL_SECONDS))
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
         if self._producer is not None:
             self._producer.poll(0)
         self._admin.client.poll(0)
         return {Partition(*place): batch for place, batch in batches.items()}
+
+    def _replace_consumer(self, committed_only: bool) -> dict[tuple[Any, Any], Batch]:
+        """Its partitions fail, so that each is started again from what is sealed."""
+        self._consumers[committed_only].close()
+        self._consumers[committed_only] = self._consumer(committed_only)
+        lost = {partition for partition in self._started if self._committed_only(partition) == committed_only}
+        self._started -= lost
+        return {partition: Batch(error="its client had lost every broker") for partition in lost}
 
     def new_checkpoints(self) -> Iterator[bytes]:
         ends = self._checkpoint_ends()
@@ -162,7 +173,8 @@ class KafkaSource:
             deadline = time.monotonic() + self._timeout
             while unread:
                 batches: dict[tuple[Any, Any], Batch] = {}
-                _sort_into(batches, consumer.consume(POLL_RECORDS, 0.01))
+                if not consumer.stranded:
+                    _sort_into(batches, consumer.consume(POLL_RECORDS, 0.01))
                 if time.monotonic() > deadline or any(batch.error for batch in batches.values()):
                     self._checkpoints_read.clear()
                     raise kafka_unavailable(self._kafka, "reading checkpoints", "they did not arrive")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.broker.admin import TopicConfig
+from sealtrail.broker.stranding import WatchedConsumer
 from sealtrail.chain.names import Partition
 from sealtrail.detectors.cluster import BATCH_RECORDS, POLL_SECONDS, Cluster, place_after
 from sealtrail.settings.kafka import consumer_config
@@ -135,7 +136,7 @@ class Survey(Cluster):
 
     def _visiting(self, job: str) -> closing[Consumer]:
         config = consumer_config(self.kafka, group=self.topics.group(job), committed_only=False)
-        return closing(Consumer({**config, **_PEEKING}))
+        return closing(WatchedConsumer({**config, **_PEEKING}))
 
     def _peek(self, job: str, offsets: Mapping[Partition, int]) -> dict[Partition, float]:
         times, unread = {}, set(offsets)
