@@ -41,6 +41,23 @@ def test_what_was_not_accepted_before_a_kill_is_sent_again_and_nothing_else(depl
     assert receiver.messages() == ["a", "b", "c"] * 2
 
 
+def test_a_long_wait_for_the_receiver_closes_the_reader_and_skips_nothing(deployment, receiver, monkeypatch):
+    monkeypatch.setattr("sealtrail.detectors.forwarding.lane.UNREAD_SECONDS", 1)
+    publish(deployment, "a")
+    receiver.script(then=503)
+    waiting = lane(deployment, receiver.url, stop := threading.Event())
+    (running := threading.Thread(target=waiting.run)).start()
+    try:
+        wait_until(lambda: receiver.requests and waiting._reader is None)
+        publish(deployment, "b")
+        receiver.script()
+        wait_until(lambda: "b" in receiver.messages())
+    finally:
+        stop.set()
+        running.join()
+    assert receiver.messages() == ["a", "b"]
+
+
 def test_once_exits_4_while_it_is_down_and_1_for_a_record_set_aside(deployment, receiver):
     publish(deployment, "a")
     deployment.produce(b"junk", topic=deployment.topics.alerts("rejections"))

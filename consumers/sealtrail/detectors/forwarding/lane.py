@@ -27,13 +27,14 @@ from sealtrail.settings.sections import KafkaSettings
 READ_RECORDS = 500
 RETRY_SECONDS = 1
 TOPIC_CHECK_SECONDS = 5
+UNREAD_SECONDS = 60  # a reader that is not polled piles up its statistics
 _MEMBER = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 
 log = logging.getLogger(__name__)
 
 
 class _Interrupted(Exception):
-    """The partitions have moved, or it is time to stop."""
+    """The partitions have moved, the reader is closed, or it is time to stop."""
 
 
 class Lane:
@@ -66,6 +67,8 @@ class Lane:
         self._group = topics.group(self.job)
         self._dealt: list[Partition] | None = None
         self._moved = False
+        self._reader: Consumer | None = None
+        self._read_at = 0.0
         self._trouble = ""
         self._topic_ids: dict[str, str] = {}
         self._ends: dict[Partition, int] = {}
@@ -117,22 +120,33 @@ class Lane:
         if self._trouble:
             log.info("Forwarding the %s again.", self.content)
             self._trouble = ""
-        reader = self._cluster.reader(starts, group=self._group, committed_only=self.content == "alerts")
-        checked_at = time.monotonic()
-        with closing(reader):
+        self._reader = self._cluster.reader(
+            starts, group=self._group, committed_only=self.content == "alerts"
+        )
+        self._read_at = checked_at = time.monotonic()
+        try:
             while not (self._once and self._is_done(starts)):
                 self._pause(0)
-                self._forward_batch(reader)
+                if self._reader is None:
+                    raise _Interrupted
+                self._forward_batch(self._reader)
                 self._check_patience()
                 if time.monotonic() - checked_at > TOPIC_CHECK_SECONDS:
                     if self._topic_ids != self._fetch_topic_ids():  # its offsets mean nothing in a new one
                         raise _Interrupted
                     checked_at = time.monotonic()
+        finally:
+            self._close_reader()
+
+    def _close_reader(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
 
     def _forward_batch(self, reader: Consumer) -> None:
         items: list[Item] = []
         reached: dict[Partition, int] = {}
-        messages, read_at = reader.consume(READ_RECORDS, POLL_SECONDS), time.monotonic()
+        messages, self._read_at = reader.consume(READ_RECORDS, POLL_SECONDS), time.monotonic()
         for message in messages:
             partition, position = place_after(message)
             reached[partition] = position
@@ -141,7 +155,7 @@ class Lane:
             place = Place(partition, position - 1, message.timestamp()[1])
             value = message.value() or b""
             if self.content == "events":
-                items.append(event_item(value, place, self._schemas(value, place, read_at)))
+                items.append(event_item(value, place, self._schemas(value, place, self._read_at)))
             elif item := alert_item(value, place):
                 items.append(item)
             else:
@@ -221,6 +235,8 @@ class Lane:
         deadline = time.monotonic() + seconds
         while True:
             self.turned_at = time.monotonic()
+            if self.turned_at - self._read_at > UNREAD_SECONDS:
+                self._close_reader()
             if error := self._member.poll(min(max(deadline - time.monotonic(), 0), 0.2)):
                 raise KafkaException(error)
             if self._moved or self._stop.is_set():
