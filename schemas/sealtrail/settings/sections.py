@@ -119,6 +119,10 @@ class PrivacySettings(Section, frozen=True, kw_only=True):
     timeout_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 2
     # Patterns for e-mail addresses that are no person's, such as service accounts.
     keep_addresses: tuple[str, ...] = ()
+    # Also look for people's names in free text. It needs the `names` extra.
+    find_names: bool = False
+    # The model that finds them: its name on the Hugging Face hub, or a folder.
+    names_model: str = "dslim/bert-base-NER"
 
 
 class ForwardSettings(Section, frozen=True, kw_only=True):
