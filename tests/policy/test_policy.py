@@ -93,6 +93,27 @@ def test_a_mistake_names_its_line(ending, line, advice):
         parse_policy(TEXT + ending)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("re\u00adfund", "invisible"),
+        ("refund\u00a0", "non-breaking"),
+        ("refund\uff0a", "full-width"),
+        ("\u2018refund\u2019", "curly"),
+        ("r\u0435fund", "cyrillic"),
+    ],
+)
+def test_a_name_that_only_looks_right_is_refused_unless_escaped_or_sealed(tmp_path, name, cause):
+    path = tmp_path / "policy.toml"
+    path.write_text(text := f'{TEXT}tools = ["{name}"]')
+    with pytest.raises(ConfigError, match=f"line 7: .*{cause}"):
+        load_policy(path)
+    assert parse_policy(text).text == text
+    escaped = "".join(f"\\u{ord(char):04x}" for char in name)
+    path.write_text(text := f'{TEXT}tools = ["{escaped}", "\u691c\u7d22\uff11", "gr\u00f6\u00dfe"]')
+    assert load_policy(path).text == text
+
+
 def test_what_is_valid_but_hardly_meant_is_doubted():
     assert doubts_about(parse_policy(TEXT)) == []
     ending = 'tools = ["read_.*", "files.*"]\n[roles.late]\nagents = ["x",\n"gpt-4.1/a*"]\n'

@@ -26,6 +26,15 @@ def test_the_argument_beats_the_variable_which_beats_the_local_file(tmp_path, mo
     assert (kafka.topic_prefix, kafka.timeout_seconds) == ("override", 2.5)
 
 
+def test_secrets_and_paths_may_hold_any_character_and_a_variable_is_checked(tmp_path, monkeypatch):
+    text = '[archive]\nsecret_key = "a\u2013b"\npublic_key_file = "\uff4b.pub" # \u201cours\u201d'
+    (tmp_path / "sealtrail.toml").write_text(text)
+    assert load_settings().archive.secret_key == "a\u2013b"
+    monkeypatch.setenv("SEALTRAIL_ARCHIVE_BUCKET", "\u201caudit\u201d")
+    with pytest.raises(ConfigError, match="SEALTRAIL_ARCHIVE_BUCKET holds a curly quote"):
+        load_settings()
+
+
 def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
     config = tmp_path / "etc" / "windows.toml"
     config.parent.mkdir()
@@ -42,6 +51,13 @@ def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
     ("content", "message"),
     [
         (b"[kafka", "not valid TOML"),
+        ('[kafka]\ntopic_prefix\u00a0= "private"'.encode(), "line 2: .*non-breaking space"),
+        ("[archive]\nbucket = \u201cprivate\u201d".encode(), "line 2: .*curly quote"),
+        ("[archive]\nretain_days = \uff13".encode(), "line 2: .*full-width"),
+        ('[archive]\n\nbucket = "private\u200b"'.encode(), "line 3: .*invisible .*U.200B"),
+        ('[kafka]\nbootstrap_servers = "private\uff1a9092"'.encode(), "full-width"),
+        ('[archive]\nregion = "private\u20131"'.encode(), "en dash"),
+        ("[kafka]".encode("utf-16-le"), "UTF-16"),
         (b"[Kafka]", "Did you mean `kafka`"),
         (b'[kafka]\nbootstrap_server = "private"', "Did you mean `bootstrap_servers`"),
         (b"[kafka]\ntimeout_seconds = 0", "kafka.timeout_seconds"),

@@ -25,9 +25,10 @@ from sealtrail.policy.model import (
 from sealtrail.policy.personal import personal_fields
 from sealtrail.policy.places import Lines, PolicyError, inside
 from sealtrail.policy.register import Purpose, Register
-from sealtrail.policy.syntax import explain_syntax
 from sealtrail.policy.tables import Pattern, convert, refuse_unknown_keys
+from sealtrail.settings.characters import explain_disguise
 from sealtrail.settings.files import read_text
+from sealtrail.settings.syntax import explain_syntax
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
@@ -74,18 +75,21 @@ class _SignerTable(msgspec.Struct):
 def load_policy(path: Path) -> Policy:
     text = read_text(path, "policy")
     try:
-        return parse_policy(text)
+        return parse_policy(text, typed=True)
     except ConfigError as error:
         raise ConfigError(f"The policy {path} is wrong: {error}") from None
 
 
-def parse_policy(text: str) -> Policy:
+def parse_policy(text: str, *, typed: bool = False) -> Policy:
+    """`typed` also refuses look-alike characters in names. A sealed policy must open whatever it holds."""
     if len(text.encode()) > MAX_POLICY_BYTES:
         raise ConfigError(f"it is over {MAX_POLICY_BYTES:,} bytes. Use patterns in place of long lists.")
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(explain_syntax(error, text)) from None
+    if typed and (problem := explain_disguise(text, tables, unchecked_keys=["register"])):
+        raise ConfigError(problem)
     try:
         return _policy(text, tables)
     except PolicyError as error:

@@ -10,13 +10,19 @@ from typing import Any, get_args, get_origin, get_type_hints
 import msgspec
 
 from sealtrail.errors import ConfigError
+from sealtrail.settings.characters import describe, disguise_in, explain_disguise
 from sealtrail.settings.files import check_path, read_text
 from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
+from sealtrail.settings.syntax import explain_syntax
 
 DEFAULT_FILE = Path("sealtrail.toml")
 _PREFIX = "SEALTRAIL_"
 _KEYS = {name: get_type_hints(section) for name, section in get_type_hints(Settings).items()}
+# Secrets, paths and the archive's prefix may hold any character.
+_FREE_TEXT = {"secret", "secret_key", "password", "client", "file", "database", "prefix"} | {
+    key for keys in _KEYS.values() for key, kind in keys.items() if Path in get_args(kind)
+}
 
 
 def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
@@ -77,16 +83,22 @@ def _override(section: str, key: str, kind: Any) -> str | list[str]:
     # For a service named sealtrail-gateway, Kubernetes gives every pod SEALTRAIL_GATEWAY_PORT=tcp://...
     if not text or (key == "port" and text.startswith("tcp://")):
         return ""
+    if key not in _FREE_TEXT and (char := disguise_in(text)):
+        name = variable_name(section, key)
+        raise ConfigError(f"{name} holds {describe(char)}. Type it again in plain characters.")
     if get_origin(kind) is tuple:
         return [item.strip() for item in text.split(",") if item.strip()]
     return str(Path(os.path.expanduser(text)).absolute()) if Path in get_args(kind) else text
 
 
 def _read_tables(path: Path) -> dict[str, Any]:
+    text = read_text(path, "settings file")
     try:
-        tables = tomllib.loads(read_text(path, "settings file"))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}, {explain_syntax(error, text)}") from None
+    if problem := explain_disguise(text, tables, _FREE_TEXT):
+        raise ConfigError(f"{path}, {problem}")
     for section, table in tables.items():
         if section not in _KEYS or not isinstance(table, dict):
             raise ConfigError(f"{path}: `{section}` is not a section. {suggestion(section, _KEYS)}")

@@ -1,8 +1,10 @@
-"""Says how to mend a policy that is not TOML."""
+"""Says how to mend a settings file or a policy that is not TOML."""
 
 import re
 
-_WORD_PROCESSOR_MARKS = "\u00a0\u2018\u2019\u201c\u201d"
+from sealtrail.settings.characters import describe, look_alike
+
+_CLOSED_STRING_OR_COMMENT = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+')|#.*""")
 # What tomllib says, and the likely fix.
 _FIXES = (
     ("Cannot declare", "This table is in the file twice. Merge the two."),
@@ -30,7 +32,9 @@ def explain_syntax(error: Exception, text: str) -> str:
     fix = next((fix for start, fix in _FIXES if problem.startswith(start)), "Correct that line.")
     source = text.split("\n")[line - 1]
     if source.startswith("```"):
-        fix = "Remove the lines of backticks round the policy."
-    elif any(char in source for char in _WORD_PROCESSOR_MARKS):
-        fix = "Type plain spaces and straight quotes: this line has a non-breaking space or curly quotes."
+        fix = "Remove the lines of backticks round the text."
+    elif "\0" in text:
+        fix = "The file holds NUL bytes, as UTF-16 does. Save it as UTF-8."
+    elif char := look_alike(_CLOSED_STRING_OR_COMMENT.sub("", source)):
+        fix = f"This line has {describe(char)}. Type it again, with plain spaces and straight quotes."
     return f"line {line}: it is not valid TOML ({problem}). {fix}"
