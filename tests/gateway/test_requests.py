@@ -3,12 +3,14 @@
 import gzip
 import json
 import socket
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jsonschema
 import pytest
 import requests
+from google.protobuf.wrappers_pb2 import BytesValue
 from google.rpc.status_pb2 import Status
 
 from sealtrail.errors import ConfigError, UnavailableError
@@ -148,6 +150,42 @@ def test_size_depth_and_count_are_limited(start_gateway, sink):
     ]:
         assert gateway.post(data=data, headers=headers).status_code == status
     assert len(sink.events) == 1
+
+
+def field(number, content):
+    """A protobuf field that has a length."""
+    return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
+
+
+def many(item):
+    return b"[" + (item + b",") * 1_500_000 + item + b"]"
+
+
+@pytest.mark.parametrize(
+    ("path", "content_type", "make_body"),
+    [
+        ("events", "json", lambda: many(b"{}")),
+        ("events", "json", lambda: json.dumps(CALL).encode()[:-1] + b', "arguments": %b}' % many(b"[]")),
+        ("logs", "json", lambda: b'{"resourceLogs": %b}' % many(b"{}")),
+        ("logs", "json", lambda: json.dumps({"resourceLogs": [{"scopeLogs": [{}] * 10_001}]}).encode()),
+        ("logs", "json", lambda: json.dumps(logs(many(b"{}").decode())).encode()),
+        ("logs", "x-protobuf", lambda: b"\x0a\x00" * 2_000_000),
+        ("traces", "x-protobuf", lambda: field(1, field(2, b"\x12\x00" * 2_000_000))),
+        ("traces", "x-protobuf", lambda: field(1, field(2, field(2, b"\x4a\x00" * 600_000)))),
+    ],
+)
+def test_a_small_body_that_unfolds_is_refused_before_it_is_built(
+    start_gateway, sink, path, content_type, make_body
+):
+    gateway, packed = start_gateway(sink), gzip.compress(make_body())
+    headers = {"Content-Encoding": "gzip", "Content-Type": f"application/{content_type}"}
+    if content_type == "json":  # protobuf's parser allocates out of tracemalloc's sight
+        tracemalloc.start()
+    reply = gateway.post(data=packed, path=f"/v1/{path}", headers=headers)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (reply.status_code, b"smaller batches" in reply.content, sink.events) == (413, True, [])
+    assert peak_bytes < 40 << 20
 
 
 def test_a_token_over_its_rate_waits_and_others_do_not(start_gateway, sink, tokens):

@@ -97,6 +97,12 @@ def test_a_failure_part_way_says_which_lines_are_left(deployment, tmp_path):
     assert f"sealtrail ingest {later} --lines 1-\n" in ingest.log()
 
 
+def test_a_file_of_nothing_but_refused_lines_is_given_up(deployment):
+    result = deployment.run("ingest", "-", input=gzip.compress(b"{}\n" * 3_000_000))
+    assert (result.returncode, result.stdout) == (1, b"-: 0 recorded, 10001 refused\n")
+    assert b"nothing further was read; check the file, or go on with --lines 10001-" in result.stderr
+
+
 def test_an_array_gzip_standard_input_and_otlp(deployment, tmp_path):
     cut = tmp_path / "cut.jsonl.gz"
     cut.write_bytes(gzip.compress(line(tool_name="before the cut").encode())[:-8])

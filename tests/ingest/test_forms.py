@@ -1,5 +1,7 @@
+import base64
 import gzip
 import json
+from contextlib import suppress
 from io import BufferedReader, BytesIO
 
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
-from sealtrail.ingest import lines, otlp
+from sealtrail.ingest import lines, otlp, sizes
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
 from sealtrail.recorder.preparing import field_shapes, prepare
@@ -29,7 +31,7 @@ def assert_has(event, **expected):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_pretty_documents_and_lines_mix(pack, newline):
     pretty = json.dumps({"a": [{"b": 1}]}, indent=2)
     text = f'\ufeff{pretty}\n{{"c": 1}}\n\n{pretty}'.replace("\n", newline)
@@ -46,13 +48,34 @@ def test_no_element_of_a_file_that_is_an_array_is_read(text):
             assert parse_line(line) is None
 
 
+@pytest.mark.parametrize(
+    "array",
+    [
+        '[\n{"a": 1},\n{"a": 2}\n]',
+        '[{"a": 1},\n{"a": 2},\n\n{"a": 3}\n]',
+        '[ {"a": 1}\n, {"a": 2}\n]',
+        '{"calls": [\n{"a": 1},\n{"a": 2}\n]}',
+        '{"calls": [{"a": 1},\n{"a": 2}\n]}',
+        json.dumps([{"a": 1}, {"a": 2}], indent=0),
+        json.dumps([{"a": 1}, {"a": 2}], indent=2),
+    ],
+)
+def test_no_element_of_an_array_further_down_passes_alone(array):
+    rows = []
+    for line in documents(f'{{"b": 1}}\n{array}\n{{"b": 2}}\n'.encode()):
+        with suppress(FormatError):
+            rows.append(parse_line(line))
+    assert [row for row in rows if row and "calls" not in row] == [{"b": 1}, {"b": 2}]
+
+
 @pytest.mark.parametrize("first", [b"[INFO] starting", b'[{"a": 1}]'])
 def test_a_first_line_in_brackets_stops_no_others(first):
     assert parse_line(documents(first + b'\n{"b": 1}')[1]) == {"b": 1}
 
 
-def test_a_line_cut_at_a_bracket_swallows_no_others():
-    cut, whole = documents(b'{"a": {\n{"b": 1}\n')
+@pytest.mark.parametrize("bracket", [b"{", b"["])
+def test_a_line_cut_at_a_bracket_swallows_no_others(bracket):
+    cut, whole = documents(b'{"a": ' + bracket + b'\n{"b": 1}\n')
     assert (whole.number, parse_line(whole)) == (2, {"b": 1})
     with pytest.raises(FormatError, match="not valid JSON"):
         parse_line(cut)
@@ -153,6 +176,20 @@ def test_gen_ai_spans():
     assert_has(asked, kind="model_call", model="m", tokens_in=7)
 
 
+@pytest.mark.parametrize("write", [base64.b64encode, base64.urlsafe_b64encode, base64.b16encode])
+def test_ids_in_base64_become_hex(write):
+    trace, span = bytes(range(240, 256)), b"\xfb\xff" * 4
+    ids = {"traceId": write(trace).decode(), "spanId": write(span).decode()}
+    (event,) = stored(spans(tool_span(**ids, parentSpanId=write(bytes(8)).decode(), links=[ids])))
+    assert_has(event, trace_id=trace.hex(), span_id=span.hex())
+    assert event["attributes"]["otel"]["links"] == [{"trace_id": trace.hex(), "span_id": span.hex()}]
+    assert "parent_span_id" not in event["attributes"]["otel"]
+
+
+def test_an_id_of_another_form_keeps_its_letter_case():
+    assert stored(spans(tool_span(traceId="Run-Q7")))[0]["trace_id"] == "Run-Q7"
+
+
 def test_the_published_otlp_examples(shared_data):
     def example(name):
         (line,) = documents((shared_data / "otlp" / f"{name}.json").read_bytes())
@@ -181,6 +218,22 @@ def test_a_resource_cannot_unfold_without_limit(monkeypatch):
     assert len(events_of(logs(*"a" * 10))) == 10
     with pytest.raises(FormatError, match="smaller batches"):
         events_of(logs(*"a" * 100))
+
+
+def test_values_are_counted_outside_strings_only():
+    text = json.dumps({"a": ['\\", {[' * 30_000, "\\", {}], "b": 1}).encode()
+    assert sizes.count_values(text) == 6
+
+
+def test_values_are_limited_in_packed_texts_and_in_repeated_resources(monkeypatch):
+    monkeypatch.setattr(sizes, "MAX_VALUES", 100)
+    packed = json.dumps([0] * 60)
+    assert len(events_of(logs(packed))) == 1
+    repeating = logs(*"a" * 20)
+    repeating["resourceLogs"][0]["resource"]["attributes"] *= 10
+    for document in (logs(packed, packed), repeating):
+        with pytest.raises(FormatError, match="more than 100 values"):
+            events_of(document)
 
 
 NAMES = [*field_shapes("tool_call"), *field_shapes("model_call"), "kind", "event", "level", "tool", "error"]

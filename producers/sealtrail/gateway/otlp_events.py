@@ -1,6 +1,5 @@
 """POST /v1/logs and /v1/traces. Records that are refused are counted in the reply, and the rest recorded."""
 
-import base64
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -12,12 +11,13 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from sealtrail.errors import FormatError
 from sealtrail.gateway.admission import admit
 from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, Call
-from sealtrail.gateway.limits import check_count
+from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST
 from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.wire import check_counts
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.otlp import Entry, read_export
 from sealtrail.ingest.rows import to_event
-from sealtrail.ingest.telemetry import to_row
+from sealtrail.ingest.telemetry import check_packed_values, to_row
 
 _CONVERSATION = (
     "gen_ai.input.messages",
@@ -50,8 +50,8 @@ TRACES = Signal(
 
 
 def accept_otlp(signal: Signal, call: Call) -> Accepted:
-    entries = read_export(_document(signal, call))
-    check_count(len(entries))
+    entries = read_export(_document(signal, call), MAX_EVENTS_PER_REQUEST)
+    check_packed_values(entries)
     call.allowance.charge(max(0, len(entries) - 1))
     events, problems = [], []
     seen: Counter[str] = Counter()
@@ -92,24 +92,13 @@ def _document(signal: Signal, call: Call) -> dict[str, Any]:
     if call.content_type != PROTOBUF:
         raise Refusal(415, f"Send `Content-Type: {PROTOBUF}` or `{JSON}`.")
     try:
+        check_counts(call.body, signal.request.DESCRIPTOR, MAX_EVENTS_PER_REQUEST)
         document = MessageToDict(signal.request.FromString(call.body), use_integers_for_enums=True)
     except DecodeError:
         raise FormatError(
             "it is not the OTLP protobuf message of this path, or is nested too deeply"
         ) from None
-    _ids_to_hex(document)
     return document
-
-
-def _ids_to_hex(part: dict[str, Any]) -> None:
-    """The one place where OTLP's JSON departs from protobuf's own."""
-    for key, value in part.items():
-        if key in ("traceId", "spanId", "parentSpanId"):
-            part[key] = base64.b64decode(value).hex()
-        elif isinstance(value, list) and key != "attributes":
-            for item in value:
-                if isinstance(item, dict):
-                    _ids_to_hex(item)
 
 
 def _leave_out_conversation(event: dict[str, Any], entry: Entry) -> None:

@@ -22,6 +22,7 @@ from sealtrail.gateway.openapi import description
 from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.tokens import Tokens
+from sealtrail.ingest.sizes import TooManyError
 from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import GatewaySettings
@@ -59,7 +60,8 @@ class Gateway:
         except Refusal as refusal:
             return _refuse(request, refusal)
         except FormatError as error:
-            return _refuse(request, Refusal(400, f"The body was refused: {error}."))
+            status = 413 if isinstance(error, TooManyError) else 400
+            return _refuse(request, Refusal(status, f"The body was refused: {error}."))
         except (UnavailableError, TimeoutError):  # the writer logs the cause, which names the brokers
             message = (
                 "Kafka did not acknowledge every event, though some may be stored. Send the request again."

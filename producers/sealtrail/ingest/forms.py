@@ -7,14 +7,15 @@ from sealtrail.events.schema import Event
 from sealtrail.ingest import otlp
 from sealtrail.ingest.agent_logs import from_agent_log, is_agent_log
 from sealtrail.ingest.rows import to_event
-from sealtrail.ingest.telemetry import to_row
+from sealtrail.ingest.telemetry import check_packed_values, to_row
 
 
 def events_of(document: dict[str, Any]) -> list[Event]:
     """All or nothing: a line that was refused can be mended and sent again without repeating a record."""
     if otlp.is_export(document):
         events = []
-        for number, entry in enumerate(otlp.read_export(document), 1):
+        check_packed_values(entries := otlp.read_export(document))
+        for number, entry in enumerate(entries, 1):
             try:
                 events.append(to_event(to_row(entry)))
             except FormatError as error:

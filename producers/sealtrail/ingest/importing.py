@@ -18,6 +18,7 @@ STANDARD_INPUT = Path("-")
 # These bound the memory, and how many lines an outage can leave in doubt.
 MAX_EVENTS_IN_FLIGHT = 2000
 MAX_BYTES_IN_FLIGHT = 16 << 20
+MAX_REFUSED_IN_A_ROW = 10_000  # past this, the file is no log
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Importer:
     should_stop: Callable[[], bool]
     _in_flight: deque[_Sent] = field(default_factory=deque, init=False)
     _bytes_in_flight: int = field(default=0, init=False)
+    _refused_in_a_row: int = field(default=0, init=False)
 
     def run(self, report: FileReport) -> None:
         """Send the report's unsent lines until the file ends or Kafka fails, and bring it up to date."""
@@ -57,10 +59,15 @@ class Importer:
             self._settle_oldest(report, wait_seconds=0)
 
     def _read(self, file: BufferedReader, report: FileReport) -> None:
-        done = position = 0
+        done = position = self._refused_in_a_row = 0
         seekable = file.seekable()
         try:
             for line in read_documents(file):
+                if self._refused_in_a_row >= MAX_REFUSED_IN_A_ROW:
+                    raise FormatError(
+                        f"{MAX_REFUSED_IN_A_ROW:,} lines in a row were refused, so nothing further was read; "
+                        f"check the file, or go on with --lines {line.number}-"
+                    )
                 if self.should_stop() or not self._send(line, report):
                     return
                 done = line.number
@@ -88,12 +95,14 @@ class Importer:
                 size_bytes = line.size_bytes // len(events)
                 self._in_flight.append(_Sent(line.number, size_bytes, self.writer.write(event)))
                 self._bytes_in_flight += size_bytes
+                self._refused_in_a_row = 0
         except FormatError as error:
             self._refuse(line.number, error, report)
         return True
 
     def _refuse(self, number: int, error: FormatError, report: FileReport) -> None:
         report.refused += 1
+        self._refused_in_a_row += 1
         self.on_refused(report.path, number, str(error))
 
     def _make_room(self, report: FileReport) -> None:

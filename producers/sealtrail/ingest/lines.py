@@ -5,18 +5,22 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
-from io import BufferedIOBase, BufferedReader
-from typing import Any, NamedTuple
+from io import BufferedIOBase, BufferedReader, TextIOWrapper
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from sealtrail.errors import FormatError
+from sealtrail.ingest.sizes import check_values, count_values
+from sealtrail.settings.characters import describe, look_alike
 
 MAX_LINE_BYTES = 16 << 20
 MAX_DEPTH = 500
+_ALWAYS_FEW_VALUES_BYTES = 64 << 10
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _OPENS_AN_ARRAY = re.compile(rb"\[\s*(?:\{|\Z)")
 _ARRAY_ADVICE = "write one object a line, as `jq -c '.[]'` does"
-_INSIDE_A_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b'"', b"}", b"]")
+_INSIDE_A_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b'"', b"}", b"]", b",")
 
 
 class Line(NamedTuple):
@@ -37,14 +41,20 @@ def read_documents(file: BufferedReader) -> Iterator[Line]:
 
 
 def read_lines(file: BufferedIOBase) -> Iterator[Line]:
+    """A line ends with LF, CRLF or CR. Latin-1 passes each byte through, so each line is decoded alone."""
+    text = TextIOWrapper(cast(BinaryIO, file), encoding="latin-1", newline="")
     number = 0
-    while data := file.readline(MAX_LINE_BYTES + 1):
-        number += 1
-        size = len(data)
-        while size > MAX_LINE_BYTES and data and not data.endswith(b"\n"):
-            data = file.readline(MAX_LINE_BYTES)
-            size += len(data)
-        yield Line(number, size, data if size <= MAX_LINE_BYTES else None)
+    try:
+        while data := text.readline(MAX_LINE_BYTES + 1):
+            number += 1
+            size = len(data)
+            while size > MAX_LINE_BYTES and data and not data.endswith(("\n", "\r")):
+                data = text.readline(MAX_LINE_BYTES)
+                size += len(data)
+            yield Line(number, size, data.encode("latin-1") if size <= MAX_LINE_BYTES else None)
+    finally:
+        with suppress(ValueError):  # the caller, who owns the file, has closed it already
+            text.detach()
 
 
 def _unless_an_array(lines: Iterator[Line]) -> Iterator[Line]:
@@ -65,32 +75,62 @@ def _is_whole_array(text: bytes) -> bool:
 
 def _joined(lines: Iterator[Line]) -> Iterator[Line]:
     """Goes by indentation, not by counting brackets, so that a line cut short swallows no others."""
-    first = size = 0
-    held = bytearray()
-
-    def document() -> Line:
-        return Line(first, size, bytes(held) if size <= MAX_LINE_BYTES else None)
-
+    document = None
     for line in lines:
+        if document and not document.continues_with(line):
+            yield from document.finished()
+            document = None
+        if document:
+            document.add(line)
+        elif _opens_a_document(line):
+            document = _Document(line)
+        else:
+            yield line
+            continue
+        if line.data and line.data.startswith((b"}", b"]")) and line.data.rstrip().endswith(b"}"):
+            yield from document.finished()
+            document = None
+    if document:
+        yield from document.finished()
+
+
+def _opens_a_document(line: Line) -> bool:
+    text = (line.data or b"").removeprefix(_BYTE_ORDER_MARK).strip()
+    if _OPENS_AN_ARRAY.match(text) and not _is_whole_array(text):
+        return True
+    in_an_array = text.endswith(b"},") and text.count(b"[") > text.count(b"]")
+    return text.startswith((b"{", b"[")) and (text.endswith((b"{", b"[")) or in_an_array)
+
+
+class _Document:
+    """The lines of one pretty-printed document."""
+
+    def __init__(self, first: Line) -> None:
+        self._first = self._last = first
+        self._held = bytearray(first.data or b"")
+        self._size_bytes = first.size_bytes
+
+    def continues_with(self, line: Line) -> bool:
+        """An array's element belongs to it even if it is not indented, or the last would pass alone."""
         data = line.data or b" "
-        if first and not data.startswith(_INSIDE_A_DOCUMENT):
-            yield document()
-            first = 0
-        if not first:
-            text = data.removeprefix(_BYTE_ORDER_MARK).strip()
-            if not (text.startswith((b"{", b"[")) and text.endswith((b"{", b"["))):
-                yield line
-                continue
-            first, size = line.number, 0
-            held.clear()
-        size += line.size_bytes
-        if size <= MAX_LINE_BYTES:
-            held += data
-        if data.startswith((b"}", b"]")) and data.rstrip().endswith(b"}"):
-            yield document()
-            first = 0
-    if first:
-        yield document()
+        if data.startswith(b"{"):
+            return (self._last.data or b"").rstrip().endswith((b"[", b","))
+        return data.startswith(_INSIDE_A_DOCUMENT)
+
+    def add(self, line: Line) -> None:
+        self._size_bytes += line.size_bytes
+        if self._size_bytes <= MAX_LINE_BYTES:
+            self._held += line.data or b""
+        if line.data is None or line.data.strip():
+            self._last = line
+
+    def finished(self) -> list[Line]:
+        last = (self._last.data or b"").rstrip()
+        is_whole_line = last.startswith(b"{") and last.endswith(b"}") and last.count(b"[") == last.count(b"]")
+        if is_whole_line and self._last.number == self._first.number + 1:  # the first was only cut short
+            return [self._first, self._last]
+        data = bytes(self._held) if self._size_bytes <= MAX_LINE_BYTES else None
+        return [Line(self._first.number, self._size_bytes, data)]
 
 
 def parse_line(line: Line) -> dict[str, Any] | None:
@@ -110,6 +150,7 @@ def parse_line(line: Line) -> dict[str, Any] | None:
 
 
 def parse_json(data: bytes, *, first_line: int = 1) -> Any:
+    check_values(count_values(data) if len(data) > _ALWAYS_FEW_VALUES_BYTES else 0)
     try:
         text = data.decode("utf-8-sig").rstrip()
         if "\0" in text:
@@ -124,6 +165,8 @@ def parse_json(data: bytes, *, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         line = f"line {first_line + error.lineno - 1}, " if error.lineno > 1 else ""
         problem = f"{error.msg.removesuffix(' at')} at {line}column {error.colno}"
+        if char := look_alike(error.doc[error.pos : error.pos + 1]):
+            problem += f", where it has {describe(char)}"
         raise FormatError(f"it is not valid JSON ({problem})") from None
     except RecursionError:
         raise FormatError(f"it is nested too deeply; the limit is {MAX_DEPTH} levels") from None

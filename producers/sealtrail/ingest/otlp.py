@@ -1,5 +1,7 @@
 """Reads OpenTelemetry's JSON into plain entries. `telemetry` says what an entry means."""
 
+import base64
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -8,12 +10,15 @@ import msgspec
 
 from sealtrail.errors import FormatError
 from sealtrail.ingest.rows import read_time_ns
+from sealtrail.ingest.sizes import MAX_RECORDS, check_records, check_values
 from sealtrail.recorder.values import add_member
 
 # Every event repeats its resource and scope, so a small document could unfold to any size.
 MAX_REPEATED_BYTES = 64 << 20
 _SEVERITIES = ("debug", "debug", "info", "warning", "error", "critical")  # four numbers each, from 1
 _FAILED = (2, "2", "STATUS_CODE_ERROR")
+_HEX_ID = re.compile(r"(?:0x)?[0-9a-f-]+", re.IGNORECASE)
+_BASE64_ID = re.compile(r"[\w+/-]{11}=?|[\w+/-]{22}(?:==)?", re.ASCII)  # of 8 or 16 bytes
 T = TypeVar("T")
 
 
@@ -118,13 +123,15 @@ def is_export(document: Mapping[str, Any]) -> bool:
     return "resourceLogs" in document or "resourceSpans" in document
 
 
-def read_export(document: object) -> list[Entry]:
+def read_export(document: object, max_records: int = MAX_RECORDS) -> list[Entry]:
+    _check_counts(document, max_records)
     export = _checked(document, _Export)
     entries: list[Entry] = []
-    repeated_bytes = 0
+    repeated_bytes = repeated_values = 0
     for source in (export.resource_logs or ()) + (export.resource_spans or ()):
         resource = _members(source.resource.attributes) if source.resource else {}
-        resource_bytes = len(repr(resource))
+        resource_text = repr(resource)
+        resource_bytes, resource_values = len(resource_text), resource_text.count(",")
         for scoped in (source.scope_logs or ()) + (source.scope_spans or ()):
             scope = _description(scoped.scope) if scoped.scope else {}
             found = [_log_entry(record, resource) for record in scoped.log_records or ()]
@@ -135,10 +142,20 @@ def read_export(document: object) -> list[Entry]:
                     f"its resources, repeated in each record, pass {MAX_REPEATED_BYTES >> 20} MiB; "
                     "send smaller batches"
                 )
+            repeated_values += len(found) * (resource_values + repr(scope).count(","))
+            check_values(repeated_values)
             for entry in found:
                 entry.details["scope"] = scope
             entries += found
     return entries
+
+
+def _check_counts(document: object, most: int) -> None:
+    level = [document]
+    for keys in (("resourceLogs", "resourceSpans"), ("scopeLogs", "scopeSpans"), ("logRecords", "spans")):
+        lists = (part.get(key) for part in level if isinstance(part, dict) for key in keys)
+        level = [item for items in lists if isinstance(items, list) for item in items]
+        check_records(len(level), most)
 
 
 def is_flat_record(document: Mapping[str, Any]) -> bool:
@@ -220,6 +237,7 @@ def _checked(value: object, model: type[T]) -> T:
 
 def _description(part: _Described) -> dict[str, Any]:
     fields = {**msgspec.structs.asdict(part), "attributes": _members(part.attributes)}
+    fields.update(trace_id=_hex_id(part.trace_id), span_id=_hex_id(part.span_id))
     return {name: value for name, value in fields.items() if value}
 
 
@@ -254,4 +272,11 @@ def _level(number: object, text: object) -> str | None:
 
 
 def _hex_id(text: object) -> str | None:
-    return text.lower() if isinstance(text, str) and text.strip("0") else None
+    """OTLP asks for hex. Protobuf's own JSON, which some programs write instead, has base64."""
+    if not isinstance(text, str):
+        return None
+    if _HEX_ID.fullmatch(text):
+        text = text.lower()
+    elif _BASE64_ID.fullmatch(text):
+        text = base64.urlsafe_b64decode(text + "==").hex()
+    return text if text.strip("0") else None

@@ -10,6 +10,7 @@ from sealtrail.ingest.agent_logs import Row, from_agent_log, is_agent_log, sever
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.otlp import Entry
 from sealtrail.ingest.rows import read_field
+from sealtrail.ingest.sizes import check_values, count_values
 from sealtrail.recorder.values import add_member, utf8_text
 
 # Each field's attributes, best first. A record's own come before its resource's.
@@ -43,6 +44,16 @@ _FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
+
+
+def check_packed_values(entries: list[Entry]) -> None:
+    """The JSON texts that `to_row` unpacks count together, or each could hold as much as a whole document."""
+    count = 0
+    for entry in entries:
+        for value in (entry.body, entry.attributes.get("gen_ai.tool.call.arguments")):
+            if _is_packed(value):
+                count += count_values(utf8_text(value).encode())
+                check_values(count)
 
 
 def to_row(entry: Entry) -> Row:
@@ -138,10 +149,14 @@ def _take(kind: str, sources: dict[str, tuple[str, ...]], attributes: dict[str, 
 
 def _unpacked(value: Any) -> Any:
     """SDKs without structured attributes write objects as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+    if _is_packed(value):
         with suppress(FormatError):
             return parse_json(utf8_text(value).encode())
     return value
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 
 def _present(row: Row) -> Row:
