@@ -1,0 +1,8 @@
+"""Finds people's names in free text with a pretrained model. It needs the `names` extra.
+
+NameFinder("dslim/bert-base-NER").find("Call Maria Okafor today.")  # [(5, 17)]
+"""
+
+from sealtrail.privacy.ner.finder import NameFinder
+
+__all__ = ["NameFinder"]

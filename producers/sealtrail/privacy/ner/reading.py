@@ -1,0 +1,50 @@
+"""Shows a text of any length to the model, in overlapping windows."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from sealtrail.privacy.ner.words import Vocabulary, Word
+
+WINDOW_PIECES = 160  # a window judges this many
+CONTEXT_PIECES = 16  # and sees this many more on each side
+
+# A word that stands alone, and is no part of an identifier, a path or a quoted key.
+_PROSE = re.compile(r"(?<!\S)[^\W\d_]++(?:['\u2019]s)?[.,:;!?]*+(?!\S)")
+
+Chances = tuple[float, float]  # that a word names a person, and that it names anything at all
+Judge = Callable[[list[list[int]]], list[Chances]]
+
+
+def read(text: str, words: list[Word], vocabulary: Vocabulary, judge: Judge) -> list[Chances]:
+    """The model learned from news, so it is shown names with capitals, and a full stop at the end."""
+    pieces = [vocabulary.ids(_as_in_print(text, word, vocabulary)) for word in words]
+    if words[-1].text[0].isalnum():
+        pieces[-1] += vocabulary.ids(".")
+    chances: list[Chances] = []
+    for seen, judged in _windows(pieces):
+        chances += judge(pieces[seen])[judged.start - seen.start : judged.stop - seen.start]
+    return chances
+
+
+def _as_in_print(text: str, word: Word, vocabulary: Vocabulary) -> str:
+    """Turns "maria" and "MARIA" into "Maria", if the vocabulary knows the word only in that form."""
+    usual = word.text.capitalize()
+    if word.text in vocabulary or usual not in vocabulary or not _PROSE.match(text, word.start):
+        return word.text
+    return word.text.lower() if word.text.lower() in vocabulary else usual
+
+
+def _windows(pieces: list[list[int]]) -> Iterator[tuple[slice, slice]]:
+    """The words that each window sees, and those among them that it judges."""
+    starts = list(accumulate(map(len, pieces), initial=0))
+    first = 0
+    while first < len(pieces):
+        stop = bisect_right(starts, starts[first] + WINDOW_PIECES) - 1
+        before = bisect_left(starts, starts[first] - CONTEXT_PIECES)
+        after = bisect_right(starts, starts[stop] + CONTEXT_PIECES) - 1
+        if after == len(pieces):
+            stop = after
+        yield slice(before, after), slice(first, stop)
+        first = stop
