@@ -183,7 +183,7 @@ def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_locatio
 
 
 def test_a_key_of_a_newer_format_is_called_that(tmp_path):
-    (tmp_path / "key").write_text((SAMPLES / "sample-key.txt").read_text().replace("-v1:", "-v2:"))
+    (tmp_path / "key").write_text((SAMPLES / "sample-key.txt").read_text().replace("-v1:", "-v3:"))
     with pytest.raises(ConfigError, match="newer sealtrail"):
         read_privacy_key(tmp_path / "key")
 

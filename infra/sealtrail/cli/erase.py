@@ -14,7 +14,7 @@ from sealtrail.cli.output import say, warn
 from sealtrail.cli.people import Person, events_holding, identifiers_argument, identifiers_option, look_up
 from sealtrail.cli.reading import key_option, open_archive
 from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.privacy.opening import open_key, open_subject_keys
+from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.personal import normal_text
 from sealtrail.sealer.kafka import KafkaSource
 from sealtrail.settings.kafka import Topics

@@ -17,7 +17,7 @@ from sealtrail.cli.people import (
     look_up,
 )
 from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
-from sealtrail.privacy.opening import open_key, open_subject_keys
+from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.scanner import Scanner
 from sealtrail.settings.files import read_text
 

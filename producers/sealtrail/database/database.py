@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from sealtrail.errors import ConfigError, UnavailableError
 
-_SCHEMA_LOCK = 0x5EA17A11
+_LOCK = 0x5EA17A11
 _SNAPSHOT_WAIT_SECONDS = 3
 _VERSIONS = sql.Table(
     "sealtrail_schema_versions",
@@ -41,12 +41,17 @@ class Database:
         self._place = self._file or self._engine.url.set(drivername="postgresql", query={}).render_as_string()
 
     @contextmanager
-    def transaction(self) -> Iterator[sql.Connection]:
-        """Commits unless the block raises. SQLite begins it at the first write, so guard writes by WHERE."""
+    def transaction(self, *, exclusive: bool = False) -> Iterator[sql.Connection]:
+        """Commits unless the block raises. SQLite begins it at the first write, so guard writes by WHERE.
+
+        `exclusive` transactions run one at a time, across processes.
+        """
         with self._explained():
             if not self._ready:
                 self._prepare()
             with self._engine.begin() as connection:
+                if exclusive:
+                    self._lock(connection)
                 yield connection
 
     def insert_if_absent(self, table: sql.Table) -> sql.Insert:
@@ -78,9 +83,8 @@ class Database:
         with self._engine.begin() as connection:
             version = self._stored_version(connection)
         if version is None:
-            with self._engine.begin() as connection:  # one process at a time
-                lock = "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"
-                connection.exec_driver_sql(lock)
+            with self._engine.begin() as connection:
+                self._lock(connection)
                 _VERSIONS.create(connection, checkfirst=True)
                 self._tables.create_all(connection)
                 connection.execute(
@@ -93,6 +97,11 @@ class Database:
                 f"{self._version}. Upgrade sealtrail."
             )
         self._ready = True
+
+    def _lock(self, connection: sql.Connection) -> None:
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_LOCK})"
+        )
 
     def _stored_version(self, connection: sql.Connection) -> int | None:
         if not sql.inspect(connection).has_table(_VERSIONS.name):

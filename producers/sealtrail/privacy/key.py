@@ -4,6 +4,7 @@ import base64
 import hmac
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from sealtrail.errors import ConfigError
@@ -11,24 +12,42 @@ from sealtrail.privacy.marks import Identifier
 from sealtrail.privacy.secrets import normal_secret
 from sealtrail.settings.files import read_text
 
-_PREFIX = "sealtrail-privacy-key-v1:"
+_PREFIX = "sealtrail-privacy-key-v"
+# A deployment's first key has version 1. Each later one has version 2, and lists the ids of those before it.
+_FILE = re.compile(rf"{_PREFIX}(?:1:([0-9a-fA-F]{{64}})|2:([0-9a-fA-F]{{64}})((?::[0-9a-f]{{16}})+))")
 _CODE_BYTES = 10
 
 
 class PrivacyKey:
-    def __init__(self, material: bytes) -> None:
+    def __init__(self, material: bytes, earlier_ids: Sequence[str] = ()) -> None:
         self._material = material
+        self.key_id = self._derive("id", b"")[:8].hex()
+        self.ids = (*earlier_ids, self.key_id)  # of the deployment's keys up to this one, oldest first
+        # It opens each of the store's rows, and so tells which key made the row.
+        self.row_prefix = bytes.fromhex(self.key_id) if earlier_ids else b""
 
     @property
-    def key_id(self) -> str:
-        return self._derive("id", b"")[:8].hex()
+    def number(self) -> int:
+        """1 for a deployment's first key, and one more with each rotation."""
+        return len(self.ids)
+
+    def successor(self) -> "PrivacyKey":
+        """A new random key. It has only ids from this one."""
+        return PrivacyKey(os.urandom(32), self.ids)
+
+    def format(self) -> str:
+        return ":".join((f"{_PREFIX}{min(self.number, 2)}", self._material.hex(), *self.ids[:-1])) + "\n"
 
     def fingerprint(self, secret: str) -> str:
         return _code(self._derive("secret", normal_secret(secret).encode()))
 
     def subject(self, identifier: Identifier) -> bytes:
         """What the key store knows an identifier by."""
-        return self._derive("subject", f"{identifier.kind}:{identifier.value}".encode())
+        return self.row_prefix + self._derive("subject", f"{identifier.kind}:{identifier.value}".encode())
+
+    def wrap(self, subject: bytes) -> bytes:
+        """What the store knows a subject of the key before this one by, once that key is retired."""
+        return self.row_prefix + self._derive("retired", subject)
 
     def pseudonym(self, subject_key: bytes) -> str:
         """It derives from a random key alone, so nothing ties it to a person once that is destroyed."""
@@ -40,18 +59,21 @@ class PrivacyKey:
 
 def read_privacy_key(path: Path) -> PrivacyKey:
     text = read_text(path, "privacy key").strip()
-    if not text.startswith(_PREFIX) and re.match(r"sealtrail-privacy-key-v\d+:", text):
+    if match := _FILE.fullmatch(text):
+        return PrivacyKey(bytes.fromhex(match[1] or match[2]), (match[3] or "").split(":")[1:])
+    if re.match(rf"{_PREFIX}(?![12]:)\d+:", text):
         raise ConfigError(f"{path} was written by a newer sealtrail. Upgrade this one.")
-    if not (match := re.fullmatch(rf"{_PREFIX}([0-9a-fA-F]{{64}})", text)):
-        raise ConfigError(f"{path} is not a privacy key. Use the file that `sealtrail privacy keygen` wrote.")
-    return PrivacyKey(bytes.fromhex(match[1]))
+    raise ConfigError(f"{path} is not a privacy key. Use the file that `sealtrail privacy keygen` wrote.")
 
 
-def write_privacy_key(path: Path) -> None:
+def write_privacy_key(path: Path, key: PrivacyKey | None = None) -> None:
+    """Write `key`, or else a new first key."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{_PREFIX}{os.urandom(32).hex()}\n")
+            file.write((key or PrivacyKey(os.urandom(32))).format())
+            file.flush()
+            os.fsync(file.fileno())
     except FileExistsError:
         raise ConfigError(f"{path} exists, and a key is never replaced. Choose another name.") from None
     except OSError as error:

@@ -1,22 +1,16 @@
-"""From settings to a redactor or a key store."""
+"""From settings to a redactor."""
 
 import tomllib
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sealtrail.errors import ConfigError
 from sealtrail.policy.personal import personal_fields
-from sealtrail.privacy.key import PrivacyKey, read_privacy_key
+from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.files import read_text
-from sealtrail.settings.sections import PrivacySettings, Settings, required
-
-if TYPE_CHECKING:
-    from sealtrail.privacy.subject_keys import SubjectKeys
-
-_DRIVER_SECONDS = 30
+from sealtrail.settings.sections import Settings
 
 
 def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
@@ -31,19 +25,6 @@ def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
     key = open_key(privacy)
     pseudonyms = Pseudonyms(partial(open_subject_keys, privacy, key), privacy.timeout_seconds)
     return Redactor(key, pseudonyms, personal_fields=fields, keep_addresses=privacy.keep_addresses)
-
-
-def open_key(privacy: PrivacySettings) -> PrivacyKey:
-    return read_privacy_key(required(privacy.key_file, "privacy.key_file"))
-
-
-def open_subject_keys(privacy: PrivacySettings, key: PrivacyKey) -> "SubjectKeys":
-    from sealtrail.privacy.subject_keys import SubjectKeys  # SQLAlchemy is slow to import
-
-    location = privacy.database
-    if "://" not in location:
-        location = str(required(privacy.key_file, "privacy.key_file").parent / Path(location).expanduser())
-    return SubjectKeys(location, key, timeout_seconds=_DRIVER_SECONDS)
 
 
 def _personal_fields(path: Path) -> tuple[str, ...]:

@@ -1,10 +1,25 @@
 """One random key for each identifier, in SQLite or PostgreSQL. The store never sees an identifier."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, product, takewhile
 from typing import TypeVar
 
-from sqlalchemy import Column, Integer, LargeBinary, MetaData, String, Table, delete, select
+from sqlalchemy import (
+    Column,
+    Connection,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from sealtrail.database.database import Database
 from sealtrail.errors import ConfigError
@@ -13,6 +28,8 @@ from sealtrail.privacy.marks import Identifier
 
 SCHEMA_VERSION = 1
 _BATCH_ROWS = 500
+_KEY_BYTES = 32
+_HASH_BYTES = 32
 T = TypeVar("T")
 
 _TABLES = MetaData()
@@ -22,68 +39,164 @@ _KEYS = Table(
     Column("subject", LargeBinary, primary_key=True),
     Column("key", LargeBinary, nullable=False),
 )
-# Under another privacy key every person would look unknown, and so already erased.
-_OWNER = Table(
+# The id of each privacy key, by its number. Under any other, every person would look already erased.
+_OWNERS = Table(
     "sealtrail_privacy_key",
     _TABLES,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("key_id", String, nullable=False),
 )
+_RETIRED = "retired:"  # before a key's id
 
 
 class SubjectKeys:
-    def __init__(self, location: str, key: PrivacyKey, *, timeout_seconds: float) -> None:
+    def __init__(
+        self, location: str, key: PrivacyKey, *, timeout_seconds: float, old_keys: Iterable[PrivacyKey] = ()
+    ) -> None:
+        """Agents need only `key`. Finding and erasing also take those that came before it."""
         self._database = Database(
             location, "key store", _TABLES, SCHEMA_VERSION, timeout_seconds=timeout_seconds
         )
         self._key = key
-        self._owner_checked = False
+        self._keys = {each.number: each for each in (*old_keys, key)}
+        self._registered = False
 
     def pseudonyms(
         self, identifiers: Collection[Identifier], *, create: bool = False
     ) -> dict[Identifier, str]:
-        """Those that have a key. With `create` that is all: processes that race agree on one."""
-        self._check_owner()
+        """Under this privacy key, of those that have a key. With `create` all: racing processes agree."""
+        self.register()
         subjects = {self._key.subject(identifier): identifier for identifier in identifiers}
-        keys = self._read(list(subjects))
+        with self._database.transaction() as connection:
+            keys = _read(connection, list(subjects))
         if create and (new := sorted(subjects.keys() - keys.keys())):  # sorted, or two writers could deadlock
             with self._database.transaction() as connection:
-                rows = [{"subject": subject, "key": os.urandom(32)} for subject in new]
+                if _owners(connection)[self._key.number].startswith(_RETIRED):
+                    raise ConfigError("This privacy key is retired. Put the newest one at privacy.key_file.")
+                rows = [{"subject": subject, "key": os.urandom(_KEY_BYTES)} for subject in new]
                 connection.execute(self._database.insert_if_absent(_KEYS), rows)
-            keys |= self._read(new)
+                keys |= _read(connection, new)
         return {subjects[subject]: self._key.pseudonym(key) for subject, key in keys.items()}
+
+    def every_pseudonym(self, identifiers: Collection[Identifier]) -> dict[Identifier, list[str]]:
+        """Under all the privacy keys that were given, of those that have a key."""
+        subjects, found = self._subjects(identifiers), dict[Identifier, list[str]]()
+        with self._as_newest() as connection:
+            rows = _read(connection, list(subjects))
+        for subject, keys in rows.items():
+            identifier, privacy_key = subjects[subject]
+            found.setdefault(identifier, []).extend(
+                privacy_key.pseudonym(keys[start : start + _KEY_BYTES])
+                for start in range(0, len(keys), _KEY_BYTES)
+            )
+        return found
 
     def destroy(self, identifiers: Collection[Identifier]) -> bool:
         """Delete their keys. False if the database could not also clear them from its files."""
-        self._check_owner()
-        with self._database.transaction() as connection:
-            for batch in _batches([self._key.subject(identifier) for identifier in identifiers]):
-                connection.execute(delete(_KEYS).where(_KEYS.c.subject.in_(batch)))
+        with self._as_newest() as connection:
+            _delete(connection, list(self._subjects(identifiers)))
         return self._database.scrub(_KEYS)
+
+    def retire_old_keys(self, advance: Callable[[int], None] = lambda _: None) -> bool:
+        """Refuse the old keys from now on, and wrap their rows so that they alone can look nobody up.
+
+        It needs every key. False if the database could not clear the unwrapped rows from its files.
+        """
+        with self._as_newest() as connection:
+            for number, key_id in enumerate(self._key.ids[:-1], 1):
+                connection.execute(
+                    update(_OWNERS).where(_OWNERS.c.id == number).values(key_id=_RETIRED + key_id)
+                )
+        for number in range(1, self._key.number):
+            position: bytes | None = b""
+            while position is not None:
+                with self._as_newest() as connection:  # briefly, as agents wait meanwhile
+                    position = self._wrap_next_rows(connection, number, position, advance)
+        return self._database.scrub(_KEYS)
+
+    def keys_in_use(self) -> list[int]:
+        """The numbers of the privacy keys that the store knows and has not retired, in order."""
+        self.register()
+        with self._database.transaction() as connection:
+            return sorted(n for n, key_id in _owners(connection).items() if not key_id.startswith(_RETIRED))
+
+    def register(self) -> None:
+        """Enter this privacy key, unless the store belongs to another line of keys."""
+        if self._registered:
+            return
+        ours = dict(enumerate(self._key.ids, 1))
+        with self._database.transaction() as connection:
+            if new := sorted(ours.keys() - _owners(connection).keys()):
+                rows = [{"id": number, "key_id": ours[number]} for number in new]
+                connection.execute(self._database.insert_if_absent(_OWNERS), rows)
+            owners = _owners(connection)
+            if any(owners[number].removeprefix(_RETIRED) != key_id for number, key_id in ours.items()):
+                raise ConfigError(
+                    "The key store belongs to another privacy key. Check privacy.key_file and "
+                    "privacy.database."
+                )
+        self._registered = True
 
     def close(self) -> None:
         self._database.close()
 
-    def _read(self, subjects: Sequence[bytes]) -> dict[bytes, bytes]:
-        with self._database.transaction() as connection:
-            queries = (select(_KEYS).where(_KEYS.c.subject.in_(batch)) for batch in _batches(subjects))
-            return {row.subject: row.key for query in queries for row in connection.execute(query)}
-
-    def _check_owner(self) -> None:
-        if self._owner_checked:
-            return
-        with self._database.transaction() as connection:
-            owner = connection.scalar(select(_OWNER.c.key_id))
-            if owner is None:
-                connection.execute(
-                    self._database.insert_if_absent(_OWNER), {"id": 1, "key_id": self._key.key_id}
+    @contextmanager
+    def _as_newest(self) -> Iterator[Connection]:
+        """One at a time, or a row could be wrapped just as it is looked for, and be missed."""
+        self.register()
+        with self._database.transaction(exclusive=True) as connection:
+            if (newest := max(_owners(connection))) > self._key.number:
+                raise ConfigError(
+                    f"The privacy key was rotated: the key store knows key {newest}, and privacy.key_file "
+                    f"holds key {self._key.number}. Put the newest key there, with the old ones beside it."
                 )
-                owner = connection.scalar(select(_OWNER.c.key_id))
-        if owner != self._key.key_id:
-            raise ConfigError(
-                "The key store belongs to another privacy key. Check privacy.key_file and privacy.database."
-            )
-        self._owner_checked = True
+            yield connection
+
+    def _subjects(self, identifiers: Collection[Identifier]) -> dict[bytes, tuple[Identifier, PrivacyKey]]:
+        """Each row that they can have: under any privacy key, and wrapped by each later one in turn."""
+        subjects = {}
+        for identifier, key in product(identifiers, self._keys.values()):
+            subjects[subject := key.subject(identifier)] = (identifier, key)
+            for later in takewhile(self._keys.__contains__, count(key.number + 1)):
+                subjects[subject := self._keys[later].wrap(subject)] = (identifier, key)
+        return subjects
+
+    def _wrap_next_rows(
+        self, connection: Connection, number: int, after: bytes, advance: Callable[[int], None]
+    ) -> bytes | None:
+        """Move a batch of one privacy key's rows under the next key. Returns the last, if there was any."""
+        prefix, subject = self._keys[number].row_prefix, _KEYS.c.subject
+        query = select(_KEYS).where(
+            subject > max(after, prefix), func.length(subject) == len(prefix) + _HASH_BYTES
+        )
+        batch = connection.execute(query.order_by(subject).limit(_BATCH_ROWS))
+        rows: dict[bytes, bytes] = {row.subject: row.key for row in batch if row.subject.startswith(prefix)}
+        if not rows:
+            return None
+        wrapped = {self._keys[number + 1].wrap(old): key for old, key in rows.items()}
+        # An agent that missed an earlier retiring has made a second key for a subject. The row keeps both.
+        earlier = _read(connection, list(wrapped))
+        _delete(connection, [*rows, *earlier])
+        connection.execute(
+            insert(_KEYS),
+            [{"subject": new, "key": earlier.get(new, b"") + key} for new, key in wrapped.items()],
+        )
+        advance(len(rows))
+        return max(rows)
+
+
+def _owners(connection: Connection) -> dict[int, str]:
+    return {row.id: row.key_id for row in connection.execute(select(_OWNERS))}
+
+
+def _read(connection: Connection, subjects: Sequence[bytes]) -> dict[bytes, bytes]:
+    queries = (select(_KEYS).where(_KEYS.c.subject.in_(batch)) for batch in _batches(subjects))
+    return {row.subject: row.key for query in queries for row in connection.execute(query)}
+
+
+def _delete(connection: Connection, subjects: Sequence[bytes]) -> None:
+    for batch in _batches(subjects):
+        connection.execute(delete(_KEYS).where(_KEYS.c.subject.in_(batch)))
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -1,0 +1,134 @@
+"""From typed identifiers to a test of whether an event is about that person.
+
+person = look_up_person(settings.privacy, ["ann@example.com", "Ann Lee"])
+person.matches(event)
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+from sealtrail.privacy.keyring import open_keys, open_subject_keys
+from sealtrail.privacy.marks import Identifier
+from sealtrail.privacy.personal import identifiers_typed
+from sealtrail.privacy.spellings import Spellings, comparable, texts_in
+from sealtrail.settings.sections import PrivacySettings
+
+MAX_NAME_WORDS = 6
+
+# `name_parts`: each word of a name has a pseudonym of its own, which all who have that word share.
+Form = Literal["pseudonym", "name_parts", "clear"]
+Pseudonyms = Mapping[Identifier, Sequence[str]]
+
+# Numbers of sealtrail's own, and the place that `cat` adds to an event.
+_NEVER_PERSONAL = frozenset({"kind", "timestamp", "stream_seq", "offset", "broker_time", "topic"})
+
+
+class Codes:
+    """Pseudonyms or fingerprints. They are looked for by their letters alone, whatever kind the mark has."""
+
+    def __init__(self, codes: Collection[str]) -> None:
+        self.codes = sorted(set(codes))
+        self._pattern = re.compile("|".join(map(re.escape, self.codes)) or "(?!)")
+
+    def found_in(self, text: str) -> bool:
+        return self._pattern.search(text) is not None
+
+
+class Wanted:
+    """Values, by their marks and in clear text."""
+
+    def __init__(self, marks: Codes, clear: Spellings, not_searched: Sequence[str] = ()) -> None:
+        self.marks, self.clear = marks, clear
+        self.not_searched = list(not_searched)  # each completes "Not searched: ..."
+
+    def matches(self, event: Mapping[str, Any]) -> bool:
+        """It takes a decoded event, or a row as `cat` prints it."""
+        return bool(self.forms_in(event))
+
+    def forms_in(self, event: Mapping[str, Any]) -> set[Form]:
+        return self._forms_in(text_of(event))
+
+    def may_be_in(self, text: str) -> bool:
+        """A quick test of a record that is not decoded yet. If it is false, the event does not match."""
+        return self.marks.found_in(text) or self.clear.may_be_in(text)
+
+    def _forms_in(self, text: str) -> set[Form]:
+        tests: dict[Form, Codes | Spellings] = {"pseudonym": self.marks, "clear": self.clear}
+        return {form for form, test in tests.items() if test.found_in(text)}
+
+
+class Person(Wanted):
+    def __init__(self, typed: Sequence[str], known: Pseudonyms, not_searched: Sequence[str] = ()) -> None:
+        """`known` has the pseudonyms of the typed values, and of the words of those that are names."""
+        self.typed = list(typed)
+        self.identifiers = [each for each in identifiers_of(typed) if each in known]  # those with a key
+        super().__init__(_codes_of(typed, known), Spellings(typed), not_searched)
+        self._names = [
+            {comparable(word): _codes_of([word], known) for word in words}
+            for words in map(words_of_name, typed)
+            if words
+        ]
+        parts = {code for name in self._names for word in name.values() for code in word.codes}
+        self.name_parts = Codes(parts.difference(self.marks.codes))  # but for words that were typed too
+
+    def may_be_in(self, text: str) -> bool:
+        return self.name_parts.found_in(text) or super().may_be_in(text)
+
+    def _forms_in(self, text: str) -> set[Form]:
+        forms = super()._forms_in(text)
+        if not self._names or not self.may_be_in(text):
+            return forms
+        readings = list(self.clear.readings(text))
+        for name in self._names:
+            in_clear = [word for word, codes in name.items() if not codes.found_in(text)]
+            if all(any(_is_whole_value(word, reading) for reading in readings) for word in in_clear):
+                if in_clear:
+                    forms.add("clear")
+                if len(in_clear) < len(name) and self.name_parts.found_in(text):
+                    forms.add("name_parts")
+        return forms
+
+
+def look_up_person(privacy: PrivacySettings, typed: Sequence[str]) -> Person:
+    """Under every privacy key. With no key in the settings, only clear text can match."""
+    if privacy.key_file is None:
+        return Person(typed, {}, ["pseudonyms, as privacy.key_file is not set"])
+    keys = open_keys(privacy)
+    words = [word for value in typed for word in words_of_name(value)]
+    with closing(open_subject_keys(privacy, keys.current, keys.old)) as store:
+        known = store.every_pseudonym(identifiers_of([*typed, *words]))
+    return Person(typed, known, lacking(keys.missing))
+
+
+def lacking(key_files: Sequence[Path]) -> list[str]:
+    return [
+        f"what was recorded under the old privacy key {path.name}, which is missing" for path in key_files
+    ]
+
+
+def identifiers_of(typed: Sequence[str]) -> list[Identifier]:
+    return list(dict.fromkeys(identifier for value in typed for identifier in identifiers_typed(value)))
+
+
+def words_of_name(value: str) -> list[str]:
+    """Empty unless the value could be a name of several words."""
+    words = value.replace(",", " ").split()
+    return words if 1 < len(words) <= MAX_NAME_WORDS and not re.search(r"[\d@]", value) else []
+
+
+def text_of(event: Mapping[str, Any]) -> str:
+    """All of an event's texts, each in quotes as a value in JSON is."""
+    values = [value for name, value in event.items() if name not in _NEVER_PERSONAL]
+    return "".join(f'"{text}" ' for text in texts_in(values))
+
+
+def _codes_of(values: Sequence[str], known: Pseudonyms) -> Codes:
+    return Codes([code for identifier in identifiers_of(values) for code in known.get(identifier, ())])
+
+
+def _is_whole_value(word: str, text: str) -> bool:
+    """As in `"first_name": "Mia"`. In running text, the words of a name count only side by side."""
+    return f'"{word}"' in text or f"'{word}'" in text

@@ -1,0 +1,88 @@
+import json
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from sealtrail.events.codec import decode, encode
+from sealtrail.people.person import Person
+from sealtrail.privacy.marks import Identifier
+
+MIA, LI = "m" * 16, "l" * 16
+PARTS = {Identifier("personal", "mia"): [MIA], Identifier("personal", "li"): [LI]}
+
+
+def forms(typed, value, known=None):
+    """Through the wire format, so that the quick test of the bytes is held to the same answer."""
+    call = {"kind": "tool_call", "event_id": "e", "agent_id": "a", "timestamp": 1, "tool_name": "t"}
+    record = encode({**call, "execution_status": "success", "arguments": json.dumps(value)})
+    person = Person([typed], known or {})
+    found = person.forms_in(decode(record))
+    assert person.forms_in({"arguments": value}) == found
+    assert not found or person.may_be_in(record.decode(errors="replace"))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("Ann Lee", "for ANN   lee."),
+        ("Ann Lee", "Dear\nAnn\r\nLee"),
+        ("Ann Lee", "Ａｎｎ\u3000Ｌｅｅ"),
+        ("Ann Lee", "Lee, Ann"),
+        ("Lee, Ann", "Ann Lee"),
+        ("Ann Lee", "?q=" + quote_plus("Ann Lee")),
+        ("Ann Lee", {"first": "Ann", "last": "Lee"}),
+        ("Ann Lee", "{'first': 'Ann', 'last': 'Lee'}"),
+        ("Ann Lee", {"Ann Lee": 1}),
+        ("José Núñez", json.dumps({"body": json.dumps({"to": "JOSÉ NÚÑEZ"})})),
+        ("José Núñez", quote(quote("Jose\u0301 Núñez"))),
+        ("Sean O'Neil", "Sean O\u2019Neil"),
+        ("Sean O'Neil", "<b>Sean O&#39;Neil</b>"),
+        ("Strauß", "STRAUSS"),
+        ("nancy", "C:\\Users\\nancy\\notes"),
+        ("mia_li_3668", "/users/Mia_Li_3668/orders"),
+        ("mia_li_3668", "order_mia_li_3668_2"),
+        ("ann@example.com", "mailto:Ann%40example.com."),
+        ("+1 415 555 2671", "(415) 555-2671"),
+        ("415.555.2671", {"n": 14155552671}),
+        ("+442079460958", "+44 (0)20 7946 0958"),
+        ("de89370400440532013000", "DE89 3704 0044 0532 0130 00"),
+        ("山田 太郎", "お客様の山田太郎様"),
+        ("山田太郎", "山田\u3000太郎"),
+        ("𠮷田", "𠮷田さん"),
+        ("サトウ", "ｻﾄｳ"),
+        ("Ann", "担当はAnnです"),
+        ("김민수", "김민수님께"),
+        ("สมชาย", "คุณสมชายครับ"),
+    ],
+)
+def test_clear_text_is_found_however_it_is_written(typed, value):
+    assert forms(typed, value) == {"clear"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("Ann", "planning Anna Joann"),
+        ("Ann", json.dumps("Année")),
+        ("Ann", quote("Année")),
+        ("Jose", "Joséphine"),
+        ("Al An", "Alan"),
+        ("Ann Lee", "Ann Leeds met Bo Lee"),
+        ("Ann Lee", {"first": "Ann", "last": "Wu"}),
+        ("mia_li_3668", "mia_li_36681"),
+        ("ann@example.com", "joann@example.com mary.ann@example.com ann@example.com.au"),
+        ("415 555 2671", "94155552671 41555526710"),
+        ("Name", "[name:abcdefghijklmnop]"),
+        ("Ann", "&#" + "9" * 5000 + "; %41"),
+    ],
+)
+def test_another_word_or_person_is_not_found(typed, value):
+    assert forms(typed, value) == set()
+
+
+def test_a_name_is_found_by_the_pseudonyms_of_all_its_words():
+    assert forms("Mia Li", [f"[name:{MIA}]", f"[personal:{LI}]"], PARTS) == {"name_parts"}
+    assert forms("Mia Li", [f"[name:{MIA}]", "Li"], PARTS) == {"name_parts", "clear"}
+    assert forms("Mia Li", [f"[name:{MIA}]", "Wong"], PARTS) == set()
+    assert forms("Mia", [f"[name:{MIA}]"], PARTS) == {"pseudonym"}
