@@ -28,6 +28,7 @@ from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.stack.programs import from_conda_forge
+from tests.gateway.conftest import Client
 from tests.support import wait_until
 from tests.support.commands import environment
 from tests.support.otlp import MOMENT_NS, logs, spans, tool_span
@@ -132,6 +133,26 @@ def test_tls(start_gateway, tmp_path):
     gateway = start_gateway(tls_cert_file=cert_file, tls_key_file=key_file)
     assert gateway.url.startswith("https://")
     assert gateway.post(CALL, verify=str(cert_file)).ok
+
+
+@pytest.mark.parametrize("full_prompts", [False, True])
+def test_both_commands_keep_conversations_only_on_request(deployment, full_prompts):
+    said, env = "my knee hurts", {"SEALTRAIL_RECORDER_FULL_PROMPTS": str(full_prompts).lower()}
+    documents = {
+        "events": {"kind": "model_call", "agent_id": "agent-1", "model": "m", "prompt": said, "turn": said},
+        "traces": spans(
+            tool_span({"gen_ai.operation.name": "chat", "gen_ai.prompt": said, "acme.turn": said})
+        ),
+    }
+    token = deployment.run("gateway", "token", "add", "all", "--agent", "agent-*").stdout.strip()
+    gateway = deployment.start("gateway", "--port", 0, env=env)
+    url = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+(?=\n)", gateway.output()))[0]
+    for path, document in documents.items():
+        assert Client(url, token).post(document, path=f"/v1/{path}").ok
+    lines = "\n".join(map(json.dumps, documents.values()))
+    assert deployment.run("ingest", "-", input=lines, env=env).returncode == 0
+    calls = events_in(deployment, "model_call")
+    assert [(call["prompt_bytes"], str(call).count(said)) for call in calls] == [(13, 2 * full_prompts)] * 4
 
 
 def test_secrets_and_personal_data_stay_out_of_the_topic(deployment, start_gateway, tmp_path):

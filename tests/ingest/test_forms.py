@@ -199,7 +199,11 @@ def test_the_published_otlp_examples(shared_data):
 
     log, event, span = map(example, ("logs", "events", "trace"))
     assert_has(log, message="Example log record", timestamp=1544712660300000000, span_id="eee19b7ec3c1b174")
-    assert_has(log["attributes"], **{"int.attribute": 10, "array.attribute": ["many", "values"]})
+    assert_has(log["attributes"], **{"int.attribute": 10, "boolean.attribute": True})
+    assert [text[:18] for text in log["attributes"]["array.attribute"]] == [
+        "[left out: 4 bytes",
+        "[left out: 6 bytes",
+    ]
     assert (event["name"], json.loads(event["message"])["type"]) == ("browser.page_view", 0)
     assert (span["name"], span["attributes"]["duration_ms"]) == ("I'm a server span", 1000)
 

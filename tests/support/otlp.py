@@ -6,6 +6,8 @@ MOMENT_NS = 1_754_000_000_000_000_000
 def value(plain):
     if isinstance(plain, dict):
         return {"kvlistValue": {"values": pairs(plain)}}
+    if isinstance(plain, list):
+        return {"arrayValue": {"values": [value(item) for item in plain]}}
     return {"intValue": str(plain)} if isinstance(plain, int) else {"stringValue": plain}
 
 

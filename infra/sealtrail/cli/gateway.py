@@ -12,6 +12,7 @@ from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
+from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.recorder.writer import EventWriter
@@ -48,9 +49,10 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
     tokens, redactor = Tokens(path), open_redactor(settings)
     key = read_signing_key(own.signing_key_file) if own.signing_key_file else None
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
-    with EventWriter(sink, redactor=redactor, signing_key=key) as writer:
+    full_prompts = settings.recorder.full_prompts
+    with EventWriter(sink, redactor=redactor, signing_key=key, keep_content=full_prompts) as writer:
         sink.check()
-        application = Gateway(own, tokens, writer).application()
+        application = Gateway(own, tokens, writer, ConversationFilter(redactor, full_prompts)).application()
         # Not `writer.failing`: a gateway that is taken out of service gets no request that could clear it.
         watch_application(monitor, "gateway", application, sink.check)
         asyncio.run(serve(application, own, stop, _announce, drain_seconds=writer.timeout_seconds))

@@ -7,6 +7,7 @@ from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError, UnavailableError
+from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.importing import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
 from sealtrail.privacy.opening import open_redactor
@@ -34,14 +35,17 @@ def command(files: tuple[Path, ...], lines: str | None) -> None:
     settings = current_settings()
     kafka, redactor = settings.kafka, open_redactor(settings)
     sink = KafkaSink(kafka, Topics(kafka.topic_prefix).events, linger_ms=LINGER_MS)
-    with EventWriter(sink, redactor=redactor, report_losses=False) as writer:
+    full_prompts = settings.recorder.full_prompts
+    with EventWriter(sink, redactor=redactor, keep_content=full_prompts, report_losses=False) as writer:
         try:
             sink.check()
         except UnavailableError as error:
             raise UnavailableError(f"{error} Nothing was sent.") from None
         stop = stop_on_signals()
         with progress("Ingesting bytes", _total_bytes(files)) as advance:
-            importer = Importer(writer, _print_refusal, advance, stop.is_set)
+            importer = Importer(
+                writer, _print_refusal, advance, stop.is_set, ConversationFilter(redactor, full_prompts)
+            )
             for report in reports:
                 importer.run(report)
                 if report.failure or report.unsent:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sealtrail.events.schema import Event
 from sealtrail.gateway.limits import Allowance
 from sealtrail.gateway.tokens import Caller
+from sealtrail.ingest.conversations import ConversationFilter
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
@@ -16,6 +17,7 @@ class Call(NamedTuple):
     body: bytes
     content_type: str
     idempotency_key: str | None
+    conversations: ConversationFilter
 
 
 class Accepted(NamedTuple):

@@ -34,7 +34,8 @@ def accept_events(call: Call) -> Accepted:
     for index, row in enumerate(rows):
         identity = None if key is None else ascii(("key", key, index)).encode()
         try:
-            events.append(admit(_event(row), call.caller, call.allowance, identity))
+            event = call.conversations.apply(_event(row), "event")
+            events.append(admit(event, call.caller, call.allowance, identity))
         except (FormatError, Refusal) as error:
             status = error.status if isinstance(error, Refusal) else 400
             which = f"Event {index + 1}" if is_batch else "The event"

@@ -15,23 +15,8 @@ from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.wire import check_counts
 from sealtrail.ingest.lines import parse_json
-from sealtrail.ingest.otlp import Entry, read_export
-from sealtrail.ingest.rows import to_event
-from sealtrail.ingest.telemetry import check_packed_values, to_row
-
-_CONVERSATION = (
-    "gen_ai.input.messages",
-    "gen_ai.output.messages",
-    "gen_ai.system_instructions",
-    "gen_ai.prompt",
-    "gen_ai.completion",
-)
-_MESSAGE_EVENTS = (
-    "gen_ai.system.message",
-    "gen_ai.user.message",
-    "gen_ai.assistant.message",
-    "gen_ai.choice",
-)
+from sealtrail.ingest.otlp import read_export
+from sealtrail.ingest.telemetry import check_packed_values, entry_event
 
 
 class Signal(NamedTuple):
@@ -60,8 +45,7 @@ def accept_otlp(signal: Signal, call: Call) -> Accepted:
         seen[content := ascii(entry)] += 1
         identity = f"otlp {seen[content]} {content}".encode() if entry.time_ns else None
         try:
-            event = to_event(to_row(entry), "afterwards")
-            _leave_out_conversation(event, entry)
+            event = entry_event(entry, call.conversations, "afterwards")
             if event.get("intent_id"):  # OTLP returns no ids, so this is the agent's own
                 event["attributes"] = {**(event["attributes"] or {}), "intent_id": event.pop("intent_id")}
             events.append(admit(event, call.caller, call.allowance, identity))
@@ -99,18 +83,3 @@ def _document(signal: Signal, call: Call) -> dict[str, Any]:
             "it is not the OTLP protobuf message of this path, or is nested too deeply"
         ) from None
     return document
-
-
-def _leave_out_conversation(event: dict[str, Any], entry: Entry) -> None:
-    """A model call's prompt and reply are the writer's to withhold. These are the same texts elsewhere."""
-    span_events = (item.get("attributes", {}) for item in entry.details.get("events", ()))
-    for attributes in (event["attributes"] or {}, *span_events):
-        for name, value in attributes.items():
-            if name in _CONVERSATION or name.startswith(("gen_ai.prompt.", "gen_ai.completion.")):
-                attributes[name] = _left_out(value)
-    if event.get("message") and (entry.name or entry.attributes.get("event.name")) in _MESSAGE_EVENTS:
-        event["message"] = _left_out(event["message"])
-
-
-def _left_out(value: object) -> str:
-    return f"[left out: {len(str(value))} characters]"

@@ -22,6 +22,7 @@ from sealtrail.gateway.openapi import description
 from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
 from sealtrail.gateway.refusal import Refusal
 from sealtrail.gateway.tokens import Tokens
+from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
 from sealtrail.ingest.sizes import TooManyError
 from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.writer import EventWriter
@@ -34,7 +35,14 @@ log = logging.getLogger("sealtrail.gateway")
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings, tokens: Tokens, writer: EventWriter) -> None:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        tokens: Tokens,
+        writer: EventWriter,
+        conversations: ConversationFilter = BY_DEFAULT,
+    ) -> None:
+        self._conversations = conversations
         self._max_bytes = settings.max_request_bytes
         self._tokens = tokens
         self._writer = writer
@@ -83,7 +91,8 @@ class Gateway:
 
             body = await self._body(request, hold)
             allowance.charge(len(body) // BYTES_PER_EVENT)
-            call = Call(caller, allowance, body, request.content_type, request.headers.get("Idempotency-Key"))
+            key = request.headers.get("Idempotency-Key")
+            call = Call(caller, allowance, body, request.content_type, key, self._conversations)
             reply, deliveries = await asyncio.to_thread(self._write, route, call)
             async with asyncio.timeout(self._writer.timeout_seconds):
                 for delivery in reversed(deliveries):  # once the last is in, few are left to wait for

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
+from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import Line, parse_line, read_documents
 from sealtrail.ingest.ranges import LineRanges
@@ -43,6 +44,7 @@ class Importer:
     on_refused: Callable[[Path, int, str], None]
     on_progress: Callable[[int], None]  # takes the bytes just read
     should_stop: Callable[[], bool]
+    conversations: ConversationFilter = BY_DEFAULT
     _in_flight: deque[_Sent] = field(default_factory=deque, init=False)
     _bytes_in_flight: int = field(default=0, init=False)
     _refused_in_a_row: int = field(default=0, init=False)
@@ -87,7 +89,7 @@ class Importer:
         """Return False if Kafka failed before the whole line was sent."""
         try:
             row = parse_line(line) if line.number in report.unsent else None
-            events = [] if row is None else events_of(row)
+            events = [] if row is None else events_of(row, self.conversations)
             for event in events:
                 self._make_room(report)
                 if report.failure:

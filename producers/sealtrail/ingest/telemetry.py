@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 from sealtrail.errors import FormatError
-from sealtrail.events.schema import kinds
+from sealtrail.events.schema import Event, kinds
 from sealtrail.events.times import format_ns
 from sealtrail.ingest.agent_logs import Row, from_agent_log, is_agent_log, severity_of
+from sealtrail.ingest.conversations import ConversationFilter
+from sealtrail.ingest.harmless import is_label
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.otlp import Entry
-from sealtrail.ingest.rows import read_field
+from sealtrail.ingest.rows import read_field, to_event
 from sealtrail.ingest.sizes import check_values, count_values
 from sealtrail.recorder.values import add_member, utf8_text
 
@@ -54,6 +56,10 @@ def check_packed_values(entries: list[Entry]) -> None:
             if _is_packed(value):
                 count += count_values(utf8_text(value).encode())
                 check_values(count)
+
+
+def entry_event(entry: Entry, conversations: ConversationFilter, captured: str = "imported") -> Event:
+    return conversations.apply(to_event(to_row(entry), captured), "span" if entry.is_span else "record")
 
 
 def to_row(entry: Entry) -> Row:
@@ -127,7 +133,7 @@ def _gen_ai_fields(kind: str, entry: Entry, attributes: dict[str, Any]) -> Row:
     row = {"kind": kind, "duration_ms": entry.duration_ms, **_take(kind, _FIELDS[kind], attributes)}
     name_in_span = entry.name.partition(" ")[2] or "unknown"  # a span is named "execute_tool web_search"
     if kind == "model_call":
-        return {"model": name_in_span, **row}
+        return {"model": name_in_span if is_label(name_in_span) else "unknown", **row}
     error = entry.error or attributes.get("error.type")
     failed = entry.error is not None or error is not None
     row["arguments"] = _unpacked(row.get("arguments"))

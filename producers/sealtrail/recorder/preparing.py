@@ -160,17 +160,20 @@ def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> Non
 
 
 def _measure_content(event: Event, redactor: Redactor, keep_content: bool) -> None:
-    """A live prompt or reply leaves only its size, and a hash of its masked text, which confirms no guess."""
+    """A prompt or reply leaves only its size, and a hash of its masked text, which confirms no guess."""
     for name in ("prompt", "reply"):
         if name in event:
-            event.setdefault(f"{name}_bytes", len(_as_text(event[name]).encode()))
-            masked = _as_text(redactor.mask(event[name])).encode()
-            event[f"{name}_hash"] = f"sha256:{hashlib.sha256(masked).hexdigest()}"
-            if not keep_content and event.get("captured") != "imported":
+            event.setdefault(f"{name}_bytes", len(as_text(event[name]).encode()))
+            event[f"{name}_hash"] = content_hash(redactor.mask(event[name]))
+            if not keep_content:
                 del event[name]
 
 
-def _as_text(value: Json) -> str:
+def content_hash(masked: Json) -> str:
+    return f"sha256:{hashlib.sha256(as_text(masked).encode()).hexdigest()}"
+
+
+def as_text(value: Json) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
@@ -183,7 +186,7 @@ def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
         if name == "result_summary" and event.get("captured") != "imported":
             limit = MAX_LIVE_SUMMARY_BYTES
         if shape == "text":
-            event[name] = cut_text(_as_text(value), limit)
+            event[name] = cut_text(as_text(value), limit)
         elif shape == "json":
             event[name] = cut_json(value, limit)
         elif shape == "list":
