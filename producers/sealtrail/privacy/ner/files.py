@@ -45,7 +45,7 @@ def _from_hub(model: str, name: str) -> Path:
         ) from None
 
 
-def graph_path(config: bytes, weights: Path) -> Path:
+def graph_path(config: object, weights: Path) -> Path:
     """Where the graph of these files is cached. Replacing either file gives another path."""
     status = weights.stat()
     identity = (_GRAPH_VERSION, config, weights.resolve(), status.st_size, status.st_mtime_ns)

@@ -20,6 +20,7 @@ RETRY_SECONDS = 300
 MAX_CACHED_TEXTS = 2048
 MAX_CACHED_CHARS = 2000
 
+_KEY_CHARS = 32
 _TWO_LETTERS = re.compile(r"[^\W\d_][\u0300-\u036f]?[^\W\d_]")
 
 # Held to load a model and to run it on one window. A fork waits for it, so that no child inherits half an
@@ -43,8 +44,11 @@ class NameFinder:
         """Load the model now, even if that failed a moment ago, or raise ConfigError."""
         self._loaded(retry=True)
 
-    def find(self, text: str) -> list[tuple[int, int]]:
-        """The sorted, separate spans of people's names. It raises a SealtrailError if it cannot search."""
+    def find(self, text: str, key: str = "") -> list[tuple[int, int]]:
+        """The sorted, separate spans of people's names. It raises a SealtrailError if it cannot search.
+
+        Give a JSON value's `key`: "Jackson" alone is a town, and under "last_name" a person.
+        """
         if not _TWO_LETTERS.search(text):
             return []
         if len(text) > MAX_TEXT_CHARS:
@@ -52,7 +56,12 @@ class NameFinder:
                 f"A text of {len(text):,} characters is too long to search for names. "
                 f"Record at most {MAX_TEXT_CHARS:,} in one string."
             )
-        return list(self._cached_search(text) if len(text) <= MAX_CACHED_CHARS else self._search(text))
+        search = self._cached_search if len(text) <= MAX_CACHED_CHARS else self._search
+        if "name" not in key[-_KEY_CHARS:].lower():  # other keys say too little to be worth their cost
+            return list(search(text))
+        label = f'"{key[-_KEY_CHARS:]}": "'
+        spans = search(f'{label}{text}"')
+        return [(start - len(label), end - len(label)) for start, end in spans if start >= len(label)]
 
     def _search(self, text: str) -> list[tuple[int, int]]:
         model = self._model or self._loaded(retry=False)

@@ -26,7 +26,6 @@ _PERSON_LABELS = ("PER", "PERSON")
 
 class Model:
     def __init__(self, model: str) -> None:
-        config_bytes = model_file(model, "config.json").read_bytes()
         config = _settings(model_file(model, "config.json"))
         labels = {int(number): label.upper() for number, label in config.get("id2label", {}).items()}
         self._person = [n for n, label in labels.items() if label.rpartition("-")[2] in _PERSON_LABELS]
@@ -36,11 +35,12 @@ class Model:
                 "Set privacy.names_model to one, such as dslim/bert-base-NER."
             )
         self._outside = [n for n, label in labels.items() if label == "O"]
-        self.vocabulary = Vocabulary(
-            model_file(model, "vocab.txt").read_text("utf-8-sig").split("\n"),
-            lower_case=_settings(model_file(model, "tokenizer_config.json")).get("do_lower_case", True),
-        )
-        self._session = _open_graph(config, config_bytes, model_file(model, "model.safetensors"))
+        pieces = model_file(model, "vocab.txt").read_text("utf-8-sig").removesuffix("\n").split("\n")
+        if len(pieces) != config["vocab_size"]:  # the model would run, and miss names
+            raise ValueError(f"vocab.txt has {len(pieces)} lines, not {config['vocab_size']}")
+        lower_case = _settings(model_file(model, "tokenizer_config.json")).get("do_lower_case", True)
+        self.vocabulary = Vocabulary(pieces, lower_case=lower_case)
+        self._session = _open_graph(config, model_file(model, "model.safetensors"))
 
     def judge(self, words: Sequence[list[int]]) -> list[tuple[float, float]]:
         """For each word, given as its pieces' ids: the chance that it names a person, and anything at all."""
@@ -58,8 +58,8 @@ def _settings(path: Path) -> dict[str, Any]:
     return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
 
 
-def _open_graph(config: dict[str, Any], config_bytes: bytes, weights: Path) -> Any:
-    path = graph_path(config_bytes, weights)
+def _open_graph(config: dict[str, Any], weights: Path) -> Any:
+    path = graph_path(config, weights)
     with suppress(Exception):  # missing or damaged; onnxruntime's errors share no base class
         return _session(str(path))
     graph = build_graph(config, weights)

@@ -24,8 +24,20 @@ def read(text: str, words: list[Word], vocabulary: Vocabulary, judge: Judge) -> 
         pieces[-1] += vocabulary.ids(".")
     chances: list[Chances] = []
     for seen, judged in _windows(pieces):
-        chances += judge(pieces[seen])[judged.start - seen.start : judged.stop - seen.start]
+        if any(_is_worth_asking(text, word, vocabulary) for word in words[judged]):
+            chances += judge(pieces[seen])[judged.start - seen.start : judged.stop - seen.start]
+        else:
+            chances += [(0, 0)] * (judged.stop - judged.start)
     return chances
+
+
+def _is_worth_asking(text: str, word: Word, vocabulary: Vocabulary) -> bool:
+    """Numbers, hashes, and lower-case identifiers and common words are no names to a model that sees case."""
+    if len(word.text) < 2 or not word.text[0].isalpha() or any(map(str.isdigit, word.text)):
+        return False
+    if vocabulary.lower_case or not word.text.islower():
+        return True
+    return word.text not in vocabulary and bool(_PROSE.match(text, word.start))
 
 
 def _as_in_print(text: str, word: Word, vocabulary: Vocabulary) -> str:

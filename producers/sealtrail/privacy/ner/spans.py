@@ -15,10 +15,11 @@ _TITLES = frozenset({"Mr", "Mrs", "Ms", "Mx", "Dr", "Prof"})
 
 _JOINT = re.compile(r"[ \u00a0'\u2019-]")
 _AFTER_INITIAL = re.compile(r"\.[ \u00a0]?")
-# Such as `"last_name": "` and `my name is `. A bare "name" is as often a file's or a product's.
-_ANNOUNCED = re.compile(
-    r"(?i)(?<![a-z])(?:first|middle|last|given|family|maiden|sur|my|his|her)[ _-]?name(?: is |\W{1,6})\Z"
-)
+# A bare "name" is as often a file's or a product's.
+_LABEL = r"(?i)(?<![a-z])(?:first|middle|last|given|family|maiden|sur|my|his|her)[ _-]?name"
+# What follows `my name is` or `last_name:` is a person's if it names anything. In quotes, it always is.
+_LABELLED = re.compile(rf"{_LABEL}(?: is |\W{{1,6}})\Z")
+_LABELLED_IN_QUOTES = re.compile(rf"""{_LABEL}["']? ?[:=] ?["']\Z""")
 # Streets are often named after people. A house number tells "12 Ada Lane" from Ms Lane.
 _STREET_FIRST = r"(?:Rue|Rua|Via|Viale|Calle|Avenida|Avenue|Avda?\.|Av\.|Plaza|Piazza|Boulevard|ul\.)"
 _STREET_LAST = r"(?:Street|St|Road|Rd|Avenue|Ave|Boulevard|Blvd|Lane|Drive|Way|Square|Highway)"
@@ -39,17 +40,21 @@ def name_spans(text: str, words: list[Word], chances: list[Chances]) -> list[tup
     naming = [
         word
         for word, _, anything in judged
-        if anything > LIKELY
-        or _is_dotted_initial(text, word)
-        or (word.text.istitle() and _is_announced(text, word))
+        if anything > LIKELY or _is_dotted_initial(text, word) or _follows(_LABELLED_IN_QUOTES, text, word)
     ]
-    streets = {place for street in _STREET.finditer(text) for place in range(*street.span())}
-    return [
-        (phrase[0].start, phrase[-1].end)
+    people = [
+        phrase
         for phrase in _phrases(text, naming)
         if any(word.text in names for word in phrase)
         or _has_middle_initial(phrase)
-        or _is_announced(text, phrase[0])
+        or _follows(_LABELLED, text, phrase[0])
+    ]
+    streets = (
+        {place for street in _STREET.finditer(text) for place in range(*street.span())} if people else ()
+    )
+    return [
+        (phrase[0].start, phrase[-1].end)
+        for phrase in people
         if not all(word.start in streets for word in phrase)
     ]
 
@@ -83,5 +88,5 @@ def _has_middle_initial(phrase: Phrase) -> bool:
     )
 
 
-def _is_announced(text: str, word: Word) -> bool:
-    return bool(_ANNOUNCED.search(text, max(0, word.start - _NEARBY_CHARS), word.start))
+def _follows(label: re.Pattern[str], text: str, word: Word) -> bool:
+    return bool(label.search(text, max(0, word.start - _NEARBY_CHARS), word.start))

@@ -30,7 +30,7 @@ def split_words(text: str) -> list[Word]:
 class Vocabulary:
     def __init__(self, pieces: Iterable[str], *, lower_case: bool) -> None:
         self._ids = {piece: number for number, piece in enumerate(pieces)}
-        self._lower_case = lower_case
+        self.lower_case = lower_case
         self.opening, self.closing, self._unknown = (self._ids[name] for name in ("[CLS]", "[SEP]", "[UNK]"))
 
     def __contains__(self, word: str) -> bool:
@@ -41,7 +41,7 @@ class Vocabulary:
             word = word[0]
         if len(word) > MAX_WORD_CHARS:
             return [self._unknown]
-        if self._lower_case:
+        if self.lower_case:
             word = _without_accents(word.lower())
         found = self._pieces(unicodedata.normalize("NFKC", word)) or self._pieces(_without_accents(word))
         return found or [self._unknown]
