@@ -5,13 +5,18 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench check-infra policies public chaos demo test lint setup interop fuzz
+.PHONY: bench check-infra policies public chaos demo test test-system lint setup interop fuzz
 
 demo: .venv/.installed-stack
 	@$(BIN)/sealtrail demo
 
+# It needs only Python and make. The tests fetch their servers and the name model.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not system'
+
+# The pages in a browser, and the alert rules. It needs chromium and promtool on PATH.
+test-system: setup
+	$(BIN)/pytest -m system
 
 # About 40 minutes.
 chaos: setup

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -6,12 +7,15 @@ import hypothesis
 import pytest
 
 from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
+from sealtrail.stack.programs import from_conda_forge
 from tests.support.deployment import Deployment
 from tests.support.postgres import running_postgres
 from tests.support.stacks import temporary_stack
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 RUNNING_STACK = pytest.StashKey[str | None]()
+# These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
+SYSTEM_FIXTURES = {"browser", "promtool"}
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -25,6 +29,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "partitions(count): how many partitions `deployment` has for events")
+    config.addinivalue_line("markers", "system: needs a program that the tests cannot fetch")
     config.stash[RUNNING_STACK] = os.environ.get("SEALTRAIL_TEST_STACK")
     # No test may find the developer's own deployment or AWS account.
     for name in [name for name in os.environ if name.startswith(("SEALTRAIL_", "AWS_"))]:
@@ -32,6 +37,11 @@ def pytest_configure(config):
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
     )
+
+
+def pytest_itemcollected(item):
+    if not SYSTEM_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker("system")
 
 
 @pytest.fixture(scope="session")
@@ -87,6 +97,22 @@ def database_location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "state.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def curl(monkeypatch):
+    """Puts curl on PATH, for a page's commands."""
+    if not shutil.which("curl"):
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{from_conda_forge('curl', '8') / 'bin'}")
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    if path := shutil.which("promtool"):
+        return path
+    pytest.fail(
+        "promtool is not on PATH. It comes with Prometheus; .ci/run installs it on Debian.", pytrace=False
+    )
 
 
 @pytest.fixture(scope="session")

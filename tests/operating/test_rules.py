@@ -1,21 +1,31 @@
 import re
-import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from sealtrail.monitoring.metrics import Metric
+from sealtrail.monitoring.server import MonitorServer
+from tests.operating.tools import Probe
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "infra" / "prometheus" / "alerts.yml"
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed; .ci/run shows how")
 @pytest.mark.parametrize("words", [("check", "rules", RULES), ("test", "rules", RULE_TESTS)])
-def test_promtool_passes(words):
-    result = subprocess.run(["promtool", *words], capture_output=True, text=True)
+def test_promtool_passes(promtool, words):
+    result = subprocess.run([promtool, *words], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_promtool_accepts_every_metric_as_it_is_served(promtool):
+    samples = [metric.at(1, **dict.fromkeys(metric.labels, "a")) for metric in Metric]
+    with MonitorServer(SimpleNamespace(samples=lambda: samples), "127.0.0.1", 0) as server:
+        _, page = Probe(server.server_address[1]).get("/metrics")
+    assert all(metric.served_name in page for metric in Metric)
+    result = subprocess.run([promtool, "check", "metrics"], input=page, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
