@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
+from tests.investigating.archives import FolderArchive, event
 from tests.support.commands import run_shell
 
 PAGE = Path(__file__).parents[2] / "docs" / "incident.md"
@@ -45,3 +47,12 @@ def test_the_page_leads_from_an_alert_to_an_export_that_verifies_with_no_setting
     (export / "events.jsonl").write_text(events.replace("contracts.csv", "weather.csv"))
     checked = run_shell(abroad, cwd=elsewhere)
     assert (checked.returncode, checked.stdout.split(":")[0]) == (1, "tampered"), checked.stderr
+
+
+def test_the_page_finds_a_credential_that_was_asked_for_outside_any_call(tmp_path):
+    asked = {"session_id": "s-42", "credential_handles_used": ["prod_storage"], "granted": False}
+    archive = FolderArchive(tmp_path).add(event("credential_access", **asked)).seal()
+    [commands] = re.findall(r"```sh\n(sealtrail timeline.*?)```", PAGE.read_text(), re.DOTALL)
+    timeline, query = re.split(r"\n(?=sealtrail)", commands)
+    assert "prod_storage was denied" in archive.run(*shlex.split(timeline)[1:]).stdout
+    assert re.search(r"s-42 +credential_access +false", archive.run(*shlex.split(query)[1:]).stdout)

@@ -1,4 +1,5 @@
 from sealtrail.auditor.timeline import selecting
+from sealtrail.events.schema import kinds, schema_of
 from sealtrail.events.times import parse_ns
 from tests.investigating.archives import call, event, outcome
 
@@ -129,3 +130,42 @@ def test_an_unknown_session_says_so(archive):
     assert (result.exit_code, result.stdout) == (0, "")
     assert "No sealed call matches session nobody" in result.stderr
     assert archive.run("timeline").exit_code == 2
+
+
+def test_every_kind_is_shown_and_json_has_only_calls_unless_asked(archive, tmp_path):
+    others = [kind for kind in kinds() if kind != "tool_call"]
+    needed = {"granted": True, "model": "m", "choice": "refund", "cost_usd": 2.0}
+    archive.add(call(cost_usd=1.0, **at("09:01")), event("log", session_id="elsewhere"))
+    for kind in others:
+        fields = {f["name"]: needed.get(f["name"], f.get("default", "x")) for f in schema_of(kind).fields[7:]}
+        archive.add(event(kind, session_id="s", **fields))
+    archive.seal()
+    only_calls = archive.rows("timeline", "--session", "s")
+    *events, last = archive.rows("timeline", "--session", "s", "--all-kinds")
+    assert only_calls == [last]
+    assert events == [row | {"hand_off_depth": 0} for row in archive.rows("cat")[2:]]
+    assert "no calls: 11." in archive.run("timeline", "--session", "s", "--json").stderr
+    archive.run("timeline", "--session", "s", "--html", page := tmp_path / "page.html")
+    for shown in (archive.run("timeline", "--session", "s").stdout, page.read_text()):
+        assert all(word in shown for word in [*others, "refund", "$3.00"])
+
+
+def test_a_credential_that_was_denied_is_not_called_used(archive, tmp_path):
+    for session, granted in (("no", False), ("yes", True)):
+        names = ["prod_db"]
+        archive.add(
+            event("credential_access", session_id=session, credential_handles_used=names, granted=granted)
+        )
+    archive.seal().run("timeline", "--session", "no", "--html", page := tmp_path / "page.html")
+    for shown in (archive.run("timeline", "--session", "no").stdout, page.read_text()):
+        assert "prod_db was denied" in shown
+        assert "used" not in shown
+    assert "prod_db was used" in archive.run("timeline", "--session", "yes").stdout
+
+
+def test_hand_offs_past_the_limit_are_left_out_with_a_warning(archive, monkeypatch):
+    monkeypatch.setattr(selecting, "MAX_HAND_OFF_DEPTH", 2)
+    archive.add(*(call(str(n), session_id=f"s{n}", parent_session_id=f"s{n - 1}") for n in range(4))).seal()
+    assert names(archive, "--session", "s0") == ["0", "1", "2"]
+    assert "deep are left out" in archive.run("timeline", "--session", "s0").stderr
+    assert "deep are left out" not in archive.run("timeline", "--session", "s1").stderr

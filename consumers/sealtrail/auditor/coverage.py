@@ -38,6 +38,11 @@ def check_coverage(archive: Archive, until: datetime | None) -> Iterator[Finding
                 )
 
 
+def sealed_until(archive: Archive) -> datetime | None:
+    """Every partition that has a manifest is sealed up to this time."""
+    return min((head.manifest.covered_until for head in archive.heads.values() if head), default=None)
+
+
 def _expected(heads: list[Manifest]) -> Iterator[names.Partition]:
     """The partitions that there should be, by each topic's newest manifest."""
     counts = {topic: 1 for head in heads for topic in head.topics}

@@ -6,6 +6,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
+from sealtrail.auditor.coverage import sealed_until
 from sealtrail.auditor.findings import Verdict
 from sealtrail.auditor.reader import Archive
 from sealtrail.chain.manifest import Time
@@ -68,7 +69,7 @@ def review_of(archive: Archive, since: datetime, until: datetime) -> Review:
         accepted=[finding.id for finding in report.accepted[:MAX_LISTED_PROBLEMS]],
         notes=sorted({note.kind for note in report.notes}),
         unchecked=report.unchecked,
-        sealed_until=min((head.covered_until for head in heads), default=None),
+        sealed_until=sealed_until(archive),
         checkpoint_sha256=sha256(pin_of(archive)).hexdigest(),
         checkpoint=[
             Head(*m.partition, m.log.generation, m.sequence, m.end.tree_size, m.end.tree.root.hex())

@@ -104,7 +104,11 @@ def _csv_cell(value: Any) -> Any:
 def _print_table(result: Result) -> None:
     from rich.cells import cell_len
 
-    rows = list(islice(result.rows, MAX_TABLE_ROWS + 1))
+    # Each value is cut as it arrives, since a thousand whole rows may not fit in memory.
+    rows = [
+        [value if _is_number(value) else _table_cell(value) for value in row]
+        for row in islice(result.rows, MAX_TABLE_ROWS + 1)
+    ]
     more, rows = len(rows) > MAX_TABLE_ROWS, rows[:MAX_TABLE_ROWS]
     cells = [list(map(_table_cell, row)) for row in [result.columns, *rows]]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]

@@ -1,7 +1,9 @@
 """What the commands that read through the cache share."""
 
 import functools
-from collections.abc import Callable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -97,9 +99,14 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
-def write_page(path: Path, html: str) -> None:
+def write_page(path: Path, html: Iterable[str]) -> None:
+    """The page goes to `path` only once it is whole."""
     try:
-        path.write_text(html, encoding="utf-8")
+        with tempfile.TemporaryFile() as draft:
+            draft.writelines(part.encode() for part in html)
+            draft.seek(0)
+            with path.open("wb") as page:
+                shutil.copyfileobj(draft, page)
     except OSError as error:
         raise ConfigError(
             f"Cannot write {path}: {error.strerror}. Name a file in a folder that exists."

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from sealtrail.auditor.findings import when
 from sealtrail.auditor.pages.rendering import report_page
 from sealtrail.auditor.report.gathering import gather, second_reading
 from sealtrail.auditor.verify import verify
@@ -13,7 +14,7 @@ from sealtrail.cli.options import (
     since_option,
     until_option,
 )
-from sealtrail.cli.output import progress, say
+from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.querying import Source, source_options, write_page
 from sealtrail.cli.reading import EXIT_CODES, pin_option, read_pins, retain_days_option, span_of
 from sealtrail.policy.loading import load_policy
@@ -52,6 +53,9 @@ def command(
         report = verify(archive, span, pins, advance, workers=source.workers)
     again = second_reading(archive)
     with source.tables(again, span) as tables:
-        write_page(page_file, report_page(gather(archive, again, tables, span, policy)))
+        contents = gather(archive, again, tables, span, policy)
+        write_page(page_file, report_page(contents))
+    if unsealed_from := contents.picture.unsealed_from:
+        warn(f"Not all of that period is sealed: the report may lack events from {when(unsealed_from)} on.")
     say(report.verdict)
     raise SystemExit(EXIT_CODES[report.verdict])

@@ -4,7 +4,7 @@ import click
 
 from sealtrail.auditor.reader import ALL_TIME
 from sealtrail.auditor.timeline.describing import cut, describe, dollars
-from sealtrail.auditor.timeline.selecting import Clock, Subject, Timeline
+from sealtrail.auditor.timeline.selecting import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.querying import Source, cached_option, source_options, write_page
@@ -16,9 +16,9 @@ MAX_INDENTED_DEPTH = 8
 
 @click.command("timeline")
 @config_option
-@click.option("--session", metavar="ID", help="The calls of this session.")
-@click.option("--agent", metavar="ID", help="The calls of this agent.")
-@click.option("--trace", metavar="ID", help="The calls of this trace.")
+@click.option("--session", metavar="ID", help="The events of this session.")
+@click.option("--agent", metavar="ID", help="The events of this agent.")
+@click.option("--trace", metavar="ID", help="The events of this trace.")
 @click.option(
     "--hand-offs/--no-hand-offs",
     default=True,
@@ -34,6 +34,7 @@ MAX_INDENTED_DEPTH = 8
     help="Order and select by when the agent says it happened, or by when Kafka received it.",
 )
 @json_option
+@click.option("--all-kinds", is_flag=True, help="With --json, print every kind of event, not only calls.")
 @click.option("--html", "page_file", type=FILE, help="Write a self-contained page to this file.")
 @source_options
 @cached_option
@@ -46,17 +47,18 @@ def command(
     until_ns: int | None,
     clock: Clock,
     as_json: bool,
+    all_kinds: bool,
     page_file: Path | None,
     source: Source,
     cached: bool,
 ) -> None:
-    """Show what a session, agent or trace did, a call at a time, from the archive at LOCATION.
+    """Show what a session, agent or trace did, in order, from the archive at LOCATION.
 
     Only what verifies is shown; it exits 1 if anything did not.
     """
     subject = Subject(session, agent, trace and trace.strip().lower())
     if not subject.given:
-        raise click.UsageError("Say whose calls to show, with --session, --agent or --trace.")
+        raise click.UsageError("Say whose events to show, with --session, --agent or --trace.")
     if as_json and page_file:
         raise click.UsageError("Choose one of --json and --html.")
     span, archive = span_of(since_ns, until_ns), source.archive()
@@ -69,33 +71,43 @@ def command(
 
             write_page(page_file, timeline_page(timeline, archive, tables.snapshot.checked_at))
         elif as_json:
-            for call in timeline.calls():
-                print_json(call)
-        elif totals["calls"]:
+            for row in timeline.rows(all_kinds=all_kinds):
+                print_json(row)
+        elif totals["calls"] or totals["others"]:
             _print(timeline)
             say(
                 "Calls: {calls:,}. Succeeded: {success:,}. Failed: {failure:,}. Rejected: {rejected:,}. "
-                "Unfinished: {started:,}. Cost: {cost}.".format(**totals, cost=dollars(totals["cost_usd"]))
+                "Unfinished: {started:,}. Other events: {others:,}. Cost: {cost}.".format(
+                    **totals, cost=dollars(totals["cost_usd"])
+                )
             )
-    if not totals["calls"]:
-        warn(f"No sealed call matches {subject}{' in that range' * (span != ALL_TIME)}.")
+    if not totals["calls"] and not totals["others"]:
+        warn(f"No sealed call matches {subject}{' in that range' * (span != ALL_TIME)}, nor any other event.")
+    if totals["others"] and as_json and not all_kinds:
+        warn(f"Events left out that are no calls: {totals['others']:,}. --all-kinds prints them.")
     if totals["other_clock"]:
         other = "broker" if clock == "agent" else "agent"
-        warn(f"Calls left out that the {other}'s clock puts in the range: {totals['other_clock']:,}.")
+        warn(f"Events left out that the {other}'s clock puts in the range: {totals['other_clock']:,}.")
+    if timeline.goes_deeper:
+        warn(
+            f"Hand-offs more than {MAX_HAND_OFF_DEPTH} deep are left out. Give one of the deepest sessions "
+            "to --session for the rest."
+        )
     exit_if_tampered(archive.report)
 
 
 def _print(timeline: Timeline) -> None:
-    for call, status, measures, hand_off, facts, warnings in describe(timeline.calls(), MAX_FIELD_CHARS):
-        indent = "    " * min(call["hand_off_depth"], MAX_INDENTED_DEPTH)
+    entries = describe(timeline.rows(all_kinds=True), MAX_FIELD_CHARS)
+    for row, status, title, measures, hand_off, facts, warnings in entries:
+        indent = "    " * min(row["hand_off_depth"], MAX_INDENTED_DEPTH)
         if hand_off:
             say(f"{indent}-> {cut(hand_off, MAX_FIELD_CHARS)}")
-        time = call["timestamp" if timeline.clock == "agent" else "broker_time"][:23] + "Z"
-        names = (cut(call[name] or "", MAX_FIELD_CHARS) for name in ("agent_id", "tool_name"))
+        time = row["timestamp" if timeline.clock == "agent" else "broker_time"][:23] + "Z"
+        names = (cut(name or "", MAX_FIELD_CHARS) for name in (row["agent_id"], title))
         say(f"{indent}{time}  {status.upper():<10}  {'  '.join(names)}  {measures}".rstrip())
-        if timeline.subject.session_id is None and call["session_id"]:
-            facts.insert(0, ("session", cut(call["session_id"], MAX_FIELD_CHARS)))
-        place = f"{call['record_hash']} (partition {call['partition']}, offset {call['offset']})"
+        if timeline.subject.session_id is None and row["session_id"]:
+            facts.insert(0, ("session", cut(row["session_id"], MAX_FIELD_CHARS)))
+        place = f"{row['record_hash']} (partition {row['partition']}, offset {row['offset']})"
         for label, text in [*facts, *(("warning", text) for text in warnings), ("record", place)]:
-            say(f"{indent}    {label:<14}{text}")
+            say(f"{indent}    {label:<13} {text}")
         say()

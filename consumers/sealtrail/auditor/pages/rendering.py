@@ -1,6 +1,7 @@
 """Fills the templates. Every value is escaped, and invisible characters are spelt out."""
 
 import base64
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cache
 from hashlib import sha256
@@ -22,37 +23,39 @@ if TYPE_CHECKING:
     from sealtrail.auditor.report.gathering import Contents
 
 MAX_TIMELINE_CALLS = 10_000
+MAX_TIMELINE_OTHER_EVENTS = 100_000
 MAX_TEXT_CHARS = 2000
 
 
-def report_page(contents: "Contents") -> str:
+def report_page(contents: "Contents") -> Iterator[str]:
     return _render("report.html", **vars(contents), report=contents.archive.report)
 
 
-def timeline_page(timeline: Timeline, archive: Archive, checked_at: datetime) -> str:
+def timeline_page(timeline: Timeline, archive: Archive, checked_at: datetime) -> Iterator[str]:
     totals = timeline.totals()
-    if totals["calls"] > MAX_TIMELINE_CALLS:
+    if totals["calls"] > MAX_TIMELINE_CALLS or totals["others"] > MAX_TIMELINE_OTHER_EVENTS:
         raise ConfigError(
-            f"A page holds {MAX_TIMELINE_CALLS:,} calls, and this timeline has {totals['calls']:,}. "
-            "Narrow it with --since and --until, or use --json."
+            f"A page holds {MAX_TIMELINE_CALLS:,} calls and {MAX_TIMELINE_OTHER_EVENTS:,} other events, and "
+            f"this timeline has {totals['calls']:,} and {totals['others']:,}. "
+            "Narrow it with --since and --until, or leave out --html."
         )
     return _render(
         "timeline.html",
         timeline=timeline,
         span=timeline.span,
         totals=totals,
-        entries=describe(timeline.calls(), MAX_TEXT_CHARS),
+        entries=describe(timeline.rows(all_kinds=True), MAX_TEXT_CHARS),
         archive=archive,
         report=archive.report,
         checked_at=checked_at,
     )
 
 
-def _render(template: str, **values: object) -> str:
+def _render(template: str, **values: object) -> Iterator[str]:
     style = (resources.files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
     style_hash = base64.b64encode(sha256(style.encode()).digest()).decode()
     fixed = {"style": Markup(style), "style_hash": style_hash, "version": metadata.version("sealtrail")}
-    return _environment().get_template(template).render(**values, **fixed, charts=charts)
+    return _environment().get_template(template).generate(**values, **fixed, charts=charts)
 
 
 @cache

@@ -4,7 +4,9 @@ import math
 from datetime import datetime, timedelta
 from typing import Any
 
+from sealtrail.auditor.report.calls import calls_of, cut_text
 from sealtrail.auditor.tables.database import Tables
+from sealtrail.auditor.tables.large import with_short_ids
 from sealtrail.events.times import to_ns
 
 MAX_BARS = 96
@@ -35,9 +37,10 @@ class Activity:
                 count(status) FILTER (captured = 'imported') AS imported
             FROM (
                 SELECT broker_time, agent_id, execution_status AS status, cost_usd, captured, id_conflict
-                FROM calls
+                FROM {calls_of(tables)}
                 UNION ALL
-                SELECT broker_time, agent_id, NULL, cost_usd, captured, id_conflict FROM events
+                SELECT broker_time, agent_id, NULL, cost_usd, captured, id_conflict
+                FROM {with_short_ids("events")}
                 WHERE kind = 'model_call'
             ) GROUP BY ALL""",
         )
@@ -48,5 +51,6 @@ class Activity:
             row["bar"]: row for row in tables.select(f"SELECT bar, {_SUMS} FROM activity GROUP BY 1").dicts()
         }
         self.bars: list[dict[str, Any]] = [found.get(number, {}) for number in range(count)]
-        by_agent = f"SELECT agent_id, {_SUMS} FROM activity GROUP BY 1 ORDER BY rejected DESC, calls DESC, 1"
+        by_agent = f"""SELECT {cut_text("agent_id")} AS agent_id, {_SUMS} FROM activity
+            GROUP BY activity.agent_id ORDER BY rejected DESC, calls DESC, 1"""
         self.agents = list(tables.select(f"{by_agent} LIMIT {MAX_AGENTS}").dicts())

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from sealtrail.auditor.events.reading import SealedEvent, Undecodable, read_events
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.auditor.reviews import NewerReviewError, Review, read_review
+from sealtrail.auditor.timeline.describing import cut
 from sealtrail.detectors.alerts import Summary
 from sealtrail.events.times import NS_PER_MS, from_ns
 
@@ -18,21 +20,31 @@ MAX_LISTED_REVIEWS = 2000
 MAX_TRACKED_ALERTS = 100_000
 
 
+class Alert(NamedTuple):
+    """Only what the page shows is kept, and cut, since a finding may be large."""
+
+    id: str
+    rule: str
+    first_seen_ms: int
+    message: str
+    times: int
+
+
 @dataclass
 class Alerts:
     """Each id once, at its latest state."""
 
-    latest: dict[str, Summary] = field(default_factory=dict)
+    latest: dict[bytes, Alert] = field(default_factory=dict)
     more: bool = False
     unreadable: int = 0
 
     @property
     def by_rule(self) -> Counter[str]:
-        return Counter(alert.finding_info.analytic.name for alert in self.latest.values())
+        return Counter(alert.rule for alert in self.latest.values())
 
     @property
-    def listed(self) -> list[Summary]:
-        return sorted(self.latest.values(), key=lambda alert: alert.finding_info.first_seen_time)[:MAX_LISTED]
+    def listed(self) -> list[Alert]:
+        return sorted(self.latest.values(), key=lambda alert: alert.first_seen_ms)[:MAX_LISTED]
 
 
 class Action(NamedTuple):
@@ -63,8 +75,13 @@ def read_alerts(archive: Archive, span: Span) -> Alerts:
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 alerts.unreadable += 1
                 continue
-            if alert.finding_info.uid in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
-                alerts.latest[alert.finding_info.uid] = alert
+            info = alert.finding_info
+            key = sha256(info.uid.encode()).digest()
+            if key in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
+                name, message = cut(info.analytic.name, 40), cut(alert.message, 600)
+                alerts.latest[key] = Alert(
+                    cut(info.uid, 64), name, info.first_seen_time, message, alert.count
+                )
             else:
                 alerts.more = True
     return alerts
@@ -101,4 +118,5 @@ def read_control(archive: Archive, span: Span) -> Control:
 def _action(found: SealedEvent) -> Action:
     event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
     action = event.get("action") or event.get("step") or event["kind"]
-    return Action(time, str(event.get("agent_id")), str(action), str(event.get("reason", "")))
+    by, reason = str(event.get("agent_id")), str(event.get("reason", ""))
+    return Action(time, cut(by, 200), cut(str(action), 200), cut(reason, 600))

@@ -9,6 +9,7 @@ from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple
 
+from sealtrail.auditor.coverage import sealed_until
 from sealtrail.auditor.findings import Finding
 from sealtrail.auditor.reader import Archive, Span
 from sealtrail.chain import names
@@ -52,6 +53,7 @@ class Picture:
         hours = math.ceil((self.end - self.start) / HOUR)
         self.cell = math.ceil(hours / MAX_COLUMNS) * HOUR
         self.columns = math.ceil((self.end - self.start) / self.cell)
+        self.unsealed_from = _unsealed_from(archive, span)
         self.locks: Locks | None = None
         self._archive, self._span = archive, span
         by_partition = defaultdict(list)
@@ -115,6 +117,15 @@ class Picture:
             min(was.first_ends, ends),
             max(was.last_ends, ends),
         )
+
+
+def _unsealed_from(archive: Archive, span: Span) -> datetime | None:
+    """None if all of the span is sealed. An open span ends with the newest period that sealing has begun."""
+    reached = sealed_until(archive)
+    if reached is None:
+        return None
+    end = span.until or max(head.manifest.period.end for head in archive.heads.values() if head)
+    return max(reached, span.since or reached) if reached < end else None
 
 
 def _window(archive: Archive, span: Span) -> tuple[datetime, datetime]:

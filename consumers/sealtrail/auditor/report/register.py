@@ -1,32 +1,35 @@
 """The GDPR Art. 30 register: what the controller declares, beside what the calls show."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from sealtrail.auditor.report.calls import calls_of, cut_text
 from sealtrail.auditor.tables.database import Tables
 from sealtrail.policy.model import Patterns
 from sealtrail.policy.register import Purpose, Register
 
 MAX_UNDECLARED_PURPOSES = 50
 MAX_VALUES = 40  # of each kind under one purpose, and as many again that are undeclared
-MAX_VALUE_CHARS = 200
 
+# The lists are taken apart before any join, so that no row holds a whole list or is copied for each item.
+_ITEMS = f"""
+    SELECT record_hash, 'data' AS kind, {cut_text("item")} AS value
+    FROM (SELECT record_hash, unnest(personal_data_fields) AS item FROM cache.nearby_events)
+    UNION ALL
+    SELECT record_hash, 'recipients', {cut_text("item")}
+    FROM (SELECT record_hash, unnest(recipients || destination_hosts) AS item FROM cache.nearby_events)
+"""
 _SEEN = f"""
-    SELECT purpose, agent_id, seen.kind, left(seen.value, {MAX_VALUE_CHARS}) AS value, sum(calls) AS calls
-    FROM (
-        SELECT purpose, agent_id, calls, unnest(list_concat(
-            [{{kind: 'agents', value: agent_id}}, {{kind: 'legal_basis', value: legal_basis}}],
-            [{{kind: 'data', value: x}} FOR x IN personal_data_fields],
-            [{{kind: 'recipients', value: x}}
-                FOR x IN list_distinct(list_concat(recipients, destination_hosts))]
-        )) AS seen
-        FROM (
-            SELECT purpose, agent_id, legal_basis, personal_data_fields, recipients, destination_hosts,
-                count(*) AS calls
-            FROM calls WHERE purpose <> '' OR len(personal_data_fields) > 0 OR legal_basis <> '' GROUP BY ALL
-        )
-    )
-    WHERE seen.value <> '' OR seen.kind = 'agents' GROUP BY ALL ORDER BY calls DESC, value, purpose
+    SELECT purpose, agent_id, kind, value, calls FROM (
+        SELECT use, 'agents' AS kind, {cut_text("agent_id")} AS value, calls FROM uses
+        UNION ALL
+        SELECT use, 'legal_basis', legal_basis, calls FROM uses WHERE legal_basis <> ''
+        UNION ALL
+        SELECT use, kind, value, count(DISTINCT call)
+        FROM ({_ITEMS}) JOIN registered_events USING (record_hash) WHERE value <> '' GROUP BY ALL
+    ) JOIN (SELECT use, purpose, agent_id FROM uses) USING (use)
+    ORDER BY calls DESC, value, purpose
 """
 
 
@@ -78,7 +81,7 @@ class Processing(NamedTuple):
 def processing(tables: Tables, register: Register) -> Processing:
     declared = {_plain(name): Entry(name, purpose) for name, purpose in register.purposes.items()}
     undeclared, unlisted = {"": Entry("", None)}, 0
-    for purpose, agent_id, kind, value, calls in tables.select(_SEEN).rows:
+    for purpose, agent_id, kind, value, calls in _seen(tables):
         name = _plain(purpose or "")
         entry = (
             declared.get(name) if name else next((e for e in declared.values() if agent_id in e.agents), None)
@@ -90,6 +93,26 @@ def processing(tables: Tables, register: Register) -> Processing:
         elif kind == "agents":
             unlisted += calls
     return Processing(register, [*declared.values(), *(e for e in undeclared.values() if e.calls)], unlisted)
+
+
+def _seen(tables: Tables) -> Iterator[list[Any]]:
+    """A use is one purpose, agent and legal basis. Its number stands for those texts beside each value."""
+    tables.keep(
+        "registered",
+        f"""SELECT purpose, agent_id, legal_basis, record_hash, outcome_record_hash FROM {calls_of(tables)}
+        WHERE purpose <> '' OR len(personal_data_fields) > 0 OR legal_basis <> ''""",
+    )
+    tables.keep(
+        "uses",
+        """SELECT purpose, agent_id, legal_basis, count(*) AS calls, min(rowid) AS use
+        FROM registered GROUP BY ALL""",
+    )
+    tables.keep(
+        "registered_events",
+        """SELECT use, registered.rowid AS call, unnest([record_hash, outcome_record_hash]) AS record_hash
+        FROM registered JOIN uses USING (purpose, agent_id, legal_basis)""",
+    )
+    return tables.select(_SEEN).rows
 
 
 def _plain(name: str) -> str:

@@ -15,7 +15,8 @@ from sealtrail.auditor.tables.columns import all_columns, event_columns, types_o
 from sealtrail.events.schema import Schema
 
 BATCH_ROWS = 512
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 4 << 20
+LARGE_EVENT_BYTES = 16 << 10
 _MAX_TIME_MS = 253_402_300_799_999  # the end of the year 9999
 _ARROW_TYPES = {
     "VARCHAR": pa.string(),
@@ -34,11 +35,12 @@ Columns = dict[str, Sequence[Any]]
 
 
 def batches_of(events: Iterable[SealedEvent]) -> Iterator[pa.RecordBatch]:
-    """The events of one segment, in no particular order."""
-    alike, size = defaultdict[Schema, list[SealedEvent]](list), 0
+    """The events of one segment, in no particular order. Large events get batches of their own."""
+    alike, size = defaultdict[tuple[Schema, bool], list[SealedEvent]](list), 0
     for found in events:
-        (group := alike[found.schema]).append(found)
-        size += len(found.sealed.record.value or b"")
+        length = len(found.sealed.record.value or b"")
+        (group := alike[found.schema, length > LARGE_EVENT_BYTES]).append(found)
+        size += length
         if len(group) == BATCH_ROWS or size > BATCH_BYTES:
             yield from map(_batch, alike.values())
             alike.clear()

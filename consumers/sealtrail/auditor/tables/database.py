@@ -17,6 +17,7 @@ from sealtrail.auditor.tables import views
 from sealtrail.errors import ConfigError, UnavailableError
 
 SMALL_MEMORY_MB = 256
+FETCHED_ROWS = 16  # at a time, since one may take megabytes
 _MAX_ERROR_CHARS = 1500
 
 
@@ -72,7 +73,15 @@ class Tables:
         with _translating():
             relation = self._relation(sql, parameters)
             texts = [_as_json(f"#{number}", str(kind)) for number, kind in enumerate(relation.types, 1)]
-            return Result(_distinct(relation.columns), _rows(relation.project(", ".join(texts))))
+            rows = self.stream(relation.project(", ".join(texts)).sql_query(), parameters)
+            return Result(_distinct(relation.columns), (list(map(parse_json_field, row)) for row in rows))
+
+    def stream(self, sql: str, parameters: Sequence[object] | dict[str, object]) -> Iterator[tuple[Any, ...]]:
+        """Rows as DuckDB gives them, for sealtrail's own SQL. A relation would hold them all in memory."""
+        with _translating():
+            result = self._database.execute(sql, parameters or None)
+            while rows := result.fetchmany(FETCHED_ROWS):
+                yield from rows
 
     def keep(self, name: str, sql: str, parameters: dict[str, object] | None = None) -> None:
         """Store a result as a table, for later queries."""
@@ -134,6 +143,8 @@ def _connect(folders: set[Path], memory_mb: int) -> Iterator[tuple[duckdb.DuckDB
             spellings = {*map(str, folders), *map(views.without_wildcards, folders), scratch}
             allowed = ", ".join(views.literal(f"{name}/") for name in spellings)
             paths = ", ".join(map(views.literal, folders))
+            # Joins and filters would gather the few rows of each small row group into one huge chunk.
+            database.execute("SET enable_caching_operators = false")
             database.execute(
                 f"""SET TimeZone = 'UTC'; SET parquet_metadata_cache = true; SET enable_progress_bar = false;
                 SET enable_external_file_cache = false; SET allowed_directories = [{allowed}];
@@ -151,11 +162,6 @@ def _as_json(column: str, kind: str) -> str:
         text = f"strftime({plain}, '%Y-%m-%dT%H:%M:%S.{fraction}Z')"
         return f"to_json(CASE WHEN isfinite({column}) THEN {text} ELSE {column}::VARCHAR END)"
     return f"to_json({column})"
-
-
-def _rows(relation: duckdb.DuckDBPyRelation) -> Iterator[list[Any]]:
-    with _translating():
-        yield from (list(map(parse_json_field, row)) for row in relation.iter_rows())
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sealtrail.archive.store import Store
 from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records
 from sealtrail.auditor.reader import Archive, Sealed, records_in
-from sealtrail.auditor.tables.batches import ARROW_SCHEMA, batches_of
+from sealtrail.auditor.tables.batches import ARROW_SCHEMA, LARGE_EVENT_BYTES, batches_of
 from sealtrail.auditor.tables.index import File, Part, Source
 from sealtrail.chain.keys import Keyring
 
@@ -64,10 +64,14 @@ def _events(archive: Archive, sealed: Sealed, source: Source, done: list[Source]
 
 
 def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    """DuckDB reads many rows of a row group at once, so a batch of large events is a group of its own."""
     run, size = [], 0
     for batch in batches:
+        if (batch_bytes := batch.nbytes) > batch.num_rows * LARGE_EVENT_BYTES:
+            yield [batch]
+            continue
         run.append(batch)
-        size += batch.nbytes
+        size += batch_bytes
         if size > SORTED_BYTES:
             yield run
             run, size = [], 0

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from sealtrail.auditor.reader import Span
 from sealtrail.auditor.tables.columns import all_columns, types_of
+from sealtrail.auditor.tables.large import short_id
 from sealtrail.events.schema import schema_of
 
 SEALED_ORDER = 'topic, partition, generation, "offset"'
 _FROM_OUTCOME = ("execution_status", "rejection_reason", "result_summary", "duration_ms", "cost_usd")
+_MAX_COMPARED_ITEMS = 256 * 256
 _PLACE = ("topic", "partition", "generation", "offset", "broker_time", "date", "record_hash", "previous_hash")
 
 
@@ -39,8 +41,10 @@ def repeats(source: str) -> str:
         SELECT record_hash,
             row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {SEALED_ORDER}) > 1 AS resent,
             min(content_hash) OVER same_id <> max(content_hash) OVER same_id AS id_conflict
-        FROM {source}
-        WHERE hash(event_id) IN (SELECT hash(event_id) FROM {source} GROUP BY ALL HAVING count(*) > 1)
+        FROM (SELECT * REPLACE ({short_id("event_id")} AS event_id) FROM {source})
+        WHERE hash(event_id) IN (
+            SELECT hash({short_id("event_id")}) FROM {source} GROUP BY ALL HAVING count(*) > 1
+        )
         WINDOW same_id AS (PARTITION BY event_id)
         QUALIFY resent OR id_conflict
     """
@@ -58,23 +62,37 @@ def events(source: str, repeated: str | None) -> str:
 
 
 def calls(source: str) -> str:
-    """Each call once. Only the agent and session that began a call can end it."""
+    """Each call once, and no event in two calls. Only the agent and session that began a call can end it.
+
+    Where intents share an id, the first takes the first outcome that names it, the second the second, and
+    so on.
+    """
     ends = "coalesce(intent_id, '') <> '' AND execution_status <> 'started'"
-    intents = f"(SELECT * FROM {source} WHERE kind = 'tool_call' AND NOT ({ends}))"
+    # Only the few intents with a shared id are sorted, and without their other columns.
+    turns = f"""(
+        SELECT session_id, record_hash,
+            row_number() OVER (PARTITION BY session_id, agent_id, event_id ORDER BY {SEALED_ORDER}) AS turn
+        FROM {source} WHERE id_conflict AND kind = 'tool_call' AND execution_status = 'started'
+    )"""
+    intents = f"""(
+        SELECT e.*, coalesce(t.turn, 1) AS turn
+        FROM {source} e LEFT JOIN {turns} t ON e.session_id = t.session_id AND e.record_hash = t.record_hash
+        WHERE kind = 'tool_call' AND NOT ({ends})
+    )"""
     outcomes = f"""(
-        SELECT *, count(*) OVER one_call AS outcomes FROM {source} WHERE kind = 'tool_call' AND {ends}
-        WINDOW one_call AS (PARTITION BY session_id, agent_id, intent_id)
-        QUALIFY row_number() OVER (one_call ORDER BY {SEALED_ORDER}) = 1 OR id_conflict
+        SELECT *, count(*) OVER one_id AS outcomes, row_number() OVER (one_id ORDER BY {SEALED_ORDER}) AS turn
+        FROM {source} WHERE kind = 'tool_call' AND {ends}
+        WINDOW one_id AS (PARTITION BY session_id, agent_id, intent_id)
     )"""
     names = """o.session_id = i.session_id AND o.agent_id = i.agent_id AND o.intent_id = i.event_id
-        AND i.execution_status = 'started'"""
+        AND o.turn = i.turn AND i.execution_status = 'started'"""
     # Not an ANTI JOIN: DuckDB would not carry a filter on the session over to its intents.
     return f"""
         SELECT {_call_columns("i")}, false AS intent_missing
         FROM {intents} i LEFT JOIN {outcomes} o ON {names}
         UNION ALL
         SELECT {_call_columns("o")}, true FROM {outcomes} o LEFT JOIN {intents} i ON {names}
-        WHERE i.event_id IS NULL
+        WHERE i.event_id IS NULL AND (o.turn = 1 OR o.id_conflict)
     """
 
 
@@ -84,10 +102,7 @@ def _call_columns(first: str) -> str:
         if name in _FROM_OUTCOME:
             columns[name] = f"coalesce(o.{name}, {first}.{name})"
         elif kind == "VARCHAR[]":
-            own = f"{first}.{name}"
-            columns[name] = (
-                f"list_concat({own}, list_filter(o.{name}, lambda x: NOT list_contains({own}, x)))"
-            )
+            columns[name] = _both(f"i.{name}", f"o.{name}") if first == "i" else f"o.{name}"
         else:
             columns[name] = f'{first}."{name}"'
     columns |= {name: f'{first}."{name}"' for name in ("timestamp_ns", *_PLACE)}
@@ -96,6 +111,13 @@ def _call_columns(first: str) -> str:
     columns["outcomes"] = "coalesce(o.outcomes, 0)"
     columns["id_conflict"] = f"({first}.id_conflict OR coalesce(o.id_conflict, false))"
     return ", ".join(f'{value} AS "{name}"' for name, value in columns.items())
+
+
+def _both(first: str, second: str) -> str:
+    """The items of two lists. Keeping their order compares every pair, so long lists lose it."""
+    return f"""CASE WHEN len({first}) * len({second}) > {_MAX_COMPARED_ITEMS}
+        THEN list_sort(list_distinct(list_concat({first}, {second})))
+        ELSE list_concat({first}, list_filter({second}, lambda x: NOT list_contains({first}, x))) END"""
 
 
 def without_wildcards(path: Path) -> str:

@@ -1,1 +1,1 @@
-"""The calls of a session, agent or trace, in order, with those of the agents that it handed work to."""
+"""The events of a session, agent or trace, in order, with those of the agents that it handed work to."""
