@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.approvals.freezing import fingerprint_of, id_of
-from sealtrail.approvals.store import Request, Requests, now_ms
+from sealtrail.approvals.store import Request, now_ms, shared_requests
 from sealtrail.approvals.uses import PendingError, Uses
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
@@ -26,8 +26,7 @@ from sealtrail.policy.decisions import (
     reviewer_name,
 )
 from sealtrail.privacy.marks import MARK
-from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.modes import signing_key_of
+from sealtrail.recorder.modes import shared_redactor, signing_key_of
 from sealtrail.recorder.preparing import Prepared, field_shapes, prepare
 from sealtrail.settings.sections import Settings
 
@@ -60,8 +59,8 @@ class Receipts:
     """Belongs to the process that made it."""
 
     def __init__(self, settings: Settings, uses: Uses, write: Callable[[Event], object]) -> None:
-        self._requests = Requests(settings)
-        self._redactor = open_redactor(settings)
+        self._requests = shared_requests(settings)
+        self._redactor = shared_redactor(settings)
         own_key = signing_key_of(settings)
         self._own_key = own_key.public.raw if own_key else None
         self._uses = uses

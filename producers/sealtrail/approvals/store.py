@@ -6,7 +6,9 @@
 Nothing read from here is trusted to allow a call: only a reviewer's signature does.
 """
 
+import os
 import time
+import weakref
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -153,6 +155,26 @@ class Requests:
     def _read(self, query: sql.Executable) -> list[Request]:
         with self._database.transaction() as connection:
             return [Request(*row) for row in connection.execute(query)]
+
+
+_shared: weakref.WeakValueDictionary[tuple[int, str, float], Requests] = weakref.WeakValueDictionary()
+
+
+def shared_requests(settings: Settings) -> Requests:
+    """The guards of one process share their connections to a server, until the last lets go of them."""
+    location = database_location(settings)
+    if "://" not in location:  # a file is open only during a statement
+        return Requests(settings)
+    name = (os.getpid(), location, settings.approvals.timeout_seconds)
+    if (requests := _shared.get(name)) is None:
+        requests = _shared.setdefault(name, opened := Requests(settings))
+        weakref.finalize(opened, _close_unless_inherited, opened._database, os.getpid())
+    return requests
+
+
+def _close_unless_inherited(database: Database, process_id: int) -> None:
+    if process_id == os.getpid():
+        database.close()
 
 
 def now_ms() -> int:

@@ -117,6 +117,9 @@ class Guard:
             return _WITHHELD
         return result if masked == plain and converter.complete else masked
 
+    def close(self) -> None:
+        self._receipts_by_process.pop(os.getpid(), None)
+
     def _count_step(self, intent: Event) -> None:
         policy, role = self._current()
         if has_limits(bounds := policy.guard.bounds_of(role.name)):

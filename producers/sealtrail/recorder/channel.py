@@ -1,20 +1,26 @@
 """One recorder's way to its sink in one process. It decides who waits, and what is refused or counted."""
 
+import errno
+import os
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.backlog import Backlog
+from sealtrail.recorder.connection import Connection
 from sealtrail.recorder.delivery import Delivery
+from sealtrail.recorder.open_files import TOO_MANY, is_out_of_files
 from sealtrail.recorder.sink import RecorderSink
 from sealtrail.recorder.snapshot import snapshot
-from sealtrail.recorder.writer import EventWriter, log
+from sealtrail.recorder.writer import LAST_TRY_SECONDS, EventWriter, log
 
 _REPORT_PAUSE_SECONDS = 1
+_ABANDONED_SECONDS = 0.25  # a generator that is collected with its recorder still records its outcome
 _OBSERVER_EXIT_SECONDS = 1  # how long observe mode holds up an exit for a broker that is known to be away
 
 
@@ -26,22 +32,24 @@ class Channel:
         writer: EventWriter,
         *,
         observes: bool = False,
-        in_background: bool = True,
-        after_close: Callable[[float], None] | None = None,
+        connection: Connection | None = None,
     ) -> None:
+        """Without a connection, each event is written by its caller's thread."""
         self.observes = observes
         self.closed = False
         self._agent_id = agent_id
         self._sink = sink
         self._writer = writer
-        self._after_close = after_close
+        self._connection = connection
+        self._leaving = threading.RLock()
+        self._abandoned_at: float | None = None
         self._waiting: set[int] = set()  # the events in the backlog
         self._gave_up = False  # closing has counted those as dropped
         self._dropped_recorded = 0
         self._dropped_raised = 0
         self._next_report = 0.0
         self._report: Delivery | None = None
-        self._backlog = Backlog(self._report_when_due) if in_background else None
+        self._backlog = Backlog(connection.backlog_thread, self._between_jobs) if connection else None
 
     def write(self, event: Event, *, ends: bool = False) -> bool:
         """Never waits for the sink. False if observe mode dropped the event.
@@ -88,27 +96,44 @@ class Channel:
             raise UnavailableError(f"Events dropped: {lost}; not acknowledged yet: {late}. {self._advice}")
 
     def close(self, seconds: float | None = None) -> None:
-        if self.closed:
-            return
-        self.closed = True
-        seconds = self.timeout_seconds if seconds is None else seconds
-        if self.observes and self._sink.problem:
-            seconds = min(seconds, _OBSERVER_EXIT_SECONDS)
-        deadline = time.monotonic() + seconds
-        with self._hurrying():
-            if self._backlog:
-                self._backlog.catch_up(seconds / 2)  # the rest is for what it has written
-                self._backlog.stop()
-            self._gave_up = True
-            for _ in range(len(self._waiting)):
-                self._writer.skip("The recorder was closed before they were written.")
-            self._report_dropped()
-            self._writer.close(_until(deadline))
-        if self._after_close:
-            self._after_close(_until(deadline))
+        Channel.close_all([self], seconds)
+
+    @staticmethod
+    def close_all(channels: Sequence["Channel"], seconds: float | None = None) -> None:
+        """Each step is taken for all before the next, so that many channels wait no longer than one."""
+        patience = {channel: channel._patience(seconds) for channel in channels if not channel.closed}
+        started = time.monotonic()
+        try:
+            with ExitStack() as hurrying:
+                for channel in patience:
+                    channel.closed = True
+                    hurrying.enter_context(channel._hurrying())
+                # 1. Write what the backlog holds. Half of the time is kept for delivering it.
+                for channel, limit in patience.items():
+                    channel._give_up_backlog(_until(started + limit / 2))
+                # 2. Wait for the deliveries, so that each stream_close has its final count.
+                late = {one for one, limit in patience.items() if one._writer.flush(_until(started + limit))}
+                # 3. End the streams, and wait again: only briefly for a sink that has just failed.
+                for channel in patience:
+                    channel._writer.end()
+                ended = time.monotonic()
+                for channel, limit in patience.items():
+                    is_failing = channel in late or channel._writer.failing
+                    last_try = min(LAST_TRY_SECONDS, limit) if is_failing else limit
+                    channel._writer.flush(_until(ended + last_try))
+        finally:
+            # 4. Give Kafka the time that is left to take what is spooled.
+            for channel, limit in patience.items():
+                channel._leave(_until(started + limit))
+
+    def abandon(self) -> None:
+        """Close in the background, once every event has had all its tries. The collector may call it."""
+        self._abandoned_at = time.monotonic()
 
     @property
     def _advice(self) -> str:
+        if os.strerror(errno.EMFILE) in self._sink.problem:
+            return TOO_MANY
         cause = f"Last error: {self._sink.problem}. " if self._sink.problem else ""
         return f"{cause}Check that Kafka is up and that kafka.bootstrap_servers is right."
 
@@ -146,8 +171,49 @@ class Channel:
         finally:
             self._waiting.discard(id(event))
 
+    def _between_jobs(self) -> None:
+        if self.closed:
+            return
+        if not self._writer.ended:
+            self._report_when_due()
+        if self._abandoned_at is not None and time.monotonic() > self._abandoned_at + _ABANDONED_SECONDS:
+            self._close_without_waiting()
+
+    def _close_without_waiting(self) -> None:
+        """Take the next step, if all that came before it is settled."""
+        if self._waiting or self._writer.flush(0):
+            return
+        if not self._writer.ended:
+            self._report_dropped()
+            self._writer.end()
+        elif self._connection and self._connection.can_be_left:
+            self._leave(LAST_TRY_SECONDS if self._connection.is_last else 0)
+            self.closed = True
+
+    def _patience(self, seconds: float | None) -> float:
+        seconds = self.timeout_seconds if seconds is None else seconds
+        return min(seconds, _OBSERVER_EXIT_SECONDS) if self.observes and self._sink.problem else seconds
+
+    def _give_up_backlog(self, seconds: float) -> None:
+        if self._backlog:
+            self._backlog.catch_up(seconds)
+            self._backlog.stop()
+        self._gave_up = True
+        for _ in range(len(self._waiting)):
+            self._writer.skip("The recorder was closed before they were written.")
+        if not self._writer.ended:
+            self._report_dropped()
+
+    def _leave(self, seconds: float) -> None:
+        with self._leaving:  # a process that exits waits here for the backlog's thread
+            connection, self._connection = self._connection, None
+            if connection and self._backlog:
+                self._backlog.stop()
+                connection.leave(seconds)
+                self._writer.log_losses()
+
     def _report_when_due(self) -> None:
-        if self._writer.dropped == self._dropped_recorded or self.closed:
+        if self._writer.dropped == self._dropped_recorded:
             return
         # A lost report counts as dropped too, so another follows only once something has got through.
         retry = self._report is not None and (not self._report.done() or self._report.exception() is not None)
@@ -190,6 +256,8 @@ def report_unrecorded(what: str, error: Exception) -> None:
 
 def cause_of(error: Exception) -> object:
     """Only sealtrail's own messages are known to hold nothing of an event."""
+    if is_out_of_files(error):
+        return TOO_MANY
     return error if isinstance(error, SealtrailError) else type(error).__name__
 
 

@@ -32,3 +32,6 @@ class Gate(Protocol):
         """Count the event's tokens and cost against its session. Never raises."""
 
     def mask(self, result: Any) -> Any: ...
+
+    def close(self) -> None:
+        """Let go of the approvals database. A call that ends later opens it again."""

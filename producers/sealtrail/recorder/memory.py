@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -56,18 +57,20 @@ class MemoryRecorder(Recorder):
                 calls[event["event_id"]] = event
         return list(calls.values())
 
-    def _open_guard(self, settings: Settings) -> Gate:
+    def _open_guard(self, settings: Settings, write: Callable[[Event], object]) -> Gate:
         """A test's sessions start from nothing, however often it runs."""
         self._state = tempfile.TemporaryDirectory(prefix="sealtrail-guard-")
         state_dir = settings.guard.state_dir or Path(self._state.name)
-        return super()._open_guard(replace(settings, guard=replace(settings.guard, state_dir=state_dir)))
+        guard = replace(settings.guard, state_dir=state_dir)
+        return super()._open_guard(replace(settings, guard=guard), write)
 
     def _connect(self, settings: Settings) -> ProcessChannel:
         redactor, keep_content = open_redactor(settings), settings.recorder.full_prompts
+        agent_id, memory = self.agent_id, self._memory
 
         def open_channel() -> Channel:
-            writer = EventWriter(self._memory, redactor=redactor, keep_content=keep_content)
-            return Channel(self.agent_id, self._memory, writer, in_background=False)
+            writer = EventWriter(memory, redactor=redactor, keep_content=keep_content)
+            return Channel(agent_id, memory, writer)
 
         return ProcessChannel(open_channel, close_on_sigterm=False)
 

@@ -1,29 +1,36 @@
 """Builds a channel from the settings."""
 
+import hashlib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+
+from msgspec.structs import asdict
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.channel import Channel
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.sink import RecorderSink
-from sealtrail.recorder.spool.folders import folders_in, spool_root
-from sealtrail.recorder.spool.forwarder import Forwarder
-from sealtrail.recorder.spool.sending import Courier
-from sealtrail.recorder.spool.sink import SpoolSink
+from sealtrail.recorder.connection import Connection, redactors
 from sealtrail.recorder.writer import EventWriter
-from sealtrail.settings.kafka import Topics
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
-
-_LINGER_MS = 20  # for events that nobody waits for: an outcome shares a request with the next intent
 
 
 def channel_opener(agent_id: str, settings: Settings, *, numbered: bool = True) -> Callable[[], Channel]:
     """Keys are read once, here. Each process then opens its own channel."""
-    return partial(_open, agent_id, settings, open_redactor(settings), signing_key_of(settings), numbered)
+    return partial(_open, agent_id, settings, shared_redactor(settings), signing_key_of(settings), numbered)
+
+
+def shared_redactor(settings: Settings) -> Redactor:
+    """One for equal settings, key and policy, as each may hold a connection to the key store."""
+    key_file, policy_file = settings.privacy.key_file, settings.policy.file
+    try:
+        files = (key_file and key_file.absolute(), _digest(key_file), _digest(policy_file))
+    except (OSError, ValueError):
+        return open_redactor(settings)  # it says what is wrong with the file
+    name = (repr(asdict(settings.privacy)), files)
+    return redactors.get(name) or redactors.setdefault(name, open_redactor(settings))
 
 
 def signing_key_of(settings: Settings) -> SigningKey | None:
@@ -31,25 +38,26 @@ def signing_key_of(settings: Settings) -> SigningKey | None:
     return read_signing_key(path) if path else None
 
 
+def _digest(path: Path | None) -> bytes | None:
+    if path is None:
+        return None
+    if not path.is_file():  # a pipe can be read only once
+        raise FileNotFoundError
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def _open(
     agent_id: str, settings: Settings, redactor: Redactor, key: SigningKey | None, numbered: bool
 ) -> Channel:
-    options = settings.recorder
-    connect = partial(KafkaSink, settings.kafka, Topics(settings.kafka.topic_prefix).events)
-    root = spool_root(settings)
-    observes = options.mode == "observe"
-    sink: RecorderSink
-    finish: Callable[[float], None] | None = None
-    if options.mode == "spool":
-        kafka = connect()
-        sink = spool = SpoolSink(root, options.max_spool_bytes, kafka, Courier(kafka, agent_id, key))
-        finish = spool.finish
-    else:
-        sink = connect(linger_ms=_LINGER_MS, retry_seconds=options.retry_seconds)
-        if folders_in(root):  # a change of mode strands nothing
-            kafka = connect()
-            finish = Forwarder(root, kafka, Courier(kafka, agent_id, key)).close
+    options, connection = settings.recorder, Connection.join(settings, agent_id, key)
     writer = EventWriter(
-        sink, redactor=redactor, signing_key=key, keep_content=options.full_prompts, numbered=numbered
+        connection.sink,
+        redactor=redactor,
+        signing_key=key,
+        keep_content=options.full_prompts,
+        numbered=numbered,
+        lock=connection.writing,
     )
-    return Channel(agent_id, sink, writer, observes=observes, after_close=finish)
+    observes = options.mode == "observe"
+    return Channel(agent_id, connection.sink, writer, observes=observes, connection=connection)

@@ -16,6 +16,7 @@ from sealtrail.recorder.fields import INHERITED, check_names, new_event, settabl
 from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
 from sealtrail.recorder.modes import channel_opener
+from sealtrail.recorder.open_files import naming_the_limit_on_files
 from sealtrail.recorder.preparing import check_agent_id
 from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.sessions import Session, session_fields
@@ -58,22 +59,27 @@ class Recorder:
         if not isinstance(full_prompts, bool | None):  # the text "false" would switch it on
             raise ConfigError("`full_prompts` must be True or False. Correct it in Recorder(...).")
         check_names(fields, INHERITED)
-        settings = _with_options(
-            config if isinstance(config, Settings) else load_settings(config),
-            mode=mode,
-            min_severity=min_severity,
-            full_prompts=full_prompts,
-            signing_key_file=Path(signing_key_file) if signing_key_file else None,
-        )
-        if isinstance(guard, str | os.PathLike):
-            settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
-        guarded = settings.guard.enabled if guard is None else guard is not False
-        self._agent_id = agent_id
-        self._mode = settings.recorder.mode
-        self._fields = fields
-        self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
-        self._gate = self._open_guard(settings) if guarded else None
-        self._channel = self._connect(settings)
+        with naming_the_limit_on_files():
+            settings = _with_options(
+                config if isinstance(config, Settings) else load_settings(config),
+                mode=mode,
+                min_severity=min_severity,
+                full_prompts=full_prompts,
+                signing_key_file=Path(signing_key_file) if signing_key_file else None,
+            )
+            if isinstance(guard, str | os.PathLike):
+                settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
+            guarded = settings.guard.enabled if guard is None else guard is not False
+            self._agent_id = agent_id
+            self._mode = settings.recorder.mode
+            self._fields = fields
+            self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
+
+            def write_step(event: Event) -> None:  # not through `self`: a cycle would outlive its last user
+                channel.get().write(event, ends=True)
+
+            self._gate = self._open_guard(settings, write_step) if guarded else None
+            self._channel = channel = self._connect(settings)
 
     @property
     def agent_id(self) -> str:
@@ -176,8 +182,10 @@ class Recorder:
         self._channel.get().flush()
 
     def close(self) -> None:
-        """Deliver what is left and end the stream. It also happens when the process exits."""
+        """Deliver what is left and end the stream. It also happens once it is dropped, and at exit."""
         self._channel.close()
+        if self._gate:
+            self._gate.close()
 
     async def aflush(self) -> None:
         await _in_thread(self.flush)
@@ -201,10 +209,10 @@ class Recorder:
         opener = channel_opener(self.agent_id, settings)
         return ProcessChannel(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
-    def _open_guard(self, settings: Settings) -> Gate:
+    def _open_guard(self, settings: Settings, write: Callable[[Event], object]) -> Gate:
         from sealtrail.guard.guard import Guard  # only those who use it wait for its imports
 
-        return Guard(self.agent_id, settings, lambda event: self._channel.get().write(event, ends=True))
+        return Guard(self.agent_id, settings, write)
 
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
         event = self._event(kind, fields)

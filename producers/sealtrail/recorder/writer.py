@@ -21,7 +21,7 @@ from sealtrail.recorder.preparing import prepare
 from sealtrail.recorder.sink import Record, Sink
 
 MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
-_LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
+LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
 _WARNING_PAUSE_SECONDS = 60
 
 log = logging.getLogger("sealtrail.recorder")
@@ -48,10 +48,12 @@ class EventWriter:
         keep_content: bool = False,
         numbered: bool = True,
         report_losses: bool = True,
+        lock: "threading.RLock | None" = None,
     ) -> None:
         """Turn `report_losses` off if you watch every delivery yourself; otherwise losses are logged.
 
         Pass `open_redactor(settings)`. Without a redactor, secrets and personal data are masked.
+        Writers that share a sink share a `lock`, and call `end` in place of `close`.
         """
         self.timeout_seconds = sink.timeout_seconds
         self.dropped = 0
@@ -63,13 +65,13 @@ class EventWriter:
         self._numbered = numbered
         self._report_losses = report_losses
         # Re-entrant, as a signal handler or a collected generator may record while this thread holds it.
-        self._lock = threading.RLock()
+        self._lock = lock or threading.RLock()
         self._streams: OrderedDict[str, _Stream] = OrderedDict()
         self._unsettled: dict[Delivery, _Stream] = {}
         self._counting = threading.RLock()  # apart, so that counting never waits for an event's encoding
         self._skipped = 0
         self._next_warning = 0.0
-        self._closed = False
+        self.ended = False
 
     def write(self, raw: Mapping[str, Any]) -> Delivery:
         """Send an event: `kind` and its schema's fields, with any Python values. Never waits for the sink.
@@ -78,7 +80,7 @@ class EventWriter:
         """
         event = prepare(raw, self._redactor, keep_content=self._keep_content)
         with self._lock:  # held from numbering to sending, so that numbers arrive in order
-            if self._closed:
+            if self.ended:
                 raise ConfigError("This recorder is closed. Make a new one.")
             agent_id = event["agent_id"]
             stream = self._streams.get(agent_id) or _Stream(agent_id, event.get("captured", "live"))
@@ -113,20 +115,26 @@ class EventWriter:
     def close(self, seconds: float | None = None) -> None:
         """End every stream with a stream_close, waiting at most twice for the sink's time, or `seconds`."""
         seconds = self.timeout_seconds if seconds is None else seconds
-        with self._lock:
-            if self._closed:
-                return
-            self._closed = True
+        if self.ended:
+            return
         try:
             late = self._wait(seconds)  # first, so that each stream_close has its final count
-            with self._lock:
-                for stream in self._streams.values():
-                    self._end(stream)
-            self._wait(min(_LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
+            self.end()
+            self._wait(min(LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
         finally:
             self._sink.close()
-        if self.dropped and self._report_losses:
-            log.error("sealtrail: events that Kafka did not acknowledge: %d.", self.dropped)
+        self.log_losses()
+
+    def end(self) -> None:
+        """Send each stream's stream_close, and take no more events. Never waits for the sink."""
+        with self._lock:
+            self.ended = True
+            while self._streams:
+                self._end(self._streams.popitem(last=False)[1])
+
+    def log_losses(self) -> None:
+        if self._report_losses and (lost := self._wait(0) + self.dropped):
+            log.error("sealtrail: events that Kafka did not acknowledge: %d.", lost)
 
     def __enter__(self) -> Self:
         return self

@@ -22,6 +22,7 @@ class Appender:
         self._path: Path | None = None
         self._descriptor = -1
         self._synced_bytes = 0
+        self.end: tuple[Path, int] | None = None  # the file and offset after the last lines appended
 
     def append(self, lines: bytes) -> None:
         """Return once the lines are on the disk, or raise OSError and keep none of them."""
@@ -42,6 +43,7 @@ class Appender:
                     self._end_file()
                 raise
             self._synced_bytes += len(lines)
+            self.end = self._path and (self._path, self._synced_bytes)
 
     def oldest(self) -> tuple[Path, int | None] | None:
         """The oldest file and, if it is still being written, how much of it is synced."""

@@ -1,6 +1,6 @@
 """Who owns what in a spool.
 
-    ROOT/START-RANDOM/00000000.spool    one folder for each recorder and process; the files sort by age
+    ROOT/START-RANDOM/00000000.spool    one folder for each process; the files sort by age
     ROOT/START-RANDOM/00000000.sent     how far Kafka has acknowledged that file
 
 The owner holds an flock on its folder. The system frees that however the owner dies, and whoever takes the
@@ -69,7 +69,7 @@ class Claim:
 
     @classmethod
     def take(cls, path: Path) -> "Claim | None":
-        """None if another process or recorder has it, or it is gone."""
+        """None if another process or sender has it, or it is gone."""
         import fcntl  # only the spool needs a POSIX system
 
         try:

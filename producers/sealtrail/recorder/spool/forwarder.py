@@ -1,5 +1,6 @@
 """The thread that keeps sending a spool while its agent runs."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ _PAUSE_SECONDS = 1
 _GATHER_SECONDS = 0.02  # so that a busy agent's events travel in batches
 _SEARCH_SECONDS = 5  # how often it looks for what other processes have left
 _STOP_SECONDS = 3
+_LOOK_SECONDS = 0.002
 
 
 class Forwarder:
@@ -38,11 +40,22 @@ class Forwarder:
         self._finishing = False
         self._stopped = False
         self._bell = threading.Event()
+        self._awaited = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sealtrail-spool-sender", daemon=True)
         self._thread.start()
 
     def wake(self) -> None:
         self._bell.set()
+
+    def catch_up(self, seconds: float) -> bool:
+        """Whether Kafka has what this process has spooled so far. It waits as long as `close` would."""
+        end, deadline = self._own and self._own.end, time.monotonic() + seconds
+        while end and not self._has_sent(*end):
+            if self._kafka.problem or self._failing or time.monotonic() >= deadline:
+                return False
+            self._awaited.set()
+            time.sleep(_LOOK_SECONDS)
+        return True
 
     def close(self, seconds: float) -> None:
         """Go on for at most `seconds`, and not at all while Kafka is known to be away."""
@@ -64,6 +77,10 @@ class Forwarder:
                 self._root,
             )
 
+    def _has_sent(self, path: Path, offset: int) -> bool:
+        file = self._own_file
+        return file.acknowledged_offset >= offset if file and file.path == path else not os.path.exists(path)
+
     def _run(self) -> None:
         quiet = False
         while not self._stopped:
@@ -81,7 +98,8 @@ class Forwarder:
                 self._rest()
             else:
                 quiet = not self._bell.wait(0 if self._finishing else _PAUSE_SECONDS)
-                time.sleep(0 if self._finishing else _GATHER_SECONDS)
+                self._awaited.wait(0 if self._finishing else _GATHER_SECONDS)
+                self._awaited.clear()
         self._leftovers.close()
         if self._own:
             self._own.close()

@@ -75,6 +75,7 @@ class FileSender:
         self.offset = 0
         with suppress(OSError, ValueError):  # without it, records are sent twice and none is lost
             self.offset = int(lines.checked(self._progress.read_bytes()))
+        self.acknowledged_offset = self.offset
 
     def send_batch(self, synced_bytes: int | None = None) -> bool:
         """Return False if there was nothing to send. With no `synced_bytes`, the file is removed then."""
@@ -86,6 +87,7 @@ class FileSender:
                 self._progress.unlink(missing_ok=True)
             return False
         self._courier.send(self._batch)
+        self.acknowledged_offset = self.offset
         with suppress(OSError):  # a full disk must not stop what would free it
             self._progress.write_bytes(lines.add_checksum(b"%d" % self.offset))
         return True

@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.recorder.delivery import Delivery
 from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.recorder.open_files import TOO_MANY, is_out_of_files
 from sealtrail.recorder.sink import Record
 from sealtrail.recorder.spool.appending import Appender
 from sealtrail.recorder.spool.folders import used_bytes
@@ -34,12 +35,14 @@ class SpoolSink:
             self._measure()
         except OSError as error:
             kafka.close()
+            if is_out_of_files(error):
+                raise ConfigError(TOO_MANY) from None
             raise ConfigError(
                 f"Cannot use the spool {root}: {error.strerror}. Set recorder.spool_dir to a folder that "
                 "this agent may write to."
             ) from None
         self._queue: SimpleQueue[tuple[bytes, Delivery] | None] = SimpleQueue()
-        self._forwarder = Forwarder(root, kafka, courier, self._appender, self._measure)
+        self.forwarder = Forwarder(root, kafka, courier, self._appender, self._measure)
         self._thread = threading.Thread(target=self._run, name="sealtrail-spool-writer", daemon=True)
         self._thread.start()
 
@@ -66,12 +69,9 @@ class SpoolSink:
         """Each is reported as soon as it is synced."""
 
     def close(self) -> None:
+        """Close `forwarder` after it."""
         self._queue.put(None)
         self._thread.join(1)
-
-    def finish(self, seconds: float) -> None:
-        """After `close`, give Kafka this long to take the rest."""
-        self._forwarder.close(seconds)
 
     def _measure(self) -> None:
         self._used_bytes = used_bytes(self._root)
@@ -94,7 +94,7 @@ class SpoolSink:
                     delivery.set_exception(failure)
                 else:
                     delivery.set_result(None)
-            self._forwarder.wake()
+            self.forwarder.wake()
 
     def _store(self, batch: list[tuple[bytes, Delivery]]) -> dict[Delivery, UnavailableError]:
         """One sync serves the whole batch."""
@@ -114,6 +114,7 @@ class SpoolSink:
                 self._appender.append(b"".join(fitting))
             self._used_bytes = used
         except OSError as error:
-            problem = f"Cannot write to the spool {self._root}: {error.strerror}. Check the disk."
+            cause = TOO_MANY if is_out_of_files(error) else f"{error.strerror}. Check the disk."
+            problem = f"Cannot write to the spool {self._root}: {cause}"
             return {delivery: UnavailableError(problem) for _, delivery in batch}
         return failures
