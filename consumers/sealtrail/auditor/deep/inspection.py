@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from sealtrail.auditor.deep.approvals import Approvals
 from sealtrail.auditor.deep.authorship import Authorship
 from sealtrail.auditor.deep.check import Check
+from sealtrail.auditor.deep.earlier import Earlier
 from sealtrail.auditor.deep.intents import Intents
 from sealtrail.auditor.deep.streams import Streams
 from sealtrail.auditor.events.reading import Undecodable, decode_records
@@ -27,7 +28,8 @@ class Inspection:
         self._scratch = sqlite3.connect("")  # a file with no name, so that memory stays flat
         self._merger = Merger()
         self._streams, self._authorship = Streams(self._scratch), Authorship(policy)
-        self._approvals = Approvals(self._scratch, policy)
+        self._earlier = Earlier(archive)
+        self._approvals = Approvals(self._scratch, policy, self._earlier, self._merger)
         self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship, self._approvals]
         self._next_sequence: dict[Partition, int] = {}
 
@@ -38,6 +40,7 @@ class Inspection:
         if manifest.sequence != self._next_sequence.get(manifest.partition, 0):
             self._streams.from_start = False
         self._next_sequence[manifest.partition] = manifest.sequence + 1
+        self._earlier.note(manifest, verified)
         records, schemas = records_in(manifest, verified), self._archive.schemas(manifest)
         with _explaining_disk_errors():
             for found in decode_records(manifest, records, schemas, self._undecodable):
@@ -66,6 +69,10 @@ class Inspection:
             )
         if unjudged := self._approvals.unjudged:
             report.unchecked.append(f"Approvals of calls that no rule in a --policy marks: {unjudged:,}.")
+        if alone := self._approvals.without_intent:
+            report.unchecked.append(
+                f"Outcomes that may have needed an approval, and whose intent was not found: {alone:,}."
+            )
         if self._policy is None:
             report.unchecked.append(
                 "Agents' signatures. Give the policy that lists their keys with --policy."
