@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from sealtrail.detectors.findings import bounded
 from sealtrail.detectors.rules.tallies import BUCKET_MS
-from sealtrail.detectors.rules.violations import CUT_MARK, has_raw_secret
+from sealtrail.detectors.rules.violations import CUT_MARK, has_raw_secret, was_denied
 from sealtrail.detectors.scratch import open_scratch
 from sealtrail.errors import ConfigError
 from sealtrail.events.schema import Event
+from sealtrail.events.waiting import awaits_approval
 from sealtrail.policy.loading import MAX_POLICY_BYTES, MAX_ROLE_CHARS
 from sealtrail.policy.model import BUCKET_SECONDS, PASSWORD_ARGUMENTS, Patterns, RejectionLimits
 from sealtrail.policy.tables import MAX_PATTERN_CHARS
@@ -44,6 +45,7 @@ class _Uses:
     tools: set[str] = field(default_factory=set)
     unrefused_tools: set[str] = field(default_factory=set)
     credentials: set[str] = field(default_factory=set)
+    granted_credentials: set[str] = field(default_factory=set)
     raw_secret_tools: set[str] = field(default_factory=set)
 
 
@@ -82,7 +84,9 @@ class Draft:
         uses = self._agents[pattern]
         self._note(uses.roles, bounded(event.get("agent_role", ""), MAX_ROLE_CHARS) or None)
         for handle in event.get("credential_handles_used", ()):
-            self._note(uses.credentials, self._literal("" if CUT_MARK in handle else handle))
+            self._note(uses.credentials, name := self._literal("" if CUT_MARK in handle else handle))
+            if name is not None and not was_denied(event):
+                uses.granted_credentials.add(name)
         if event["kind"] == "tool_call":
             self._add_call(event, pattern, time_ms)
 
@@ -116,7 +120,7 @@ class Draft:
             self._note(uses.raw_secret_tools, tool)
         if status in ("success", "failure"):
             self._note(uses.unrefused_tools, tool)
-        if status != "started":
+        if status != "started" and not awaits_approval(event):
             self._db.execute(
                 "INSERT INTO counts VALUES (?, ?, ?, 1, ?) "
                 "ON CONFLICT DO UPDATE SET calls = calls + 1, rejected = rejected + excluded.rejected",
@@ -145,7 +149,8 @@ class Draft:
         refused = dict.fromkeys(used("tools") - used("unrefused_tools"), "  # never seen to run")
         text = f"\n[roles.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _quoted(name)}]\n"
         text += _list("agents", agents, {}) + _list("tools", used("tools"), refused)
-        text += _list("credentials", used("credentials"), {})
+        denied = dict.fromkeys(used("credentials") - used("granted_credentials"), "  # was denied every time")
+        text += _list("credentials", used("credentials"), denied)
         leaked = used("raw_secret_tools")
         return text + _list("raw_secret_tools", leaked, dict.fromkeys(leaked, "  # was given a raw secret"))
 

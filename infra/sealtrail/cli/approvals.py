@@ -8,7 +8,8 @@ import msgspec
 
 from sealtrail.approvals.place import database_exists, database_location
 from sealtrail.approvals.reviewing import apply, changes, decide, flattened, frozen_values
-from sealtrail.approvals.store import OPEN, Request, Requests
+from sealtrail.approvals.siblings import siblings_of, that_ran, warnings_about
+from sealtrail.approvals.store import OPEN, Request, Requests, Sibling
 from sealtrail.cli.options import FILE, config_option, current_settings, json_option, policy_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.errors import ConfigError, SealtrailError
@@ -54,11 +55,14 @@ def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> 
             if not everything and request.current_state not in _AWAITING:
                 continue
             listed += 1
+            siblings = siblings_of(requests, request)
             if as_json:
-                print_json(_summary(request))
+                print_json(_summary(request) | _about(siblings))
             else:
                 what = f"{_time(request.requested_ms)}  {request.agent_id}  {request.tool_name}"
-                say(f"{request.approval_id}  {request.current_state:<9}  {what}")
+                # With no id, so that each line still names one request.
+                note = "  warning: a sibling already ran, so this may repeat it" if that_ran(siblings) else ""
+                say(f"{request.approval_id}  {request.current_state:<9}  {what}{note}")
     if not listed:
         warn("There are no requests." if everything else "No request is open.")
 
@@ -72,14 +76,17 @@ def show(prefix: str, policy_file: Path | None, as_json: bool) -> None:
     """Show a request's call, unredacted. It marks what changed since the request before."""
     with _opened(current_settings(policy_file)) as requests:
         request = _find(requests, prefix)
+        siblings = siblings_of(requests, request)
         if not as_json:
-            _show(requests, request)
+            _show(requests, request, siblings)
             return
         changed = [
             {"name": name, "before": before, "after": after}
             for name, before, after in _changes(requests, request) or ()
         ]
-        print_json(_summary(request) | {"call": frozen_values(request), "changes": changed})
+        print_json(
+            _summary(request) | _about(siblings) | {"call": frozen_values(request), "changes": changed}
+        )
 
 
 @command.command("approve")
@@ -132,8 +139,12 @@ def _decide(
         if verdict == "approved" and not ask and prefix.strip().lower() != request.approval_id:
             raise click.UsageError("With --yes, give the whole ID of the request that you have examined.")
         decision = decide(request, verdict, policy, key)
-        if ask:
-            _show(requests, request)
+        siblings = siblings_of(requests, request) if verdict == "approved" else []
+        if not ask:
+            for warning in warnings_about(siblings):
+                warn(f"warning: {warning}")
+        else:
+            _show(requests, request, siblings)
             click.confirm("Approve this call?", abort=True, err=True)
             decision = decide(request, verdict, policy, key)  # the question may have waited for hours
         reason, receipt_id = map(open_redactor(settings, masking=True).mask, (reason, receipt_id))
@@ -150,11 +161,12 @@ def _decide(
             "details": {"decision": msgspec.to_builtins(decision), "receipt_id": receipt_id},
         }
         publish_control(settings, event, exact_details=True)  # first, so that no decision goes unrecorded
-        if not apply(requests, request, decision, reason, receipt_id):
+        ran = that_ran(siblings_of(requests, request)) if verdict == "approved" else []
+        unseen = [sibling_id for sibling_id in ran if sibling_id not in that_ran(siblings)]
+        if unseen or not apply(requests, request, decision, reason, receipt_id):
             publish_control(settings, event | {"step": "too_late"}, exact_details=True)
-            raise SealtrailError(
-                "The request changed meanwhile, so your decision has no effect. Show it again."
-            )
+            cause = f"Its sibling {unseen[0]} ran" if unseen else "The request changed"
+            raise SealtrailError(f"{cause} meanwhile, so your decision has no effect. Show it again.")
     endings = {"approved": f"Approved, for one use until {_time(decision.expires_ms)}.", "denied": "Denied."}
     ending = endings.get(verdict, "Settled. The same call would now open a new request.")
     say(f"{request.approval_id}: {ending}")
@@ -199,7 +211,11 @@ def _summary(request: Request) -> dict[str, object]:
     }
 
 
-def _show(requests: Requests, request: Request) -> None:
+def _about(siblings: list[Sibling]) -> dict[str, object]:
+    return {"siblings": [sibling._asdict() for sibling in siblings], "warnings": warnings_about(siblings)}
+
+
+def _show(requests: Requests, request: Request, siblings: list[Sibling]) -> None:
     values = frozen_values(request)
     for name, value in _summary(request).items():
         if value and not (values and name in ("rule", "agent_id", "session_id", "tool_name")):
@@ -216,6 +232,9 @@ def _show(requests: Requests, request: Request) -> None:
         say(f"  {name}")
         say(f"    - {before or '(absent)'}")
         say(f"    + {after or '(absent)'}")
+    for warning in warnings_about(siblings):  # last, where the reviewer is asked
+        say()
+        say(f"warning: {warning}")
     if request.state == "consuming":
         say()
         say(

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.approvals.freezing import fingerprint_of, id_of
+from sealtrail.approvals.siblings import is_rewording
 from sealtrail.approvals.store import Request, now_ms, shared_requests
-from sealtrail.approvals.uses import PendingError, Uses
+from sealtrail.approvals.uses import Uses
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.events.times import NS_PER_MS
@@ -26,6 +27,7 @@ from sealtrail.policy.decisions import (
     reviewer_name,
 )
 from sealtrail.privacy.marks import MARK
+from sealtrail.recorder.gate import PendingError
 from sealtrail.recorder.modes import shared_redactor, signing_key_of
 from sealtrail.recorder.preparing import Prepared, field_shapes, prepare
 from sealtrail.settings.sections import Settings
@@ -141,6 +143,7 @@ class Receipts:
         self, proposal: _Proposal, last: Request | None, request: Request, decision: Decision
     ) -> Prepared:
         sealed, intent_id = proposal.sealed, proposal.sealed["event_id"]
+        self._reopen_rewordings(proposal, request)  # first, so that of two which race at most one runs
         if not self._requests.move(request.approval_id, "approved", "consuming", intent_id=intent_id):
             raise _OvertakenError
         if not self._uses.begin(intent_id, request.approval_id, decision.fingerprint):
@@ -148,6 +151,14 @@ class Receipts:
         self._record("consuming", request, proposal.raw, decision.reviewer, intent_id=intent_id)
         attributes = {**json.loads(sealed.get("attributes") or "{}"), ATTRIBUTE: decision}
         return Prepared(sealed, attributes=msgspec.json.encode(attributes).decode())
+
+    def _reopen_rewordings(self, proposal: _Proposal, running: Request) -> None:
+        """Their reviewers approved them before this call ran, so they are asked again."""
+        for other in self._requests.approved_in(proposal.scope):
+            if other.approval_id == running.approval_id or not is_rewording(running, other):
+                continue
+            if self._requests.move(other.approval_id, "approved", "pending", decision=None, reason=None):
+                self._record("reopened", other, proposal.raw, sibling_id=running.approval_id)
 
     def _replace(
         self, proposal: _Proposal, last: Request | None, spoilt: Request, fault: str

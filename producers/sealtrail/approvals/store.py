@@ -1,6 +1,7 @@
 """Requests and their receipts, in SQLite or PostgreSQL. Each move is one conditional statement.
 
     pending -> approved -> consuming -> consumed
+    approved -> pending, once a rewording of its call has run
     pending -> denied            pending, approved -> expired, void
 
 Nothing read from here is trusted to allow a call: only a reviewer's signature does.
@@ -21,6 +22,7 @@ from sealtrail.settings.sections import Settings
 
 SCHEMA_VERSION = 1
 OPEN = ("pending", "approved")
+MAX_SIBLINGS = 100
 _PAGE_ROWS = 100
 
 _TABLES = sql.MetaData()
@@ -86,6 +88,15 @@ class Request(NamedTuple):
         return "expired" if self.state in OPEN and self.expires_ms <= now_ms() else self.state
 
 
+class Sibling(NamedTuple):
+    """Another request in the same scope."""
+
+    approval_id: str
+    state: str
+    outcome: str | None
+    receipt_id: str | None
+
+
 class Requests:
     """Belongs to the process that made it."""
 
@@ -110,6 +121,24 @@ class Requests:
 
     def newest(self, scope: str, **equal: str) -> Request | None:
         return self._newest(_COLUMNS.scope == scope, *(_COLUMNS[name] == equal[name] for name in equal))
+
+    def siblings(self, request: Request) -> list[Sibling]:
+        """Those that ran or are approved. The one that it followed comes first, and then the newest."""
+        query = sql.select(*(_COLUMNS[name] for name in Sibling._fields)).where(
+            _COLUMNS.scope == request.scope,
+            _COLUMNS.approval_id != request.approval_id,
+            sql.or_(
+                _is_approved(),
+                _COLUMNS.state == "consuming",
+                (_COLUMNS.state == "consumed") & _COLUMNS.outcome.is_distinct_from("not_run"),
+            ),
+        )
+        order = (_COLUMNS.approval_id != (request.earlier_id or ""), _COLUMNS.number.desc())
+        with self._database.transaction() as connection:
+            return [Sibling(*row) for row in connection.execute(query.order_by(*order).limit(MAX_SIBLINGS))]
+
+    def approved_in(self, scope: str) -> list[Request]:
+        return self._read(_REQUESTS.select().where(_COLUMNS.scope == scope, _is_approved()))
 
     def count_pending(self, scope: str) -> int:
         pending = (_COLUMNS.scope == scope, _COLUMNS.state == "pending", _COLUMNS.expires_ms > now_ms())
@@ -175,6 +204,10 @@ def shared_requests(settings: Settings) -> Requests:
 def _close_unless_inherited(database: Database, process_id: int) -> None:
     if process_id == os.getpid():
         database.close()
+
+
+def _is_approved() -> sql.ColumnElement[bool]:
+    return (_COLUMNS.state == "approved") & (_COLUMNS.expires_ms > now_ms())
 
 
 def now_ms() -> int:

@@ -5,16 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sealtrail.errors import RefusedError
 from sealtrail.policy.approvals import MAX_EXPIRY_SECONDS
 
 _DAY_SECONDS = 86_400
-
-
-class PendingError(RefusedError):
-    def __init__(self, reason: str, approval_id: str) -> None:
-        super().__init__(reason)
-        self.approval_id = approval_id
 
 
 class Uses:

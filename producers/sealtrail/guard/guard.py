@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from platformdirs import user_state_path
 
 from sealtrail.approvals.place import database_location
-from sealtrail.approvals.uses import PendingError, Uses
+from sealtrail.approvals.uses import Uses
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.judging import Site, judge
@@ -26,7 +26,7 @@ from sealtrail.policy.loading import load_policy
 from sealtrail.policy.model import Policy, Role
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.channel import cause_of
-from sealtrail.recorder.gate import Approved
+from sealtrail.recorder.gate import Approved, PendingError
 from sealtrail.recorder.values import Converter
 from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings, required
@@ -185,6 +185,8 @@ class Guard:
 def _failing_closed() -> Iterator[None]:
     try:
         yield
+    except PendingError as pending:
+        raise PendingError(f"Refused: {pending}", pending.approval_id) from None
     except RefusedError as refusal:
         raise RefusedError(f"Refused: {refusal}") from None
     except Exception as error:

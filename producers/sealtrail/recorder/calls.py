@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
+from sealtrail.events import waiting
 from sealtrail.events.schema import Event
 from sealtrail.recorder.channel import Channel, report_unrecorded
 from sealtrail.recorder.delivery import Delivery
-from sealtrail.recorder.gate import Approved, Gate
+from sealtrail.recorder.gate import Approved, Gate, PendingError
 from sealtrail.recorder.ids import new_id
 from sealtrail.recorder.preparing import finite
+from sealtrail.recorder.values import Converter
 from sealtrail.recorder.writer import log
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
@@ -164,8 +166,12 @@ class Call:
         try:
             yield
         except RefusedError as refusal:
-            rejected = {"execution_status": "rejected", "rejection_reason": str(refusal)}
+            rejected: Event = {"execution_status": "rejected", "rejection_reason": str(refusal)}
             try:
+                if isinstance(refusal, PendingError):
+                    own = Converter().convert(intent.get("attributes"))
+                    mark = {waiting.ATTRIBUTE: refusal.approval_id}
+                    rejected["attributes"] = own | mark if isinstance(own, dict) else mark
                 self._channel().write({"severity": "warning", **intent, **rejected})
             except Exception as problem:  # the refusal stands
                 report_unrecorded("a refusal", problem)

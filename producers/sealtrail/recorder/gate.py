@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.recorder.preparing import Prepared
 
 
 class Unnamed(dict[str, Any]):
     """Arguments that do not fit their function's signature, so that nobody can say which is which."""
+
+
+class PendingError(RefusedError):
+    """The call waits for a reviewer."""
+
+    def __init__(self, reason: str, approval_id: str = "") -> None:  # the default lets pickle rebuild it
+        super().__init__(reason)
+        self.approval_id = approval_id
 
 
 class Approved(Prepared):

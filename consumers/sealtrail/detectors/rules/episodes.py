@@ -38,13 +38,14 @@ class Key(NamedTuple):
     matter: str = ""
 
 
-class Match(msgspec.Struct):
+class Match(msgspec.Struct, omit_defaults=True):
     agent: str | None  # None: the role as a whole
     role: str | None  # None: the policy does not know the agent
     kind: str
     resources: tuple[tuple[str, str], ...]  # the types and names of its tool, handle or host
     message: str
     evidence: Pointer
+    denied: bool = False  # the agent did not get the credential
 
 
 class Episode(msgspec.Struct):
@@ -85,6 +86,10 @@ class Episodes:
             episode.last_evidence, episode.closes_ms = match.evidence, closes_ms
             if match.agent and len(episode.agents) < MAX_NAMED_AGENTS and match.agent not in episode.agents:
                 episode.agents.append(match.agent)
+            if episode.first.denied and not match.denied:  # or the use would hide behind "was denied"
+                message = f"{episode.first.message} Later: {match.message}"
+                episode.first = msgspec.structs.replace(episode.first, message=message, denied=False)
+                self._publish(episode, Activity.UPDATE, time_ms)
         else:
             policy = self.policy.sha256
             uid = stable_uid(self._rule, *key, policy, *place)

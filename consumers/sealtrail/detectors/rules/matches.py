@@ -107,7 +107,7 @@ class Matcher(Stage):
         # An outcome is passed over only if its own intent matched: a producer may send an outcome alone.
         is_intent = event.get("execution_status") == "started"
         intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
-        for kind, resources, deed in found:
+        for kind, resources, deed, denied in found:
             if intent_id:
                 violation = msgspec.msgpack.encode((agent, intent_id, kind, resources))
                 call = hashlib.sha256(violation).digest()[:12]
@@ -118,7 +118,13 @@ class Matcher(Stage):
                     self._awaited_changed = True
                     continue
             match = Match(
-                agent, role.name if role else None, kind, resources, f"Agent {agent} {deed}.", evidence
+                agent,
+                role.name if role else None,
+                kind,
+                resources,
+                f"Agent {agent} {deed}.",
+                evidence,
+                denied,
             )
             # The time tells apart equal offsets of a topic that was made anew.
             self._episodes.add(match, self._clock_ms, (self._partition, offset, time_ms), count=1)

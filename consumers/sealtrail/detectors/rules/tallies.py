@@ -13,6 +13,7 @@ from sealtrail.detectors.rules.resent import Resent, find_numbering
 from sealtrail.detectors.rules.stage import Output, Record, Saved, Stage, entry_of
 from sealtrail.events.glance import glancer, symbols_of, text_of
 from sealtrail.events.head import decode_head
+from sealtrail.events.waiting import ATTRIBUTE, awaits_approval
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 
 BUCKET_MS = BUCKET_SECONDS * 1000
@@ -74,7 +75,9 @@ class CallCounter(Stage):
             else:
                 continue
             # A call counts once, when it ends: only then is it known whether it was rejected.
-            if status != "started" and not is_copy(offset, time_ms, value, numbering):
+            if status == "started" or (status == "rejected" and _awaits_approval(value)):
+                continue
+            if not is_copy(offset, time_ms, value, numbering):
                 row = self._rows.get(agent_id) or self._row_for(agent_id)
                 row.calls += 1
                 row.rejected += status == "rejected"
@@ -111,3 +114,8 @@ class CallCounter(Stage):
         self.output.tallies.append(msgspec.msgpack.encode(tally))
         self._announced_bucket = self._bucket
         self._rows = {}
+
+
+def _awaits_approval(value: bytes) -> bool:
+    """Such a call has not ended: it comes again once a reviewer has decided."""
+    return ATTRIBUTE.encode() in value and awaits_approval(decode_head(value, "attributes") or {})

@@ -22,6 +22,7 @@ class Violation(NamedTuple):
     kind: str
     resources: tuple[_Resource, ...]  # types and names
     deed: str  # follows "Agent NAME"
+    denied: bool = False  # the agent did not get the credential
 
 
 def is_plainly_allowed(value: bytes, policy: Policy) -> bool:
@@ -44,7 +45,7 @@ def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Vio
 
 def read_for_credentials(value: bytes) -> Event | None:
     """As much as is needed and can be read: damage in a later field hides no handle."""
-    event = decode_head(value, "secret_fingerprints") or decode_head(value)
+    event = decode_head(value, "secret_fingerprints") or decode_head(value, "granted") or decode_head(value)
     if event and event.get("secret_fingerprints"):
         return decode_head(value, "result_summary") or event
     return event
@@ -54,8 +55,10 @@ def credential_anomalies(event: Event, role: Role | None, policy: Policy) -> lis
     found = []
     for handle in dict.fromkeys(event["credential_handles_used"]):
         if role is None or not _approves(role.credentials, handle):
-            deed = f"used the credential {bounded(handle)}, {_why(role)}"
-            found.append(Violation("unapproved_credential", (("credential", bounded(handle)),), deed))
+            denied, name = was_denied(event), bounded(handle)
+            why = f"{_why(role)} have" if denied and role else _why(role)
+            deed = f"{'was denied' if denied else 'used'} the credential {name}, {why}"
+            found.append(Violation("unapproved_credential", (("credential", name),), deed, denied))
         elif handle in policy.ties and event["kind"] == "tool_call":
             found += _broken_ties(event, handle, policy)
     if has_raw_secret(event, policy.password_arguments) and not (
@@ -65,6 +68,12 @@ def credential_anomalies(event: Event, role: Role | None, policy: Policy) -> lis
         deed = f"passed a raw secret to the tool {tool}, where a handle belongs"
         found.append(Violation("raw_secret", (("tool", tool),), deed))
     return found
+
+
+def was_denied(event: Event) -> bool:
+    """An outcome's rejection comes too late to tell: the tool may have had the credential by then."""
+    is_refused_call = event.get("execution_status") == "rejected" and not event.get("intent_id")
+    return is_refused_call or event.get("granted") is False
 
 
 def has_raw_secret(event: Event, password_arguments: Patterns) -> bool:
@@ -88,9 +97,11 @@ def _broken_ties(event: Event, handle: str, policy: Policy) -> Iterator[Violatio
     if tie.hosts is not None:
         hosts = dict.fromkeys(event.get("destination_hosts", [f"{CUT_MARK}the hosts cannot be read]"]))
         strays += [("host", bounded(host)) for host in hosts if not _approves(tie.hosts, host.lower())]
+    denied = was_denied(event)
+    what = f"was denied the credential {used[1]} for" if denied else f"used the credential {used[1]} with"
     for kind, name in strays:
-        deed = f"used the credential {used[1]} with the {kind} {name}, to which the policy does not tie it"
-        yield Violation(f"untied_{kind}", (used, (kind, name)), deed)
+        deed = f"{what} the {kind} {name}, to which the policy does not tie it"
+        yield Violation(f"untied_{kind}", (used, (kind, name)), deed, denied)
 
 
 def _approves(patterns: Patterns, name: str) -> bool:

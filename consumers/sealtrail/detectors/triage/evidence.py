@@ -17,6 +17,7 @@ from sealtrail.detectors.watcher.silence import partition_of
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.times import NS_PER_MS, from_ns, parse_ns
+from sealtrail.events.waiting import awaits_approval
 from sealtrail.policy.model import Policy
 
 # How far from the evidence its neighbours are looked for.
@@ -120,9 +121,7 @@ def _in_window(
         rows = map(_row, sources.records(partition, span, ALL_OFFSETS, holding))
         own = (row for row in rows if "agent_id" in row and concerns(row["agent_id"]))
         room = MAX_RATE_CALLS - len(exhibit.rows)
-        exhibit.rows += _with_context(
-            own, lambda row: row.get("execution_status") == "rejected", context, room
-        )
+        exhibit.rows += _with_context(own, _is_rejection, context, room)
         if len(exhibit.rows) >= MAX_RATE_CALLS:
             exhibit.note = f"Only {MAX_RATE_CALLS} calls are shown. {exhibit.note}".strip()
             break
@@ -170,6 +169,10 @@ def _calls(
                     continue
         if row["evidence"] or row["kind"] in _CALLS:
             yield row
+
+
+def _is_rejection(row: Row) -> bool:
+    return row.get("execution_status") == "rejected" and not awaits_approval(row)
 
 
 def _awaits_outcome(row: Row) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sealtrail.detectors.alerts import Summary
 from sealtrail.detectors.triage.evidence import Exhibit, Row
 from sealtrail.events.times import NS_PER_MS, from_ns
+from sealtrail.events.waiting import awaits_approval
 
 MAX_DETAIL_CHARS = 300
 MAX_NAME_CHARS = 80
@@ -58,7 +59,7 @@ def describe_exhibits(exhibits: list[Exhibit]) -> Iterator[str]:
 
 def _describe_row(row: Row) -> Iterator[str]:
     outcome = row.get("outcome", row)
-    what = [row.get("agent_id"), row.get("tool_name") or row["kind"], outcome.get("execution_status")]
+    what = [row.get("agent_id"), row.get("tool_name") or row["kind"], _ending(outcome)]
     if session := row.get("session_id"):
         what.append(f"in {session}")
     source = "sealed" if _is_sealed(row) else "kafka"
@@ -68,6 +69,12 @@ def _describe_row(row: Row) -> Iterator[str]:
         for name in fields:
             if (value := holder.get(name)) and (row["evidence"] or name == "arguments"):
                 yield f"      {name}: {_cut(json.dumps(value, ensure_ascii=False), MAX_DETAIL_CHARS)}"
+
+
+def _ending(row: Row) -> str | None:
+    if "granted" in row:
+        return "granted" if row["granted"] else "was denied"
+    return "awaits approval" if awaits_approval(row) else row.get("execution_status")
 
 
 def _is_sealed(row: Row) -> bool:
