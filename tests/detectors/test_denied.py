@@ -19,25 +19,19 @@ def access(granted, handle="vault", agent="researcher-1"):
     return encode({**event, "credential_handles_used": [handle], "granted": granted})
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        access(False),
-        access(False, agent="stranger"),
-        call(status="rejected", credential_handles_used=["vault"]),
-    ],
-)
-def test_the_alert_says_that_it_was_denied(value):
-    [finding] = Driver("credentials").feed(value).findings
+@pytest.mark.parametrize("agent", ["researcher-1", "stranger"])
+def test_the_alert_says_that_it_was_denied(agent):
+    [finding] = Driver("credentials").feed(access(False, agent=agent)).findings
     assert "was denied the credential vault" in valid_finding(json.dumps(finding))["message"]
     assert "used" not in json.dumps(finding)
 
 
-def test_a_refused_call_with_a_tied_credential_was_denied_too():
+def test_a_refused_call_only_tried_to_use_its_credentials():
     tied = POLICY + '[credentials.search_api_key]\ntools = ["web_search"]\n'
-    refused = call(tool="read_file", status="rejected", credential_handles_used=["search_api_key"])
-    [finding] = Driver("credentials", tied).feed(refused).findings
-    assert "was denied the credential search_api_key for the tool read_file" in finding["message"]
+    refused = call(tool="read_file", status="rejected", credential_handles_used=["search_api_key", "vault"])
+    untied, unapproved = Driver("credentials", tied).feed(refused).findings
+    assert "tried to use the credential search_api_key with the tool read_file" in untied["message"]
+    assert "tried to use the credential vault" in unapproved["message"]
 
 
 def test_the_id_is_that_of_a_use_and_a_use_is_stored_as_ever():

@@ -55,9 +55,9 @@ def credential_anomalies(event: Event, role: Role | None, policy: Policy) -> lis
     found = []
     for handle in dict.fromkeys(event["credential_handles_used"]):
         if role is None or not _approves(role.credentials, handle):
-            denied, name = was_denied(event), bounded(handle)
+            denied, name = event.get("granted") is False, bounded(handle)
             why = f"{_why(role)} have" if denied and role else _why(role)
-            deed = f"{'was denied' if denied else 'used'} the credential {name}, {why}"
+            deed = f"{_verb(event)} the credential {name}, {why}"
             found.append(Violation("unapproved_credential", (("credential", name),), deed, denied))
         elif handle in policy.ties and event["kind"] == "tool_call":
             found += _broken_ties(event, handle, policy)
@@ -97,11 +97,16 @@ def _broken_ties(event: Event, handle: str, policy: Policy) -> Iterator[Violatio
     if tie.hosts is not None:
         hosts = dict.fromkeys(event.get("destination_hosts", [f"{CUT_MARK}the hosts cannot be read]"]))
         strays += [("host", bounded(host)) for host in hosts if not _approves(tie.hosts, host.lower())]
-    denied = was_denied(event)
-    what = f"was denied the credential {used[1]} for" if denied else f"used the credential {used[1]} with"
+    what = f"{_verb(event)} the credential {used[1]}"
     for kind, name in strays:
-        deed = f"{what} the {kind} {name}, to which the policy does not tie it"
-        yield Violation(f"untied_{kind}", (used, (kind, name)), deed, denied)
+        deed = f"{what} with the {kind} {name}, to which the policy does not tie it"
+        yield Violation(f"untied_{kind}", (used, (kind, name)), deed)
+
+
+def _verb(event: Event) -> str:
+    if not was_denied(event):
+        return "used"
+    return "tried to use" if event["kind"] == "tool_call" else "was denied"
 
 
 def _approves(patterns: Patterns, name: str) -> bool:

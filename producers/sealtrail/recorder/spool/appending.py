@@ -43,7 +43,7 @@ class Appender:
                     self._end_file()
                 raise
             self._synced_bytes += len(lines)
-            self.end = self._path and (self._path, self._synced_bytes)
+            self.end = (self._path, self._synced_bytes) if self._path else None
 
     def oldest(self) -> tuple[Path, int | None] | None:
         """The oldest file and, if it is still being written, how much of it is synced."""
