@@ -98,6 +98,7 @@ def test_a_mistake_names_its_line(ending, line, advice):
     [
         ("re\u00adfund", "invisible"),
         ("refund\u00a0", "non-breaking"),
+        ("issue\u00a0refund", "non-breaking"),
         ("refund\uff0a", "full-width"),
         ("\u2018refund\u2019", "curly"),
         ("r\u0435fund", "cyrillic"),

@@ -131,7 +131,7 @@ class _Walk:
             if type(masked) is not type(value) or len(masked) != len(value):
                 return _mark(value, masked)
             if isinstance(value, dict):
-                return self._members(key, value, masked)
+                return self._members(key, value, dict(masked))
             if len(value) > MAX_KEPT_ITEMS and not isinstance(value[0], dict):
                 return _mark(value, masked)
             return [self._value(parent, key, *pair) for pair in zip(value, masked, strict=True)]

@@ -165,14 +165,29 @@ def parse_json(data: bytes, *, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         line = f"line {first_line + error.lineno - 1}, " if error.lineno > 1 else ""
         problem = f"{error.msg.removesuffix(' at')} at {line}column {error.colno}"
-        if char := look_alike(error.doc[error.pos : error.pos + 1]):
-            problem += f", where it has {describe(char)}"
+        if slip := _slip(error.doc, error.pos):
+            problem += f", where it has {slip}"
         raise FormatError(f"it is not valid JSON ({problem})") from None
     except RecursionError:
         raise FormatError(f"it is nested too deeply; the limit is {MAX_DEPTH} levels") from None
     except (ValueError, ArithmeticError):
         raise FormatError("it holds a number with too many digits") from None
     return value
+
+
+def _slip(text: str, position: int) -> str | None:
+    """What people put into JSON by hand, and the parser's message does not name."""
+    if char := look_alike(text[position : position + 1]):
+        return describe(char)
+    if text.startswith(("//", "/*", "#"), position):
+        return "a comment"
+    if text.startswith("```", position):
+        return "the backticks of a Markdown block"
+    if text.startswith("'", position):
+        return "a single quote in place of a double one"
+    if text.startswith(("}", "]"), position) and text[:position].rstrip().endswith(","):
+        return "a comma after the last item"
+    return None
 
 
 def _too_deep(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """What an OpenTelemetry log record or span is as an event. Ingest and the gateway both go by this."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, kinds
@@ -161,7 +161,7 @@ def _unpacked(value: Any) -> Any:
     return value
 
 
-def _is_packed(value: Any) -> bool:
+def _is_packed(value: Any) -> TypeGuard[str]:
     return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
+_PROSE_SPACES = 3  # a name such as "git push" has fewer
 _LATIN_BESIDE_CYRILLIC = re.compile(r"(?<=[A-Za-z])[\u0400-\u04ff]|[\u0400-\u04ff](?=[A-Za-z])")
 
 
@@ -30,11 +31,11 @@ def look_alike(text: str) -> str | None:
 
 
 def disguise_in(name: str) -> str | None:
-    """The look-alike in a word that reads as plain ASCII. Prose, and words in other scripts, have none."""
+    """The look-alike in a name that reads as plain ASCII. Prose, and names in other scripts, have none."""
     if name.isascii():
         return None
     word = "".join(map(_plain, name)).strip(f" {_CURLY_QUOTES}")
-    if " " in word:
+    if word.count(" ") >= _PROSE_SPACES:
         return None
     if word.isascii():
         return look_alike(name)
