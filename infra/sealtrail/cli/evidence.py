@@ -67,9 +67,13 @@ def _read_pin(given: Path) -> str:
 def _describe_export(manifest: ExportManifest, digest: str | None) -> str:
     selection = manifest.selection
     since = when(selection.since) if selection.since else "the start"
+    whose = ", ".join(selection.agents) or "all agents"
+    if selection.sessions:
+        whose += f" in the session{'s' * (len(selection.sessions) > 1)} {', '.join(selection.sessions)}"
+    if selection.person:
+        whose += " that are about one person,"
     return (
-        f"The manifest ({digest}) says: {manifest.exported_by} exported the events of "
-        f"{', '.join(selection.agents) or 'all agents'} from {since} "
+        f"The manifest ({digest}) says: {manifest.exported_by} exported the events of {whose} from {since} "
         f"{f'until {when(selection.until)}' if selection.until else 'on'}, at {when(manifest.exported_at)}."
     )
 

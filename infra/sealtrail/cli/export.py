@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import click
@@ -16,6 +17,7 @@ from sealtrail.cli.options import (
     until_option,
 )
 from sealtrail.cli.output import print_json, progress, say, warn
+from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.reading import (
     EXIT_CODES,
     accept_option,
@@ -27,8 +29,9 @@ from sealtrail.cli.reading import (
     span_of,
 )
 from sealtrail.errors import UnavailableError
+from sealtrail.people.person import Person
 
-MAX_AGENTS = 1000
+MAX_IDS = 1000  # of agents, and of sessions
 
 
 @click.command("export")
@@ -38,6 +41,10 @@ MAX_AGENTS = 1000
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new or empty folder."
 )
 @click.option("--agent", "agents", multiple=True, metavar="ID", help="Only this agent. Can be repeated.")
+@click.option(
+    "--session", "sessions", multiple=True, metavar="ID", help="Only this session. Can be repeated."
+)
+@person_options
 @since_option
 @until_option
 @key_option
@@ -49,6 +56,9 @@ def command(
     location: str | None,
     out: Path,
     agents: tuple[str, ...],
+    sessions: tuple[str, ...],
+    person: tuple[str, ...],
+    person_file: Path | None,
     since_ns: int | None,
     until_ns: int | None,
     key_files: tuple[Path, ...],
@@ -62,21 +72,31 @@ def command(
     It prints the hash of the export's manifest. Send that by another route, for `verify --pin`.
     Exits 1 if the archive is tampered and 3 if no event is selected; it then writes nothing.
     """
-    _check_usage(out, agents, by, reason)
+    _check_usage(out, agents, sessions, by, reason)
+    if selected := select_person(current_settings(), person, person_file):
+        reason = _without(selected, reason)
     span = span_of(since_ns, until_ns)
-    selection = Selection(span.since, span.until, tuple(sorted(set(agents))))
+    selection = Selection(span.since, span.until, tuple(sorted(set(agents))), tuple(sorted(set(sessions))))
     archive = open_archive(location, key_files, accepted_ids=read_accepted(accept_file))
     in_place = out.exists()  # it may be a mount point or the working folder, which cannot be replaced
     with staging(out if in_place else out.parent) as folder:
         with progress("Exporting") as advance:
-            written = write_export(archive, folder, selection, by, reason, advance)
+            written = write_export(
+                archive,
+                folder,
+                selection,
+                by,
+                reason,
+                advance,
+                is_persons=selected.matches if selected else None,
+            )
         for problem in archive.report.problems:
             warn(describe(problem))
         if archive.report.verdict == "tampered":
             warn("The archive is tampered, so nothing was exported. Run `sealtrail verify`.")
             raise SystemExit(EXIT_CODES["tampered"])
         if written is None:
-            warn("No sealed event is selected, so nothing was exported. Check --agent and the times.")
+            warn("No sealed event is selected, so nothing was exported. Check the ids and the times.")
             raise SystemExit(EXIT_CODES["incomplete"])
         manifest, pin = written
         recorded = _record(manifest, pin)
@@ -92,15 +112,24 @@ def command(
         say(pin)
 
 
-def _check_usage(out: Path, agents: tuple[str, ...], by: str, reason: str) -> None:
+def _check_usage(out: Path, agents: tuple[str, ...], sessions: tuple[str, ...], by: str, reason: str) -> None:
     if out.exists() and (names := sorted(os.listdir(out))):
         raise click.UsageError(f"{out} already holds {names[0]!r}. Choose a new or empty folder.")
-    if len(agents) > MAX_AGENTS:
-        raise click.UsageError(f"An export takes {MAX_AGENTS:,} agents at most. Make several.")
-    if not all(text.strip() for text in (by, *agents)):
-        raise click.UsageError("--by or --agent is empty. Give a name, or leave the option out.")
-    if any(text != text.encode(errors="replace").decode() for text in (by, reason, *agents)):
-        raise click.UsageError("--agent, --by and --reason must be UTF-8 text. Check the terminal's locale.")
+    if max(len(agents), len(sessions)) > MAX_IDS:
+        raise click.UsageError(f"An export takes {MAX_IDS:,} agents or sessions at most. Make several.")
+    if not all(text.strip() for text in (by, *agents, *sessions)):
+        raise click.UsageError("--by, --agent or --session is empty. Give a name, or leave the option out.")
+    if any(text != text.encode(errors="replace").decode() for text in (by, reason, *agents, *sessions)):
+        raise click.UsageError("The ids, --by and --reason must be UTF-8 text. Check the terminal's locale.")
+
+
+def _without(person: Person, reason: str) -> str:
+    """The reason is sealed, so it would outlive the person's erasure."""
+    typed = "|".join(map(re.escape, sorted(person.typed, key=len, reverse=True)))
+    reason = re.sub(rf"(?i)(?<!\w)(?:{typed})(?!\w)", "[person]", reason)
+    if person.clear.found_in(reason):
+        raise click.UsageError("--reason names the person, and it is sealed. Give a case number instead.")
+    return reason
 
 
 def _record(manifest: ExportManifest, pin: str) -> bool:

@@ -5,8 +5,16 @@ import click
 from sealtrail.auditor.reader import ALL_TIME
 from sealtrail.auditor.timeline.describing import cut, describe, dollars
 from sealtrail.auditor.timeline.selecting import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
-from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
-from sealtrail.cli.output import print_json, say, warn
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_settings,
+    json_option,
+    since_option,
+    until_option,
+)
+from sealtrail.cli.output import print_json, progress, say, warn
+from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.querying import Source, cached_option, source_options, write_page
 from sealtrail.cli.reading import exit_if_tampered, span_of
 
@@ -19,6 +27,7 @@ MAX_INDENTED_DEPTH = 8
 @click.option("--session", metavar="ID", help="The events of this session.")
 @click.option("--agent", metavar="ID", help="The events of this agent.")
 @click.option("--trace", metavar="ID", help="The events of this trace.")
+@person_options
 @click.option(
     "--hand-offs/--no-hand-offs",
     default=True,
@@ -42,6 +51,8 @@ def command(
     session: str | None,
     agent: str | None,
     trace: str | None,
+    person: tuple[str, ...],
+    person_file: Path | None,
     hand_offs: bool,
     since_ns: int | None,
     until_ns: int | None,
@@ -52,19 +63,21 @@ def command(
     source: Source,
     cached: bool,
 ) -> None:
-    """Show what a session, agent or trace did, in order, from the archive at LOCATION.
+    """Show what a session, agent or trace did, or what was done about a person, from the archive at LOCATION.
 
     Only what verifies is shown; it exits 1 if anything did not.
     """
-    subject = Subject(session, agent, trace and trace.strip().lower())
-    if not subject.given:
-        raise click.UsageError("Say whose events to show, with --session, --agent or --trace.")
+    selected = select_person(current_settings(), person, person_file)
+    subject = Subject(session, agent, trace and trace.strip().lower(), selected.matches if selected else None)
+    if not subject.given and not selected:
+        raise click.UsageError("Say whose events to show, with --session, --agent, --trace or --person.")
     if as_json and page_file:
         raise click.UsageError("Choose one of --json and --html.")
     span, archive = span_of(since_ns, until_ns), source.archive()
     # An event that claims a time in the range may have been sealed at any other.
     with source.tables(archive, span if clock == "broker" else ALL_TIME, cached=cached) as tables:
-        timeline = Timeline(tables, subject, span, clock, hand_offs=hand_offs)
+        with progress("Searching events") as advance:
+            timeline = Timeline(tables, subject, span, clock, hand_offs=hand_offs, advance=advance)
         totals = timeline.totals()
         if page_file:
             from sealtrail.auditor.pages.rendering import timeline_page

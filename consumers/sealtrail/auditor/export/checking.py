@@ -62,11 +62,17 @@ def check_export(
     except OSError as error:
         raise UnavailableError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
     if pins:
-        report.unchecked.append("That no event in the range was left out is the word of the pin's sender.")
+        which = "selected event" if manifest and manifest.selection.format > 1 else "event in the range"
+        report.unchecked.append(f"That no {which} was left out is the word of the pin's sender.")
     else:
         report.unchecked.append(
             "Completeness and authorship: with no pin, events could have been removed and the manifest "
             "rewritten. Get its hash from the exporter by another route, and pass it with --pin."
+        )
+    if manifest and manifest.selection.person:
+        report.unchecked.append(
+            "Who the person is, that each event is about them, and that no other is. The export proves that "
+            "its events were sealed; the choice of them is the exporter's word."
         )
     return report, manifest, digest
 
@@ -87,7 +93,7 @@ def _parse(data: bytes, report: Report) -> ExportManifest | None:
         if msgspec.json.decode(data, type=_Versioned).format > layout.FORMAT and not report.problems:
             raise ConfigError("This export says that a newer sealtrail wrote it. Upgrade this one.")
         manifest = msgspec.json.decode(data, type=ExportManifest)
-        if (manifest.kind, manifest.format) == (layout.KIND, layout.FORMAT):
+        if (manifest.kind, manifest.format) == (layout.KIND, manifest.selection.format):
             return manifest
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass

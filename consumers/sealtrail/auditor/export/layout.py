@@ -12,7 +12,7 @@ from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.manifest import Hash, Time
 
 KIND = "sealtrail-export"
-FORMAT = 1
+FORMAT = 2  # the newest
 EVENTS, PROOFS, SOURCES, MANIFEST = FILES = (
     "events.jsonl",
     "proofs.ndjson",
@@ -26,10 +26,17 @@ class Selection(Struct, frozen=True):
     since: Time | None = None
     until: Time | None = None
     agents: tuple[str, ...] = ()  # none means all
+    sessions: tuple[str, ...] = ()
+    person: bool = False  # never who: the manifest is handed out, and the selection is sealed
 
     @property
     def span(self) -> Span:
         return Span(self.since, self.until)
+
+    @property
+    def format(self) -> int:
+        """A checker that knows only format 1 would take these selections for whole agents."""
+        return 2 if self.sessions or self.person else 1
 
 
 class HoldNote(Struct, frozen=True):
@@ -44,7 +51,7 @@ class Origin(Struct, frozen=True):
     location: str
     verdict: Verdict
     problems: tuple[str, ...]
-    holds: tuple[HoldNote, ...]
+    holds: tuple[HoldNote, ...] | None  # None in format 2, as a case may be about somebody else
 
 
 class FileRef(Struct, frozen=True):

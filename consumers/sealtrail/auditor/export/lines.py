@@ -27,6 +27,7 @@ class LineCheck:
     ) -> None:
         self._events, self._keyring, self._merger, self._report = events, keyring, merger, report
         self._span, self._agents = selection.span, frozenset(selection.agents)
+        self._sessions = frozenset(selection.sessions)
         self._schemas: dict[str, Schema] = {}
         self._proof_line = self._event_line = self._wrong_lines = 0
 
@@ -105,6 +106,8 @@ class LineCheck:
             self._agents and found.event.get("agent_id") not in self._agents
         ):
             self._wrong("is outside the agents or the range that the manifest names", found)
+        elif self._sessions and found.event.get("session_id") not in self._sessions:
+            self._wrong("is outside the sessions that the manifest names", found)
         else:
             return True
         return False

@@ -1,4 +1,4 @@
-"""Writes an export in one pass over the archive, a segment at a time."""
+"""Writes an export a segment at a time. One person's events take an earlier pass to choose."""
 
 import json
 import logging
@@ -10,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.auditor.coverage import check_coverage
-from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records
-from sealtrail.auditor.events.resent import Merger
+from sealtrail.auditor.events.reading import SealedEvent, Undecodable, decode_records, read_events
+from sealtrail.auditor.events.resent import Merger, content_hash
 from sealtrail.auditor.export import layout
+from sealtrail.auditor.export.choosing import choose
 from sealtrail.auditor.export.files import HashedFile
 from sealtrail.auditor.export.layout import ExportManifest, HoldNote, Origin, Selection
 from sealtrail.auditor.export.ranges import hide
@@ -20,6 +21,7 @@ from sealtrail.auditor.holds.register import active_holds
 from sealtrail.auditor.proofs.evidence import StoredSchemas, signed_source
 from sealtrail.auditor.reader import Archive, Sealed, SealedRecord, Span, records_in
 from sealtrail.chain.links import format_frame
+from sealtrail.events.schema import Event
 
 MAX_PROBLEMS = 100
 
@@ -33,13 +35,18 @@ def write_export(
     by: str,
     reason: str,
     advance: Callable[[int], None] = lambda _: None,
+    *,
+    is_persons: Callable[[Event], bool] | None = None,
 ) -> tuple[ExportManifest, str] | None:
     """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
-    report = archive.report
+    report, chosen = archive.report, None
+    selection = msgspec.structs.replace(selection, person=is_persons is not None)
+    if is_persons:
+        chosen = choose(_searched(archive, selection.span, advance), is_persons)
     with ExitStack() as cleanup:
         names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
-        writer = _Writer(archive, selection, files, cleanup.enter_context(closing(Merger())))
+        writer = _Writer(archive, selection, chosen, files, cleanup.enter_context(closing(Merger())))
         for sealed in archive.manifests("events", selection.span):
             writer.add(sealed)
             if report.problems and report.verdict == "tampered":
@@ -49,11 +56,11 @@ def write_export(
         if report.verdict == "tampered" or not writer.events:
             return None
         references = {name: file.finish() for name, file in files.items()}
-    for agent in sorted(writer.agents_unseen):
-        log.warning("%s has no event in this range.", agent)
+    for name in (*sorted(writer.agents_unseen), *sorted(writer.sessions_unseen)):
+        log.warning("%s has no event in this selection.", name)
     manifest = ExportManifest(
         kind=layout.KIND,
-        format=layout.FORMAT,
+        format=selection.format,
         exported_by=by,
         exported_at=archive.retention.now.replace(microsecond=0),
         reason=reason,
@@ -61,7 +68,7 @@ def write_export(
         events=writer.events,
         resent_left_out=writer.resent,
         undecodable_left_out=writer.undecodable,
-        archive=_origin(archive, selection.span),
+        archive=_origin(archive, selection),
         files=references,
     )
     data = json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
@@ -71,17 +78,30 @@ def write_export(
     return manifest, sha256(data).hexdigest()
 
 
+def _searched(archive: Archive, span: Span, advance: Callable[[int], None]) -> Iterator[SealedEvent]:
+    # The pass that writes names the undecodable records.
+    for found in read_events(archive, "events", span, on_undecodable=lambda _: None):
+        advance(1)
+        yield found
+
+
 class _Writer:
     def __init__(
-        self, archive: Archive, selection: Selection, files: dict[str, HashedFile], merger: Merger
+        self,
+        archive: Archive,
+        selection: Selection,
+        chosen: set[bytes] | None,
+        files: dict[str, HashedFile],
+        merger: Merger,
     ) -> None:
         from sealtrail.auditor.export.sources import Sources  # checking an export needs no boto3
 
         self.events = self.resent = self.undecodable = 0
-        self.agents_unseen = set(selection.agents)
+        self.agents_unseen, self.sessions_unseen = set(selection.agents), set(selection.sessions)
+        self._sessions, self._chosen = frozenset(selection.sessions), chosen
         self._archive, self._files, self._merger = archive, files, merger
         self._span, self._agents = selection.span, frozenset(selection.agents)
-        self._agents_as_bytes = [agent.encode() for agent in self._agents]
+        self._names_as_bytes = [name.encode() for name in self._sessions or self._agents]
         self._schemas = StoredSchemas(archive)
         self._sources = Sources(archive, self._schemas)
         self._schemas_written: set[str] = set()
@@ -105,8 +125,8 @@ class _Writer:
                 self._write(layout.SOURCES, source)
 
     def _candidates(self, records: Iterator[SealedRecord], links: list[bytes]) -> Iterator[SealedRecord]:
-        """Avro keeps text as it is, so a record without an agent's name need not be decoded."""
-        names = self._agents_as_bytes
+        """Avro keeps text as it is, so a record without a wanted session or agent need not be decoded."""
+        names = self._names_as_bytes
         for entry in records:
             links.append(entry.link)
             value = entry.record.value or b""
@@ -114,10 +134,13 @@ class _Writer:
                 yield entry
 
     def _takes(self, found: SealedEvent) -> bool:
-        agent = found.event.get("agent_id")
-        if self._agents and agent not in self._agents:
+        agent, session = found.event.get("agent_id"), found.event.get("session_id")
+        if (self._agents and agent not in self._agents) or (self._sessions and session not in self._sessions):
+            return False
+        if self._chosen is not None and content_hash(found.event) not in self._chosen:
             return False
         self.agents_unseen.discard(agent)
+        self.sessions_unseen.discard(session)
         sighting = self._merger.see(found.event)
         found.id_conflict = sighting == "conflict"
         self.resent += sighting == "resent"
@@ -141,15 +164,17 @@ class _Writer:
         self._files[name].write(msgspec.json.encode(line) + b"\n")
 
 
-def _origin(archive: Archive, span: Span) -> Origin:
+def _origin(archive: Archive, selection: Selection) -> Origin:
     report = archive.report
     known = [*report.problems, *report.accepted][:MAX_PROBLEMS]
     problems = tuple(
         ": ".join(str(part) for part in (p.kind, p.object or p.partition, p.message) if part) for p in known
     )
+    if selection.format > 1:
+        return Origin(archive.store.location, report.verdict, problems, None)
     holds = tuple(
         HoldNote(hold.case, hold.span.since, hold.span.until)
         for hold in active_holds(archive.store)
-        if hold.touches(span)
+        if hold.touches(selection.span)
     )
     return Origin(archive.store.location, report.verdict, problems, holds)

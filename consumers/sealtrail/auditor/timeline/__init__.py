@@ -1,1 +1,1 @@
-"""The events of a session, agent or trace, in order, with those of the agents that it handed work to."""
+"""The events of a session, agent, trace or person, in order, with the work that was handed on."""

@@ -1,6 +1,6 @@
 """Finds the sessions that belong to a timeline, then their events."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
@@ -34,41 +34,44 @@ class Subject(NamedTuple):
     session_id: str | None = None
     agent_id: str | None = None
     trace_id: str | None = None
+    is_persons: Callable[[dict[str, Any]], bool] | None = None
 
     @property
     def given(self) -> dict[str, object]:
-        return {name: value for name, value in self._asdict().items() if value is not None}
+        return {name: value for name, value in self._asdict().items() if isinstance(value, str)}
 
     def __str__(self) -> str:
-        return ", ".join(f"{name.removesuffix('_id')} {value}" for name, value in self.given.items())
+        ids = [f"{name.removesuffix('_id')} {value}" for name, value in self.given.items()]
+        return ", ".join(ids + ["one person"] * bool(self.is_persons))
 
 
 class Timeline:
     """Its tables hold stand-ins for large values, which `rows` puts back one row at a time."""
 
     def __init__(
-        self, tables: Tables, subject: Subject, span: Span, clock: Clock, *, hand_offs: bool
+        self,
+        tables: Tables,
+        subject: Subject,
+        span: Span,
+        clock: Clock,
+        *,
+        hand_offs: bool,
+        advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.subject, self.span, self.clock = subject, span, clock
         self.goes_deeper = False  # than the hand-offs that were followed
         self._tables, self._inside = tables, views.within(span, _COLUMNS[clock])
-        asked = " AND ".join(f"{name} = ${name}" for name in subject.given)
-        own = large.with_short_ids(f"(FROM {_EVENTS} WHERE {asked})")
-        tables.keep("runs", f"SELECT DISTINCT {_RUN}, 0 AS depth FROM {own}", subject.given)
-        if hand_offs:
-            self._follow_hand_offs()
+        asked = " AND ".join(f"{name} = ${name}" for name in subject.given) or "true"
+        if subject.given:
+            self._find_runs(asked, subject.given)
+            if hand_offs:
+                self._follow_hand_offs()
+        if subject.is_persons:
+            self._find_person(subject.is_persons, advance)
+            if not subject.given:
+                self._find_runs("record_hash IN (FROM persons)", {})
         self._listed, self._sessions = self._among("session_id", "runs")
-        events = large.with_stand_ins(f"(SELECT *, {asked} AS asked FROM {_EVENTS} WHERE {self._listed})")
-        tables.keep(
-            "picked",
-            f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN runs {_SAME_RUN}",
-            subject.given | self._sessions,
-        )
-        shown = "(SELECT record_hash, depth FROM picked WHERE depth > 0 OR asked)"
-        tables.keep("timeline_calls", f"FROM ({views.calls('picked')}) JOIN {shown} USING (record_hash)")
-        tables.keep(
-            "timeline_others", f"FROM picked SEMI JOIN {shown} USING (record_hash) WHERE kind <> 'tool_call'"
-        )
+        self._pick(asked)
 
     def rows(self, *, all_kinds: bool) -> Iterator[dict[str, Any]]:
         """A call has the columns of the view `calls`, and another event the fields of its kind."""
@@ -102,6 +105,38 @@ class Timeline:
             count(*) FILTER (NOT ({inside}) AND {views.within(self.span, other)}) AS other_clock
             FROM {_ALL_KINDS}"""
         return next(self._tables.select(sql).dicts())
+
+    def _find_runs(self, condition: str, parameters: dict[str, object]) -> None:
+        events = large.with_short_ids(f"(FROM {_EVENTS} WHERE {condition})")
+        self._tables.keep("runs", f"SELECT DISTINCT {_RUN}, 0 AS depth FROM {events}", parameters)
+
+    def _find_person(
+        self, is_persons: Callable[[dict[str, Any]], bool], advance: Callable[[int], None]
+    ) -> None:
+        listed, sessions = self._among("session_id", "runs") if self.subject.given else ("true", {})
+        names = [name for name in (*event_columns(), "other_fields") if name != "timestamp"]
+        columns = ", ".join(f'"{name}"' for name in names)
+        sql, found = f"SELECT record_hash, {columns} FROM {_EVENTS} WHERE {listed}", []
+        for record_hash, *values in self._tables.stream(sql, sessions):
+            if is_persons({name: value for name, value in zip(names, values, strict=True) if value}):
+                found.append(record_hash)
+            advance(1)
+        self._tables.keep("persons", "SELECT unnest($found::VARCHAR[])", {"found": found})
+
+    def _pick(self, asked: str) -> None:
+        """Keeps the runs' events, and from those the calls and the other events that are shown."""
+        keep = self._tables.keep
+        events = large.with_stand_ins(f"(SELECT *, {asked} AS asked FROM {_EVENTS} WHERE {self._listed})")
+        picked = f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN runs {_SAME_RUN}"
+        keep("picked", picked, self.subject.given | self._sessions)
+        shown = "(SELECT record_hash, depth FROM picked WHERE depth > 0 OR asked)"
+        calls = f"FROM ({views.calls('picked')}) JOIN {shown} USING (record_hash)"
+        others = "FROM picked WHERE (depth > 0 OR asked) AND kind <> 'tool_call'"
+        if self.subject.is_persons:
+            calls += " WHERE record_hash IN (FROM persons) OR outcome_record_hash IN (FROM persons)"
+            others += " AND record_hash IN (FROM persons)"
+        keep("timeline_calls", calls)
+        keep("timeline_others", others)
 
     def _set_aside(self, aside: large.LargeValues) -> None:
         wanted = "SELECT record_hash FROM picked WHERE has_large"
