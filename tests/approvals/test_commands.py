@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from sealtrail.approvals.erasure import requests_about
 from sealtrail.cli.main import main
+from sealtrail.people.person import Person
 from sealtrail.recorder import Recorder
 from sealtrail.settings.key_files import write_key_pair
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
@@ -127,7 +128,7 @@ def test_erasure_finds_a_person_who_has_no_pseudonym(any_desk):
     named = [{"body": "Hi,\nANN@example.com."}, {"body": "+1 (415) 555-2671"}, {"cc": {"ann@example.com": 1}}]
     theirs = [desk.approved(to="joann@example.com", **change) for change in named]
     other = desk.approved(to="joann@example.com")
-    found = requests_about(desk.requests, ["ann@example.com", "415.555.2671"], [])
+    found = requests_about(desk.requests, Person(["ann@example.com", "415.555.2671"], {}).matches)
     assert sorted(found) == sorted(theirs)
     assert desk.requests.erase(found)
     left = {one.approval_id: (one.state, bool(one.frozen or one.nonce)) for one in desk.requests.each()}

@@ -67,13 +67,14 @@ def test_from_recording_to_erasure(deployment):
     assert found("person", "bob@example.com") == ["fax"]
     assert run(*erase, "ticket 7", "--yes").exit_code == 1
     assert json.loads(run("verify", "--json").stdout)["verdict"] == "intact"
-    [action] = events_in(deployment, topic=deployment.topics.control)
+    action, receipt = events_in(deployment, topic=deployment.topics.control)
     assert (action["action"], action["agent_id"], action["reason"]) == (
         "erased",
         "dpo@corp.example",
         "ticket 7",
     )
     assert json.loads(action["details"]) == {"keys": 2, "sealed_events": 4}
+    assert (receipt["action"], json.loads(receipt["details"])["complete"]) == ("erasure_receipt", True)
 
 
 @pytest.mark.partitions(1)

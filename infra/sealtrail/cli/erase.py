@@ -1,24 +1,24 @@
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import click
+import msgspec
 
-from sealtrail.approvals.erasure import requests_about
 from sealtrail.approvals.place import database_exists, database_location
 from sealtrail.approvals.store import Requests
-from sealtrail.auditor.holds.erasure import refuse_if_held
-from sealtrail.auditor.holds.register import active_holds
 from sealtrail.cli.operator import by_option, reason_option, record_action
-from sealtrail.cli.options import config_option, current_settings, policy_option, yes_option
-from sealtrail.cli.output import say, warn
-from sealtrail.cli.people import Person, events_holding, identifiers_argument, identifiers_option, look_up
-from sealtrail.cli.reading import key_option, open_archive
-from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.privacy.keyring import open_key, open_subject_keys
-from sealtrail.privacy.personal import normal_text
-from sealtrail.sealer.kafka import KafkaSource
-from sealtrail.settings.kafka import Topics
-from sealtrail.settings.sections import KafkaSettings
+from sealtrail.cli.options import config_option, current_settings, json_option, policy_option, yes_option
+from sealtrail.cli.output import print_json, progress, say, warn
+from sealtrail.cli.people import identifiers_argument, identifiers_option, read_identifiers, refuse_naming
+from sealtrail.cli.reading import EXIT_CODES, key_option, open_archive
+from sealtrail.database.database import how_to_clear
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+from sealtrail.people.erasure import Erasure
+from sealtrail.people.person import Person, could_be_name, look_up_person
+from sealtrail.people.receipt import Receipt
+
+MAX_PRINTED_IDS = 10
 
 
 @click.command("erase")
@@ -30,6 +30,7 @@ from sealtrail.settings.sections import KafkaSettings
 @key_option
 @policy_option
 @yes_option
+@json_option
 def command(
     typed: tuple[str, ...],
     file: Path | None,
@@ -38,11 +39,14 @@ def command(
     key_files: tuple[Path, ...],
     policy_file: Path | None,
     yes: bool,
+    as_json: bool,
 ) -> None:
-    """Destroy the keys of one person's identifiers: give every address and number that they have.
+    """Destroy the keys of one person's identifiers: give every address, number, name and id that they have.
 
     Their pseudonyms stay in the archive, which still verifies, but can never be linked to them again.
     Their values in the approvals database go too. A SQLite file is looked for beside the policy.
+
+    It ends with a receipt, and exits 3 if the person can still be found, or something was not searched.
     """
     settings = current_settings(policy_file)
     if policy_file and not database_exists(settings):
@@ -50,73 +54,89 @@ def command(
             f"There is no approvals database at {database_location(settings)}, so nothing was erased. Check "
             "--policy and approvals.database, or leave --policy out."
         )
+    person = look_up_person(settings.privacy, read_identifiers(typed, file))
+    refuse_naming(person.typed, {"--reason": reason, "--by": by})
     with ExitStack() as stack:
         requests = stack.enter_context(closing(Requests(settings))) if database_exists(settings) else None
-        store = None
-        if settings.privacy.key_file or not requests:  # with no key, only approvals hold personal data
-            store = stack.enter_context(
-                closing(open_subject_keys(settings.privacy, open_key(settings.privacy)))
-            )
-        person = look_up(store, typed, file)
-        frozen = _frozen(requests, person)
-        if not person.pseudonyms and not frozen:
+        erasure = Erasure(person, settings, partial(open_archive, None, key_files), requests)
+        _survey(erasure)
+        if erasure.receipt.removes_anything:
+            _print_plan(erasure.receipt, person, as_json)
+            if not yes:
+                _confirm(erasure)
+            record_action(settings, "erased", by, reason, _counts(erasure.receipt))
+            erasure.carry_out()
+        elif erasure.receipt.complete:
             raise SealtrailError(
-                "No key or approval request names this person. Unless they are erased already, check the "
-                "spelling and the [privacy] and [approvals] settings."
+                "No key, record or approval request names this person. Unless they are erased already, "
+                "check the spelling and the [privacy] and [approvals] settings."
             )
-        if any(normal_text(value) in normal_text(f"{by} {reason}") for value in person.typed):
-            raise click.UsageError(
-                "--reason and --by are sealed, so they may not name the person. Cite a ticket."
+    receipt = erasure.receipt
+    details = msgspec.to_builtins(receipt)
+    try:
+        receipt_id = record_action(settings, "erasure_receipt", by, reason, details, exact_details=True)
+    except SealtrailError as error:
+        _print_receipt(receipt, None, as_json)
+        raise UnavailableError(f"{error}\nThe receipt is not recorded, so keep this output.") from None
+    _print_receipt(receipt, receipt_id, as_json)
+    if tables := receipt.remaining.uncleared_tables:
+        raise SealtrailError(how_to_clear(tables))
+    if not receipt.complete:
+        raise SystemExit(EXIT_CODES["incomplete"])
+
+
+def _survey(erasure: Erasure) -> None:
+    with progress("Searching segments") as advance:
+        erasure.survey(advance)
+    erasure.refuse_if_held()
+
+
+def _confirm(erasure: Erasure) -> None:
+    for sentence in erasure.receipt.reservations():
+        warn(sentence)
+    click.confirm("This cannot be undone. Erase?", abort=True, err=True)
+    if erasure.holds():  # the question may have waited for hours
+        _survey(erasure)
+
+
+def _counts(receipt: Receipt) -> dict[str, int]:
+    counts = {"keys": receipt.removed.keys, "sealed_events": receipt.unlinked.sealed_events}
+    if receipt.removed.approval_requests:
+        counts["approval_requests"] = receipt.removed.approval_requests
+    return counts
+
+
+def _print_plan(receipt: Receipt, person: Person, as_json: bool) -> None:
+    tell, unlinked = warn if as_json else say, receipt.unlinked
+    for number, value in enumerate(person.typed, 1):
+        if not person.has_key(value):
+            warn(
+                f"Identifier {number} has no key: it never got a pseudonym of its own, or is erased already."
             )
-        counts = {"keys": len(person.pseudonyms), "sealed_events": _count_events(person, key_files)}
-        say(f"Keys to destroy: {counts['keys']}. Sealed events with them: {counts['sealed_events']}.")
-        if frozen:
-            counts["approval_requests"] = len(frozen)
-            say(f"Approval requests whose frozen values go too: {len(frozen)}.")
-        _refuse_if_held(person, key_files, settings.kafka)
-        if not yes:
-            click.confirm("This cannot be undone. Erase?", abort=True, err=True)
-            _refuse_if_held(person, key_files, settings.kafka)  # the question may have waited for hours
-            frozen = _frozen(requests, person)
-        record_action(settings, "erased", by, reason, counts)
-        uncleared = []
-        if requests and frozen and not requests.erase(frozen):  # first: the keys help to find them
-            uncleared.append("sealtrail_approvals")
-        if store and not store.destroy(person.pseudonyms):
-            uncleared.append("sealtrail_subject_keys")
-        if uncleared:
-            raise SealtrailError(
-                "The rows are deleted, but the database's files may still hold them. Once its open "
-                f"transactions have ended, run as its owner `VACUUM FULL {', '.join(uncleared)}` "
-                "(PostgreSQL) or `PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
-            )
-    say("Erased.")
-    if person.pseudonyms:
-        say("Running agents forget the keys within a minute; backups of the key store still hold them.")
-    if frozen:
-        say("Backups of the approvals database still hold the frozen values.")
+        elif could_be_name(value):
+            warn(f"Identifier {number} may be a name. All who have that name share its key, and lose it too.")
+    tell(
+        f"Keys to destroy: {receipt.removed.keys:,}. Sealed events with them: {unlinked.sealed_events:,}. "
+        f"Not sealed yet: {unlinked.unsealed_events:,}. Control events: {unlinked.control_events:,}. "
+        f"Alerts: {unlinked.alerts:,}."
+    )
+    if receipt.removed.approval_requests:
+        tell(f"Approval requests whose frozen values go too: {receipt.removed.approval_requests:,}.")
 
 
-def _frozen(requests: Requests | None, person: Person) -> list[str]:
-    return requests_about(requests, person.typed, person.pseudonyms.values()) if requests else []
-
-
-def _count_events(person: Person, key_files: tuple[Path, ...]) -> int:
-    if not person.pseudonyms:
-        return 0
-    archive = open_archive(None, key_files)
-    count = sum(1 for _ in events_holding(archive, person.pseudonyms.values()))
-    if archive.report.verdict == "tampered":
-        warn("Part of the archive did not verify, and was not counted. Run `sealtrail verify`.")
-    return count
-
-
-def _refuse_if_held(person: Person, key_files: tuple[Path, ...], kafka: KafkaSettings) -> None:
-    if not person.pseudonyms:
+def _print_receipt(receipt: Receipt, receipt_id: str | None, as_json: bool) -> None:
+    if as_json:
+        print_json({"receipt_id": receipt_id, **msgspec.to_builtins(receipt)})
         return
-    archive = open_archive(None, key_files)
-    if holds := active_holds(archive.store):
-        with closing(KafkaSource(kafka)) as source:
-            partitions = source.partitions(Topics(kafka.topic_prefix).events)
-            pseudonyms = person.pseudonyms.values()
-            refuse_if_held(holds, pseudonyms, archive, source, partitions, kafka.timeout_seconds)
+    say(receipt.verdict())
+    for sentence in receipt.reservations():
+        say(sentence)
+    if listed := receipt.remaining.in_clear_ids[:MAX_PRINTED_IDS]:
+        more = receipt.remaining.in_clear - len(listed)
+        say(f"In clear text: {', '.join(listed)}" + (f" and {more:,} more." if more else "."))
+    if receipt.removed.keys:
+        say("Running agents forget the keys within a minute; backups of the key store still hold them.")
+    if receipt.removed.approval_requests:
+        say("Backups of the approvals database still hold the frozen values.")
+    if receipt_id:
+        say(f"The receipt is event {receipt_id} on the control topic.")

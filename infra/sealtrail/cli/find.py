@@ -1,33 +1,38 @@
 import sys
-from collections.abc import Collection
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import unquote
 
 import click
 
 from sealtrail.auditor.reader import Archive, Span
+from sealtrail.chain.manifest import Content
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
-from sealtrail.cli.output import print_json, warn
-from sealtrail.cli.people import (
-    archive_option,
-    events_holding,
-    identifiers_argument,
-    identifiers_option,
-    look_up,
-)
-from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
-from sealtrail.privacy.keyring import open_key, open_subject_keys
-from sealtrail.privacy.scanner import Scanner
+from sealtrail.cli.output import print_json, progress, warn
+from sealtrail.cli.people import archive_option, identifiers_argument, identifiers_option, read_identifiers
+from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, open_archive, span_of
+from sealtrail.people.person import Wanted, look_up_person
+from sealtrail.people.search import Search
+from sealtrail.people.secret import look_up_secret
 from sealtrail.settings.files import read_text
 
 MAX_SECRET_CHARS = 64 * 1024
+
+_RECORDS: dict[Content, str] = {"events": "Events", "control": "Control events", "alerts": "Alerts"}
+topic_option = click.option(
+    "--topic",
+    "content",
+    type=click.Choice(list(_RECORDS)),
+    default="events",
+    show_default=True,
+    help="Whose records to print. The others are searched too, and counted.",
+)
 
 
 @click.group("find")
 @config_option
 def command() -> None:
-    """Print the sealed events that hold a person or a secret, as `cat` does. It needs the privacy key."""
+    """Print the sealed events that hold a person or a secret, redacted or in clear, as `cat` does."""
 
 
 @command.command("person")
@@ -38,6 +43,7 @@ def command() -> None:
 @key_option
 @since_option
 @until_option
+@topic_option
 def person(
     typed: tuple[str, ...],
     file: Path | None,
@@ -45,14 +51,13 @@ def person(
     key_files: tuple[Path, ...],
     since_ns: int | None,
     until_ns: int | None,
+    content: Content,
 ) -> None:
-    """The events that hold any of these addresses, numbers or personal values."""
-    span, privacy = span_of(since_ns, until_ns), current_settings().privacy
-    with closing(open_subject_keys(privacy, open_key(privacy))) as store:
-        codes = look_up(store, typed, file).pseudonyms.values()
-    if codes:
-        warn(f"Pseudonyms: {', '.join(codes)}")
-        _print_events(open_archive(location, key_files), codes, span)
+    """The events that hold any of these addresses, numbers, names or ids."""
+    span = span_of(since_ns, until_ns)
+    wanted = look_up_person(current_settings().privacy, read_identifiers(typed, file))
+    warn(f"Pseudonyms: {', '.join(wanted.marks.codes) or 'none'}")
+    _print_matches(open_archive(location, key_files), wanted, span, content)
 
 
 @command.command("secret", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -62,12 +67,14 @@ def person(
 @key_option
 @since_option
 @until_option
+@topic_option
 def secret(
     file: Path | None,
     location: str | None,
     key_files: tuple[Path, ...],
     since_ns: int | None,
     until_ns: int | None,
+    content: Content,
 ) -> None:
     """The events in which a secret was used. It is read from --file, standard input or a prompt."""
     if click.get_current_context().args:  # click's own error would print it
@@ -75,13 +82,10 @@ def secret(
             "That is no option, and a secret is never an argument: other users and the shell's history see "
             "those. Pipe it in, or use --file."
         )
-    span, key = span_of(since_ns, until_ns), open_key(current_settings().privacy)
-    text = _read_secret(file)
-    # It may have been pasted with its header or its variable's name, or out of a URL.
-    inside = (found.value for found in Scanner().scan(text) if found.kind == "secret" and found.value)
-    codes = list(dict.fromkeys(map(key.fingerprint, (text, unquote(text), *inside))))
-    warn(f"Fingerprints: {', '.join(codes)}")
-    _print_events(open_archive(location, key_files), codes, span)
+    span = span_of(since_ns, until_ns)
+    wanted = look_up_secret(current_settings().privacy, _read_secret(file))
+    warn(f"Fingerprints: {', '.join(wanted.marks.codes) or 'none'}")
+    _print_matches(open_archive(location, key_files), wanted, span, content)
 
 
 def _read_secret(file: Path | None) -> str:
@@ -96,10 +100,28 @@ def _read_secret(file: Path | None) -> str:
     return text.strip()
 
 
-def _print_events(archive: Archive, codes: Collection[str], span: Span) -> None:
-    count = 0
-    for found in events_holding(archive, codes, span):
-        print_json(found.row())
-        count += 1
-    warn(f"Events found: {count}. What is not sealed yet was not searched.")
+def _print_matches(archive: Archive, wanted: Wanted, span: Span, content: Content) -> None:
+    found, forms = Counter[Content](), Counter[tuple[Content, str]]()
+    with closing(Search(wanted)) as search, progress("Searching segments") as advance:
+        for match in search.sealed(archive, span, advance):
+            if match.resent:
+                continue
+            found[match.content] += 1
+            forms.update((match.content, form) for form in match.forms)
+            if match.row is None:
+                warn(f"undecodable: {match.place}: it matches, but cannot be printed")
+            elif match.content == content:
+                print_json(match.row)
+    for each, records in _RECORDS.items():
+        line = f"{records} found: {found[each]:,}."
+        if count := forms[each, "clear"]:
+            line += f" In clear text: {count:,}."
+        if count := forms[each, "name_parts"]:
+            line += f" By the pseudonyms of a name's words, which namesakes share: {count:,}."
+        warn(line + (f" --topic {each} prints them." if found[each] and each != content else ""))
+    gaps = [*wanted.not_searched, *search.not_searched]
+    for gap in (*gaps, "what is only in Kafka, and not sealed yet"):
+        warn(f"Not searched: {gap}.")
     exit_if_tampered(archive.report)
+    if wanted.not_searched:
+        raise SystemExit(EXIT_CODES["incomplete"])

@@ -2,27 +2,31 @@ import logging
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from sealtrail.archive.location import open_store
 from sealtrail.archive.s3 import S3Store
 from sealtrail.auditor.findings import when
+from sealtrail.auditor.holds.contents import Contents, contents_of
 from sealtrail.auditor.holds.extension import Extension
 from sealtrail.auditor.holds.flags import Flags
 from sealtrail.auditor.holds.keeper import Keeper
 from sealtrail.auditor.holds.register import (
-    MAX_ACTIVE,
+    EVERYBODY,
     MAX_CASE_CHARS,
     MAX_TEXT_CHARS,
     Act,
     Hold,
+    Scope,
     active_holds,
     list_holds,
 )
-from sealtrail.auditor.reader import Span
+from sealtrail.auditor.reader import ALL_TIME, Span
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import (
@@ -34,16 +38,19 @@ from sealtrail.cli.options import (
     yes_option,
 )
 from sealtrail.cli.output import print_json, progress, say, warn
-from sealtrail.cli.reading import key_option, location_argument, span_of, trusted_keys
+from sealtrail.cli.people import person_options, read_identifiers, refuse_naming
+from sealtrail.cli.reading import key_option, location_argument, open_archive, span_of, trusted_keys
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.events.times import from_ns, parse_ns
 from sealtrail.monitoring.monitor import Pulse
+from sealtrail.people.holding import person_to_hold, session_as_recorded
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder.preparing import prepare
 from sealtrail.settings.sections import Settings, required
 
 MAX_RETAIN_DAYS = 36_500
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -68,28 +75,83 @@ def command() -> None:
 @case_argument
 @since_option
 @until_option
+@person_options
+@click.option(
+    "--session", metavar="ID", help="Only this session, and the events that name it as their parent."
+)
 @by_option
 @reason_option
 @key_option
 def place(
-    case: str, since_ns: int | None, until_ns: int | None, by: str, reason: str, key_files: tuple[Path, ...]
+    case: str,
+    since_ns: int | None,
+    until_ns: int | None,
+    person: tuple[str, ...],
+    person_file: Path | None,
+    session: str | None,
+    by: str,
+    reason: str,
+    key_files: tuple[Path, ...],
 ) -> None:
-    """Hold a range of broker time for CASE. Without --until, it also holds all that is yet to come."""
+    """Hold for CASE the events that arrived in a range of time, or claim a time in it.
+
+    Without --until, it also holds all that is yet to come. With --person or --session, others can still be
+    erased.
+    """
     span, settings = span_of(since_ns, until_ns), current_settings()
     act = _act(by, reason, settings)
     if span.since and span.since == span.until:
         raise click.UsageError("The range is empty: --until is not part of it. For one day, give the next.")
     retain_days = required(settings.archive.retain_days, "archive.retain_days")
+    scope, who = EVERYBODY, None
+    if person or person_file:
+        if session is not None:
+            raise click.UsageError("Give --person or --session. For both, place the case twice.")
+        typed = read_identifiers(person, person_file)
+        refuse_naming(typed, {"CASE": case, "--reason": reason, "--by": by})
+        who = person_to_hold(settings, typed)
+        scope = Scope(pseudonyms=(*who.marks.codes, *who.name_parts.codes))
+    elif session is not None:
+        scope = Scope(session=session_as_recorded(settings, _checked(session, "--session", MAX_TEXT_CHARS)))
     with progress("Holding") as advance:
         flags = Flags(S3Store(settings.archive), trusted_keys(key_files, settings), advance)
-        active = flags.register.active()
-        hold = next((hold for hold in active if hold.is_for(case) and hold.span == span), None)
-        if hold is None and len(active) >= MAX_ACTIVE:
-            raise ConfigError(f"{MAX_ACTIVE:,} holds are in force, which is the limit. Release one first.")
-        record_action(settings, "hold_placed", act.by, reason, {"case": case, **_span_as_json(span)})
-        id = (hold or flags.register.place(case, span, act, retain_days)).id
-        _finishing(lambda: flags.apply(in_full=[id]), "placed, but not all is flagged yet")
-    say(f"{case} holds {_describe(span)}. Objects flagged: {flags.changed['held']:,}.")
+
+        def hold_range(span: Span, scope: Scope) -> Hold:
+            hold = flags.register.find(case, span, scope)
+            details = {"case": case, **_span_as_json(span), **_scope_as_json(scope)}
+            record_action(settings, "hold_placed", act.by, reason, details)
+            hold = hold or flags.register.place(case, span, act, retain_days, scope)
+            _finishing(partial(flags.apply, in_full=[hold.id]), "placed, but not all is flagged yet")
+            return hold
+
+        hold, archive, contents = hold_range(span, scope), open_archive(None, key_files), None
+        if (span, scope) != (ALL_TIME, EVERYBODY):
+            read = partial(contents_of, hold, archive, who.matches if who else lambda _: True, advance)
+            contents = _finishing(read, "placed, but imported events were not looked for")
+            if contents.arrivals:
+                hold_range(contents.arrivals, replace(scope, arrivals=True))
+    say(f"{case} holds {_describe(hold)}. Objects flagged: {flags.changed['held']:,}.")
+    if contents:
+        _print_contents(contents)
+    if who:
+        warn("It protects the identifiers that were given. Any other of this person's can still be erased.")
+    for gap in who.not_searched if who else ():
+        warn(f"Not searched: {gap}.")
+    if archive.report.verdict != "intact":
+        warn("Not searched: the part of the archive that does not verify, which `sealtrail verify` names.")
+
+
+def _print_contents(contents: Contents) -> None:
+    if not contents.events:
+        say("It holds no sealed event so far, by the broker's time or by the time that events claim.")
+    else:
+        say(f"Sealed events held: {contents.events:,}.")
+    if contents.arrivals:
+        say(
+            f"Of those, {contents.arrived_outside:,} only claim a time in the range. They arrived "
+            f"{_describe_span(contents.arrivals)}, so those objects are flagged too."
+        )
+    warn("`erase` also respects it for what is not sealed yet. After an import, place it again to flag that.")
 
 
 @command.command()
@@ -124,9 +186,9 @@ def list_(location: str | None, released_too: bool, as_json: bool) -> None:
     for hold in holds:
         if as_json:
             acts = {"placed": _act_as_json(hold.placed), "released": _act_as_json(hold.released)}
-            print_json({"case": hold.case, **_span_as_json(hold.span), **acts})
+            print_json({"case": hold.case, **_span_as_json(hold.span), **_scope_as_json(hold.scope), **acts})
             continue
-        say(f"{hold.case}: {_describe(hold.span)}")
+        say(f"{hold.case}: {_describe(hold)}")
         for verb, act in (("placed", hold.placed), ("released", hold.released)):
             if act:
                 say(f"  {verb} by {act.by} at {when(act.at)}: {act.reason}")
@@ -196,9 +258,9 @@ def extend(
     say(f"Objects now locked until {when(until)}: {done.versions:,}.")
 
 
-def _finishing(work: Callable[[], None], state: str) -> None:
+def _finishing(work: Callable[[], T], state: str) -> T:
     try:
-        work()
+        return work()
     except UnavailableError as error:
         raise UnavailableError(f"{error}\nThe hold is {state}. Run this command again.") from None
 
@@ -228,7 +290,22 @@ def _retention_end(text: str, now: datetime) -> datetime:
     return until
 
 
-def _describe(span: Span) -> str:
+def _describe(hold: Hold) -> str:
+    scope, span = hold.scope, _describe_span(hold.span)
+    if scope.arrivals:
+        return f"the objects {span}, in which events arrived that claim a held time"
+    if scope.pseudonyms:
+        return f"one person, {span}"
+    return f"session {scope.session}, {span}" if scope.session else span
+
+
+def _scope_as_json(scope: Scope) -> dict[str, Any]:
+    """Only the keys that apply."""
+    keys = {"person": bool(scope.pseudonyms), "session": scope.session, "arrivals": scope.arrivals}
+    return {name: value for name, value in keys.items() if value}
+
+
+def _describe_span(span: Span) -> str:
     since = when(span.since) if span.since else "the start"
     return f"from {since} until {when(span.until)}" if span.until else f"from {since} on, with no end"
 

@@ -44,7 +44,7 @@ COMMANDS = {
     "mcp": Entry("mcp", "Put an MCP server behind the recorder and the guard."),
     "permissions": Entry(None, "Print a role's Kafka ACLs or IAM policy."),
     "policy": Entry("server", "Check a policy, or draft one from past calls."),
-    "privacy": Entry("server", "Make the privacy key, or preview what a file would have redacted."),
+    "privacy": Entry("server", "Make or rotate the privacy key, or preview what a file would have redacted."),
     "prove": Entry("server", "Write a proof of one event."),
     "query": Entry("query", "Run SQL over the sealed events."),
     "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),

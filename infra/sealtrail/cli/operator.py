@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import uuid
 from collections.abc import Mapping
 
 import click
@@ -24,14 +25,23 @@ reason_option = click.option("--reason", required=True, help="Why. It is sealed 
 
 
 def record_action(
-    settings: Settings, action: str, by: str, reason: str, details: Mapping[str, object]
-) -> None:
-    """Returns once Kafka has acknowledged it. Call it first, so that no action goes unrecorded."""
+    settings: Settings,
+    action: str,
+    by: str,
+    reason: str,
+    details: Mapping[str, object],
+    *,
+    exact_details: bool = False,
+) -> str:
+    """Returns the event's id once Kafka has it. Call it first, so that no action goes unrecorded."""
+    event_id = str(uuid.uuid4())
     event = {
         "kind": "operator_action",
+        "event_id": event_id,
         "agent_id": by,
         "action": action,
         "reason": reason,
         "details": details,
     }
-    publish_control(settings, event)
+    publish_control(settings, event, exact_details=exact_details)
+    return event_id

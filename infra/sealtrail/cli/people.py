@@ -1,23 +1,15 @@
-"""What `erase` and `find` share: a person's identifiers, their pseudonyms, and the events that hold them."""
+"""The options by which commands name a person."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from sealtrail.auditor.events.reading import SealedEvent, decode_records
-from sealtrail.auditor.events.resent import Merger
-from sealtrail.auditor.reader import ALL_TIME, Archive, Span
 from sealtrail.cli.options import FILE
-from sealtrail.cli.output import progress, warn
-from sealtrail.people.person import Person as Selected
-from sealtrail.people.person import look_up_person
-from sealtrail.privacy.marks import Identifier
-from sealtrail.privacy.personal import identifiers_typed
-from sealtrail.privacy.subject_keys import SubjectKeys
+from sealtrail.cli.output import warn
+from sealtrail.people.person import Person, look_up_person
+from sealtrail.privacy.spellings import Spellings
 from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings
 
@@ -46,7 +38,7 @@ def person_options(command: _Command) -> _Command:
     return typed(file(command))
 
 
-def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -> Selected | None:
+def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -> Person | None:
     """None if neither option was given. It warns of what cannot be searched."""
     if not typed and file is None:
         return None
@@ -73,45 +65,9 @@ def read_identifiers(typed: Sequence[str], file: Path | None) -> list[str]:
     return values
 
 
-class Person(NamedTuple):
-    typed: list[str]
-    pseudonyms: dict[Identifier, str]  # of the identifiers that have a key
-
-
-def look_up(store: SubjectKeys | None, typed: Sequence[str], file: Path | None) -> Person:
-    lines = [*typed, *(read_text(file, "list of identifiers").splitlines() if file else ())]
-    values = [line.strip() for line in lines if line.strip()]
-    if not 0 < len(values) <= MAX_IDENTIFIERS:
-        raise click.UsageError(
-            f"Give 1 to {MAX_IDENTIFIERS} identifiers, such as an address and a phone number."
-        )
-    person = Person(values, {})
-    if store is None:
-        return person
-    for number, value in enumerate(values, 1):
-        known = store.pseudonyms(identifiers_typed(value))
-        person.pseudonyms.update(known)
-        if not known:
-            warn(f"Identifier {number} has no key: it was never recorded in this form, or is erased already.")
-    return person
-
-
-def events_holding(archive: Archive, codes: Collection[str], span: Span = ALL_TIME) -> Iterator[SealedEvent]:
-    """The verified events that hold one of these pseudonyms or fingerprints. Only they are decoded."""
-    wanted = re.compile("|".join(map(re.escape, codes)).encode())
-    with closing(Merger()) as merger, progress("Searching segments") as advance:
-        for sealed in archive.manifests("events", span):
-            manifest = sealed.manifest
-            records = (
-                entry
-                for entry in archive.records(sealed)
-                if wanted.search(entry.record.value or b"") and span.holds(entry.record.time_ms)
-            )
-            for found in decode_records(
-                manifest, records, archive.schemas(manifest), lambda bad: warn(str(bad))
-            ):
-                sighting = merger.see(found.event)
-                found.id_conflict = sighting == "conflict"
-                if sighting != "resent":
-                    yield found
-            advance(1)
+def refuse_naming(typed: Sequence[str], sealed_texts: Mapping[str, str]) -> None:
+    """`sealed_texts` are by the option that gave each."""
+    spellings = Spellings(typed)
+    for option, text in sealed_texts.items():
+        if spellings.found_in(text):
+            raise click.UsageError(f"{option} is sealed, so it may not name the person. Cite a ticket.")

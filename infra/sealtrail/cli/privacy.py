@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -7,23 +8,28 @@ import click
 from msgspec.json import encode as to_json
 
 from sealtrail.auditor.rows import parse_json_field
-from sealtrail.cli.options import FILE, config_option, current_settings, json_option
+from sealtrail.cli.operator import by_option, reason_option, record_action
+from sealtrail.cli.options import FILE, config_option, current_settings, json_option, yes_option
 from sealtrail.cli.output import print_json, progress, say, warn
-from sealtrail.errors import FormatError
+from sealtrail.database.database import how_to_clear
+from sealtrail.errors import FormatError, SealtrailError
 from sealtrail.events.schema import Event
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.privacy.key import write_privacy_key
+from sealtrail.privacy import rotation
+from sealtrail.privacy.key import PrivacyKey, write_privacy_key
+from sealtrail.privacy.keyring import old_key_file
 from sealtrail.privacy.marks import MARK
 from sealtrail.privacy.opening import open_redactor
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.preparing import field_shapes, prepare
+from sealtrail.settings.sections import Settings
 
 
 @click.group("privacy")
 @config_option
 def command() -> None:
-    """Make the privacy key, or preview what a file would have redacted."""
+    """Make or rotate the privacy key, or preview what a file would have redacted."""
 
 
 @command.command("keygen")
@@ -35,6 +41,42 @@ def keygen(out: Path) -> None:
     say(
         f"Wrote {out}. Keep it secret, back it up, and name it as `key_file` under [privacy] on every way in."
     )
+
+
+@command.command("rotate")
+@config_option
+@by_option
+@reason_option
+def rotate(by: str, reason: str) -> None:
+    """Replace the key at privacy.key_file, and keep the old one beside it for `find` and `erase`."""
+    settings = current_settings()
+    key = rotation.rotate(settings.privacy, partial(_record, settings, "privacy_key_rotated", by, reason))
+    say(f"{settings.privacy.key_file} holds the new key, number {key.number}.")
+    say(f"The old one is {old_key_file(settings.privacy, key.number - 1)}. Back up both.")
+    say("Give the new key to every way in, and restart them. Then run `sealtrail privacy retire`.")
+
+
+@command.command("retire")
+@config_option
+@by_option
+@reason_option
+@yes_option
+def retire(by: str, reason: str, yes: bool) -> None:
+    """End a rotation: the key store refuses the old keys, and they alone can look nobody up in it."""
+    settings = current_settings()
+    if not yes:
+        warn("An agent that still has an old key will record masks, which `find` cannot look for.")
+        click.confirm("Has every way in got the new key?", abort=True, err=True)
+    with progress("Wrapping keys") as advance:
+        announce = partial(_record, settings, "privacy_keys_retired", by, reason)
+        if not rotation.retire(settings.privacy, announce, advance):
+            raise SealtrailError(f"The old keys are retired. {how_to_clear(['sealtrail_subject_keys'])}")
+    say("The old keys are retired. Keep their files: `find` and `erase` need them.")
+    say("With an old key, earlier backups of the key store still confirm a guess at a person.")
+
+
+def _record(settings: Settings, action: str, by: str, reason: str, key: PrivacyKey) -> None:
+    record_action(settings, action, by, reason, {"key": key.number, "key_id": key.key_id}, exact_details=True)
 
 
 @command.command("preview")

@@ -17,6 +17,7 @@ from sealtrail.privacy.spellings import Spellings, comparable, texts_in
 from sealtrail.settings.sections import PrivacySettings
 
 MAX_NAME_WORDS = 6
+NO_KEY = "as privacy.key_file is not set"
 
 # `name_parts`: each word of a name has a pseudonym of its own, which all who have that word share.
 Form = Literal["pseudonym", "name_parts", "clear"]
@@ -74,6 +75,9 @@ class Person(Wanted):
         parts = {code for name in self._names for word in name.values() for code in word.codes}
         self.name_parts = Codes(parts.difference(self.marks.codes))  # but for words that were typed too
 
+    def has_key(self, value: str) -> bool:
+        return not set(self.identifiers).isdisjoint(identifiers_typed(value))
+
     def may_be_in(self, text: str) -> bool:
         return self.name_parts.found_in(text) or super().may_be_in(text)
 
@@ -95,7 +99,7 @@ class Person(Wanted):
 def look_up_person(privacy: PrivacySettings, typed: Sequence[str]) -> Person:
     """Under every privacy key. With no key in the settings, only clear text can match."""
     if privacy.key_file is None:
-        return Person(typed, {}, ["pseudonyms, as privacy.key_file is not set"])
+        return Person(typed, {}, [f"pseudonyms, {NO_KEY}"])
     keys = open_keys(privacy)
     words = [word for value in typed for word in words_of_name(value)]
     with closing(open_subject_keys(privacy, keys.current, keys.old)) as store:
@@ -116,7 +120,11 @@ def identifiers_of(typed: Sequence[str]) -> list[Identifier]:
 def words_of_name(value: str) -> list[str]:
     """Empty unless the value could be a name of several words."""
     words = value.replace(",", " ").split()
-    return words if 1 < len(words) <= MAX_NAME_WORDS and not re.search(r"[\d@]", value) else []
+    return words if 1 < len(words) <= MAX_NAME_WORDS and could_be_name(value) else []
+
+
+def could_be_name(value: str) -> bool:
+    return re.search(r"[\d@]", value) is None
 
 
 def text_of(event: Mapping[str, Any]) -> str:

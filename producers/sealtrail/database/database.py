@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -53,6 +53,13 @@ class Database:
                 if exclusive:
                     self._lock(connection)
                 yield connection
+
+    def exists(self) -> bool:
+        """Whether its tables have been made. Asking makes nothing."""
+        if self._file and not os.path.exists(self._file):
+            return False
+        with self._explained(), self._engine.begin() as connection:
+            return self._stored_version(connection) is not None
 
     def insert_if_absent(self, table: sql.Table) -> sql.Insert:
         dialect = import_module(f"sqlalchemy.dialects.{self._engine.dialect.name}")
@@ -121,6 +128,15 @@ class Database:
                 f"The {self._name} at {self._place} failed ({cause}). Check that it is there and that you "
                 "may write to it, then try again."
             ) from None
+
+
+def how_to_clear(tables: Iterable[str]) -> str:
+    """What to tell an operator when `Database.scrub` has failed."""
+    return (
+        "The rows are deleted, but the database's files may still hold them. Once its open transactions "
+        f"have ended, run as its owner `VACUUM FULL {', '.join(tables)}` (PostgreSQL) or "
+        "`PRAGMA wal_checkpoint(TRUNCATE)` (SQLite)."
+    )
 
 
 def _outlast_older_snapshots(connection: sql.Connection) -> bool:

@@ -115,30 +115,38 @@ class SubjectKeys:
         return self._database.scrub(_KEYS)
 
     def keys_in_use(self) -> list[int]:
-        """The numbers of the privacy keys that the store knows and has not retired, in order."""
-        self.register()
+        """The numbers of the privacy keys that the store knows and has not retired. It writes nothing."""
+        if not self._database.exists():
+            return []
         with self._database.transaction() as connection:
-            return sorted(n for n, key_id in _owners(connection).items() if not key_id.startswith(_RETIRED))
+            owners = self._checked_owners(connection)
+        return sorted(number for number, key_id in owners.items() if not key_id.startswith(_RETIRED))
 
     def register(self) -> None:
         """Enter this privacy key, unless the store belongs to another line of keys."""
         if self._registered:
             return
-        ours = dict(enumerate(self._key.ids, 1))
         with self._database.transaction() as connection:
-            if new := sorted(ours.keys() - _owners(connection).keys()):
-                rows = [{"id": number, "key_id": ours[number]} for number in new]
-                connection.execute(self._database.insert_if_absent(_OWNERS), rows)
-            owners = _owners(connection)
-            if any(owners[number].removeprefix(_RETIRED) != key_id for number, key_id in ours.items()):
-                raise ConfigError(
-                    "The key store belongs to another privacy key. Check privacy.key_file and "
-                    "privacy.database."
-                )
+            owners = self._checked_owners(connection)
+            if new := [{"id": n, "key_id": id} for n, id in enumerate(self._key.ids, 1) if n not in owners]:
+                connection.execute(self._database.insert_if_absent(_OWNERS), new)
+                self._checked_owners(connection)  # another process may have been first
         self._registered = True
+
+    def require_newest(self) -> None:
+        with self._as_newest():
+            pass
 
     def close(self) -> None:
         self._database.close()
+
+    def _checked_owners(self, connection: Connection) -> dict[int, str]:
+        owners = _owners(connection)
+        if any(owners.get(n, id).removeprefix(_RETIRED) != id for n, id in enumerate(self._key.ids, 1)):
+            raise ConfigError(
+                "The key store belongs to another privacy key. Check privacy.key_file and privacy.database."
+            )
+        return owners
 
     @contextmanager
     def _as_newest(self) -> Iterator[Connection]:

@@ -111,7 +111,7 @@ class ApprovalsSettings(Section, frozen=True, kw_only=True):
 
 
 class PrivacySettings(Section, frozen=True, kw_only=True):
-    # Without it, secrets and personal data are masked.
+    # Without it, secrets and personal data are masked. The keys that it replaced lie beside it.
     key_file: Path | None = None
     # A postgresql:// URL, or a SQLite file relative to key_file's folder.
     database: str = "subject-keys.db"

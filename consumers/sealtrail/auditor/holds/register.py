@@ -36,7 +36,19 @@ class Act(Struct, frozen=True):
     at: Time
 
 
-class _Entry(Struct, frozen=True, tag_field="action"):
+class Scope(Struct, frozen=True, omit_defaults=True):
+    """Narrows whose erasure a hold forbids. A reader that does not know it holds everybody in the range."""
+
+    pseudonyms: tuple[str, ...] = ()  # one person's
+    session: str | None = None
+    # It only keeps the objects in which events arrived that claim a time in another hold of the case.
+    arrivals: bool = False
+
+
+EVERYBODY = Scope()
+
+
+class _Entry(Struct, frozen=True, tag_field="action", omit_defaults=True):
     format: int
     case: str
     act: Act
@@ -45,6 +57,7 @@ class _Entry(Struct, frozen=True, tag_field="action"):
 class Placing(_Entry, frozen=True, tag="place"):
     since: Time | None
     until: Time | None
+    scope: Scope = EVERYBODY
 
 
 class Release(_Entry, frozen=True, tag="release"):
@@ -58,6 +71,7 @@ class Hold:
     span: Span
     placed: Act
     released: Act | None = None
+    scope: Scope = EVERYBODY
 
     @property
     def key(self) -> str:
@@ -86,7 +100,7 @@ class Register:
         entries = self._entries.copy()
         ends = {id: e.act for e in entries.values() if isinstance(e, Release) for id in e.ends}
         found = (
-            Hold(id, entry.case, Span(entry.since, entry.until), entry.act, ends.get(id))
+            Hold(id, entry.case, Span(entry.since, entry.until), entry.act, ends.get(id), entry.scope)
             for id, entry in entries.items()
             if isinstance(entry, Placing)
         )
@@ -95,9 +109,17 @@ class Register:
     def active(self) -> list[Hold]:
         return [hold for hold in self.holds() if hold.released is None]
 
-    def place(self, case: str, span: Span, act: Act, retain_days: int) -> Hold:
-        id = self._write(Placing(FORMAT, case, act, span.since, span.until), retain_days)
-        return Hold(id, case, span, act)
+    def find(self, case: str, span: Span, scope: Scope) -> Hold | None:
+        """The same hold, if it is in force. Raises if it is not, and there is no room for another."""
+        active = self.active()
+        same = next((h for h in active if h.is_for(case) and (h.span, h.scope) == (span, scope)), None)
+        if same is None and len(active) >= MAX_ACTIVE:
+            raise ConfigError(f"{MAX_ACTIVE:,} holds are in force, which is the limit. Release one first.")
+        return same
+
+    def place(self, case: str, span: Span, act: Act, retain_days: int, scope: Scope = EVERYBODY) -> Hold:
+        id = self._write(Placing(FORMAT, case, act, span.since, span.until, scope), retain_days)
+        return Hold(id, case, span, act, scope=scope)
 
     def release(self, holds: Iterable[Hold], case: str, act: Act, retain_days: int) -> None:
         self._write(Release(FORMAT, case, act, tuple(hold.id for hold in holds)), retain_days)

@@ -3,19 +3,22 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.names import Partition
+from sealtrail.errors import UnavailableError
 from sealtrail.events.times import NS_PER_SECOND, format_ns
 from sealtrail.monitoring.progress import PARALLEL_READS
-from sealtrail.privacy.key import read_privacy_key
-from sealtrail.provision.checks.result import Result, failed, warning
+from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.keyring import old_key_file, open_keys, open_subject_keys
+from sealtrail.provision.checks.result import Result, failed, from_error, warning
 from sealtrail.sealer.commit import Committer, PausedError, Trust
 from sealtrail.settings.key_files import read_keyring, read_signing_key
-from sealtrail.settings.sections import Settings
+from sealtrail.settings.sections import PrivacySettings, Settings
 
 NOTICE_DAYS = 30
 
@@ -51,8 +54,33 @@ def privacy_key_problems(settings: Settings) -> Iterator[Result]:
         problem = "privacy.key_file is not set: personal data is masked, and `find` cannot look for a person."
         yield warning("privacy_key", problem, "Name the file there. `sealtrail privacy keygen` makes one.")
         return
-    read_privacy_key(path)
-    yield from _secrecy("privacy_key", path)
+    keys = open_keys(settings.privacy)
+    for file in (path, *(old_key_file(settings.privacy, key.number) for key in keys.old)):
+        yield from _secrecy("privacy_key", file)
+    for file in keys.missing:
+        problem = (
+            f"The old privacy key {file} is missing, so `find` and `erase` miss what was recorded under it."
+        )
+        yield warning("privacy_key", problem, "Put it there if this host runs them. Agents do not need it.")
+    yield from _rotation_problems(settings.privacy, keys.current)
+
+
+def _rotation_problems(privacy: PrivacySettings, key: PrivacyKey) -> Iterator[Result]:
+    try:
+        with closing(open_subject_keys(privacy, key)) as store:
+            in_use = store.keys_in_use()
+    except UnavailableError as error:  # a sealer's host need not reach it
+        yield from_error("privacy_key", error)._replace(status="warning")
+        return
+    if in_use and in_use[-1] > key.number:
+        problem = f"The privacy key was rotated: this is key {key.number}, and the newest is {in_use[-1]}."
+        result = warning if key.number in in_use else failed
+        yield result(
+            "privacy_key", problem, "Put the newest at privacy.key_file, and restart this host's agents."
+        )
+    elif in_use and in_use[0] < key.number:
+        fix = "Once every agent and gateway has the new one, run `sealtrail privacy retire`."
+        yield warning("privacy_key", "The key store still serves an old privacy key.", fix)
 
 
 def archive_key_problems(store: Store, keyring: Keyring, settings: Settings) -> Iterator[Result]:
