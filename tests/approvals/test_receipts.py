@@ -240,3 +240,19 @@ def test_a_failure_of_the_database_or_observe_mode_runs_nothing(desk, tmp_path):
     assert "could not check" in desk.send(MemoryRecorder("mailer-01", config=desk.settings(), mode="observe"))
     broken = Desk(tmp_path, "no-folder/approvals.db")
     assert "could not check" in broken.send() and desk.sent == broken.sent == []
+
+
+def test_many_guards_share_a_connection_to_the_server_until_the_last_is_closed(tmp_path, postgres):
+    desk = Desk(tmp_path, url := postgres.new_database())
+    fleet = [desk.new_recorder(f"mailer-{number}") for number in range(5)]
+    with postgres.connect(url) as watcher:
+
+        def others():
+            query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
+            return watcher.execute(f"{query} AND backend_type = 'client backend'").fetchone()[0]
+
+        assert len({request_in(desk.send(agent)) for agent in fleet}) == 5
+        assert others() == 1
+        for agent in fleet:
+            agent.close()
+        wait_until(lambda: others() == 0)
