@@ -104,7 +104,7 @@ class Register:
             for id, entry in entries.items()
             if isinstance(entry, Placing)
         )
-        return sorted(found, key=lambda hold: (hold.placed.at, hold.id))
+        return sorted(found, key=lambda hold: (hold.placed.at, hold.scope.arrivals, hold.id))
 
     def active(self) -> list[Hold]:
         return [hold for hold in self.holds() if hold.released is None]
