@@ -37,7 +37,7 @@ def sealtrail(deployment):
 
 
 def test_an_export_names_its_sources_is_recorded_and_travels_by_urls_that_expire(
-    sealtrail, deployment, tmp_path
+    sealtrail, deployment, tmp_path, curl
 ):
     out = tmp_path / "export"
     assert sealtrail("hold", "place", "C-1", "--reason", "claim").exit_code == 0

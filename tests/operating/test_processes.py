@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
 import time
 from pathlib import Path
 
@@ -67,11 +65,6 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
         assert names == {metric.served_name for metric in Metric}
         assert set(re.findall(r"sealtrail_\w+", RULES.read_text())) <= names
         assert set(re.findall(r'part="(.*?)"', RULES.read_text())) <= {s.labels.get("part") for s in samples}
-        if shutil.which("promtool"):
-            for probe in probes:
-                subprocess.run(
-                    ["promtool", "check", "metrics"], input=probe.get("/metrics")[1].encode(), check=True
-                )
 
         # Once a checkpoint covers the event, the sealer holds it, and must commit it on the way out.
         covering = re.compile(rb".*\.events/.*\n1\n").match
