@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from sealtrail.cli.options import FILE
 from sealtrail.cli.output import warn
-from sealtrail.people.person import Person, look_up_person
 from sealtrail.privacy.spellings import Spellings
 from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings
+
+if TYPE_CHECKING:
+    from sealtrail.people.person import Person
 
 MAX_IDENTIFIERS = 1000
 MAX_IDENTIFIER_CHARS = 1000
@@ -38,10 +40,12 @@ def person_options(command: _Command) -> _Command:
     return typed(file(command))
 
 
-def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -> Person | None:
+def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -> "Person | None":
     """None if neither option was given. It warns of what cannot be searched."""
     if not typed and file is None:
         return None
+    from sealtrail.people.person import look_up_person  # SQLAlchemy is slow to import
+
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
     for gap in person.not_searched:
         warn(f"Not searched: {gap}.")

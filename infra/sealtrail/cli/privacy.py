@@ -14,6 +14,7 @@ from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.database.database import how_to_clear
 from sealtrail.errors import FormatError, SealtrailError
 from sealtrail.events.schema import Event
+from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
 from sealtrail.privacy import rotation
@@ -21,7 +22,6 @@ from sealtrail.privacy.key import PrivacyKey, write_privacy_key
 from sealtrail.privacy.keyring import old_key_file
 from sealtrail.privacy.marks import MARK
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.preparing import field_shapes, prepare
 from sealtrail.settings.sections import Settings
 
@@ -88,7 +88,8 @@ def preview(file: BufferedReader, as_json: bool) -> None:
 
     Exits 1 if a line cannot be read.
     """
-    redactor = open_redactor(current_settings(), masking=True)
+    settings = current_settings()
+    conversations = ConversationFilter(open_redactor(settings, masking=True), settings.recorder.full_prompts)
     totals: Counter[str] = Counter()
     marks: Counter[str] = Counter()
     with progress("Reading bytes") as advance:
@@ -96,9 +97,8 @@ def preview(file: BufferedReader, as_json: bool) -> None:
             advance(line.size_bytes)
             try:
                 row = parse_line(line)
-                changes = [
-                    _redacted_fields(event, redactor) for event in ([] if row is None else events_of(row))
-                ]
+                events = [] if row is None else events_of(row, conversations)
+                changes = [_redacted_fields(event, conversations) for event in events]
             except FormatError as error:
                 warn(f"line {line.number} would be refused: {error}.")
                 totals["refused"] += 1
@@ -114,11 +114,13 @@ def preview(file: BufferedReader, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _redacted_fields(event: Event, redactor: Redactor) -> dict[str, Any]:
+def _redacted_fields(event: Event, conversations: ConversationFilter) -> dict[str, Any]:
     shapes = field_shapes(event["kind"])
     return {
         name: parse_json_field(value) if shapes.get(name) == "json" else value
-        for name, value in prepare(event, redactor).items()
+        for name, value in prepare(
+            event, conversations.redactor, keep_content=conversations.full_prompts
+        ).items()
         if name != "personal_data_fields" and MARK.search(str(value))
     }
 

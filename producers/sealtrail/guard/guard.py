@@ -1,5 +1,6 @@
 """The guard of one recorder. Whatever goes wrong in it, the tool does not run."""
 
+import glob
 import logging
 import math
 import os
@@ -53,7 +54,8 @@ class Guard:
         self._uses = Uses(state_dir)
         self._receipts_by_process: dict[int, Receipts] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
-        keys = (settings.recorder.signing_key_file, settings.privacy.key_file)
+        keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
+        keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # those it replaced
         own_files = (self._file, state_dir, database_location(settings), *keys)
         self._site = Site(
             self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]

@@ -41,7 +41,7 @@ class PolicyFile:
 
     def _parse(self, text: str) -> Policy:
         try:
-            self._check(policy := parse_policy(text))
+            self._check(policy := parse_policy(text, typed=True))
         except ConfigError as error:
             raise ConfigError(f"The policy {self.path} is wrong: {error}") from None
         return policy

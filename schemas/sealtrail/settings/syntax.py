@@ -4,7 +4,7 @@ import re
 
 from sealtrail.settings.characters import describe, look_alike
 
-_CLOSED_STRING_OR_COMMENT = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+')|#.*""")
+_CLOSED_STRING_OR_COMMENT = re.compile(r"""(?:"(?>(?:\\.|[^"\\])*)"|'[^']*+')|#.*""")
 # What tomllib says, and the likely fix.
 _FIXES = (
     ("Cannot declare", "This table is in the file twice. Merge the two."),
