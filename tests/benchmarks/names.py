@@ -15,7 +15,7 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from sealtrail.privacy.ner import NameFinder
+from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.settings.sections import PrivacySettings
 
 

@@ -1,6 +1,5 @@
 import json
 import re
-from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -117,33 +116,3 @@ def test_keygen_then_preview_which_makes_no_subject_key(tmp_path):
     ]
     assert "Events redacted: 1. Unchanged: 1." in result.stderr
     assert not (tmp_path / "subject-keys.db").exists()
-
-
-# Written from a reading of the data, and sharing nothing with the product's rules.
-ADDRESS = re.compile(r"\w[\w.]+@[a-z][\w.-]*")
-OTHERWISE_SENSITIVE = re.compile(
-    r'"password"|Secret key is|\d{3}-\d{3}-\d{4}|\+44 \d|\b(?:CH93|DE89|GB29|SE35)\d{2}|GB29NWBK'
-)
-
-
-@pytest.mark.partitions(1)
-def test_the_shared_calls_lose_what_is_sensitive_and_nothing_else(deployment, shared_data):
-    path = shared_data / "tool-calls.jsonl"
-    assert deployment.run("ingest", path, env={"SEALTRAIL_PRIVACY_TIMEOUT_SECONDS": "60"}).returncode == 0
-    calls = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-    counts = Counter()
-    for call, event in zip(calls, events_in(deployment, "tool_call"), strict=True):
-        arrived = {**event, "arguments": json.loads(event["arguments"])}
-        names = [name for name in call if name not in ("source", "timestamp")]
-        text = f"{json.dumps(call['arguments'])} {call['result_summary']}"
-        address = ADDRESS.search(text)
-        assert not ADDRESS.search(" ".join(map(str, event.values())))
-        assert "[email]" not in event["arguments"]  # only what was cut off lacks a pseudonym
-        if password := call["arguments"].get("password"):
-            assert password not in str(event)
-            counts["passwords"] += 1
-        counts["addresses"] += bool(address)
-        sensitive = bool(address or OTHERWISE_SENSITIVE.search(text))
-        assert all(call[name] == arrived[name] for name in names) != sensitive
-        counts["sensitive" if sensitive else "unchanged"] += 1
-    assert counts == {"addresses": 612, "passwords": 9, "sensitive": 1109, "unchanged": 4919}

@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.privacy.ner import NameFinder, reading
 from sealtrail.privacy.ner import finder as finder_module
+from sealtrail.privacy.ner import reading
 from sealtrail.privacy.ner.files import model_file
+from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.settings.sections import PrivacySettings
 
 MODEL = PrivacySettings().names_model
@@ -62,7 +63,7 @@ def python(code, *args, **env):
     command = [
         sys.executable,
         "-c",
-        f"import sys\nfrom sealtrail.privacy.ner import NameFinder\n{code}",
+        f"import sys\nfrom sealtrail.privacy.ner.finder import NameFinder\n{code}",
         *args,
     ]
     return subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.PIPE, text=True)

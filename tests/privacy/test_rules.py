@@ -1,4 +1,5 @@
 import base64
+import collections
 import json
 import random
 import re
@@ -13,6 +14,8 @@ from hypothesis import strategies as st
 
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.redactor import Redactor
+from sealtrail.recorder.values import Converter
+from tests.privacy import corpus
 
 REDACTOR = Redactor(personal_fields=["date_of_birth", "address", "氏名"], keep_addresses=["*@bots.example"])
 KEY = PrivacyKey(b"k" * 32)
@@ -71,6 +74,23 @@ SECRETS = [
     '{"access_token": "«swordfish»", "pin": "«1234»", "pwd": "«swordfish»"}',
     '{"auth": "«hunter2»", "token": "«oauth2-x8Kq»", "password": "«oauth2»"}',
     "$CRED{«" + GITHUB + "»}",
+    "Authorization: Splunk «abcdefghijkl»\nAccept: */*",
+    "A=1\nDB_PASSWORD=«correct horse battery»\nB=2",
+    "PASSWORD=«Summer(2024)» make",
+    "SECRET_KEY=«ab&c=d;e,f»",
+    "grant_type=password&password=«hunter2»&scope=all",
+    "password:\n  «hunter2»\nport: 1",
+    "api_keys:\n  - «hunter2»\n  - «swordfish»\nport: 1",
+    '<add key="ApiKey" value="«hunter2»"/>',
+    "**Password:** «hunter2»",
+    "define('DB_PASSWORD', '«swordfish»');",
+    "mysql -u root \\\n  -p«hunter2» shop",
+    "curl -su bob:«hunter2» -b '«sid=1f»' https://a.example",
+    "app:«hunter2»@tcp(db:3306)/shop",
+    "machine a.example login bob password «swordfish»",
+    "https://a.example/bot«123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw1»/sendMessage",
+    "/services/«T0123ABCD/B0123ABCD/Zq8x3LmN0pZq8x3LmN0pAbCd»",
+    "Your code is «463820». «123456» is your login code. 認証コードは«654321»です",
     "state=«" + base64.b64encode(b'{"password":"hunter2"}').decode() + "»",
 ]
 PERSONAL = [
@@ -115,11 +135,11 @@ CUT_OFF = [
     ("iban", "to «DE893704004405»"),
 ]
 ORDINARY = [
-    {"payment_id": "credit_card_4421486", "imei": "490154203237518", "product_id": "6817146515"},
+    {"order_id": "#W4421486", "imei": "490154203237518", "product_id": "6817146515"},
     {"tokens_in": 12, "max_tokens": 4096, "key": "Enter", "cache_key": "a1b2c3d4e5f6a7b8c9", "token": "ETH"},
     {"next_page_token": "CAESBk5leHQx", "has_password": "yes", "password": "", "secret": False},
     {"password": "$CRED{db}", "Authorization": "Bearer $CRED{api_key:prod}", "api_key": "${API_KEY}"},
-    {"account_id": "123456789018", "x": 0.4111111111111111, "mobile": "Pixel 8"},
+    {"aws_account_id": "123456789018", "x": 0.4111111111111111, "mobile": "Pixel 8"},
     {"query": "TechServices password reset", "to": "deploy@bots.example"},
     "The key is under the mat. Basic information, bearer bonds. Invalid password: must be longer",
     "2026-01-31T14:00:00+09:00 1767225600000 1767225600123456789 01-02-2024 10:30 192.168.100.1000",
@@ -141,6 +161,14 @@ ORDINARY = [
     [{"auth": name} for name in ("oauth2", "OAuth 2.0", "api_key", "aws-sigv4", "client_credentials")],
     "auth: oauth2\nauthorization=x509 --auth service_account",
     "https://app:$CRED{db}@db.example.com/x?token=$CRED{search}",
+    "systemctl restart getty@tty1.service; y = x@w.transpose()",
+    "{'password': settings.placeholder, 'token': cfg.value}",
+    "cookies: CookieTypes | None = None,\nsecret = [a, b]\nfields = ('password', 'email')",
+    {"properties": {"password": {"type": "string", "minLength": 8}, "first_name": {"type": "string"}}},
+    "Authorization: not required for this call",
+    'git commit -m "Fix the token check" && git show 23134ebd744e0c483990b271262993ed23134ebd',
+    "sign --private-key keys/release.pem; mysql -u root -p shop; set password policy first",
+    {"password_file": "/run/db", "SECRET_NAME": "db2024", "api_key_id": "Zq8x3LmN0pAq8x3LmN1pAb"},
     "フィルター100-200 ユーザー 50% 100%25",
 ]
 
@@ -167,6 +195,21 @@ def test_json_inside_a_string_hides_nothing(kind, template, layers):
     for _ in range(layers):
         text, expected = (json.dumps({"body": f"{part} ", "n": 1}) for part in (text, expected))
     assert REDACTOR.mask(text) == expected
+
+
+def test_no_way_of_writing_a_random_secret_lets_it_through():
+    leaked = [
+        form
+        for _, value, secret in corpus.samples(each=1)
+        for form in (Converter().convert(value), json.dumps({"output": value}, default=bytes.decode))
+        if corpus.leaks(secret, str(REDACTOR.mask(form)))
+    ]
+    assert leaked == []
+
+
+def test_a_named_tuple_keeps_the_names_that_give_its_secret_away():
+    login = collections.namedtuple("Login", "host password")("db", "swordfish")
+    assert REDACTOR.mask(Converter().convert(login)) == {"host": "db", "password": "[secret]"}
 
 
 def test_json_inside_a_url_hides_nothing():
@@ -302,8 +345,23 @@ UNITS = [
         "email=",
     ),
     *("token=a(", "password=a.", "\npassword: ", "address:", "cookie: a=", "token=/", "[secret]"),
+    *(
+        '{"a',
+        '{"a":"{"',
+        "[",
+        '{"name":"A b",',
+        "token=a&",
+        "<a>",
+        "<a b='",
+        "ssn,a\n",
+        "a:\n ",
+        "- ",
+        "set ",
+    ),
+    *("user_id=1234 ", "Name: A, ", "(a) values (", "key Zq8x3LmN0pZq8x3Lm ", "a:a", "echo ", "住所は", "a|"),
+    *("password=aaaaaaaa ", "Customer Ann ", "password: |\n ", "Authorization: a ", "zip ", "token='`"),
 ]
-ALL_HINTS = " ann@example.com 555-123-2002 123456789012 DE89 3704 token=x eyJ curl PRIVATE KEY"
+ALL_HINTS = " ann@example.com 555-123-2002 123456789012 DE89 3704 token=x eyJ curl PRIVATE KEY\n<ssn is 1"
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -313,4 +371,4 @@ def test_work_grows_no_faster_than_the_text(unit):
         assert "ann@example.com" not in REDACTOR.mask(unit * (size // len(unit.encode())) + ALL_HINTS)
         return time.thread_time() - started
 
-    assert cost(256 * 1024) < 16 * 5 * cost(16 * 1024) + 0.2  # quadratic would be 256 times
+    assert cost(64 * 1024) < 16 * 4 * cost(4 * 1024) + 0.1  # quadratic would be 256 times

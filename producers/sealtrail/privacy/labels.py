@@ -1,90 +1,84 @@
-"""Values known by their name: in a field, or in text such as JSON, YAML, a header, a query or a flag."""
+"""Values that stand right after their name in a text: `password=...`, `Date of birth: ...`, `--token ...`."""
 
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
-from sealtrail.privacy import personal
-from sealtrail.privacy.marks import Found, Kind
-from sealtrail.privacy.names import Names, Role
-from sealtrail.privacy.secrets import basic_password, is_reference
-from sealtrail.privacy.view import AT_END, TAKEN, unescape
+from sealtrail.privacy.formats.brackets import STRING
+from sealtrail.privacy.marks import Found
+from sealtrail.privacy.named_values import NUMBER, judge, scheme_length
+from sealtrail.privacy.names import SECRET_ROLES, Names
+from sealtrail.privacy.person_names import WRITTEN_NAME
+from sealtrail.privacy.randomness import holds_random, is_word
+from sealtrail.privacy.scopes import PERSON_SIGNS
+from sealtrail.privacy.source_code import is_expression, is_prose, is_variable
+from sealtrail.privacy.view import AT_END, unescape
+from sealtrail.privacy.vocabulary import Role
 
 _MAX_REREAD_CHARS = 512  # a value that is no secret is searched for further labels, if it is this short
 _LABEL = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:
         (?P<quoted>["']\]?)\s{0,8}+(?:=>|:|=(?!=))\s*+
-      | (?P<spaced>:[ ]?(?:str|string|SecretStr)[ ]=|[ \t]++:?=(?!=))[ \t]*+
-      | \]?=(?!=)
-      | (?P<colon>:)(?!:|//)[ \t]*+(?:[|>]-?\r?\n[ \t]++)?
-      | (?P<tag>>)
-    )|(?<![\w.-])(?P<flag>--?[A-Za-z][\w-]*+)(?:[ ]++(?![-<>|])|["'],[ ]?(?=["'][^-]))""",
+      | (?P<spaced>:[ ]?&?(?:str|string|String|SecretStr)[ ]=|[ \t]++[:?]?=(?!=)>?|:=)[ \t]*+
+      | \]?=(?!=(?!\S{16}))(?:[ ](?=\S++\r?(?:\n|\Z)))?
+      | (?P<colon>(?:[ ]?\([\w ]{1,20}\))?(?:[*`]{1,2}|</\w{1,6}>|[ ]{1,30}+(?=:[ ]))?:(?!:|//)
+            (?:\*\*?(?=[ ])|</\w{1,6}>)?|\u3011:?)[ \t]*+
+    )|(?<![\w.-])(?P<flag>--?[A-Za-z][\w-]*+)(?:[ ]++(?:\\\r?\n[ \t]*+)?(?![-<>|])|["'],[ ]?(?=["'][^-]))""",
     re.VERBOSE,
 )
-_WORDS_BEFORE = re.compile(r"(?:([A-Za-z]+) )?([A-Za-z]+) \Z")
-_PAIR_BEFORE = re.compile(
-    r"""(?i:name|key)["']?: ?["']?([\w.-]+)["']?,?\s+["']?\Z|(?i:name|key)":"([\w.-]+)","\Z"""
+_MAY_BE_PART = (
+    None,
+    "any_name",
+    "random",
+    "address",
+)  # of a longer label, as in "API key:" and "IP address:"
+_WORDS_BEFORE = re.compile(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
+_PAIR_BEFORE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]+)["']?,?\s*["']?\Z""")
+_QUOTED = re.compile(rf"""[bfru@]?(?:""(?="[^"\s,])|''(?='[^'\s,]))?{STRING}""", re.DOTALL)
+_ENDS_A_STRING = re.compile(r"""["'`](?:\s|\Z|[,:;)\]}]+(?:["'\s]|\Z))""")
+_INNER_QUOTE = r"""["'](?![\s,:;)\]}]|\Z)"""
+_WORD = re.compile(rf"""(?>(?:[^\s"'&;,\u3001\u3002]++|{_INNER_QUOTE})*)""")
+_LINE = re.compile(rf"""(?>(?:[^\r\n"' ]++|[ ](?!\#[ ])|{_INNER_QUOTE})*)""")
+_NEXT_PAIR = re.compile(r"[&;,](?P<name>[\w.\[\]-]{1,40}(?: \w{1,20})?)[=:]")
+_ENDS_A_VALUE = re.compile(r"""[&;,](?:[\s"']|\Z)|&&\s""")
+_OPENS_A_LINE = re.compile(r"(?:\A|\n)[ \t]*(?:[-*] )?(?:export )?\**\Z")
+_SETTING_LINE = re.compile(r"^[A-Z][A-Z0-9_]*=", re.MULTILINE)
+
+_TYPE = re.compile(r"[A-Z][A-Za-z.]{1,60}+(?: [|=] |[,;)\[<]| \{)")
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATE = (
+    rf"\d{{1,4}}([./-])(?:\d\d?|{_MONTH})\1\d{{1,4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}}"
+    rf"|{_MONTH} {_DAY},? \d{{4}}"
+    r"|(?:[明大昭平令][治正和成])?[\d元]{1,4}年 ?\d\d?月 ?\d\d?日|(?:19|20)\d\d(?:\d{4}"
+    r"|[-/][\d/-]{0,4}\Z)?(?!\w)"
 )
-# A quote that a letter follows is inside the value, whatever escaping it had or lacked.
-_STRING = (
-    r"""(?P<quote>["'])(?P<inside>(?>(?:[^"'\\]++|\\.?|(?!(?P=quote))["']|["']["']?(?=[A-Za-z0-9]))*))"""
-    r"(?P<closed>(?P=quote))?"
+_ID = (
+    r"#?(?=[A-Za-z0-9_.|-]{0,60}\d|[A-Z]{2} \d)[A-Za-z0-9][A-Za-z0-9_.|-]{0,80}(?: \d{2,6}){0,4}"
+    r"(?: [A-D]\b)?(?<![.|-])(?![A-Za-z0-9(\[@])"
 )
-_QUOTED = re.compile(rf"[bfru]?{_STRING}", re.DOTALL)
-_MEMBER = re.compile(rf"{_STRING}(?P<key>\s*:)?|(?P<number>\d[\d.]*+)|[\[\]{{}}]", re.DOTALL)
-_ENDS_A_STRING = re.compile(r"""["'](?:\s|\Z|[,:;)\]}]+(?:["'\s]|\Z))""")
-_SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|apikey|api-key|key) +(?=\S)")
-_BARE = re.compile(
-    r"""(?>(?:[^\s"'&;,\u3001\u3002]++|["'](?![\s,:;)\]}]|\Z)|[&;,](?![\s&"']|[\w. -]{1,40}=|\Z))+)"""
+# To the end of the line, the sentence, or the next label. "St." and "Apt." end no sentence.
+_PHRASE = (
+    r"""(?>(?:(?![ ,]++[^\s:,]{1,30}+(?: \w{1,10}+)?:|(?<=\w{5})\.(?:\s|\Z)|です)[^\r\n;"""
+    r"""|"'}\]<\u3002]|'(?=\w)){1,200})"""
 )
-_LINE = re.compile(r"""(?>(?:[^\r\n"']++|["'](?![\s,:;)\]}]|\Z))+)""")
-_PHRASE = re.compile(r"""[^\r\n,;&"}\]]++""")
-_ELEMENT = re.compile(r"[^<]++(?=</|\Z)")
-_NUMBER = re.compile(r"\+?[0-9(][0-9 ().-]{0,30}(?<![ .(-])")
-_CODE = re.compile(
-    r"[A-Za-z_][A-Za-z_.]*+(?:\(|\[|<)(?:[\w\"'$*]{0,40}+(?:[.,=()\]>\"']|\Z)|[)\]])|[\[{(|>](?:[\"'\]})]|\Z)"
-    r"|(?:self|this|cls|args|os|process|env|config|settings|request|req|user|var|secrets)\.[A-Za-z_]"
-    r"|(?i:none|null|nil|true|false|undefined|str|string|int|bool|bytes|any|secretstr|await|new|yes|no"
-    r"|is|it|flag|must"
-    r"|the|a|an|not|too|was|please|required|missing|invalid|incorrect|expired|to|and|or|for)[.:)\]]*\Z"
-)
-_ORDINARY = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|.{0,5}|[~.]?/[\w./-]*|[^=]*\s.*", re.DOTALL)
-# The name of a way to log in, as in {"auth": "oauth2"}. Any other word with a digit may be a password.
-_METHOD_WORDS = (
-    r"oauth|oidc|openid|connect|saml|sso|jwt|basic|digest|bearer|api|key|token|auth|aws|iam|sigv4|x509|m?tls"
-    r"|ntlm|kerberos|ldap|scram|sha|256|512|client|credentials|service|account|authorization|code|pkce|2fa|mfa"
-)
-_METHOD = re.compile(rf"(?i)(?:(?:{_METHOD_WORDS})(?:[ _-]?v?[12](?:\.[01])?)?[ _-]?){{1,4}}")
-_NO_SECRET: dict[Role, re.Pattern[str]] = {
-    "credential": re.compile(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?\Z"),
-    "pwd": re.compile(r"[/~.]|[A-Z]:\\"),
-    "pin": re.compile(r"(?!\d{4,8}\Z)"),
-    "key": re.compile(r"(?!(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{16,}\Z)"),
+# How a bare value of each kind is written. It shows where the value ends, and keeps code out.
+_WRITTEN: dict[Role, re.Pattern[str]] = {
+    "name": re.compile(WRITTEN_NAME),
+    "any_name": re.compile(WRITTEN_NAME),
+    "person": re.compile(rf"{WRITTEN_NAME}|{_ID}"),
+    "birth_date": re.compile(_DATE),
+    "postcode": re.compile(
+        r"\u3012? ?(?:\d{3,7}(?:-\d{3,4})?(?: [A-Z]{2})?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![A-Za-z0-9])"
+    ),
+    "address": re.compile(rf"(?=[^\n]{{0,60}}[\d,]|[^\0-\x7f])(?![a-z_\[{{(]){_PHRASE}"),
+    "address_part": re.compile(rf"(?![a-z_\[{{(]){_PHRASE}"),
+    "personal": re.compile(r"""[^\r\n,;&"}\]]++"""),
+    "iban": re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){1,30}"),
+    **dict.fromkeys(("phone", "card", "my_number"), NUMBER),
+    **dict.fromkeys(("national_id", "passport", "account", "payment", "user_id"), re.compile(_ID)),
 }
-_DIGITS: dict[Kind, range] = {"phone": range(7, 16), "card": range(12, 20), "my_number": range(12, 13)}
-
-
-def judge(role: Role, value: str, start: int, end: int, *, cut: bool = False) -> Found | None:
-    """What to replace of a named value that stands at start:end. `cut` says that its end may be missing."""
-    if role in ("password", "token", "credential", "pwd", "pin", "key"):
-        return _secret(role, value, start, end)
-    if not value.strip(TAKEN + " "):
-        return None
-    if role == "personal":
-        kind, normal = personal.identifier_of(value)
-        return Found(start, end, kind, "" if cut else normal)
-    if role == "email":  # a whole one is found by its shape
-        return Found(start, end, "email") if cut and re.fullmatch(r"[\w.+-]+", value) else None
-    if role == "iban":
-        iban = personal.normal_iban(value)
-        is_iban = re.fullmatch(r"[A-Z]{2}\d\d[A-Z0-9]{1,30}", iban)
-        return Found(start, end, "iban", "" if cut else iban) if is_iban else None
-    if not _NUMBER.fullmatch(value.rstrip(" .(-")):
-        return None
-    digits = personal.normal_phone(value) if role == "phone" else personal.digits_of(value)
-    if cut or len(digits) in _DIGITS[role]:
-        return Found(start, end, role, "" if cut else digits)
-    return None
 
 
 def quoted_values(text: str, names: Names) -> Iterator[Found]:
@@ -92,16 +86,12 @@ def quoted_values(text: str, names: Names) -> Iterator[Found]:
     position = 0
     for label, role in _labels(text, names):
         start = label.end()
-        if start < position or label["tag"]:
+        if start < position or (not label["quoted"] and _ENDS_A_STRING.match(text, start)):
             continue
-        if label["quoted"] and text.startswith(("[", "{"), start):
-            if role in ("password", "personal") or text[start] == "[":
-                position, members = _members(text, start, role)
-                yield from members
-        elif (label["quoted"] or not _ENDS_A_STRING.match(text, start)) and (
-            string := _QUOTED.match(text, start)
-        ):
-            found = _judge_string(role, string)
+        if string := _QUOTED.match(text, start):
+            if string["quote"] == "`" and is_expression(string["inside"]):  # code, in Markdown
+                continue
+            found = judge(role, unescape(string["inside"]), *string.span("inside"), cut=not string["closed"])
             if found or string.end() - start > _MAX_REREAD_CHARS:
                 position = string.end()
             if found:
@@ -112,21 +102,31 @@ def bare_values(text: str, names: Names) -> Iterator[Found]:
     position = 0
     for label, role in _labels(text, names):
         start = label.end()
-        if start < position or text.startswith(('"', "'"), start) or _QUOTED.match(text, start, start + 2):
+        if start < position or _QUOTED.match(text, start, start + 2):
             continue
         if label["quoted"] and text.startswith(("[", "{"), start):
             continue
-        end = _bare_end(text, label, role)
-        value = text[start:end]
-        if end - start > _MAX_REREAD_CHARS:
-            position = end
-        if not value or _is_code(text, label, value, names):
-            continue
-        in_query = text.endswith(("?", "&"), 0, label.start()) and not _SCHEME.match(value)
-        cut = role == "phone" and len(value) < 7 and bool(AT_END.match(text, end))
-        if found := judge(role, unquote(value) if in_query else value, start, end, cut=cut):
-            position = end
+        if role in SECRET_ROLES:
+            end = _secret_end(text, label, role)
+            found = _bare_secret(text, label, role, end, names)
+        else:
+            found = _bare_personal(text, label, role)
+            end = start
+        if found or end - start > _MAX_REREAD_CHARS:
+            position = found.end if found else end
+        if found:
             yield found
+
+
+def bare_value(text: str, role: Role, start: int, end: int) -> Found | None:
+    """The personal value that starts here, if it is written as values of its kind are."""
+    written = _WRITTEN[role].match(text, start, end) if role in _WRITTEN else None
+    value = written[0].rstrip(" ,.") if written else ""
+    if not value or is_expression(value):
+        return None
+    end = start + len(value)
+    is_cut = role == "phone" and len(value) < 7 and bool(AT_END.match(text, end))
+    return judge(role, value, start, end, cut=is_cut)
 
 
 def _labels(text: str, names: Names) -> Iterator[tuple[re.Match[str], Role]]:
@@ -134,96 +134,153 @@ def _labels(text: str, names: Names) -> Iterator[tuple[re.Match[str], Role]]:
         name, start = label["name"] or label["flag"], label.start()
         role = names.role_of(name)
         if name.lower() == "value" and (pair := _PAIR_BEFORE.search(text, max(0, start - 100), start)):
-            role = names.role_of(pair[1] or pair[2])
-        elif not role and label["name"] and (words := _words_before(text, start)):  # as in "API key: ..."
-            role = names.role_of(f"{words[2]} {name}") or names.role_of(words[0] + name)
-        if role and (not label["tag"] or text.endswith("<", 0, start)):
+            role = names.role_of(pair[1])
+        elif (
+            (label["colon"] or label["quoted"])
+            and role in _MAY_BE_PART
+            and (words := _words_before(text, start))
+        ):
+            role = names.role_of(words[0] + name)
+            role = role or names.role_of(f"{words[2]} {name}")
+        if role == "any_name" and label["colon"] and _amid_personal_data(text, label, names):
+            role = "person"
+        if role and role not in ("exempt", "locality"):
             yield label, role
+
+
+def _amid_personal_data(text: str, label: re.Match[str], names: Names) -> bool:
+    """As in "Name: Zed Quill, DOB: ...". Where each has a line of its own, `outlines` sees that."""
+    line = text[label.end() : label.end() + 160].partition("\n")[0]
+    return any(names.role_of(name) in PERSON_SIGNS for name in re.findall(r"[,;|] ?([\w -]{1,30}):", line))
 
 
 def _words_before(text: str, start: int) -> re.Match[str] | None:
     return _WORDS_BEFORE.search(text, max(0, start - 32), start) if text.endswith(" ", 0, start) else None
 
 
-def _bare_end(text: str, label: re.Match[str], role: Role) -> int:
-    start, before = label.end(), text[max(0, label.start() - 16) : label.start()]
-    name = (label["name"] or "").lower()
-    opens_line = label["colon"] and (label.start() == 0 or before.rstrip(" ").endswith("\n"))
-    if label["tag"]:
-        pattern = _ELEMENT
-    elif role in _DIGITS:
-        pattern = _NUMBER
-    elif role == "personal" and label["colon"]:
-        pattern = _PHRASE
-    elif label["colon"] and name.endswith(("cookie", "authorization")) and _is_header(text, start):
-        pattern = _LINE
-    elif opens_line and role == "password" and not _CODE.match(_first_word(text, start)):
-        pattern = _LINE  # a passphrase in YAML
-    else:
-        pattern = _BARE
-        if role == "token" and (scheme := _SCHEME.match(text, start)):
-            start = scheme.end()
-    match = pattern.match(text, start)
-    if not match:
-        return label.end()
-    value = match[0].rstrip()
-    if pattern is _BARE and not any(bracket in value for bracket in "([{"):
-        value = value.rstrip(")]}`")
+def _bare_personal(text: str, label: re.Match[str], role: Role) -> Found | None:
+    start = label.end()
+    if _in_query(text, label) or (role == "personal" and not label["colon"]):
+        end = _word_end(text, label, start)
+        value = text[start:end]
+        return None if is_expression(value) else judge(role, unquote_plus(value), start, end)
+    if (
+        label["colon"]
+        and role in ("name", "any_name", "person")
+        and re.match(r"\w+ [|=] ", text[start : start + 64])
+    ):
+        return None  # a type
+    found = bare_value(text, role, start, len(text))
+    if found is None or label["colon"] or role == "personal":
+        return found
+    # After `=`, a short number is a test's or a default, and a lone word a variable.
+    value = text[found.start : found.end]
+    is_code = (len(value) < 3 and not value.istitle()) or (
+        is_variable(value) and (label["spaced"] or label["quoted"] or value.isupper())
+    )
+    return None if is_code or re.match(r"\.\w", text[found.end : found.end + 2]) else found
+
+
+def _in_query(text: str, label: re.Match[str]) -> bool:
+    return text.endswith(("?", "&"), 0, label.start()) and label[0].endswith("=")
+
+
+def _bare_secret(text: str, label: re.Match[str], role: Role, end: int, names: Names) -> Found | None:
+    start = label.end()
+    value = text[start:end]
+    if not value or _is_code(text, label, value, names):
+        return None
+    is_encoded = _in_query(text, label) and not scheme_length(role, value)
+    return judge(role, unquote(value) if is_encoded else value, start, end)
+
+
+def _secret_end(text: str, label: re.Match[str], role: Role) -> int:
+    start = label.end()
+    if role in ("authorization", "cookie", "token"):
+        line = _match_text(_LINE, text, start, _MAX_REREAD_CHARS)
+        scheme = scheme_length(role, line)
+        has_parameters = re.match(r"[\w.-]+=(?![=\s]|\Z)", line[scheme:])
+        if has_parameters and (
+            scheme or (label["colon"] and role != "token")
+        ):  # cookies, or a signed request
+            quoted_too = r"""(?>(?:[^\r\n"'=]++|="[^"\r\n]*+"|=|""" + _INNER_QUOTE + ")*)"
+            return start + len(_match_text(re.compile(quoted_too), text, start).rstrip())
+        start += scheme
+    end = _word_end(text, label, start)
+    if role == "password" and text.startswith((" ", ", ", "; "), end) and _takes_its_line(text, label, end):
+        line = _match_text(_LINE, text, start).rstrip()
+        return start + len(line) if not is_prose(line) or not holds_random(text[start:end]) else end
+    return end
+
+
+def _takes_its_line(text: str, label: re.Match[str], word_end: int) -> bool:
+    """A passphrase does, in YAML or a file of settings. In `PGPASSWORD=x psql` a command follows."""
+    if not _OPENS_A_LINE.search(text, max(0, label.start() - 40), label.start()) or label["flag"]:
+        return False
+    if is_expression(text[label.end() : word_end]):
+        return False
+    if label["colon"] or label["spaced"]:
+        return True
+    rest = _match_text(_LINE, text, word_end, _MAX_REREAD_CHARS)
+    neighbours = _SETTING_LINE.findall(text, max(0, label.start() - 200), word_end + len(rest) + 80)
+    return len(neighbours) > 1 and not re.search(r" -|[=/\\&|]", rest)
+
+
+def _word_end(text: str, label: re.Match[str], start: int) -> int:
+    """A value runs on through `&`, `;` and `,`, unless the next setting starts there."""
+    separator = text[label.start() - 1 : label.start()].replace("?", "&")
+    is_variable_name = (label["name"] or "").isupper()
+    end = start + len(_match_text(_WORD, text, start))
+    while text.startswith(("&", ";", ","), end) and not _ENDS_A_VALUE.match(text, end):
+        if pair := _NEXT_PAIR.match(text, end):
+            name = pair["name"]
+            reads_as_name = is_word(re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", name)[0])
+            if text[end] == separator or (reads_as_name and name.isupper() >= is_variable_name):
+                break
+            if not is_variable_name and re.match(r"\w{1,3}=\w{0,5}(?![^\s&\"'])", text[end + 1 : end + 12]):
+                break
+        end += 1 + len(_match_text(_WORD, text, end + 1))
+    value = text[start:end]
+    if not _OPENS_A_LINE.search(text, max(0, label.start() - 40), label.start()):
+        while value.endswith((")", "]", "}", "`")) and not any(bracket in value for bracket in "([{"):
+            value = value.rstrip(")]}`")
     return start + len(value)
 
 
-def _first_word(text: str, start: int) -> str:
-    return text[start : start + 64].split("\n")[0].split(" ")[0].rstrip(",;\r")
-
-
-def _is_header(text: str, start: int) -> bool:
-    """A cookie or a signed request, which runs to the end of its line."""
-    return "=" in _first_word(text, start).rstrip("=\"'") or text.startswith(
-        ("Digest ", "AWS4-", "OAuth "), start
-    )
-
-
 def _is_code(text: str, label: re.Match[str], value: str, names: Names) -> bool:
-    if _CODE.match(value):
+    if is_expression(value):
         return True
-    is_expression = (
-        label["spaced"] or label["quoted"] or text.startswith((",", ")"), label.end() + len(value))
-    )
-    is_variable = re.fullmatch(r"[A-Za-z_.]+", value) and names.role_of(value)
-    return bool(is_expression and is_variable)  # as in login(password=password)
-
-
-def _members(text: str, start: int, role: Role) -> tuple[int, list[Found]]:
-    """Every value in the list or object that opens here, and where it ends."""
-    depth, found = 0, []
-    for member in _MEMBER.finditer(text, start):
-        if member["number"]:
-            found.append(judge(role, member[0], *member.span()))
-        elif not member["quote"]:
-            depth += 1 if member[0] in "[{" else -1
-        elif not member["key"]:
-            found.append(_judge_string(role, member))
-        if not depth:
-            return member.end(), list(filter(None, found))
-    return len(text), list(filter(None, found))
-
-
-def _judge_string(role: Role, string: re.Match[str]) -> Found | None:
-    return judge(role, unescape(string["inside"]), *string.span("inside"), cut=not string["closed"])
-
-
-def _secret(role: Role, value: str, start: int, end: int) -> Found | None:
-    scheme = _SCHEME.match(value) if role == "token" or value.startswith("Bearer ") else None
-    if scheme:
-        start, value = start + scheme.end(), value[scheme.end() :]
-        value = (scheme[0].lower().startswith("basic") and basic_password(value)) or value
-    if is_reference(value) or (role in _NO_SECRET and _NO_SECRET[role].match(value)):
-        return None
-    if (
-        role in ("token", "credential")
-        and not scheme
-        and "PRIVATE KEY" not in value
-        and (_ORDINARY.fullmatch(value) or _METHOD.fullmatch(value))
+    if " " in value and is_prose(value):
+        return "=" not in value.split()[0][:-1] and not scheme_length("authorization", value)
+    if holds_random(value):
+        return False
+    if value.startswith("=") or (
+        value.startswith(("[", "(", "{", "!", "+")) and (label["spaced"] or label["quoted"])
     ):
-        return None
-    return Found(start, end, "secret", value)
+        return True
+    end, name = label.end() + len(value), label["name"] or ""
+    if label["colon"] and _TYPE.match(text, label.end()):
+        return True
+    if (argument := re.match(r"([A-Za-z_.]+)\)[.,:\[)]", value)) and names.role_of(argument[1]):
+        return True
+    if not is_variable(value):
+        return False
+    in_a_sentence = label["colon"] and _words_before(text, label.start()) and text.startswith(" ", end)
+    if in_a_sentence and len(value) < 6 and value.islower():
+        return True
+    if label["quoted"]:  # data would have its value in quotes too
+        return True
+    is_argument = text.startswith((",", ")", ";", " }"), end)
+    if names.role_of(value):  # as in login(password=password)
+        return bool(is_argument or label["spaced"] or ("." in value and not name.isupper()))
+    is_compound = re.search(r"[_.]|[a-z][A-Z]", value) is not None
+    if label["spaced"] and (
+        "." in name or text.endswith(("  ", "\t", "const ", "let ", "var "), 0, label.start())
+    ):
+        return is_compound or len(value) < 6
+    return is_argument and is_compound and not text.endswith(";", 0, label.start())
+
+
+def _match_text(pattern: re.Pattern[str], text: str, start: int, max_chars: int | None = None) -> str:
+    match = pattern.match(text, start, len(text) if max_chars is None else start + max_chars)
+    return match[0] if match else ""

@@ -1,4 +1,4 @@
-"""E-mail addresses, phone numbers, card numbers, IBANs and Japanese My Numbers, by shape and check digit.
+"""Personal data that its shape or check digit gives away: e-mail addresses, phones, cards, IBANs and ids.
 
 Edges are ASCII only, because Japanese and Thai put no spaces round an address or number.
 """
@@ -19,9 +19,10 @@ _EMAIL = re.compile(
 )
 _VERSION = re.compile(
     r"\d+\.\d+\.\d|\dx\.(?:png|jpe?g|webp|gif)|(?:v[\d.]+|latest|next|main|master|stable|beta|HEAD|localhost)\Z"
+    r"|.*\.(?:service|socket|timer|target|mount|slice|scope|device|conf|json|ya?ml|png|jpe?g|svg|css|js)\Z"
 )
 _LOGIN_BEFORE = re.compile(r"(?:\b(?:ssh|sftp|mosh)(?: -\w+(?: \S+)?){0,6} |(?<!mailto)://)\Z")
-_LOGIN_AFTER = re.compile(r":[/~]")
+_LOGIN_AFTER = re.compile(r":[/~]|\((?![\w ]*[^\0-\x7f]|[A-Z][a-z]+ )")  # or a method, after a matrix product
 _USER_AFTER = re.compile(r"(?::\0+)?@")
 
 _START, _END = r"(?<![A-Za-z0-9])(?<!\d\.)", r"(?![A-Za-z0-9]|\.\d)"
@@ -65,6 +66,11 @@ _CUT_NUMBER = re.compile(
     r"|(?P<phone>[2-9]\d\d-\d{3}-\d{1,2}|0[789]0-\d{4}-\d{0,3}|\+[1-9]\d{0,2}[ -]\d{2,4}[ -]\d{1,4}))"
     + AT_END.pattern
 )
+_SSN = re.compile(rf"(?=\d){_START}(?<!-)(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}(?!-\d)")
+# An id that carries its own label.
+_PAYMENT_ID = re.compile(
+    rf"{_START}(?:(?:credit|debit|gift)_card|paypal|bank_account|certificate|voucher)_\d{{6,20}}{_END}"
+)
 _IBAN_COUNTRIES = {
     15: "NO",
     16: "BE",
@@ -100,6 +106,7 @@ _IBAN = re.compile(
 # Whatever the rules above find holds one of these. The scanner looks for them first.
 IBAN_STARTS = rf"(?:^|[^a-z0-9]|\\[nrt])(?:{'|'.join(_IBAN_LENGTHS)})\d\d[ -]?[a-z0-9]{{4}}"
 CARD_STARTS = r"(?:^|\D)(?:\d{12,16}(?:\D|$)|\d{4}[ .-](?:\d{4}[ .-]\d{4}|\d{6}[ .-]))"
+ID_STARTS = r"\d{3}-\d\d-\d{4}|(?:card|paypal|account|certificate|voucher)_\d{6}"
 PHONE_STARTS = (
     r"\+\d{1,3}[ .(-]|\+\d{10}|(?:^|\D)(?:\d{3}[).-] ?\d{3}[ .-]\d|0\d{1,4}[) -] ?\d{2,4}[ -]\d{3}"
     r"|0[789]0-\d{4}-|0\d(?:[ .]\d\d){4}|07\d{3} \d{6}|0\d{8,10}(?:\D|$))"
@@ -127,6 +134,15 @@ def emails(text: str) -> Iterator[Found]:
 def uuids(text: str) -> Iterator[Found]:
     if _UUID_MIDDLE.search(text):
         yield from (Found(*match.span(), None) for match in _UUID.finditer(text))
+
+
+def ids(text: str) -> list[Found]:
+    patterns: dict[Kind, re.Pattern[str]] = {"national_id": _SSN, "payment": _PAYMENT_ID}
+    return sorted(
+        Found(*match.span(), kind, _normal(kind, match[0]))
+        for kind, pattern in patterns.items()
+        for match in pattern.finditer(text)
+    )
 
 
 def ibans(text: str) -> Iterator[Found]:
@@ -202,10 +218,31 @@ def identifier_of(value: str) -> Identifier:
     return Identifier("personal", normal_text(text))
 
 
+def found_as(kind: Kind, value: str, start: int, end: int) -> Found:
+    """A value of the kind that its name says. An e-mail address that serves as an id is still an address."""
+    if "@" in value or (kind in ("account", "payment") and len(value) > 12):
+        shaped = identifier_of(value)
+        if shaped.kind in ("email", "iban", "card"):
+            return Found(start, end, *shaped)
+    return Found(start, end, kind, _normal(kind, value))
+
+
+def _normal(kind: Kind, value: str) -> str:
+    """People group the digits of a number as they like, and may leave out the space in a Japanese name."""
+    text = normal_text(fold(value))
+    is_number = kind in ("national_id", "passport", "account") and "_" not in text
+    return _compact(text) if is_number or (kind == "name" and text[:1] >= "\u3000") else text
+
+
+def _compact(text: str) -> str:
+    return re.sub(r"[ .-]", "", text)
+
+
 def identifiers_typed(value: str) -> list[Identifier]:
     """Every identifier that a typed value may have been recorded as: a field's name can decide its kind."""
     text = fold(value).strip()
-    found = [identifier_of(text), Identifier("personal", normal_text(text))]
+    normal = normal_text(text)
+    found = [identifier_of(text), Identifier("personal", normal), Identifier("personal", _compact(normal))]
     if re.fullmatch(r"[0-9 ()+.-]+", text):
         digits = digits_of(text)
         found += [

@@ -2,46 +2,42 @@
 
 import base64
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from enum import IntEnum
-from functools import cache
 
-import re2
 from msgspec.json import encode as to_json
 
-from sealtrail.privacy import labels, personal, secrets
+from sealtrail.privacy import commands, labels, personal, prose, secrets
+from sealtrail.privacy.formats.brackets import bracketed, inserted_rows
+from sealtrail.privacy.formats.markup import elements
+from sealtrail.privacy.formats.outlines import outlines
+from sealtrail.privacy.formats.tables import tables
+from sealtrail.privacy.hints import Hint, compile_hints
 from sealtrail.privacy.marks import MARK, Found
-from sealtrail.privacy.names import NAME_ENDINGS, Names, Role
-from sealtrail.privacy.view import View
+from sealtrail.privacy.named_values import judge
+from sealtrail.privacy.names import Names
+from sealtrail.privacy.scopes import PLAIN, Scope
+from sealtrail.privacy.structures import values_in
+from sealtrail.privacy.view import MAX_ESCAPE_LAYERS, View
 
-MAX_ESCAPE_LAYERS = 8
+FindNames = Callable[[str, str], Iterable[tuple[int, int]]]
 
+_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED_CHARS = 128
 _HANDLE = re.compile(r"\$CRED\{([^{}]+)\}")
 _BASE64_JSON = re.compile(r"(?<![A-Za-z0-9+/])(?:eyJ|ewog|W3si)[A-Za-z0-9+/_-]{12,}+={0,2}")
 
 
-class Hint(IntEnum):
-    ENCODED = 0
-    LABEL = 1
-    PEM = 2
-    SHAPE = 3
-    PLACE = 4
-    EMAIL = 5
-    IBAN = 6
-    CARD = 7
-    PHONE = 8
-    LABELLED_PHONE = 9
-
-
 _PHONE_HINTS = frozenset({Hint.PHONE, Hint.LABELLED_PHONE})
-_NUMBER_HINTS = _PHONE_HINTS | {Hint.IBAN, Hint.CARD}
+_NUMBER_HINTS = _PHONE_HINTS | {Hint.IBAN, Hint.CARD, Hint.ID}
+_NAME_HINTS = frozenset({Hint.SECRET_NAME, Hint.PERSONAL_NAME})
 
 
 class Scanner:
-    def __init__(self, personal_fields: Iterable[str] = ()) -> None:
-        self.names = Names(personal_fields)
-        self._hints = _compile_hints(self.names.personal)
+    def __init__(self, names: Names | None = None) -> None:
+        self.names = names or Names()
+        self._hints = compile_hints(self.names.personal)
+        self._harmless: set[str] = set()
 
     def suspects(self, value: object) -> bool:
         """False if no text or field in this JSON value can hold anything."""
@@ -50,45 +46,88 @@ class Scanner:
         except Exception:  # the rules then read it part by part, and it is withheld if they fail too
             return True
 
-    def scan(self, text: str, name: str = "", role: Role | None = None) -> list[Found]:
-        """What to replace, in order. `name` and `role` are those of the field that holds the text."""
-        hints = self._hints_in(text)
-        if not hints and not role:
+    def is_harmless(self, name: str) -> bool:
+        """For a short text that comes again and again, such as a key or an agent's id. It is remembered."""
+        if name in self._harmless:
+            return True
+        if len(name) > _MAX_REMEMBERED_CHARS or self.scan(name):
+            return False
+        if len(self._harmless) >= _MAX_REMEMBERED:
+            self._harmless.clear()
+        self._harmless.add(name)
+        return True
+
+    def scan(
+        self,
+        text: str,
+        key: str = "",
+        scope: Scope = PLAIN,
+        *,
+        declared: Collection[str] = (),
+        find_names: FindNames | None = None,
+    ) -> list[Found]:
+        """What to replace, in order. `key` and `scope` are those of the field that holds the text.
+
+        `declared` names further personal fields to look for inside it.
+        """
+        hints = self._hints_in(text, declared)
+        if not hints and not scope.role and not scope.secret_part and not find_names:
             return []
+        names = self.names.with_personal(declared) if declared else self.names
         view = View(text)
-        view.take(_marks_and_handles(view.text))
-        if role and (whole := labels.judge(role, view.text, 0, len(text))):
+        view.take(marks_and_handles(view.text))
+        if whole := _by_its_field(view.text, scope):
             view.take([whole])
+            if whole[:2] == (0, len(text)):
+                return view.found
         if not text.isascii():
-            hints = self._hints_in(view.text)
+            hints = self._hints_in(view.text, declared)
+        outer = Scope("exempt" if scope.role == "exempt" else None, scope.of_people)
         for _ in range(MAX_ESCAPE_LAYERS):
-            if Hint.LABEL in hints:
-                view.take(labels.quoted_values(view.text, self.names))
+            _take_quoted(view, hints, outer, names)
             if not view.decode_backslashes():
-                self._take_secrets(view, hints)
+                self._take_bare(view, hints, outer, names)
                 if not view.decode_percents():
                     break
-            view.take(_marks_and_handles(view.text))
-            hints = self._hints_in(view.text)
+            view.take(marks_and_handles(view.text))
+            hints = self._hints_in(view.text, declared)
         else:
-            self._take_secrets(view, hints)
-        _take_personal(view, hints, name)
+            self._take_bare(view, hints, outer, names)
+        _take_personal(view, hints, key, names)
+        if find_names:
+            spans = find_names(view.text, key)
+            view.take([personal.found_as("name", view.text[start:end], start, end) for start, end in spans])
         return sorted(view.found)
 
-    def _hints_in(self, text: str) -> Collection[int]:
-        return self._hints.Match(text.encode()) or ()
+    def _hints_in(self, text: str, declared: Collection[str]) -> Collection[int]:
+        hints = self._hints.Match(text.encode()) or ()
+        return {*hints, Hint.PERSONAL_NAME} if declared else hints
 
-    def _take_secrets(self, view: View, hints: Collection[int]) -> None:
+    def _take_bare(self, view: View, hints: Collection[int], scope: Scope, names: Names) -> None:
+        """The rules that need the escapes decoded. Those that know best where a value ends come first."""
         if Hint.PEM in hints:
             view.take(secrets.private_keys(view.text))
-        if Hint.LABEL in hints:
-            view.take(labels.bare_values(view.text, self.names))
+        if Hint.COMMAND in hints:
+            view.take(commands.command_secrets(view.text))
+        if not _NAME_HINTS.isdisjoint(hints):
+            if "<" in view.text:
+                view.take(values_in(elements(view.text), view.text, scope, names))
+            if "\n" in view.text:
+                view.take(values_in(tables(view.text, names.role_of), view.text, scope, names))
+                view.take(values_in(outlines(view.text), view.text, scope, names))
+            view.take(labels.bare_values(view.text, names))
         if Hint.PLACE in hints:
             view.take(secrets.placed_secrets(view.text))
         if Hint.SHAPE in hints:
             view.take(secrets.shaped_secrets(view.text))
             view.take(secrets.web_tokens(view.text))
             view.take(self._encoded_json(view.text))
+            view.take(secrets.prefixed_secrets(view.text))
+        if Hint.SECRET_NAME in hints:
+            view.take(prose.spoken_passwords(view.text))
+            view.take(prose.random_words(view.text, names))
+        if Hint.CODE in hints:
+            view.take(prose.one_time_codes(view.text))
 
     def _encoded_json(self, text: str) -> Iterator[Found]:
         """Base64 cannot be replaced in part, so the whole gives way to what it held, a secret first."""
@@ -102,12 +141,34 @@ class Scanner:
                     yield Found(*match.span(), first.kind, first.value)
 
 
-def _take_personal(view: View, hints: Collection[int], name: str) -> None:
+def _by_its_field(text: str, scope: Scope) -> Found | None:
+    if scope.secret_part:
+        start, end = scope.secret_part
+        return Found(start, end, "secret", text[start:end])
+    return judge(scope.role, text, 0, len(text)) if scope.role else None
+
+
+def _take_quoted(view: View, hints: Collection[int], scope: Scope, names: Names) -> None:
+    """The rules that read quotes, while escapes still show which of those end a value."""
+    if Hint.COMMAND in hints or not _NAME_HINTS.isdisjoint(hints):
+        view.take(values_in(bracketed(view.text), view.text, scope, names))
+    if Hint.INSERT in hints:
+        view.take(values_in(inserted_rows(view.text), view.text, scope, names))
+    if not _NAME_HINTS.isdisjoint(hints):
+        view.take(labels.quoted_values(view.text, names))
+
+
+def _take_personal(view: View, hints: Collection[int], name: str, names: Names) -> None:
     if Hint.EMAIL in hints:
         view.take(personal.emails(view.text))
+    if Hint.SPOKEN in hints:
+        view.take(prose.spoken_values(view.text, names))
+        view.take(prose.introduced_people(view.text, names))
     if _NUMBER_HINTS.isdisjoint(hints):
         return
     view.take(personal.uuids(view.text))
+    if Hint.ID in hints:
+        view.take(personal.ids(view.text))
     if Hint.IBAN in hints:
         view.take(personal.ibans(view.text))
     if not _PHONE_HINTS.isdisjoint(hints):  # before cards, as the digits after a + may pass for one
@@ -120,39 +181,10 @@ def _take_personal(view: View, hints: Collection[int], name: str) -> None:
     view.take(personal.cut_numbers(view.text))
 
 
-def _marks_and_handles(text: str) -> list[Found]:
+def marks_and_handles(text: str) -> list[Found]:
     """These stay, so that redacting twice changes nothing. A key or address is no handle's name."""
     if "[" not in text and "$CRED{" not in text:
         return []
     rules = (secrets.shaped_secrets, secrets.web_tokens, personal.emails, personal.cards)
     handles = (match for match in _HANDLE.finditer(text) if not any(any(rule(match[1])) for rule in rules))
     return sorted(Found(*match.span(), None) for match in (*MARK.finditer(text), *handles))
-
-
-@cache
-def _compile_hints(personal_fields: frozenset[str]) -> re2.Set:
-    """Each pattern holds in a text as it is, and also once that text is escaped as JSON."""
-    named = ("[^a-z0-9]*".join(map(re2.escape, field.split("_"))) for field in sorted(personal_fields))
-    endings = "|".join([NAME_ENDINGS, *named])
-    patterns = {
-        Hint.ENCODED: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|[\x{ff01}-\x{ff5e}]|[^\P{Nd}0-9]"
-        r"|[\d)][\x{a0}\x{2009}-\x{2013}\x{202f}\x{2212}\x{3000}\x{30fc}\x{ff70}]",
-        Hint.LABEL: rf"""(?i)(?:{endings})[_.*?!)\] -]*(?:\\*["']\]?[\s\\]*[:=,}}]|(?:\s|\\+[tn])*[:=>])"""
-        rf"""|-[a-z_-]*(?:{endings}) |name\W+\S*(?:{endings})(?:\s|\\+n)+value""",
-        Hint.PEM: "PRIVATE KEY",
-        Hint.SHAPE: f"{secrets.SHAPE_STARTS}|ewog|W3si",
-        Hint.PLACE: f"(?i){secrets.PLACE_STARTS}",
-        Hint.EMAIL: "@",
-        Hint.IBAN: f"(?i){personal.IBAN_STARTS}",
-        Hint.CARD: personal.CARD_STARTS,
-        Hint.PHONE: f"(?i){personal.PHONE_STARTS}",
-        Hint.LABELLED_PHONE: f"(?i){personal.LABELLED_PHONE_STARTS}",
-    }
-    options = re2.Options()
-    options.max_mem = 32 << 20
-    options.log_errors = False
-    hints = re2.Set.SearchSet(options)
-    for hint in Hint:
-        hints.Add(patterns[hint])
-    hints.Compile()
-    return hints

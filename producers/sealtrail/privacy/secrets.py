@@ -1,4 +1,4 @@
-"""Secrets known by their shape, or by their place in a URL, header or command.
+"""Secrets known by their shape, or by their place in a URL, a header or a well-known file.
 
 A pattern either reads a bounded stretch or keeps all that it reads, so each takes linear time. A group
 keeps it by `(?>(?:...)*)`, as Python before 3.11.5 misreads `(?:...)*+`.
@@ -11,6 +11,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from sealtrail.privacy.marks import Found
+from sealtrail.privacy.randomness import is_random
 from sealtrail.privacy.view import AT_END, TAKEN, fold
 
 _MIN_CUT_CHARS = 4
@@ -30,6 +31,8 @@ _SHAPES = (
     (r"[sr]k_(?:live|test)_|whsec_", _ALNUM, 10),  # Stripe
     (r"SG\.", r"[A-Za-z0-9_.-]", 60),  # SendGrid
     (r"AGE-SECRET-KEY-1", r"[A-Z0-9]", 50),
+    (r"lin_api_|ntn_|sbp_|figd_|glsa_|sntry[su]_|rubygems_|pscale_(?:tkn|pw)_|pul-|CFPAT-|NRAK-", _WORD, 24),
+    (r"sq0(?:atp|csp)-|xkeysib-|PMAK-|tskey-|dp\.(?:pt|st)\.|sb_secret_|1//0", _WORD, 22),
     (r"hooks\.slack\.com/services/|discord\.com/api/webhooks/", r"[A-Za-z0-9_/-]", 20),
 )
 SHAPE_STARTS = "|".join(f"(?:{prefix}){body}{{{_MIN_CUT_CHARS}}}" for prefix, body, _ in _SHAPES) + "|eyJ"
@@ -42,13 +45,8 @@ _PEM_BODY = re.compile(r"(?>(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): .*
 _PEM_TAIL_REVERSED = re.compile(r"\s*+[A-Za-z0-9+/=]++(?>(?:\s++[A-Za-z0-9+/=]{16,}+)*)")
 _MAX_PEM_CHARS = 64 * 1024
 
-_VALUE = r"""(?:"(?P<double>[^"\n]{1,512})"|'(?P<single>[^'\n]{1,512})'|(?P<bare>[^\s"'-][^\s"']*+))"""
-_SAME_COMMAND = r"\b[^\n|;&]{0,200}?[ ]"
-_MYSQL = "mysql|mysqldump|mysqladmin|mariadb"
-# A command as the text of a list, which is how a failed subprocess names it: ['redis-cli', '-a', '...'].
-_SAME_LIST = r"""["'],[^\]]{0,300}?"""
-_QUOTE, _NEXT_ITEM = r"""(?P<q>["'])""", r"""["'],\s{0,40}+"""
-_REST_OF_ITEM = r"(?P<bare>(?>(?:(?!(?P=q)).){1,512}))"
+_LOGIN = r"(?<![\w.:/@-])[\w.-]{1,64}+"
+_ECHOED = r"""\b(?:echo|printf) (?:-n )?(?P<q>["'])?"""
 _PLACES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
@@ -56,32 +54,48 @@ _PLACES = [
         r"""://\w{0,64}+:(?![\d{<]|(?i:port)\b)(?P<url>[^\s"'/@]{1,128}+)\Z""",  # cut off before its @
         r"://(?P<url>[A-Za-z0-9_-]{20,512}+)@",
         r"""(?i)[?&](?:sig|signature|x-(?:amz|goog)-signature|key|code)=(?P<url>(?=[^\s&]{0,40}\d)[\w%+/=.~-]{20,}+)""",
-        rf"\b(?:{_MYSQL}){_SAME_COMMAND}-p{_VALUE}",
-        rf"\b(?:sshpass|(?:docker|podman|az|helm registry) login|mongo|mongosh){_SAME_COMMAND}-p ?{_VALUE}",
-        rf"\bredis-cli{_SAME_COMMAND}-a {_VALUE}",
-        rf"\b(?:{_MYSQL}){_SAME_LIST}{_QUOTE}-p{_REST_OF_ITEM}",
-        rf"\b(?:sshpass|(?:docker|podman|az|registry){_NEXT_ITEM}.login|mongo|mongosh){_SAME_LIST}"
-        rf"""["']-p{_NEXT_ITEM}{_QUOTE}{_REST_OF_ITEM}""",
-        rf"""\bredis-cli{_SAME_LIST}["']-a{_NEXT_ITEM}{_QUOTE}{_REST_OF_ITEM}""",
-        rf"""\bcurl{_SAME_LIST}["'](?:-u|--(?:proxy-)?user){_NEXT_ITEM}{_QUOTE}"""
-        rf"""[^\s:"']{{0,256}}+:{_REST_OF_ITEM}""",
-        r"""\bcurl\b(?:(?!curl )[^|;]){0,1000}?\s(?:-u ?|--(?:proxy-)?user[ =])(?P<q>["'])?"""
-        r"""[^\s:"']{0,256}+:(?P<bare>(?(q)[^"'\n]++|[^\s"']++))""",
-        r"""(?i)\b(?:password|identified by) """
-        r"""(?:'(?P<single>[^'\n]{1,512})'|"(?P<double>[^\s",][^"\n]{0,511})")""",
-        r"""(?i)(?:\b(?:password|passphrase|passcode|(?:api|secret) key) is:? |パスワ.ドは ?)["'`]?"""
-        r"""(?=[!-~]{0,40}\d)(?P<bare>[!-~]{3,512}?)["'`]?[.,]?(?![!-~])""",
+        # Connection strings with no scheme: Go's, the common form, and Oracle's.
+        rf"""{_LOGIN}:(?!//)(?P<bare>[^\s"']{{1,256}}?)@(?:tcp[46]?\(|unix\(|\(|/\w)""",
+        rf"""(?!mailto|sips?:|npm:){_LOGIN}:(?!//)(?P<bare>[^\s"'/]{{1,256}})@[\w.-]{{1,256}}+(?::\d{{2,5}}\b|/\w)""",
+        r"""(?:\b(?:sqlplus|expdp|impdp|rman)(?: -\w+){0,3} |:(?:thin"""
+        r"""|oci):)\w{1,64}+/(?P<bare>[^\s"'@]{1,256}+)""",
+        # .netrc, .pgpass, and the hashes of /etc/shadow and htpasswd files.
+        r"""\b(?:machine\s++\S{1,256}+|default)(?:\s++(?:login|account|port)\s++\S{1,256}+){0,3}\s++password\s++"""
+        r"""(?:"(?P<double>[^"\n]{1,512})"|(?P<bare>[^\s"]{1,512}+))(?=\s*+(?:login|account|machine|["']|\Z)|\r?\n)""",
+        r"""(?m)(?:^|(?<=["']))(?![0-9a-f]{1,4}:)[\w.*-]{1,256}+:(?:\d{4,5}|\*):[\w*-]{1,64}+:[A-Za-z*][\w.*-]{0,63}+:(?P<bare>[^\s"']{1,512}+)""",
+        r"(?P<bare>\$(?:2[abxy]|[156y]|apr1|argon2(?:id|i|d))\$[\w./$=,+-]{20,}+)",
+        # The paths of webhooks and bots, which are secrets with or without their host.
+        r"(?:/bot|(?<![\w:-]))(?P<bare>\d{6,12}:(?=[\w-]{0,34}[A-Z])[\w-]{34,}+)",
+        r"/bot(?P<bare>\d{5,12}:[\w-]{16,}+)",
+        r"(?<![A-Za-z0-9])(?P<bare>T[A-Z0-9]{6,12}/B[A-Z0-9]{6,12}/[A-Za-z0-9]{16,}+)",
+        r"/webhooks/(?P<bare>\d{15,20}/[\w-]{16,}+)",
+        # Discord's bots, Entra ID, Mailchimp and Twilio.
+        r"(?<![\w-])(?P<bare>[MNO][\w-]{23,27}+\.[\w-]{6}\.[\w-]{27,}+|[\w~.-]{3}\dQ~[\w~.-]{31,}+"
+        r"|[0-9a-f]{32}-us\d\d?\b|SK[0-9a-f]{32}\b)",
+        r"""(?i)\b(?:password|identified(?: with \w+)? by) ?\(?"""
+        r"""(?<=[ (])(?:'(?P<single>[^'\n]{1,512})'|"(?P<double>[^\s",][^"\n]{0,511})")""",
+        rf"""{_ECHOED}(?P<bare>(?(q)[^"'\n]{{1,512}}+|[^\s"'|]{{1,512}}+))["']? ?\|"""
+        r"""[^|\n]{0,200}?(?:--password-stdin|--with-token|sudo -S|passwd --stdin|secret (?:set"""
+        r"""|create|put))""",
+        rf"""{_ECHOED}\w{{1,64}}+:(?P<bare>[^\s"'|]{{1,512}}+)["']? ?\| ?(?:sudo )?chpasswd""",
     )
 ]
 PLACE_STARTS = (
-    r"://[^\s/\x22]*[:@]|:\\+/\\+/|[?&](?:sig|[a-z-]*signature|key|code)="
-    r"|mysql|mariadb|sshpass|[ \x22\x27]login|mongo|redis-cli|curl"
-    r"""|(?:password|identified by) \\*["']|(?:password|passphrase|passcode|key) is|パスワ"""
-    r"|bearer |basic [a-z0-9+/]{8}"
+    r"://[^\s/\x22]*[:@]|:\\+/\\+/|[?&](?:sig|[a-z-]*signature|key|code)=|:\S+@|sqlplus|[ei][xm]pdp|rman "
+    r"|password|identified |:(?:\d{4,5}|\*):|\$(?:2[abxy]|[156y]|apr1|argon2\w+)\$|\d{5}:[\w-]{16}"
+    r"|/B[A-Z0-9]{6}"
+    r"|webhooks|\.[\w-]{6}\.[\w-]{27}|\dQ~|[0-9a-f]{32}|(?:echo|printf) .*\||bearer |basic [a-z0-9+/]{8}"
 )
+# A vendor that we do not know may still say in the prefix what its key is.
+_PREFIXED = re.compile(
+    rf"(?<!{_WORD})(?:[a-z]{{1,12}}+[_-]){{0,2}}?(?:sk|pat|key|api|apikey|token|tok|secret)[_-]"
+    rf"(?:(?:live|test|prod)[_-])?({_ALNUM}{{20}}{_WORD}*+)"
+)
+SHAPE_STARTS += rf"|(?:sk|pat|key|api|token|tok|secret|live|test|prod)[_-]{_ALNUM}{{20}}"
 _SCHEME = re.compile(r"\b(?:[Bb]earer|BEARER|Basic) ([A-Za-z0-9._~+/=-]{8,}+)", re.ASCII)
 _REFERENCE = re.compile(
-    r"\$[A-Z_][A-Z_]*\d?|\$\{[\w.]+\}|\$\(.*|\$?\{\{.*|\{[a-z_.]*\}|%s|%[A-Z_]+%|\*+"
+    r"\$[A-Z_][A-Z_]*\d?|\$[a-z]+(?:_[a-z]+)+|\$(?:env:\w+|password|token|secret|\d)|\$\{[\w.]+(?::?[?-])?\}`?"
+    r"|\$\([a-z./][\w./-]*(?:\)|\s.*)?|\$?\{\{(?:[\w\s.|$()\"'-]*\}\}|[\w.]*)|\{[A-Za-z_.]*\}|%[sqvdr]|\$\{[\w.]+\(.*|%[A-Z_]+%|\*+"
     r"|\[(?:cut: |unreadable ).*"
 )
 
@@ -120,6 +134,12 @@ def shaped_secrets(text: str) -> Iterator[Found]:
             yield Found(start, match.end(), "secret", match[0])
 
 
+def prefixed_secrets(text: str) -> Iterator[Found]:
+    for match in _PREFIXED.finditer(text):
+        if is_random(match[1]):
+            yield Found(*match.span(), "secret", match[0])
+
+
 def web_tokens(text: str) -> Iterator[Found]:
     for match in _JWT.finditer(text):
         if len(match[1] or "") > 4 or match[0].startswith(_JWT_HEADERS):
@@ -152,7 +172,12 @@ def basic_password(encoded: str) -> str:
 
 def is_reference(value: str) -> bool:
     """A variable, template or mask, which says where the secret is and not what."""
-    return not value.strip(TAKEN + " ") or _REFERENCE.fullmatch(value) is not None
+    return not value.strip(TAKEN + " ") or (bool(_REFERENCE.fullmatch(value)) and not _is_key(value))
+
+
+def _is_key(reference: str) -> bool:
+    """A random password may happen to start with a dollar sign or a brace."""
+    return not reference.startswith("[") and is_random(reference.split()[0])
 
 
 def normal_secret(value: str) -> str:

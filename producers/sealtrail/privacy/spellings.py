@@ -13,7 +13,7 @@ MAX_LAYERS = 8
 
 ANY_MARK = re.compile(r"\[([a-z_]{1,32}):([a-z2-7]{16})\]")
 
-_BACKSLASHED = re.compile(r"""(?:\\u[0-9a-fA-F]{4})++|\\[nrtbf"'/\\]""")
+_BACKSLASHED = re.compile(r"""(?>(?:\\u[0-9a-fA-F]{4})+)|\\[nrtbf"'/\\]""")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _CODED = r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|&#?\w{2,8};"  # an escape that can stand for a letter
 _HAS_CODED = re.compile(_CODED)

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from sealtrail.privacy.marks import Found
 
+MAX_ESCAPE_LAYERS = 8
 TAKEN = "\0"
 # Where a log's own size limit may have cut a value.
 AT_END = re.compile(r"(?:\.\.\.|\u2026)?(?: ?[\[(<][\w ]{0,24}(?i:truncated)[\w ]{0,24}[\])>])?\Z")
@@ -37,11 +38,11 @@ class View:
             if kind is None:
                 continue
             if text.find(TAKEN, start, end) < 0:
-                self.found.append(Found(self._original(start), self._original(end), kind, value))
+                self.found.append(Found(self.original(start), self.original(end), kind, value))
                 continue
             for part in _FREE.finditer(text, start, end):
                 if any(map(str.isalnum, part[0])):
-                    self.found.append(Found(self._original(part.start()), self._original(part.end()), kind))
+                    self.found.append(Found(self.original(part.start()), self.original(part.end()), kind))
         if pieces:
             self.text = "".join(pieces) + text[position:]
 
@@ -64,7 +65,8 @@ class View:
         self._layers.append((places, shrunk))
         return bool(places)
 
-    def _original(self, position: int) -> int:
+    def original(self, position: int) -> int:
+        """Where this place was before any escape was decoded."""
         for places, shrunk in reversed(self._layers):
             position += shrunk[bisect_left(places, position)]
         return position

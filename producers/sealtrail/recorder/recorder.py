@@ -15,12 +15,13 @@ from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
 from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
-from sealtrail.recorder.modes import channel_opener
+from sealtrail.recorder.modes import channel_opener, shared_redactor
 from sealtrail.recorder.open_files import naming_the_limit_on_files
 from sealtrail.recorder.preparing import check_agent_id
 from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.sessions import Session, session_fields
 from sealtrail.recorder.tools import name_of, wrap
+from sealtrail.recorder.values import Converter
 from sealtrail.settings.loading import load_settings
 from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
 
@@ -71,6 +72,7 @@ class Recorder:
                 settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
             guarded = settings.guard.enabled if guard is None else guard is not False
             self._agent_id = agent_id
+            self._settings = settings
             self._mode = settings.recorder.mode
             self._fields = fields
             self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
@@ -131,10 +133,16 @@ class Recorder:
         return Call(self._channel.get, event, gate=self._gate)
 
     def resume(self, intent_id: str, tool_name: str, **fields: Any) -> Call:
-        """A call that began in another callback or process, to be finished here. Pass its `duration_ms`."""
+        """A call that began in another callback or process, to be finished here. Pass its `duration_ms`.
+
+        In another process also pass its `arguments`, so that their secrets are replaced in its result.
+        """
         if not intent_id:
             raise ConfigError("`intent_id` is empty. Give the one of the call that began.")
         event = self._event("tool_call", {"tool_name": tool_name, **fields})
+        if "arguments" in event:
+            arguments = Converter().convert(event["arguments"])
+            shared_redactor(self._settings).note_intent(self._agent_id, intent_id, arguments)
         return Call(self._channel.get, event, intent_id, gate=self._gate)
 
     def mask_result(self, result: Any) -> Any:

@@ -50,6 +50,8 @@ class Converter:
     def _by_type(self, value: Any) -> Json:
         if isinstance(value, dict):
             return self._object(list(value.items()))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):  # the names say which value is a password
+            return self._object(zip(value._fields, value, strict=True))
         match value:
             case Enum():
                 return self.convert(value.value)

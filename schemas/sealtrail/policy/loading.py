@@ -22,7 +22,7 @@ from sealtrail.policy.model import (
     Signer,
     Tie,
 )
-from sealtrail.policy.personal import personal_fields
+from sealtrail.policy.personal import privacy_rules
 from sealtrail.policy.places import Lines, PolicyError, inside
 from sealtrail.policy.register import Purpose, Register
 from sealtrail.policy.tables import Pattern, convert, refuse_unknown_keys
@@ -102,7 +102,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
     if not role_tables or not isinstance(role_tables, dict):
         raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
     roles = [_role(name, table) for name, table in role_tables.items()]
-    personal_fields(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
+    privacy_rules(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
     secrets = convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     signers = _signers(tables.get("signers", {}))
     return Policy(

@@ -109,7 +109,9 @@ def _begun_call(recorder: Recorder, hook: ToolHook, begun: OpenCall | None) -> C
         fields = {**_fields(hook), "captured": "afterwards"}
         return recorder.call(hook.tool_name, hook.tool_input, duration_ms=duration_ms, **fields)
     fields = _fields(hook) if begun.same_input else _fields(hook, ran_with=hook.tool_input)
-    return recorder.resume(begun.intent_id, hook.tool_name, duration_ms=duration_ms, **fields)
+    return recorder.resume(
+        begun.intent_id, hook.tool_name, arguments=hook.tool_input, duration_ms=duration_ms, **fields
+    )
 
 
 def _finish(call: Call, hook: ToolHook) -> None:

@@ -2,7 +2,3 @@
 
 NameFinder("dslim/bert-base-NER").find("Call Maria Okafor today.")  # [(5, 17)]
 """
-
-from sealtrail.privacy.ner.finder import NameFinder
-
-__all__ = ["NameFinder"]

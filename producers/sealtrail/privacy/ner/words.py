@@ -14,7 +14,7 @@ MAX_PIECES = 8  # the start of a word says what it is, and the rest of a hash wo
 _IDEOGRAPHS = "\u3400-\u9fff\uf900-\ufaff"  # BERT reads each as a word
 _ACCENTS = "\u0300-\u036f"
 # A run of NULs is one word, and so is a run of one sign, such as a table's rule.
-_WORD = re.compile(rf"(?:[^\W_{_IDEOGRAPHS}][{_ACCENTS}]*+)++|(\S)\1*+")
+_WORD = re.compile(rf"(?>(?:[^\W_{_IDEOGRAPHS}][{_ACCENTS}]*+)+)|(\S)\1*+")
 
 
 class Word(NamedTuple):

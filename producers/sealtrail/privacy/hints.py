@@ -1,0 +1,87 @@
+"""One pass of RE2 that says which rules could find anything in a text. Most texts need none."""
+
+from enum import IntEnum
+from functools import cache
+
+import re2
+
+from sealtrail.privacy import commands, personal, prose, secrets, vocabulary
+from sealtrail.privacy.vocabulary import with_gaps
+
+_GAP = "[^a-z0-9]{0,3}"
+_WORD_START = r"(?:^|[^a-zA-Z0-9_]|\\[nrt])"
+_WORD_END = "(?:[^a-z]|$)"  # so that `pat` is in GITHUB_PAT and in patValue, but not in "path"
+
+
+class Hint(IntEnum):
+    ENCODED = 0
+    SECRET_NAME = 1
+    PERSONAL_NAME = 2
+    SPOKEN = 3
+    PEM = 4
+    SHAPE = 5
+    PLACE = 6
+    COMMAND = 7
+    INSERT = 8
+    CODE = 9
+    EMAIL = 10
+    IBAN = 11
+    CARD = 12
+    ID = 13
+    PHONE = 14
+    LABELLED_PHONE = 15
+
+
+@cache
+def compile_hints(personal_fields: frozenset[str]) -> re2.Set:
+    """Each pattern holds in a text as it is, and also once that text is escaped as JSON."""
+    patterns = {
+        Hint.ENCODED: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|[\x{ff01}-\x{ff5e}]|[^\P{Nd}0-9]"
+        r"|[\d)][\x{a0}\x{2009}-\x{2013}\x{202f}\x{2212}\x{3000}\x{30fc}\x{ff70}]",
+        Hint.SECRET_NAME: _secret_names(),
+        Hint.PERSONAL_NAME: _personal_names(personal_fields),
+        Hint.SPOKEN: prose.SPOKEN_STARTS,
+        Hint.PEM: "PRIVATE KEY",
+        Hint.SHAPE: f"{secrets.SHAPE_STARTS}|ewog|W3si",
+        Hint.PLACE: f"(?i){secrets.PLACE_STARTS}",
+        Hint.COMMAND: rf"{_WORD_START}(?:{commands.PROGRAMS})(?:\.exe)?[\s\\\x22\x27]",
+        Hint.INSERT: r"(?i)\)(?:\s|\\+[nrt])*values",
+        Hint.CODE: r"(?is)(?:code|otp|pin|password|コ.ド|番号).{0,40}\d{3}|\d is your",
+        Hint.EMAIL: "@",
+        Hint.IBAN: f"(?i){personal.IBAN_STARTS}",
+        Hint.CARD: personal.CARD_STARTS,
+        Hint.ID: personal.ID_STARTS,
+        Hint.PHONE: f"(?i){personal.PHONE_STARTS}",
+        Hint.LABELLED_PHONE: f"(?i){personal.LABELLED_PHONE_STARTS}",
+    }
+    options = re2.Options()
+    options.max_mem = 64 << 20
+    options.log_errors = False
+    hints = re2.Set.SearchSet(options)
+    for hint in Hint:
+        hints.Add(patterns[hint])
+    hints.Compile()
+    return hints
+
+
+def _secret_names() -> str:
+    terms = with_gaps("|".join(vocabulary.SECRET_TERMS.values()).replace("[a-z]*", ""), _GAP)
+    return rf"(?i:(?:{terms})(?:{vocabulary.SECRET_QUALIFIERS}){{0,3}}){_WORD_END}|kty"
+
+
+def _personal_names(personal_fields: frozenset[str]) -> str:
+    """A city counts only beside an address, and `name` only as a word of its own, unlike in hotel_name."""
+    terms = [
+        terms for role, terms in vocabulary.PERSONAL_TERMS.items() if role not in ("locality", "any_name")
+    ]
+    built_in = with_gaps("|".join([*terms, *vocabulary.WHOLE_NAMES, "owner|author|assignee"]), _GAP)
+    people = with_gaps(f"(?:{vocabulary.PEOPLE}){vocabulary.ABOUT_PEOPLE}(?:_names?)?", _GAP)
+    bare_name = with_gaps(f"(?:{vocabulary.WHOSE_NAME})_names?", _GAP)
+    named = [_GAP.join(map(re2.escape, field.split("_"))) for field in sorted(personal_fields)]
+    words = "|".join([built_in, people, bare_name, *named])
+    # A name of a field is followed by something other than the next word of a sentence.
+    ending = rf"(?:{_GAP}(?:{vocabulary.PERSONAL_QUALIFIERS})){{0,2}}(?:[^a-z_ ]| +[^a-z ]|_+[^a-z]|$)"
+    return (
+        rf"(?i)(?:{words}|{_WORD_START}names?){ending}|-(?:{words}) |(?:{words}) (?:field|input"
+        rf"|text ?box|box)"
+    )

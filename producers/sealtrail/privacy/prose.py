@@ -1,0 +1,194 @@
+"""Values near a telling word, where no syntax ties the two: "the new API key is ...", "born on ..."."""
+
+import re
+from collections.abc import Iterator
+
+from sealtrail.privacy import vocabulary
+from sealtrail.privacy.labels import bare_value
+from sealtrail.privacy.marks import Found
+from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words
+from sealtrail.privacy.person_names import WRITTEN_NAME, is_common_name
+from sealtrail.privacy.personal import found_as
+from sealtrail.privacy.randomness import is_random
+from sealtrail.privacy.secrets import is_reference
+from sealtrail.privacy.source_code import is_expression
+from sealtrail.privacy.vocabulary import Role, with_gaps
+
+# How many words may stand between a name and a random word. `key` is a weaker sign than `password`.
+_REACH: dict[Role | None, int] = {"password": 8, "token": 6, "credential": 6}
+_WEAK_REACH = 4
+_LOOK_BACK_CHARS = 100
+
+_RUN = re.compile(r"[A-Za-z0-9+/_-]{16,}+={0,2}")
+_SEGMENT = re.compile(r"[^/]{16,}")
+_PUNCTUATED = re.compile(r"""(?>(?:[A-Za-z0-9+/=_~!#$%^&*@-]++|[.?:](?=[A-Za-z0-9]))*)""")
+_WORD = re.compile(r"[\w.-]+")
+_HEX = re.compile(r"[0-9a-f-]+")
+_OWN_LABEL = re.compile(r"""([A-Za-z][\w-]*)["']?(?:=|: ?|(?<=")\s?: ?)["']?\Z""")
+_NEUTRAL_LABEL = re.compile(
+    r"value|val|is|data|text|body|content|default|string|new|old|prod|staging|now|\w*ing|to"
+)
+# What follows one of these is an id or a hash, whatever came before.
+_OTHER_THING = re.compile(
+    r"(?:.*_)?(?:ids?|uuid|guid|sha\d*|md5|hash|commit|checkout|digest|checksum|etag|revision|rev|version|fingerprint"
+    r"|public|pub|trace|request|integrity|rsa|ed25519|nistp\d+|image|container|branch|cache|idempotency|page|git)"
+)
+_NAMED_AFTER = re.compile(
+    r"""["'`]? (?:is|as) (?:the|your|my|our|an?) (?:\w+ ){0,2}?(?:password|secret|token|key)\b"""
+)
+
+_GAP = "[ _-]?"
+_LINK = r"[はが]、? ?|(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
+_PASSWORD = re.compile(
+    rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key|\b(?:requirepass"
+    rf"|masterauth))"
+    r"(?:(?: (?:for|of|on) [^\s:]{1,64}+(?: \w{1,20}+){0,2}?)?(?: (?:has been|was"
+    r"|is))?(?: (?:re)?set| changed| updated)?"
+    r"(?: is| was| to| now| ->|:){0,2} {1,4}|は ?|を ?))"
+    r"""(?:(?P<quote>["'`\u300c\u201c])(?P<quoted>[^\s"'`\u300d\u201d]{4,128}+)["'`\u300d\u201d]"""
+    r"""|(?P<bare>(?!["'`])[!-~]{4,128}?)[.,;]?(?:["')\]}]{1,8}[.,]?)?(?![!-~]))"""
+)
+_CODE = r"(?P<code>\d{3}[ -]\d{3}|(?:[A-Z]-)?\d{4,8})(?![A-Za-z0-9_-]|[.,]\d)"
+_ONE_TIME_CODE = re.compile(
+    rf"(?i:(?:{with_gaps(vocabulary.ONE_TIME_CODES, ' ?')}|\b(?:otp|pin|passcode|one.time password"
+    rf"|confirmation code)"
+    rf"|\b(?:your|my|enter(?: the)?|use(?: the)?) (?!(?:zip|postal|post|area|error|exit"
+    rf"|status)\b)(?:\w+ )?code|コ.ド(?=は))"
+    rf"(?: for \w+| to \w+(?: \w+)?)?(?:{_LINK}))\s{{0,4}}+{_CODE}"
+)
+_CODE_FIRST = re.compile(rf"(?<![\w-]){_CODE}(?= is your (?:[\w-]+ ){{0,3}}(?i:code|otp|pin|passcode)\b)")
+_SPOKEN_ROLES: tuple[Role, ...] = (
+    *("name", "birth_date", "postcode", "address_part", "address", "passport", "national_id"),
+    *("account", "payment", "user_id", "my_number"),
+)
+_SPOKEN_TERMS = with_gaps("|".join(vocabulary.PERSONAL_TERMS[role] for role in _SPOKEN_ROLES), _GAP)
+_SPOKEN = re.compile(
+    rf"(?:(?<![A-Za-z0-9_])|(?=[^\0-\x7f]))(?P<name>(?i:{_SPOKEN_TERMS}|(?:my|his|her|whose"
+    rf"|'s) name(?= is)|名前(?=は)))"
+    rf"""(?P<link>{_LINK})(?:(?<= )['"`])?(?=[^\s:=])|(?=\u3012)"""
+)
+_WHO = "customer|user|patient|passenger|guest|member|employee|caller|cardholder|client"
+_INTRODUCED = re.compile(
+    rf"""\b(?i:{_WHO})(?: named| is|,)? ['"]?(?:(?P<name>{WRITTEN_NAME})(?: \((?:ID"""
+    rf"""|id):? (?P<id>[\w.-]{{3,64}})\))?"""
+    r"|(?P<login>[a-z]{1,20}+[._][a-z]{1,20}+[._]?\d{2,8}+)\b)"
+)
+# Whatever `spoken_values` finds holds one of these.
+SPOKEN_STARTS = (
+    rf"(?i:{_SPOKEN_TERMS})(?: is| was| are| of| reads| now| no\."
+    rf"|[ :#\\\x22\x27`]*[A-Z]{{0,12}}[ _-]?\d| [\w.-]*\d|は|が"
+    rf"| [A-Z][a-z]+\.? \d)|name is|名前は|\x{{3012}}|(?i:{_WHO})(?: named| is"
+    rf"|,)? [\\\x22\x27]*(?:[A-Z]|\w+[._]\w)"
+)
+# These have no shape of their own, so "is" must announce them.
+_NEED_A_VERB = frozenset({"name", "address", "address_part"})
+
+
+def random_words(text: str, names: Names) -> Iterator[Found]:
+    """Keys and generated passwords, by their randomness and a telling word nearby."""
+    position = 0
+    for run in _RUN.finditer(text):
+        for start, end in _random_parts(run):
+            if start >= position and (
+                _follows_a_name(text, start, end, names) or _NAMED_AFTER.match(text, end)
+            ):
+                if not text.endswith("/", 0, start):  # a password's punctuation is part of it
+                    before = _PUNCTUATED.match(
+                        text[max(position, start - 64) : start][::-1].partition("=")[0].partition(":")[0]
+                    )
+                    after = _PUNCTUATED.match(text, end)
+                    start, end = (
+                        start - len(before[0].rstrip("*") if before else ""),
+                        end + len(after[0].rstrip("*") if after else ""),
+                    )
+                position = end
+                yield Found(start, end, "secret", text[start:end])
+
+
+def spoken_passwords(text: str) -> Iterator[Found]:
+    """A chosen password is not random, but a digit or quotes tell it from the next word of the sentence."""
+    for match in _PASSWORD.finditer(text):
+        group = "quoted" if match["quote"] else "bare"
+        value = match[group]
+        has_digit = re.search(r"\d", value) and (
+            re.search(r"[A-Za-z]", value) or " is" in match[0] or "は" in match[0]
+        )
+        is_announced = match["quote"] and re.search(r" (?:is|to)\b|は", match[0]) and not value.isupper()
+        is_other = re.fullmatch(
+            r"(?i)(?:sha|md|utf|base|aes|argon|pbkdf|v)-?\d+\w{0,2}|\d+-\w+|.*[=(/].*|[\[(<].*", value
+        )
+        if (has_digit or is_announced) and not (is_other or is_reference(value) or is_expression(value)):
+            yield Found(*match.span(group), "secret", value)
+
+
+def one_time_codes(text: str) -> list[Found]:
+    matches = (*_ONE_TIME_CODE.finditer(text), *_CODE_FIRST.finditer(text))
+    return sorted(Found(*match.span("code"), "secret", match["code"]) for match in matches)
+
+
+def introduced_people(text: str, names: Names) -> Iterator[Found]:
+    """As in "Customer Ann Lee (ID: C1001)". The name must be a common one, as "Customer Care Team" is not."""
+    for match in _INTRODUCED.finditer(text) if names.role_of("customer") != "exempt" else ():
+        if match["name"] and (match["id"] or is_common_name(match["name"])):
+            yield found_as("name", match["name"], *match.span("name"))
+        for group in ("id", "login"):
+            if match[group] and names.role_of("user_id") != "exempt":
+                yield found_as("user_id", match[group], *match.span(group))
+
+
+def spoken_values(text: str, names: Names) -> Iterator[Found]:
+    """As in "my customer ID is C1001" and "passport number X1234567"."""
+    for match in _SPOKEN.finditer(text):
+        name, link = match["name"] or "住所", match["link"] or ""
+        role = "name" if name.endswith((" name", "名前")) else names.role_of(name)
+        has_verb = not match["name"] or re.search(r"is|was|[はが]", link)
+        if (
+            role is None
+            or (match["name"] and not link and name.isascii())
+            or (role in _NEED_A_VERB and not has_verb)
+        ):
+            continue
+        found = bare_value(text, role, match.end(), len(text)) if role != "personal" else None
+        if found and (has_verb or found.end - found.start >= 5):
+            yield found
+
+
+def _random_parts(run: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """The whole of it, or if it is a path, those of its segments that are random."""
+    if "/" not in run[0] or not re.search(r"(?:\A|/)[a-z_-]{3,}/", run[0]):
+        if is_random(run[0]):
+            yield run.span()
+        return
+    for segment in _SEGMENT.finditer(run[0]):
+        if is_random(segment[0]):
+            yield run.start() + segment.start(), run.start() + segment.end()
+
+
+def _follows_a_name(text: str, start: int, end: int, names: Names) -> bool:
+    before = text[max(0, start - _LOOK_BACK_CHARS) : start]
+    before = "\n".join(before.split("\n")[-3:])
+    label = _OWN_LABEL.search(before)
+    if label and not _NEUTRAL_LABEL.fullmatch(key_words(label[1])):
+        in_a_sentence = re.search(r"\w \Z", before[: label.start()]) and "=" not in label[0]
+        if not in_a_sentence:  # it has a name of its own, which has been judged already
+            return False
+    if re.match(r"\.[a-z]{2,4}\b", text[end : end + 6]):  # a file's name
+        return False
+    is_hash_like = _HEX.fullmatch(text, start, end)
+    words = [word.strip(".-") for word in _WORD.findall(before)][::-1]
+    for distance, word in enumerate(words[: max(_REACH.values())], 1):
+        role = _role_of_word(word, words[distance] if distance < len(words) else "", names)
+        if role in SECRET_ROLES and distance <= _REACH.get(role, _WEAK_REACH) - (2 if is_hash_like else 0):
+            return True
+        if _OTHER_THING.fullmatch(key_words(word)) or (
+            distance == 1 and "_" in word and is_about_a_secret(word)
+        ):
+            return False
+    return False
+
+
+def _role_of_word(word: str, earlier: str, names: Names) -> Role | None:
+    if not word.isascii():  # Japanese particles part the words
+        return next(filter(None, map(names.role_of, re.split(r"[\u3041-\u3096]+", word)[::-1])), None)
+    role = names.role_of(word)
+    return names.role_of(f"{earlier} {word}") if role and word.isalpha() else role  # "API key", "public key"

@@ -1,0 +1,224 @@
+"""What the surroundings of a value say about it: its key, its parent, its siblings, and its table's header.
+
+The same rules read an event's own values, and the objects and lists that `formats` finds inside a text.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sealtrail.privacy.commands import secret_parts
+from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words, means_people
+from sealtrail.privacy.person_names import is_written_like_a_name
+from sealtrail.privacy.vocabulary import Role
+
+Members = Sequence[tuple[str, Any]]
+
+
+class Scope(NamedTuple):
+    role: Role | None = None
+    of_people: bool = False  # an object here describes a person
+    columns: tuple[str, ...] = ()  # a list here is a row under this header, or a list of such rows
+    command: tuple[str, ...] = ()  # a list here holds this command's arguments
+    secret_part: tuple[int, int] | None = None  # of one word of a command
+
+
+PLAIN = Scope()
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# In {"name": "API_KEY", "value": ...} one member is the label of another.
+_LABEL_KEYS = _words("""
+    name key field field_name label header parameter parameter_key param variable attribute column setting
+    property path type id selector element locator placeholder
+""")
+_FORM_KEYS = _words("field field_name label selector element locator placeholder")
+_VALUE_KEYS = _words("value values val parameter_value new_value old_value default string string_value bytes")
+# These describe the value that their parent names, as in a JSON schema, and do not hold it.
+_DESCRIBING_KEYS = _words("""
+    type description title format pattern required label name file path ref kind source brand host port ip
+    protocol domain expires same_site min_length max_length external status verified key mode url
+""")
+PERSON_SIGNS = _words("""
+    email phone birth_date national_id passport my_number user_id name address address_part postcode iban card
+    account
+""")
+_PERSON_KEYS = _words("age gender sex nationality 年齢 性別")
+_THING_KEYS = _words("""
+    price sku product_id plan_id item_id version arguments parameters input_schema quantity cuisine 価格
+""")
+_NAME_PARTS = _words("first last given family middle full formatted kana kanji")
+_ADDRESS_KEYS = _words("unit suite apt building floor region")
+_TOOL_NOUN = re.compile(r"(?:.*__)?(?:[a-z]+_)?(.*?)(?:_(?:by|for|from)_.*)?")
+
+
+@lru_cache(4096)
+def scope_of_tool(tool_name: str, names: Names) -> Scope:
+    """`create_customer` is about a person, and what `get_api_key` returns is a secret."""
+    noun = _TOOL_NOUN.fullmatch(key_words(tool_name))
+    subject = noun[1] if noun else ""
+    role = names.role_of(subject)
+    return Scope(
+        role if role in ("password", "token", "user_id", "national_id") else None, means_people(subject)
+    )
+
+
+def member_scopes(members: Members, parent: Scope, names: Names) -> list[Scope]:
+    keys = [key_words(key) for key, _ in members]
+    roles = [names.role_of(key) for key, _ in members]
+    if parent.role == "exempt":
+        return [Scope(role if role in SECRET_ROLES else "exempt") for role in roles]
+    values = dict(zip(keys, (value for _, value in members), strict=True))
+    in_address = parent.role in ("address", "address_part") or "address_part" in roles or "postcode" in roles
+    is_person = _THING_KEYS.isdisjoint(keys) and (
+        parent.of_people or not PERSON_SIGNS.isdisjoint(roles) or not _PERSON_KEYS.isdisjoint(keys)
+    )
+    labelled = _labelled_values(members, keys, names)
+    scopes = []
+    for index, (key, role) in enumerate(zip(keys, roles, strict=True)):
+        value = members[index][1]
+        if index in labelled:
+            role = labelled[index]
+        elif in_address and role != "exempt" and (role == "locality" or key in _ADDRESS_KEYS):
+            role = "address_part"
+        elif role == "any_name" and isinstance(value, str):
+            role = "name" if is_person and is_written_like_a_name(value.strip()) else role
+        elif key == "id" and parent.of_people and not role:
+            role = "user_id"
+        elif (key in ("data", "string_data") and values.get("kind") == "Secret") or (
+            key in ("d", "p", "q", "dp", "dq", "qi", "k") and "kty" in values
+        ):  # Kubernetes
+            role = "password"
+        role = _inherited(parent.role, key, role) or role
+        scopes.append(
+            Scope(
+                role,
+                of_people=means_people(members[index][0])
+                or (parent.of_people and key in ("data", "items", "results")),
+                columns=_texts(values.get("columns", values.get("headers")))
+                if key in ("rows", "data", "values")
+                else (),
+                command=_command_of(values) if key in ("args", "arguments", "argv") else (),
+            )
+        )
+    return scopes
+
+
+def item_scopes(items: Sequence[Any], parent: Scope, names: Names) -> list[Scope]:
+    texts = [_text_of(item) for item in items]
+    if parent.columns and not any(isinstance(item, list) for item in items):
+        row = member_scopes(list(zip(parent.columns, items, strict=False)), PLAIN, names)
+        return row + [PLAIN] * (len(items) - len(row))
+    scope = parent._replace(command=())
+    if not parent.columns and (header := _header(items, names)):
+        return [PLAIN] + [scope._replace(columns=header)] * (len(items) - 1)
+    scopes = [scope] * len(items)
+    if parent.role == "cookie" and len(items) == 2 and all(texts) and "=" not in texts[0]:
+        return [PLAIN, Scope("password")]
+    if (
+        parent.role in ("token", "credential")
+        and len(items) == 2
+        and texts[0].isalpha()
+        and not texts[1].islower()
+    ):
+        return [scope, Scope("password")]  # a user and a password
+    if parent.role or not any(texts):
+        return scopes
+    for index in range(1, len(items)):
+        label, text = texts[index - 1], texts[index]
+        is_flag = label.startswith("-") and "=" not in label and not text.startswith("-")
+        role = names.role_of(label) if is_flag or (len(items) == 2 and len(label) < 64) else None
+        if (
+            role
+            and role not in ("person", "any_name", "locality")
+            and (is_flag or not _is_another_name(label, text, names))
+        ):
+            scopes[index] = Scope(role)
+    for index, part in secret_parts([*parent.command, *texts]).items():
+        if index >= len(parent.command):
+            scopes[index - len(parent.command)] = Scope(secret_part=part)
+    return scopes
+
+
+def holds_ids_as_keys(scope: Scope) -> bool:
+    """As in {"payment_methods": {"pm_1043": {...}}}."""
+    return scope.role in ("payment", "account")
+
+
+def _inherited(parent: Role | None, key: str, own: Role | None) -> Role | None:
+    """The role that a member takes from the name of the object that holds it."""
+    if parent is None or own in ("password", "exempt"):
+        return None
+    if parent == "personal":
+        return parent if own in (None, "random") or own not in SECRET_ROLES else None
+    if not key:  # the arguments of a function, whose result has the role
+        return "random" if parent in SECRET_ROLES else None
+    if key in _VALUE_KEYS:
+        return own or ("password" if parent == "cookie" and key != "bytes" else parent)
+    if parent in SECRET_ROLES:
+        if own not in (None, "random") or key in _DESCRIBING_KEYS or is_about_a_secret(key):
+            return None
+        return "password" if parent in ("password", "cookie") else "random"
+    if own not in (None, "locality") or key in _DESCRIBING_KEYS:
+        return None
+    if parent in ("address", "address_part"):
+        return None if key == "id" else "address_part"
+    if parent in ("name", "any_name", "person"):
+        return "name" if key in _NAME_PARTS else None
+    return parent if key in ("id", "number", "no", "year", "month", "day", "date") else None
+
+
+def _labelled_values(members: Members, keys: list[str], names: Names) -> dict[int, Role]:
+    """The roles of the values that a sibling labels. With several values, each takes the label before it."""
+    holders = [index for index, key in enumerate(keys) if key in _VALUE_KEYS or key == "text"]
+    labelled: dict[int, Role] = {}
+    for holder in holders:
+        for index in range(len(keys)) if len(holders) == 1 else range(max(0, holder - 2), holder):
+            label = members[index][1]
+            if keys[index] in (_FORM_KEYS if keys[holder] == "text" else _LABEL_KEYS) and isinstance(
+                label, str
+            ):
+                role = names.role_of(re.sub(r"(?i)\W*(?:field|input|text ?box|box)?\W*\Z", "", label[-64:]))
+                if role and role != "locality":
+                    labelled[holder] = role
+    return labelled
+
+
+def _is_another_name(label: str, text: str, names: Names) -> bool:
+    """("password", "email") lists two fields, where ("Password", "swordfish") gives one its value."""
+    if not re.fullmatch(r"-{0,2}[A-Za-z_-]*", text):
+        return False
+    is_header = label != label.lower() or "-" in label
+    return text.startswith("-") or (text.islower() and not is_header) or names.role_of(text) is not None
+
+
+def _header(rows: Sequence[Any], names: Names) -> tuple[str, ...]:
+    """The first row, if it names the columns. In a list of pairs, only the first of each is a name."""
+    header = _texts(rows[0]) if len(rows) > 1 and isinstance(rows[1], list) else ()
+    named = header[1:] if len(header) == 2 else header
+    is_header = len(header) > 1 and len(header) == len(rows[1]) and all(map(is_column_name, header))
+    return header if is_header and any(map(names.role_of, named)) else ()
+
+
+def is_column_name(text: str) -> bool:
+    return re.fullmatch(r"[^\W\d][^\W\d]*+(?:[ ._-][^\W\d]++){0,4}[ _]?\d?", text[:65]) is not None
+
+
+def _command_of(values: dict[str, Any]) -> tuple[str, ...]:
+    command = next(
+        (values[key] for key in ("command", "cmd", "program", "executable") if key in values), None
+    )
+    return tuple(command[:256].split()) if isinstance(command, str) else _texts(command)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(_text_of, value)) if isinstance(value, list) else ()
+
+
+def _text_of(item: Any) -> str:
+    text = item.get("$bytes") if isinstance(item, dict) else item
+    return text if isinstance(text, str) else ""

@@ -1,0 +1,131 @@
+"""Reads the texts of one event, keys as well as values, and writes them again with marks."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sealtrail.privacy.marks import Found
+from sealtrail.privacy.names import key_words
+from sealtrail.privacy.personal import is_card
+from sealtrail.privacy.scanner import FindNames, Scanner
+from sealtrail.privacy.scopes import PLAIN, Scope, holds_ids_as_keys, item_scopes, member_scopes
+
+MAX_DECLARED_FIELDS = 500
+MAX_PATH_CHARS = 256
+_INDEX = re.compile(r"\[(?:\d*|\*)\]|\.(?:\d+|\*)(?=\.|\Z)|\A\$\.")
+_ALIASES = {"args": "arguments", "result": "result_summary"}
+
+Path = tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Text:
+    """One string or number of the event, and what to replace in it."""
+
+    value: str | float
+    found: list[Found]
+    is_key: bool = False
+    is_exempt: bool = False
+
+
+class Declared:
+    """The fields that the caller says are personal: paths such as `arguments.name`, or names at any depth."""
+
+    def __init__(self, paths: Iterable[str], event_fields: Iterable[str]) -> None:
+        self.paths: set[Path] = set()
+        self.names: set[str] = set()
+        for path in paths:
+            first, *rest = _INDEX.sub("", path[:MAX_PATH_CHARS].replace("/", ".")).strip(". ").split(".")
+            steps = tuple(map(key_words, [_ALIASES.get(first, first) if rest else first, *rest]))
+            if steps[0] in event_fields:
+                self.paths.add(steps)
+            if steps[0] not in event_fields or not rest:
+                self.names.add(steps[-1])
+
+    def covers(self, path: Path) -> bool:
+        """A key may hold dots itself, as OpenTelemetry's attributes do."""
+        joined = "_".join(path)
+        return any(joined == "_".join(steps) for steps in self.paths) or (
+            len(path) > 1 and path[-1] in self.names
+        )
+
+    def inside(self, path: Path) -> list[str]:
+        """The names to look for in a text, which may be JSON that the declared path reaches into."""
+        return [*self.names, *(steps[-1] for steps in self.paths if steps[: len(path)] == path != steps)]
+
+
+class Reader:
+    """Turns a JSON value into one of the same shape, with a Text for each key, string and number."""
+
+    def __init__(self, scanner: Scanner, declared: Declared | None, find_names: FindNames | None) -> None:
+        self.texts: list[Text] = []
+        self._scanner = scanner
+        self._declared = declared
+        self._find_names = find_names
+
+    def read(self, value: Any, path: Path, scope: Scope) -> Any:
+        if self._declared and scope.role != "password" and self._declared.covers(path):
+            scope = Scope("personal")
+        if isinstance(value, dict):
+            return self._object(value, path, scope)
+        if isinstance(value, list):
+            scopes = item_scopes(value, scope, self._scanner.names)
+            return [self.read(item, path, inner) for item, inner in zip(value, scopes, strict=True)]
+        if isinstance(value, str):
+            declared = self._declared.inside(path) if self._declared else ()
+            find_names = None if scope.role == "exempt" else self._find_names
+            found = self._scanner.scan(value, path[-1], scope, declared=declared, find_names=find_names)
+        elif type(value) in (int, float):
+            is_suspect = scope.role or (type(value) is int and is_card(str(value)))
+            found = self._scanner.scan(str(value), path[-1], scope) if is_suspect else []
+        else:
+            return value
+        return self._keep(Text(value, found, is_exempt=scope.role == "exempt"))
+
+    def _object(self, value: dict[str, Any], path: Path, scope: Scope) -> tuple[tuple[Text, Any], ...]:
+        members = list(value.items())
+        is_wrapper = "$bytes" in value
+        read = []
+        for (key, item), inner in zip(
+            members, member_scopes(members, scope, self._scanner.names), strict=True
+        ):
+            key_scope = PLAIN
+            if holds_ids_as_keys(scope) and not inner.role:
+                key_scope, inner = Scope(scope.role), Scope(scope.role) if isinstance(item, dict) else inner
+            name = self._keep(Text(key, self._in_key(key, key_scope), is_key=True))
+            read.append((name, self.read(item, (*path, key_words(key)), scope if is_wrapper else inner)))
+        return tuple(read)
+
+    def _in_key(self, key: str, scope: Scope) -> list[Found]:
+        find_names = self._find_names if " " in key else None
+        if scope.role or find_names or not self._scanner.is_harmless(key):
+            return self._scanner.scan(key, "", scope, find_names=find_names)
+        return []
+
+    def _keep(self, text: Text) -> Text:
+        self.texts.append(text)
+        return text
+
+
+def write(read: Any, path: str, mark_of: Callable[[Found, str], str | None]) -> Any:
+    """The JSON value again. `mark_of` takes what was found and where, and gives None to leave it."""
+    if isinstance(read, Text):
+        text, pieces, position = str(read.value), [], 0
+        for found in read.found:
+            if replacement := mark_of(found, path):
+                pieces += [text[position : found.start], replacement]
+                position = found.end
+        return "".join(pieces) + text[position:] if pieces else read.value
+    if isinstance(read, list):
+        return [write(item, path, mark_of) for item in read]
+    if not isinstance(read, tuple):
+        return read
+    members: dict[str, Any] = {}
+    for key, item in read:
+        name = write(key, path, mark_of)
+        value = write(item, f"{path}.{name}" if len(path) < MAX_PATH_CHARS else path, mark_of)
+        while name in members:  # two masked keys
+            name = f"{name}#{len(members)}"
+        members[name] = value
+    return members
