@@ -1,5 +1,7 @@
 """What the redactor learns from a whole call: values that come again, and fields that the caller declares."""
 
+import base64
+import html
 import json
 from urllib.parse import quote
 
@@ -20,6 +22,8 @@ PASSWORD = 'Xq7 "p@ss.word"/2'
         (f"login failed for bob/{PASSWORD}", "login failed for bob/[secret]"),
         (json.dumps({"tried": [PASSWORD]}), '{"tried": ["[secret]"]}'),
         (f"GET /x/{quote(PASSWORD, safe='')}/y", "GET /x/[secret]/y"),
+        (f"<b>{html.escape(PASSWORD)}</b>", "<b>[secret]</b>"),
+        (f"sent {base64.b64encode(PASSWORD.encode()).decode()}", "sent [secret]="),
         (f"refused: {PASSWORD[:6]}...", "refused: [secret]..."),
     ],
 )
@@ -43,6 +47,13 @@ def test_a_value_has_one_mark_throughout_a_call_and_is_not_looked_for_in_the_nex
     assert outcome["result_summary"] == f"{marks['first_name']} at {marks['zip']}, order 1787502"
     assert outcome["personal_data_fields"] == ["result_summary"]
     assert recorded(redactor, intent_id="another", **ending)["result_summary"] == ending["result_summary"]
+
+
+def test_a_short_name_that_the_caller_declared_is_replaced_in_the_outcome_too():
+    recorder = MemoryRecorder()
+    with recorder.call("lookup", {"who": "Zed"}, personal_data_fields=["arguments.who"]) as call:
+        call.result = "found Zed"
+    assert recorder.events[-1]["result_summary"] == "found [personal]"
 
 
 def test_a_call_that_began_elsewhere_learns_from_its_arguments():

@@ -31,8 +31,25 @@ OBJECTS = [
     '{"氏名": "«name|山田 太郎»", "お届け先住所": "«address|東京都港区芝1-2-3»", "商品名": "机"}',
     '{"生年月日": "«birth_date|平成2年1月2日»", "顧客ID": "«user_id|C-1001»", "口座番号": '
     '"«account|1234567»"}',
+    '{"Last_Name__c": "«name|Quill»", "surname": {"S": "«name|Quill»"}, "next_of_kin": "«name|Zed»"}',
+    '{"first": "«name|Zed»", "last": "«name|Quill»", "age": "31", "customer": "«user_id|cus_Nf83hQp0Zm»"}',
 ]
 TEXTS = [
+    "| Name | «name|Zed Quill» |\n| DOB | «birth_date|1990-01-02» |\n| Plan | Gold |",
+    "-[ RECORD 1 ]---\nlast_name | «name|Quill»\nplan      | Gold",
+    "<tr><th>Last name</th><td>«name|Quill»</td></tr>",
+    "   id first_name  plan\n0   1     «name|Zed»  Gold",
+    "ID   SURNAME   PLAN\n7    «name|Quill»     Gold",
+    "Ship to:\n«address|Zed Quill\n12 Elm St\nSpringfield, IL 62701»\n\nTotal: 3",
+    "I live at «address|12 Elm Street, Springfield»",
+    "Passport #: «passport|X1234567»; Account No. «account|0123498765»",
+    "Date of Birth (DD/MM/YYYY): «birth_date|02/01/1990»",
+    "Customer name - «name|Zed Quill»",
+    "Patient: «name|Quill, Zed»",
+    "first_name=«name|zed» last_name=«name|quill»",
+    "df.last_name == '«name|Quill»' OR surname LIKE '«name|Qui%»' {:last_name=>'«name|Quill»'}",
+    "Key (ssn)=(«national_id|219099999») already exists.",
+    "■お名前　«name|山田 太郎» 様\n生年月日 «birth_date|平成2年1月2日»",
     "Bank account: «account|0123498765», thanks",
     "Customer(name='«name|Zed»', dob=«birth_date|datetime.date(1990, 1, 2)», plan=Plan(name='Gold Tier'))",
     "Name: «name|Zed Quill»\nAddress: «address|12 Elm St., Apt. 4, Springfield»\nPlan: Gold",
@@ -56,8 +73,12 @@ CUT_OFF = [
     'ill"}, "passengers": [{"dob": "«birth_date|1990-0»',
     "[{'guests': [{'name': '«name|Zed Qu»",
     "<last_name>«name|Qui»",
+    '{"address": {"street": "«address|1 Elm»", "city": "«address|Oslo»"}... [truncated]',
 ]
 STAYS = [
+    "Customer: Where is my order?\nUser: Hello",
+    "氏名 住所 電話番号",
+    "if address:\n    return 1\nf(\n    full_name=name\n)",
     {"name": "Premium Plan", "price": 65, "customer_id": None},
     {"name": "get_weather", "arguments": {"city": "Paris"}},
     {"hotel_name": "Le Marais", "file_name": "Report", "full_name": "octo/tools", "zip": "out.zip"},
@@ -70,7 +91,7 @@ STAYS = [
 
 
 def split(template):
-    return re.sub(r"«\w+\||»", "", template), re.sub(r"«(\w+)\|.*?»", r"[\1]", template)
+    return re.sub(r"«\w+\||»", "", template), re.sub(r"«(\w+)\|[^»]*»", r"[\1]", template)
 
 
 @pytest.mark.parametrize("template", OBJECTS)

@@ -91,6 +91,18 @@ SECRETS = [
     "https://a.example/bot«123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw1»/sendMessage",
     "/services/«T0123ABCD/B0123ABCD/Zq8x3LmN0pZq8x3LmN0pAbCd»",
     "Your code is «463820». «123456» is your login code. 認証コードは«654321»です",
+    "jdbc:oracle:thin:scott/«tiger»",
+    "APIキー: «abcdef123»",
+    "| host | db |\n| password | «hunter2» |",
+    "Temporary password - «hunter2»",
+    "curl -u «Zq8x3LmN0pAq8x3LmN1pAb»: https://a.example",
+    "db.setPassword('«swordfish»'); smtp.login('bob', '«hunter2»')",
+    'variable "db_password" {\n  default = "«swordfish»"\n}',
+    'Content-Disposition: form-data; name="password"\r\n\r\n«swordfish»\r\n--x',
+    "{&quot;password&quot;:&quot;«swordfish»&quot;}",
+    "if password == '«swordfish»': ok()",
+    '{"user": "root", "pass": "«swordfish»"}',
+    "CVV «738». Your one-time code: «738201». Use «738202» to verify it",
     "state=«" + base64.b64encode(b'{"password":"hunter2"}').decode() + "»",
 ]
 PERSONAL = [
@@ -169,6 +181,13 @@ ORDINARY = [
     'git commit -m "Fix the token check" && git show 23134ebd744e0c483990b271262993ed23134ebd',
     "sign --private-key keys/release.pem; mysql -u root -p shop; set password policy first",
     {"password_file": "/run/db", "SECRET_NAME": "db2024", "api_key_id": "Zq8x3LmN0pAq8x3LmN1pAb"},
+    "--- PASS: TestTokenRefresh (0.00s)",
+    {"dependencies": {"next-auth": "^4.24.5", "jsonwebtoken": "~9.0.0"}},
+    "password = params[:password]\n$password = $_POST['password'];\nauth: AuthConfig",
+    "Password: <your password>\nAPI_KEY=your_api_key_here\nWHERE password=?",
+    "if token == 'function_call': pass",
+    "type a struct {\n  password  string\n  host      string\n}",
+    "| Field | Notes |\n|---|---|\n| password | The key to the vault |",
     "フィルター100-200 ユーザー 50% 100%25",
 ]
 
@@ -360,6 +379,8 @@ UNITS = [
     ),
     *("user_id=1234 ", "Name: A, ", "(a) values (", "key Zq8x3LmN0pZq8x3Lm ", "a:a", "echo ", "住所は", "a|"),
     *("password=aaaaaaaa ", "Customer Ann ", "password: |\n ", "Authorization: a ", "zip ", "token='`"),
+    *("| ssn | 1 |\n", "<td>ssn</td>", "ssn  a  b\n", "a  ", "'a ", "\n ", "&amp;", "login(a,", "-a"),
+    *("Address:\n1 A", "ssn == '", "氏名 ", "live at 1 A", 'variable "password" {', "first_name=a"),
 ]
 ALL_HINTS = " ann@example.com 555-123-2002 123456789012 DE89 3704 token=x eyJ curl PRIVATE KEY\n<ssn is 1"
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.names import Names
+from sealtrail.privacy.randomness import is_random
 from sealtrail.privacy.secrets import is_reference
 
 MAX_COMMAND_WORDS = 200  # how far after a program's name its flags are read
@@ -168,6 +169,8 @@ def _secret_in(word: str, start: int, before: str, quoted: bool) -> tuple[int, i
     start, end = _inside_quotes(word, start, len(word)) if quoted else (start, len(word))
     if not (skipped := re.compile(before).match(word, start, end)):
         return None
+    if before == _USER and skipped.end() == end and is_random(word[start : end - 1]):
+        return start, end - 1  # a key in the place of the user, with no password
     start, end = _inside_quotes(word, skipped.end(), end) if quoted else (skipped.end(), end)
     return None if is_reference(word[start:end]) else (start, end)
 

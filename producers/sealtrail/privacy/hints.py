@@ -36,7 +36,8 @@ class Hint(IntEnum):
 def compile_hints(personal_fields: frozenset[str]) -> re2.Set:
     """Each pattern holds in a text as it is, and also once that text is escaped as JSON."""
     patterns = {
-        Hint.ENCODED: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|[\x{ff01}-\x{ff5e}]|[^\P{Nd}0-9]"
+        Hint.ENCODED: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|&(?:quot|amp|apos|#\w+);"
+        r"|[\x{ff01}-\x{ff5e}]|[^\P{Nd}0-9]"
         r"|[\d)][\x{a0}\x{2009}-\x{2013}\x{202f}\x{2212}\x{3000}\x{30fc}\x{ff70}]",
         Hint.SECRET_NAME: _secret_names(),
         Hint.PERSONAL_NAME: _personal_names(personal_fields),
@@ -46,7 +47,8 @@ def compile_hints(personal_fields: frozenset[str]) -> re2.Set:
         Hint.PLACE: f"(?i){secrets.PLACE_STARTS}",
         Hint.COMMAND: rf"{_WORD_START}(?:{commands.PROGRAMS})(?:\.exe)?[\s\\\x22\x27]",
         Hint.INSERT: r"(?i)\)(?:\s|\\+[nrt])*values",
-        Hint.CODE: r"(?is)(?:code|otp|pin|password|コ.ド|番号).{0,40}\d{3}|\d is your",
+        Hint.CODE: r"(?is)(?:code|otp|pin|cv[vc]|password|コ.ド|番号).{0,40}\d{3}"
+        r"|\d (?:is your|to (?:verify|log in|sign in))",
         Hint.EMAIL: "@",
         Hint.IBAN: f"(?i){personal.IBAN_STARTS}",
         Hint.CARD: personal.CARD_STARTS,
@@ -66,7 +68,7 @@ def compile_hints(personal_fields: frozenset[str]) -> re2.Set:
 
 def _secret_names() -> str:
     terms = with_gaps("|".join(vocabulary.SECRET_TERMS.values()).replace("[a-z]*", ""), _GAP)
-    return rf"(?i:(?:{terms})(?:{vocabulary.SECRET_QUALIFIERS}){{0,3}}){_WORD_END}|kty"
+    return rf"(?i:(?:{terms})(?:{vocabulary.SECRET_QUALIFIERS}){{0,3}}){_WORD_END}|kty|masterauth"
 
 
 def _personal_names(personal_fields: frozenset[str]) -> str:
@@ -79,9 +81,12 @@ def _personal_names(personal_fields: frozenset[str]) -> str:
     bare_name = with_gaps(f"(?:{vocabulary.WHOSE_NAME})_names?", _GAP)
     named = [_GAP.join(map(re2.escape, field.split("_"))) for field in sorted(personal_fields)]
     words = "|".join([built_in, people, bare_name, *named])
+    qualifiers = rf"(?:{_GAP}(?:{vocabulary.PERSONAL_QUALIFIERS})){{0,2}}"
     # A name of a field is followed by something other than the next word of a sentence.
-    ending = rf"(?:{_GAP}(?:{vocabulary.PERSONAL_QUALIFIERS})){{0,2}}(?:[^a-z_ ]| +[^a-z ]|_+[^a-z]|$)"
-    return (
-        rf"(?i)(?:{words}|{_WORD_START}names?){ending}|-(?:{words}) |(?:{words}) (?:field|input"
-        rf"|text ?box|box)"
+    ending = (
+        r"[^a-z_ ]| +[^a-z ]|_+[^a-z]|$| (?:field|input|text ?box|box|i?like |in \()"
+        r"|  | [ \w]*(?:\r?\n|(?:\\+[rn])+)\d"  # the header of a table whose columns are set off by spaces
     )
+    flag = rf"-[\w-]*(?:{words}){qualifiers} "
+    parts_of_a_name = rf"{_WORD_START}first\\*[\x22\x27]?[:=]"  # beside `last`
+    return rf"(?i){parts_of_a_name}|(?:{words}|{_WORD_START}names?){qualifiers}(?:{ending})|{flag}"

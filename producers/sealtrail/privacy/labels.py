@@ -8,10 +8,10 @@ from sealtrail.privacy.formats.brackets import STRING
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.named_values import NUMBER, judge, scheme_length
 from sealtrail.privacy.names import SECRET_ROLES, Names
-from sealtrail.privacy.person_names import WRITTEN_NAME
+from sealtrail.privacy.person_names import SURNAME_FIRST, WRITTEN_NAME
 from sealtrail.privacy.randomness import holds_random, is_word
 from sealtrail.privacy.scopes import PERSON_SIGNS
-from sealtrail.privacy.source_code import is_expression, is_prose, is_variable
+from sealtrail.privacy.source_code import is_expression, is_plain_data, is_prose, is_variable
 from sealtrail.privacy.view import AT_END, unescape
 from sealtrail.privacy.vocabulary import Role
 
@@ -19,10 +19,12 @@ _MAX_REREAD_CHARS = 512  # a value that is no secret is searched for further lab
 _LABEL = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:
         (?P<quoted>["']\]?)\s{0,8}+(?:=>|:|=(?!=))\s*+
+      | (?P<compared>(?:["']\])?(?:[ ]?[=!]==?[ ]?|[ ](?i:i?like[ ]|in[ ]\())(?=["']))
+      | \]?[ ]?=>[ ]?(?=["'])|\][ ]=>[ ]|\)=\(
       | (?P<spaced>:[ ]?&?(?:str|string|String|SecretStr)[ ]=|[ \t]++[:?]?=(?!=)>?|:=)[ \t]*+
       | \]?=(?!=(?!\S{16}))(?:[ ](?=\S++\r?(?:\n|\Z)))?
-      | (?P<colon>(?:[ ]?\([\w ]{1,20}\))?(?:[*`]{1,2}|</\w{1,6}>|[ ]{1,30}+(?=:[ ]))?:(?!:|//)
-            (?:\*\*?(?=[ ])|</\w{1,6}>)?|\u3011:?)[ \t]*+
+      | (?P<colon>(?:[ ]?\([\w /-]{1,20}\)|[ ]?\#)?(?:[*`]{1,2}|</\w{1,6}>|[ ]{1,30}+(?=:[ ]))?:(?!:|//)
+            (?:\*\*?(?=[ ])|</\w{1,6}>)?|\u3011:?|\u300d(?![\u3041-\u3096]):?)[ \t]*+
     )|(?<![\w.-])(?P<flag>--?[A-Za-z][\w-]*+)(?:[ ]++(?:\\\r?\n[ \t]*+)?(?![-<>|])|["'],[ ]?(?=["'][^-]))""",
     re.VERBOSE,
 )
@@ -32,6 +34,8 @@ _MAY_BE_PART = (
     "random",
     "address",
 )  # of a longer label, as in "API key:" and "IP address:"
+# A parser compares its `token` with many a text, and none is a secret.
+_COMPARED_IN_CODE = (SECRET_ROLES - {"password"}) | {"person", "any_name"}
 _WORDS_BEFORE = re.compile(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
 _PAIR_BEFORE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]+)["']?,?\s*["']?\Z""")
 _QUOTED = re.compile(rf"""[bfru@]?(?:""(?="[^"\s,])|''(?='[^'\s,]))?{STRING}""", re.DOTALL)
@@ -63,11 +67,17 @@ _PHRASE = (
     r"""(?>(?:(?![ ,]++[^\s:,]{1,30}+(?: \w{1,10}+)?:|(?<=\w{5})\.(?:\s|\Z)|です)[^\r\n;"""
     r"""|"'}\]<\u3002]|'(?=\w)){1,200})"""
 )
+# The lines of an address that starts under its label.
+_ADDRESS_LINES = re.compile(
+    r"""\r?\n[ \t]*+((?:\s{0,16}+(?![a-z_])[\w\0\u3012][\w\0 ,.#'/-]{2,80}+(?=[\r\n"]|\Z)){1,5})"""
+)
+_LOWER_CASE_NAME = re.compile(r"""[a-z]{2,20}+(?: [a-z]{2,20}+)?(?=[\r\n"]|\Z| \w+=)""")
+_TEST_RESULT = re.compile(r"PASS: +(?:[Tt]est|Example|Benchmark|Fuzz)")
 # How a bare value of each kind is written. It shows where the value ends, and keeps code out.
 _WRITTEN: dict[Role, re.Pattern[str]] = {
-    "name": re.compile(WRITTEN_NAME),
+    "name": re.compile(rf"{SURNAME_FIRST}|{WRITTEN_NAME}"),
     "any_name": re.compile(WRITTEN_NAME),
-    "person": re.compile(rf"{WRITTEN_NAME}|{_ID}"),
+    "person": re.compile(rf"{SURNAME_FIRST}|{WRITTEN_NAME}|{_ID}"),
     "birth_date": re.compile(_DATE),
     "postcode": re.compile(
         r"\u3012? ?(?:\d{3,7}(?:-\d{3,4})?(?: [A-Z]{2})?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![A-Za-z0-9])"
@@ -110,7 +120,7 @@ def bare_values(text: str, names: Names) -> Iterator[Found]:
             end = _secret_end(text, label, role)
             found = _bare_secret(text, label, role, end, names)
         else:
-            found = _bare_personal(text, label, role)
+            found = _bare_personal(text, label, role, names)
             end = start
         if found or end - start > _MAX_REREAD_CHARS:
             position = found.end if found else end
@@ -125,6 +135,8 @@ def bare_value(text: str, role: Role, start: int, end: int) -> Found | None:
     if not value or is_expression(value):
         return None
     end = start + len(value)
+    if role == "person" and value.isalpha() and re.match(r" [a-z]+[ .?]", text[end : end + 24]):
+        return None  # a line of a dialogue, as in "Customer: Where is my order?"
     is_cut = role == "phone" and len(value) < 7 and bool(AT_END.match(text, end))
     return judge(role, value, start, end, cut=is_cut)
 
@@ -144,6 +156,8 @@ def _labels(text: str, names: Names) -> Iterator[tuple[re.Match[str], Role]]:
             role = role or names.role_of(f"{words[2]} {name}")
         if role == "any_name" and label["colon"] and _amid_personal_data(text, label, names):
             role = "person"
+        if label["compared"] and role in _COMPARED_IN_CODE:
+            continue
         if role and role not in ("exempt", "locality"):
             yield label, role
 
@@ -158,7 +172,7 @@ def _words_before(text: str, start: int) -> re.Match[str] | None:
     return _WORDS_BEFORE.search(text, max(0, start - 32), start) if text.endswith(" ", 0, start) else None
 
 
-def _bare_personal(text: str, label: re.Match[str], role: Role) -> Found | None:
+def _bare_personal(text: str, label: re.Match[str], role: Role, names: Names) -> Found | None:
     start = label.end()
     if _in_query(text, label) or (role == "personal" and not label["colon"]):
         end = _word_end(text, label, start)
@@ -170,6 +184,20 @@ def _bare_personal(text: str, label: re.Match[str], role: Role) -> Found | None:
         and re.match(r"\w+ [|=] ", text[start : start + 64])
     ):
         return None  # a type
+    if (
+        role in ("address", "address_part")
+        and label["colon"]
+        and (lines := _ADDRESS_LINES.match(text, start))
+    ):
+        has_number = re.search(r"[\d\0]", lines[1])
+        return judge("address_part", lines[1], *lines.span(1)) if has_number else None
+    if (
+        role == "name"
+        and not (label["spaced"] or label["quoted"])
+        and (name := _LOWER_CASE_NAME.match(text, start))
+    ):
+        is_data = is_plain_data(name[0], names) and name[0] not in label[0].lower()
+        return judge(role, name[0], *name.span()) if is_data else None
     found = bare_value(text, role, start, len(text))
     if found is None or label["colon"] or role == "personal":
         return found
@@ -248,7 +276,7 @@ def _word_end(text: str, label: re.Match[str], start: int) -> int:
 
 
 def _is_code(text: str, label: re.Match[str], value: str, names: Names) -> bool:
-    if is_expression(value):
+    if is_expression(value) or _TEST_RESULT.match(text, label.start()):
         return True
     if " " in value and is_prose(value):
         return "=" not in value.split()[0][:-1] and not scheme_length("authorization", value)

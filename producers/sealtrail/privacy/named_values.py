@@ -32,6 +32,8 @@ _NO_SECRET: dict[Role, re.Pattern[str]] = {
     "pwd": re.compile(r"[/~.]|[A-Z]:\\"),
     "pin": re.compile(r"(?!\d{3,4}[ -]?\d{1,4}\Z|(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9-]{6,24}\Z)"),
 }
+# As a package's manifest has it: "next-auth": "^4.24.5".
+_VERSION = re.compile(r"(?:[~^]|[<>=~]=?|v)?\d{1,4}(?:\.[\dx*]{1,4}){1,2}(?:-[a-z]{1,8}[.\d]{0,6})?")
 _KEY_SHAPE = re.compile(r"(?:\w{1,12}:)?[^\s/.:]*(?:[/.:][^\s/.:]*){0,4}")
 _NO_KEY = re.compile(r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-.*|.*\.[a-z]{2,4}|sha\d+[:-].*|[a-z_-]{4,}/.*|.*://.*")
 _KEY_FILE = re.compile(
@@ -108,6 +110,8 @@ def _secret(role: Role, value: str, start: int, end: int) -> Found | None:
         value = (is_basic and basic_password(value)) or value
     if is_reference(value) or (_KEY_FILE.fullmatch(value) and not holds_random(value)):
         return None
+    if role != "password" and _VERSION.fullmatch(value):
+        return None
     if role == "random":
         is_secret = _is_key(value)
     elif (
@@ -145,7 +149,7 @@ def _named_kind(role: Role, value: str, cut: bool) -> Kind | None:
             return "name"
         if re.fullmatch(r"[A-Z]{0,4}\d[\dA-Z -]{5,33}", value):
             return "account"
-        return "user_id" if is_personal_login(value) else None
+        return "user_id" if is_personal_login(value) or re.fullmatch(r"cus_\w{8,}", value) else None
     is_fragment = cut and (role != "address" or value[0].isdigit())
     return _KINDS[role] if is_fragment or role not in _SIGNS or _SIGNS[role].search(value) else None
 

@@ -10,9 +10,11 @@ _JAPANESE = r"[\u3005\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3\uff66-\uff9f-]"
 # In running text a name ends before the next label, as in "Name: Ann Lee Age: 31".
 WRITTEN_NAME = (
     rf"{_TITLE}{_WORD}(?: (?:{_PARTICLE}){{0,2}}{_WORD}(?!:)){{0,4}}"
-    rf"|{_JAPANESE}{{1,12}}?(?: {_JAPANESE}{{1,12}}?)?(?=です|でした|と申|といい|さん|様|(?!{_JAPANESE}"
+    rf"|{_JAPANESE}{{1,12}}?(?: {_JAPANESE}{{1,12}}?)?(?=です|でした|と申|といい| ?さん| ?様|(?!{_JAPANESE}"
     rf"| {_JAPANESE}++(?!:)))"
 )
+# "Lee, Ann" must end its line, or the second word may be something else.
+SURNAME_FIRST = rf"""{_WORD}, {_WORD}(?: {_WORD})?(?=[\r\n"]|\Z)"""
 _NAME = re.compile(rf"{_TITLE}{_WORD}(?:,? (?:{_PARTICLE}){{0,2}}{_WORD}){{0,4}}")
 _JAPANESE_NAME = re.compile(
     rf"{_JAPANESE}{{1,8}}[ \u30fb]{_JAPANESE}{{1,8}}|[\u3005\u3041-\u3096\u3400-\u9fff\uac00-\ud7a3]{{2,7}}"
@@ -24,13 +26,13 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Accounts, groups and things that are named as people are.
+# Accounts, groups and things that are named as people are, and the words that open a reply.
 _NOT_PEOPLE = _words("""
     account admin administrator agent all anonymous any api app application assistant bot build ci
     client corp customer daemon data db default deploy dev ec2 everyone general git guest inc llc ltd me
     name nobody none null object only operator ops optional plan postgres prod read readonly robot root
     runner sa self service string support svc system team test the true false ubuntu unknown user users
-    web worker www you
+    web worker www you hello hi hey thanks thank yes ok okay please sorry
 """)
 _GIVEN_NAMES = _words("""
     aaron aarav abdul abigail adam ahmed aisha akira alan albert alejandro alex alexander alexandra ali

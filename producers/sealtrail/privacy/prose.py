@@ -38,34 +38,39 @@ _NAMED_AFTER = re.compile(
 )
 
 _GAP = "[ _-]?"
-_LINK = r"[はが]、? ?|(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
+_LINK = r"[はが]、? ?| - |(?:(?<=[Nn]o)\.)?(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
 _PASSWORD = re.compile(
     rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key|\b(?:requirepass"
-    rf"|masterauth))"
+    rf"|masterauth|bindpw|wpa-psk))"
     r"(?:(?: (?:for|of|on) [^\s:]{1,64}+(?: \w{1,20}+){0,2}?)?(?: (?:has been|was"
     r"|is))?(?: (?:re)?set| changed| updated)?"
-    r"(?: is| was| to| now| ->|:){0,2} {1,4}|は ?|を ?))"
+    r"(?: is| was| to| now| ->| -|:){0,2} {1,4}|は ?|を ?))"
     r"""(?:(?P<quote>["'`\u300c\u201c])(?P<quoted>[^\s"'`\u300d\u201d]{4,128}+)["'`\u300d\u201d]"""
     r"""|(?P<bare>(?!["'`])[!-~]{4,128}?)[.,;]?(?:["')\]}]{1,8}[.,]?)?(?![!-~]))"""
 )
 _CODE = r"(?P<code>\d{3}[ -]\d{3}|(?:[A-Z]-)?\d{4,8})(?![A-Za-z0-9_-]|[.,]\d)"
 _ONE_TIME_CODE = re.compile(
-    rf"(?i:(?:{with_gaps(vocabulary.ONE_TIME_CODES, ' ?')}|\b(?:otp|pin|passcode|one.time password"
-    rf"|confirmation code)"
+    rf"(?i:(?:{with_gaps(vocabulary.ONE_TIME_CODES, '[ -]?')}|\b(?:otp|pin|passcode|one.time password"
+    rf"|confirmation code|the code(?= is \d{{6}}))"
     rf"|\b(?:your|my|enter(?: the)?|use(?: the)?) (?!(?:zip|postal|post|area|error|exit"
     rf"|status)\b)(?:\w+ )?code|コ.ド(?=は))"
     rf"(?: for \w+| to \w+(?: \w+)?)?(?:{_LINK}))\s{{0,4}}+{_CODE}"
 )
-_CODE_FIRST = re.compile(rf"(?<![\w-]){_CODE}(?= is your (?:[\w-]+ ){{0,3}}(?i:code|otp|pin|passcode)\b)")
+_CODE_FIRST = re.compile(
+    rf"(?<![\w-]){_CODE}(?= is your (?:[\w-]+ ){{0,3}}(?i:code|otp|pin|passcode)\b"
+    r"| to (?:verify|log in|sign in))"
+)
+_CARD_CODE = re.compile(r"(?i:\b(?:cv[vc]2?|security code)(?: is)?) (?P<code>\d{3})\b(?![ .,-]?\d)")
 _SPOKEN_ROLES: tuple[Role, ...] = (
     *("name", "birth_date", "postcode", "address_part", "address", "passport", "national_id"),
     *("account", "payment", "user_id", "my_number"),
 )
 _SPOKEN_TERMS = with_gaps("|".join(vocabulary.PERSONAL_TERMS[role] for role in _SPOKEN_ROLES), _GAP)
+_BEFORE_A_STREET = r"(?i:lives? at|living at|moved to|(?:ship|shipped|deliver|delivered)(?: it| them)? to) "
 _SPOKEN = re.compile(
     rf"(?:(?<![A-Za-z0-9_])|(?=[^\0-\x7f]))(?P<name>(?i:{_SPOKEN_TERMS}|(?:my|his|her|whose"
     rf"|'s) name(?= is)|名前(?=は)))"
-    rf"""(?P<link>{_LINK})(?:(?<= )['"`])?(?=[^\s:=])|(?=\u3012)"""
+    rf"""(?P<link>{_LINK})(?:(?<= )['"`])?(?=[^\s:=])|(?=\u3012)|{_BEFORE_A_STREET}(?=\d{{1,6}} [A-Z])"""
 )
 _WHO = "customer|user|patient|passenger|guest|member|employee|caller|cardholder|client"
 _INTRODUCED = re.compile(
@@ -75,9 +80,10 @@ _INTRODUCED = re.compile(
 )
 # Whatever `spoken_values` finds holds one of these.
 SPOKEN_STARTS = (
-    rf"(?i:{_SPOKEN_TERMS})(?: is| was| are| of| reads| now| no\."
-    rf"|[ :#\\\x22\x27`]*[A-Z]{{0,12}}[ _-]?\d| [\w.-]*\d|は|が"
-    rf"| [A-Z][a-z]+\.? \d)|name is|名前は|\x{{3012}}|(?i:{_WHO})(?: named| is"
+    rf"(?i:{_SPOKEN_TERMS})(?: is| was| are| of| reads| now| no\.| - | ?#| [^\x00-\x7f]"
+    rf"|[ .:#\\\x22\x27`]*[A-Z]{{0,12}}[ _-]?\d| [\w.-]*\d|は|が"
+    rf"| [A-Z][a-z]+\.? \d)|name is|名前は|{_BEFORE_A_STREET}\d"
+    rf"|\x{{3012}}|(?i:{_WHO})(?: named| is"
     rf"|,)? [\\\x22\x27]*(?:[A-Z]|\w+[._]\w)"
 )
 # These have no shape of their own, so "is" must announce them.
@@ -122,7 +128,7 @@ def spoken_passwords(text: str) -> Iterator[Found]:
 
 
 def one_time_codes(text: str) -> list[Found]:
-    matches = (*_ONE_TIME_CODE.finditer(text), *_CODE_FIRST.finditer(text))
+    matches = (*_ONE_TIME_CODE.finditer(text), *_CODE_FIRST.finditer(text), *_CARD_CODE.finditer(text))
     return sorted(Found(*match.span("code"), "secret", match["code"]) for match in matches)
 
 
@@ -141,7 +147,9 @@ def spoken_values(text: str, names: Names) -> Iterator[Found]:
     for match in _SPOKEN.finditer(text):
         name, link = match["name"] or "住所", match["link"] or ""
         role = "name" if name.endswith((" name", "名前")) else names.role_of(name)
-        has_verb = not match["name"] or re.search(r"is|was|[はが]", link)
+        has_verb = not match["name"] or re.search(r"is|was|[はが]| - ", link)
+        # A Japanese form sets the value off from its label by a space alone.
+        has_verb = has_verb or (link == " " and not name.isascii() and not text[match.end()].isascii())
         if (
             role is None
             or (match["name"] and not link and name.isascii())
@@ -149,7 +157,8 @@ def spoken_values(text: str, names: Names) -> Iterator[Found]:
         ):
             continue
         found = bare_value(text, role, match.end(), len(text)) if role != "personal" else None
-        if found and (has_verb or found.end - found.start >= 5):
+        is_next_label = found and link == " " and names.role_of(text[found.start : found.end])
+        if found and not is_next_label and (has_verb or found.end - found.start >= 5):
             yield found
 
 

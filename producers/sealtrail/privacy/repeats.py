@@ -1,7 +1,8 @@
 """Finds a value again wherever it comes back in the same call, as when an error quotes the password."""
 
-import html
+import base64
 import re
+import shlex
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 
 from sealtrail.privacy.marks import Found, Kind
+from sealtrail.privacy.person_names import is_written_like_a_name
 from sealtrail.privacy.scanner import marks_and_handles
 from sealtrail.privacy.view import AT_END, MAX_ESCAPE_LAYERS, View, fold, unescape
 
@@ -16,7 +18,9 @@ MAX_KNOWN_VALUES = 2000  # in one call; secrets come first
 MAX_KNOWN_CHARS = 2048  # of one value
 MAX_OPEN_CHARS = 16_000_000  # of all the values of the calls that this process has seen begin and not end
 _MAX_ENDED_CHARS = 200_000
+_FORMS_A_VALUE = 2  # on average; one header of cookies may have thousands
 _MIN_CUT_CHARS = 6
+_MIN_ENCODED_BYTES = 6
 _MAX_CUT_MARK_CHARS = 64  # as in "... [truncated]"
 _BETWEEN_TEXTS = "\x02"
 # Replacing these everywhere would hide much and protect nothing.
@@ -34,20 +38,32 @@ def spellings(written: str, found: Found) -> Iterator[tuple[str, tuple[Kind, str
     if found.kind is None or not found.value or len(written) > MAX_KNOWN_CHARS:
         return
     forms = {written, unescape(written)}
+    is_name = found.kind == "name" or (found.kind == "personal" and is_written_like_a_name(written))
     if found.kind == "secret":
-        forms |= {found.value, found.value.replace(" ", "+"), html.escape(found.value)}
+        forms |= _encodings(found.value)
         forms |= set(re.findall(r"(?:\A|; )[\w.-]+=([^;\s]{8,})", found.value))  # each cookie of a header
-    elif found.kind == "name":
+    elif is_name:
         forms |= {part for part in written.split() if len(part) > 2 or not part.isascii()}
     for form in map(str.strip, map(fold, forms)):
-        shortest = 2 if found.kind == "name" or not form.isascii() else 4
+        shortest = 2 if is_name or not form.isascii() else 4
         if len(form) >= shortest and not _STOCK_VALUE.fullmatch(form.lower()):
             yield form, (found.kind, found.value)
 
 
+def _encodings(secret: str) -> set[str]:
+    """As a form, a shell, a repr of bytes and base64 write it. A view decodes the other escapes."""
+    raw = secret.encode(errors="replace")
+    forms = {secret, secret.replace(" ", "+"), repr(raw)[2:-1]}
+    if "'" in secret:
+        forms.add(shlex.quote(secret)[1:-1])
+    if len(raw) >= _MIN_ENCODED_BYTES:
+        forms.add(base64.b64encode(raw).decode().rstrip("="))
+    return forms
+
+
 def find_repeats(texts: Sequence[str], known: Known) -> Iterator[tuple[int, Found]]:
     """Each place where a known value stands, with the index of its text. Places may overlap."""
-    wanted = sorted(known, key=lambda form: known[form][0] != "secret")[:MAX_KNOWN_VALUES]
+    wanted = _wanted(known)
     starts = [0, *accumulate(len(text) + 1 for text in texts)]
     view = View(_BETWEEN_TEXTS.join(texts) + _BETWEEN_TEXTS)
     for _ in range(MAX_ESCAPE_LAYERS):
@@ -63,8 +79,16 @@ def find_repeats(texts: Sequence[str], known: Known) -> Iterator[tuple[int, Foun
                         index,
                         Found(first - starts[index], last - starts[index], kind, value if is_whole else ""),
                     )
-        if not view.decode_backslashes() and not view.decode_percents():
+        if not (view.decode_backslashes() or view.decode_percents() or view.decode_entities()):
             return
+
+
+def _wanted(known: Known) -> list[str]:
+    """All the forms of the values that are sought."""
+    values = sorted(dict.fromkeys(known.values()), key=lambda value: value[0] != "secret")
+    sought = set(values[:MAX_KNOWN_VALUES])
+    forms = sorted(known, key=lambda form: known[form][0] != "secret")
+    return [form for form in forms if known[form] in sought][: _FORMS_A_VALUE * MAX_KNOWN_VALUES]
 
 
 def merged(found: Iterable[Found], repeats: Iterable[Found]) -> list[Found]:

@@ -11,7 +11,7 @@ from sealtrail.privacy import commands, labels, personal, prose, secrets
 from sealtrail.privacy.formats.brackets import bracketed, inserted_rows
 from sealtrail.privacy.formats.markup import elements
 from sealtrail.privacy.formats.outlines import outlines
-from sealtrail.privacy.formats.tables import tables
+from sealtrail.privacy.formats.tables import aligned_tables, labelled_rows, tables
 from sealtrail.privacy.hints import Hint, compile_hints
 from sealtrail.privacy.marks import MARK, Found
 from sealtrail.privacy.named_values import judge
@@ -87,7 +87,7 @@ class Scanner:
             _take_quoted(view, hints, outer, names)
             if not view.decode_backslashes():
                 self._take_bare(view, hints, outer, names)
-                if not view.decode_percents():
+                if not view.decode_percents() and not view.decode_entities():
                     break
             view.take(marks_and_handles(view.text))
             hints = self._hints_in(view.text, declared)
@@ -112,7 +112,9 @@ class Scanner:
         if not _NAME_HINTS.isdisjoint(hints):
             if "<" in view.text:
                 view.take(values_in(elements(view.text), view.text, scope, names))
+            view.take(values_in(labelled_rows(view.text, names.role_of), view.text, scope, names))
             if "\n" in view.text:
+                view.take(values_in(aligned_tables(view.text, names.role_of), view.text, scope, names))
                 view.take(values_in(tables(view.text, names.role_of), view.text, scope, names))
                 view.take(values_in(outlines(view.text), view.text, scope, names))
             view.take(labels.bare_values(view.text, names))

@@ -47,10 +47,11 @@ PERSON_SIGNS = _words("""
     email phone birth_date national_id passport my_number user_id name address address_part postcode iban card
     account
 """)
-_PERSON_KEYS = _words("age gender sex nationality 年齢 性別")
+_PERSON_KEYS = _words("age mail gender sex nationality 年齢 性別")
 _THING_KEYS = _words("""
     price sku product_id plan_id item_id version arguments parameters input_schema quantity cuisine 価格
 """)
+_LOGIN_KEYS = _words("user username user_name login")
 _NAME_PARTS = _words("first last given family middle full formatted kana kanji")
 _ADDRESS_KEYS = _words("unit suite apt building floor region")
 _TOOL_NOUN = re.compile(r"(?:.*__)?(?:[a-z]+_)?(.*?)(?:_(?:by|for|from)_.*)?")
@@ -87,6 +88,10 @@ def member_scopes(members: Members, parent: Scope, names: Names) -> list[Scope]:
             role = "address_part"
         elif role == "any_name" and isinstance(value, str):
             role = "name" if is_person and is_written_like_a_name(value.strip()) else role
+        elif key in ("first", "last") and is_person and "first" in values and "last" in values:
+            role = "name" if is_written_like_a_name(_text_of(value)) else role
+        elif key in ("pass", "pw") and not _LOGIN_KEYS.isdisjoint(values):
+            role = "password" if isinstance(value, str) else role
         elif key == "id" and parent.of_people and not role:
             role = "user_id"
         elif (key in ("data", "string_data") and values.get("kind") == "Secret") or (
@@ -157,7 +162,7 @@ def _inherited(parent: Role | None, key: str, own: Role | None) -> Role | None:
         return parent if own in (None, "random") or own not in SECRET_ROLES else None
     if not key:  # the arguments of a function, whose result has the role
         return "random" if parent in SECRET_ROLES else None
-    if key in _VALUE_KEYS:
+    if key in _VALUE_KEYS or key in ("s", "n"):  # DynamoDB wraps each value in its type
         return own or ("password" if parent == "cookie" and key != "bytes" else parent)
     if parent in SECRET_ROLES:
         if own not in (None, "random") or key in _DESCRIBING_KEYS or is_about_a_secret(key):

@@ -47,6 +47,8 @@ _MAX_PEM_CHARS = 64 * 1024
 
 _LOGIN = r"(?<![\w.:/@-])[\w.-]{1,64}+"
 _ECHOED = r"""\b(?:echo|printf) (?:-n )?(?P<q>["'])?"""
+_LOGS_IN = "login|authenticate|basic_?auth|digest_?auth|getConnection"
+_LITERAL = r"""(?:'(?P<single>[^'\n]{1,512}+)'|"(?P<double>[^"\n]{1,512}+)")"""
 _PLACES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
@@ -74,6 +76,12 @@ _PLACES = [
         r"|[0-9a-f]{32}-us\d\d?\b|SK[0-9a-f]{32}\b)",
         r"""(?i)\b(?:password|identified(?: with \w+)? by) ?\(?"""
         r"""(?<=[ (])(?:'(?P<single>[^'\n]{1,512})'|"(?P<double>[^\s",][^"\n]{0,511})")""",
+        # Calls that take a password by position.
+        rf"(?i)(?:set|with)_?password\({_LITERAL}\)",
+        rf"(?i)(?:{_LOGS_IN})\((?:[^()\n,]{{1,200}}+, ?){{1,2}}(?:Some\()?{_LITERAL}\)",
+        # Terraform's variables, and the parts of a posted form.
+        rf"""(?i)variable "\w{{0,64}}(?:password|secret)" \{{[^{{}}]{{0,300}}?\bdefault *+= {_LITERAL}""",
+        r"""(?i); name="\w{0,64}(?:password|secret)"\r?\n\r?\n(?P<bare>[^\r\n]{1,512}+)""",
         rf"""{_ECHOED}(?P<bare>(?(q)[^"'\n]{{1,512}}+|[^\s"'|]{{1,512}}+))["']? ?\|"""
         r"""[^|\n]{0,200}?(?:--password-stdin|--with-token|sudo -S|passwd --stdin|secret (?:set"""
         r"""|create|put))""",
@@ -85,6 +93,7 @@ PLACE_STARTS = (
     r"|password|identified |:(?:\d{4,5}|\*):|\$(?:2[abxy]|[156y]|apr1|argon2\w+)\$|\d{5}:[\w-]{16}"
     r"|/B[A-Z0-9]{6}"
     r"|webhooks|\.[\w-]{6}\.[\w-]{27}|\dQ~|[0-9a-f]{32}|(?:echo|printf) .*\||bearer |basic [a-z0-9+/]{8}"
+    rf"|:thin:|:oci:|(?:{_LOGS_IN})\(|secret\\*\x22(?: \{{|[\r\n]|\\+[rn])"
 )
 # A vendor that we do not know may still say in the prefix what its key is.
 _PREFIXED = re.compile(
@@ -96,6 +105,8 @@ _SCHEME = re.compile(r"\b(?:[Bb]earer|BEARER|Basic) ([A-Za-z0-9._~+/=-]{8,}+)", 
 _REFERENCE = re.compile(
     r"\$[A-Z_][A-Z_]*\d?|\$[a-z]+(?:_[a-z]+)+|\$(?:env:\w+|password|token|secret|\d)|\$\{[\w.]+(?::?[?-])?\}`?"
     r"|\$\([a-z./][\w./-]*(?:\)|\s.*)?|\$?\{\{(?:[\w\s.|$()\"'-]*\}\}|[\w.]*)|\{[A-Za-z_.]*\}|%[sqvdr]|\$\{[\w.]+\(.*|%[A-Z_]+%|\*+"
+    r"|\?|<string>"
+    r"|(?i:<your[a-z _-]*>?|your[_-][a-z_-]+[_-]here)"
     r"|\[(?:cut: |unreadable ).*"
 )
 

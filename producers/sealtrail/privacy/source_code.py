@@ -12,6 +12,8 @@ _OBJECTS = (
 _EXPRESSION = re.compile(
     r"(?:[a-z_$][\w$]*+|[A-Z]\w*+(?=[.(\[<](?![0-9]{2})))(?:(?:\??\.|::|->)[A-Za-z_]\w*+){0,8}[(\[<]"
     r"(?:[\w$*&]{0,80}+(?:[.,=()\[\]>\"'` ]|\Z)|[)\]{])"
+    r"|\$_[A-Z]++\[|[a-z_]++\[[\w-]{0,40}+:\w{0,40}+\]"
+    r"|_?[A-Z][A-Za-z]{1,60}(?:Config|Options|Settings|Types?|Credential|Provider|Model|Header)(?![^\s,;)])"
     rf"|[\[{{(|>](?:[\"'\]}})\s]|\Z)|[!*&]?(?:{_OBJECTS})\.[A-Za-z_]"
 )
 _KEYWORD = re.compile(

@@ -1,5 +1,6 @@
 """A text as the rules read it: unescaped, in ASCII digits, and without what earlier rules took."""
 
+import html
 import re
 import unicodedata
 from bisect import bisect_left
@@ -17,6 +18,7 @@ AT_END = re.compile(r"(?:\.\.\.|\u2026)?(?: ?[\[(<][\w ]{0,24}(?i:truncated)[\w 
 _FREE = re.compile(r"[^\0]+")
 _BACKSLASHED = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|[nrt"'/\\])""")
 _PERCENT = re.compile(r"%[c-dC-D]\w%[89abAB]\w|%[eE]\w(?:%[89abAB]\w){2}|%[0-7][0-9a-fA-F]", re.ASCII)
+_ENTITY = re.compile(r"&(?:quot|apos|amp|lt|gt|#0?3[49]|#x2[27]);")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -51,6 +53,9 @@ class View:
 
     def decode_percents(self) -> bool:
         return "%" in self.text and self._decode(_PERCENT, lambda escape: unquote(escape)[0])
+
+    def decode_entities(self) -> bool:
+        return "&" in self.text and self._decode(_ENTITY, html.unescape)
 
     def _decode(self, escapes: re.Pattern[str], to_character: Callable[[str], str]) -> bool:
         places: list[int] = []

@@ -57,7 +57,7 @@ SECRET_TERMS: dict[Role, str] = {
         rf"[a-z]*(?:{PASSWORDS}|secrets?|apikey)|(?:{_KEY_KINDS})_keys?|cvv2?|cvc|totp|otp"
         "|(?:db|smtp|ftp|mysql|redis|user|admin|root|mail|proxy|ssh|store|key|require|bind|master|login)_(?:pass|pw)"
         rf"|(?:{_TOKEN_KINDS})_tokens?|psk|mnemonic_phrase|(?:seed|recovery)_phrase|security_answer"
-        "|秘密鍵|シ.クレット|apiキ.|アクセスキ."
+        "|秘密鍵|シ.クレット|(?:api|アクセス|シ.クレット|ライセンス)_キ.?"
     ),
     "authorization": "authorization|authorisation",
     "cookie": "cookies?|cookie_jar",
@@ -65,7 +65,8 @@ SECRET_TERMS: dict[Role, str] = {
     "pwd": "pwd",
     "pin": f"pin|{ONE_TIME_CODES}",
     "credential": "credentials?|creds|認証情報",
-    "random": "keys?|tokens|pat|salt|pepper|webhooks?|jsessionid|phpsessid|sessid|connect_sid|キ.",
+    "random": "keys?|tokens|pat|salt|pepper|webhooks?|jsessionid|phpsessid|sessid|sessionid|connect_sid"
+    "|code_verifier|キ.?",
 }
 # After a secret's term these only say which one it is, as in DB_PASSWORD_PROD.
 SECRET_QUALIFIERS = (
@@ -93,7 +94,7 @@ PEOPLE = (
     "customer|user|person|people|patient|passenger|travell?er|guest|holder|cardholder|contact|employee|member"
     "|recipient|sender|beneficiary|payee|payer|buyer|owner|author|applicant|candidate|student|subscriber|caller"
     "|driver|tenant|attendee|participant|spouse|insured|requester|assignee|receiver|visitor|profile|billing"
-    "|shipping|顧客|お客様|会員|患者|契約者|利用者|担当者|申込者|予約者|受取人|乗客|ユ.ザ.?"
+    "|shipping|client|lead|guardian|顧客|お客様|会員|患者|契約者|利用者|担当者|申込者|予約者|受取人|乗客|ユ.ザ.?"
 )
 ABOUT_PEOPLE = "s?(?:_(?:details?|info|information|data|record|profile|list|情報))?"
 WHOSE_NAME = "display|new|old|my|your|his|her|their"
@@ -111,18 +112,20 @@ PERSONAL_TERMS: dict[Role, str] = {
         "|passenger|travell?er|guest|holder|cardholder|contact|employee|recipient|sender|beneficiary|payee|payer"
         "|buyer|applicant|student|subscriber|caller|person|spouse|mother|father|insured|billing|shipping)_names?"
         "|fname|lname|name_(?:first|last|full|given|family|kana|kanji|on_card|on_account)|card_holder"
+        "|(?:customer|patient|passenger|guest|contact|guardian)_(?:first|last)|next_of_kin|prenom"
+        "|(?:guardian|doctor|physician|nominee|signer|attendee|visitor)_names?"
         "|account_holder|policy_holder|vorname|nachname|prénom|apellidos?|furigana|shimei"
         "|氏名|姓名|名字|苗字|旧姓|お名前|名義人?|宛名|フリガナ|ふりがな|(?:者|顧客|客様|会員|人|乗客)名"
     ),
     "birth_date": (
-        "dob|d_o_b|date_(?:of_)?birth|birth_(?:date|day|year|dt)|year_of_birth|born(?:_on)?|bday|geburtsdatum"
-        "|生年月日|誕生日"
+        "dob|d_o_b|date_(?:of_)?birth|birth_(?:date(?:_time)?|day|year|dt)|year_of_birth|born(?:_on)?|bday"
+        "|geburtsdatum|生年月日|誕生日"
     ),
     "postcode": "zip(?:_code|5)?|post(?:al)?_code|postal|plz|郵便番号",
     "address_part": (
-        "street(?:_(?:address|name|number|line))?|addr(?:ess)?_(?:line|[123]|locality)|house_number|apartment"
+        "street(?:_(?:address|name|number|line))?|addr(?:ess)?_(?:lines?|[123]|locality)|house_number|apartment"
         "|(?:billing|shipping|home|mailing|delivery)_(?:city|town)|place_of_birth|birth_place|straße|strasse"
-        "|住所|番地|町名|建物名|本籍|お届け先|配送先|送付先"
+        "|jusho|住所|番地|町名|建物名|本籍|お届け先|配送先|送付先"
     ),
     "address": "address(?:es)?|addr|adresse|residence|ship_to|bill_to|所在地",
     "locality": (
@@ -130,13 +133,14 @@ PERSONAL_TERMS: dict[Role, str] = {
     ),
     "passport": rf"passport(?:_{_NUMBER})?|(?:旅券|パスポ.ト)(?:番号)?",
     "national_id": (
-        rf"(?:ssn|social_security|social_insurance|national_(?:id|identity|identification|insurance)|nino|itin|tin"
+        rf"(?:ssn|social_security|social_insurance|national_(?:id|identity|identification|insurance)|nino|itin|tin|ein"
         rf"|driver_s?_licen[cs]e|driving_licen[cs]e|aadhaa?r|cpf|dni|bsn|pesel|nric|id_card|identity_card)(?:_{_NUMBER})?"
-        rf"|(?:tax|taxpayer|government|gov|personal|citizen|resident|nhs|ni|sin|medicare|licen[cs]e)_{_NUMBER}"
+        rf"|(?:tax|taxpayer|government|gov|personal|citizen|resident|nhs|ni|sin|medicare|dl|licen[cs]e)_{_NUMBER}"
         "|(?:id|identity|identification)_(?:number|no)|(?:免許証?|保険証|被保険者|年金|在留カ.ド|社会保障)番号"
     ),
     "account": (
-        rf"(?:account|acct|acc)_{_NUMBER}|accounts?|acct|routing_(?:number|no)|sort_code|口座(?:番号)?|アカウント_id"
+        rf"(?:account|acct|acc)_{_NUMBER}|accounts?|acct|a_c_no|routing(?:_(?:number|no))?|sort_code"
+        "|口座(?:番号)?|アカウント_id"
     ),
     "payment": (
         rf"(?:payment|payment_method|payment_source|gift_card|credit_card|debit_card)(?:_{_NUMBER})?"
@@ -145,10 +149,12 @@ PERSONAL_TERMS: dict[Role, str] = {
     "user_id": (
         "(?:customer|cust|user|enduser|patient|passenger|travell?er|guest|member|membership|employee|student"
         rf"|subscriber|person|buyer|payer|applicant|loyalty|frequent_flyer|insurance|medical_record)_{_NUMBER}"
+        "|(?:customer|patient|member)_(?:ref|reference|code)|contact_id"
         "|(?:client|policy)_(?:number|no)|mrn|(?:顧客|お客様|お客さま|会員|患者|社員|利用者|ユ.ザ.?)_(?:id|no|番号|コ.ド)"
     ),
     "person": (
-        "(?:user|owner|author|member|client|account|candidate|driver|manager|employer)_names?|login|on_behalf_of"
+        "(?:user|owner|author|member|client|account|candidate|driver|manager|employer|child|lead|ship|reservation"
+        "|booking)_names?|login|on_behalf_of|signed_by"
         "|(?:customer|user|person|patient|passenger|travell?er|guest|contact|employee|member|recipient|sender"
         "|beneficiary|payee|payer|buyer|applicant|student|subscriber|caller|attendee|participant|spouse)s?"
         "|名前|顧客|患者|契約者|担当者|受取人|ユ.ザ.?名?"
@@ -156,8 +162,11 @@ PERSONAL_TERMS: dict[Role, str] = {
     "any_name": "names?|owner|author|assignee",
 }
 # These count only as a whole name: 名 is a given name, but 商品名 is a product's.
-WHOLE_NAMES: dict[str, Role] = {"姓": "name", "名": "name", "セイ": "name", "メイ": "name"}
-PERSONAL_QUALIFIERS = r"\d|kana|kanji|romaji|ja|jp|en|カナ|かな|漢字|value|str|text|formatted|line|last_?4"
+WHOLE_NAMES: dict[str, Role] = {"姓": "name", "名": "name", "セイ": "name", "メイ": "name", "cell": "phone"}
+PERSONAL_QUALIFIERS = (
+    r"\d|kana|kanji|romaji|ja|jp|en|カナ|かな|漢字|value|str|text|formatted|line|last_?4"
+    "|c|i?exact|i?contains"  # as Salesforce and Django add them: Last_Name__c, last_name__iexact
+)
 NOT_PERSONAL = (
     "(?:ip|ipv[46]|mac|server|host|bind|listen|remote|local|peer|proxy|network|net|base|memory|mem|return|start"
     "|end|source|src|dst|contract|wallet|web|socket|sock|gateway|broker|cell|range|virtual|physical|hardware)"

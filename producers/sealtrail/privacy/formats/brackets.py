@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
-from sealtrail.privacy.view import TAKEN, unescape
+from sealtrail.privacy.view import AT_END, TAKEN, unescape
 
 # A quote that a letter follows is inside the value, whatever escaping it had or lacked.
 STRING = (
@@ -74,6 +74,8 @@ class _Reader:
         members: list[tuple[str, Node]] = []
         key, parts = "", list[Node]()
         while not self.resume_at and (token := _TOKEN.match(self._text, self.position, self._end)):
+            if parts and AT_END.match(self._text, token.start()):  # "..." is no part of the last value
+                break
             if parts and self.strings and parts[-1] is self.strings[-1] and _cannot_follow(token, key):
                 self.resume_at = self.strings.pop().start
                 parts.pop()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from sealtrail.privacy.formats.nodes import Node, Object, Value
 
 _MAX_WRAPPED_LINES = 3  # a long row may go on over this many lines
+_MAX_ROW_GAP_CHARS = 64  # rows that stand further apart belong to two records
 _NAME = r"""(?:[^\W\d][\w.-]{0,40}+(?: [\w.-]{1,20}+){0,3}|"[^\W\d][\w .-]{0,40}+")"""
 _HEADER = re.compile(
     rf"""(?:^|(?<=: ["'])|(?<=:["']))\ufeff?(?P<cells>{_NAME}(?P<comma>[,;\t]){_NAME}(?:"""
@@ -24,6 +25,52 @@ _CELLS = {
     )
     for mark in ",;\t|"
 }
+_LABEL = r"[^\W\d][\w .'/-]{0,40}+"
+_LABELLED_ROW = re.compile(
+    rf"""(?:^|(?<=["']))(?:\| *+\**(?P<drawn>{_LABEL})\**:? *+|(?P<plain>[a-z_]{{1,40}}+) ++)\| ++"""
+    r"""(?P<value>[^|\r\n"]{1,200}+)(?(drawn)\|) *+(?=["']|\r?$)(?!\r?\n[ |:]*+[-+]{3})"""
+    rf"|<(?:t[hd]|dt)\b[^<>]{{0,200}}+>(?P<tagged>{_LABEL}):?</\w\w>\s{{0,64}}+<[td]d\b[^<>]{{0,200}}+>"
+    r"(?P<content>[^<]{1,200}+)(?=</\w\w>\s{0,64}+(?!\s|<t[dh]))",
+    re.MULTILINE,
+)
+_ALIGNED_HEADER = re.compile(
+    r"""(?:^|(?<=["']))(?=[\w ]{0,200}  ) *+([A-Za-z_]\w*+(?: ++[A-Za-z_]\w*+){1,50}) *+(?=\r?\n)""",
+    re.MULTILINE,
+)
+_ALIGNED_ROW = re.compile(r"""\r?\n([^\r\n"]++)""")
+_ALIGNED_CELL = re.compile(r"(?>\S++(?: \S++)*)")
+
+
+def labelled_rows(text: str, is_telling: Callable[[str], object]) -> Iterator[Node]:
+    """One record that is set out with a label and its value on each row, in Markdown, psql or HTML."""
+    record, end = Object(), 0
+    for row in _LABELLED_ROW.finditer(text) if "| " in text or "</" in text else ():
+        if row.start() - end > _MAX_ROW_GAP_CHARS:
+            yield record
+            record = Object()
+        group, end = "value" if row["value"] else "content", row.end()
+        value, start = row[group].rstrip(), row.start(group)
+        if not is_telling(value):  # or the row is a header
+            label = row["drawn"] or row["plain"] or row["tagged"]
+            record.members.append((label, Value(value, start, start + len(value), "bare")))
+    yield record
+
+
+def aligned_tables(text: str, is_telling: Callable[[str], object]) -> Iterator[Node]:
+    """Columns that spaces set off, as pandas and many commands print them."""
+    position = 0
+    while header := _ALIGNED_HEADER.search(text, position):
+        position, columns = header.end(), header[1].split()
+        # Two words on each line are more often the fields and types of a struct.
+        is_spaced = len(columns) > 2 and len(_ALIGNED_CELL.findall(header[1])) == len(columns)
+        while any(map(is_telling, columns)) and (row := _ALIGNED_ROW.match(text, position)):
+            cells = [Value(cell[0], *cell.span()) for cell in _ALIGNED_CELL.finditer(text, *row.span(1))]
+            has_index = len(cells) == len(columns) + 1 and row[1][0].isdigit()
+            if has_index or (is_spaced and len(cells) == len(columns)):
+                yield Object(list(zip(columns, cells[-len(columns) :], strict=True)))
+            elif not _RULER.fullmatch(row[1]):
+                break
+            position = row.end()
 
 
 def tables(text: str, is_telling: Callable[[str], object]) -> Iterator[Node]:
