@@ -1,5 +1,6 @@
 import base64
 import collections
+import gc
 import json
 import random
 import re
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder.values import Converter
 from tests.privacy import corpus
@@ -321,6 +323,13 @@ def test_no_pattern_repeats_a_group_possessively():
         line for path in root.glob("*/sealtrail/**/*.py") for line in path.read_text("utf-8").split("\n")
     )
     assert [line for line in lines if possessive.search(line) and "misreads" not in line] == []
+
+
+def test_every_pattern_compiles():
+    """Most are compiled only when a text needs them, and a mistake in one would withhold that text."""
+    patterns = [one for one in gc.get_objects() if type(one) is type(lazy_pattern(""))]
+    assert len(patterns) > 100
+    assert all(isinstance(pattern.groups, int) for pattern in patterns)
 
 
 UNITS = [

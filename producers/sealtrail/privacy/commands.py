@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.names import Names
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.randomness import is_random
 from sealtrail.privacy.secrets import is_reference
 
@@ -58,7 +59,7 @@ _POSITIONS = (
 )
 _SETTERS = "set|setx|setenv|config|ENV|ARG|put|add"
 # These programs are named like everyday words, so only the start of a command counts.
-_EVERYDAY = re.compile(r"https?|ab|net|mc|security|vault|zip|az|oc|cf|fly|rar|put|add")
+_EVERYDAY = lazy_pattern(r"https?|ab|net|mc|security|vault|zip|az|oc|cf|fly|rar|put|add")
 PROGRAMS = "|".join(
     dict.fromkeys(
         [
@@ -68,13 +69,13 @@ PROGRAMS = "|".join(
         ]
     )
 )
-_PROGRAM = re.compile(rf"(?<![\w.-])(?:{PROGRAMS})(?:\.exe)?(?=[ \t])")
-_IS_PROGRAM = re.compile(rf"(?:.*[/\\])?({PROGRAMS})(?:\.exe)?")
+_PROGRAM = lazy_pattern(rf"(?<![\w.-])(?:{PROGRAMS})(?:\.exe)?(?=[ \t])")
+_IS_PROGRAM = lazy_pattern(rf"(?:.*[/\\])?({PROGRAMS})(?:\.exe)?")
 _RULES = [
-    (re.compile(rf"(?:{flag.programs.replace(' ', '(?: [^ ]+){0,4} ')})(?: |\Z)"), flag.names.split(), flag)
+    (lazy_pattern(rf"(?:{flag.programs.replace(' ', '(?: [^ ]+){0,4} ')})(?: |\Z)"), flag.names.split(), flag)
     for flag in _FLAGS
 ]
-_SHELL_WORD = re.compile(
+_SHELL_WORD = lazy_pattern(
     r"""(?>(?:[ \t]|[\\^`]\r?\n)*)((?>(?:[^\s"'|;&\\]++|\\[^\r\n]|[;&|](?![\s;&|]|\Z)"""
     r"""|(?<![^\s=:])"[^"\n]*+"|(?<![^\s=:])'[^'\n]*+'|(?<=-\w)"[^"\n]*+"|(?<=-\w)'[^'\n]*+'"""
     r"""|["'](?=[^\s,:;)\]}]))+))"""

@@ -8,6 +8,7 @@ from sealtrail.privacy.formats.brackets import STRING
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.named_values import NUMBER, judge, scheme_length
 from sealtrail.privacy.names import SECRET_ROLES, Names
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.person_names import SURNAME_FIRST, WRITTEN_NAME
 from sealtrail.privacy.randomness import holds_random, is_word
 from sealtrail.privacy.scopes import PERSON_SIGNS
@@ -16,7 +17,7 @@ from sealtrail.privacy.view import AT_END, unescape
 from sealtrail.privacy.vocabulary import Role
 
 _MAX_REREAD_CHARS = 512  # a value that is no secret is searched for further labels, if it is this short
-_LABEL = re.compile(
+_LABEL = lazy_pattern(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:
         (?P<quoted>["']\]?)\s{0,8}+(?:=>|:|=(?!=))\s*+
       | (?P<compared>(?:["']\])?(?:[ ]?[=!]==?[ ]?|[ ](?i:i?like[ ]|in[ ]\())(?=["']))
@@ -36,19 +37,19 @@ _MAY_BE_PART = (
 )  # of a longer label, as in "API key:" and "IP address:"
 # A parser compares its `token` with many a text, and none is a secret.
 _COMPARED_IN_CODE = (SECRET_ROLES - {"password"}) | {"person", "any_name"}
-_WORDS_BEFORE = re.compile(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
-_PAIR_BEFORE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]+)["']?,?\s*["']?\Z""")
-_QUOTED = re.compile(rf"""[bfru@]?(?:""(?="[^"\s,])|''(?='[^'\s,]))?{STRING}""", re.DOTALL)
-_ENDS_A_STRING = re.compile(r"""["'`](?:\s|\Z|[,:;)\]}]+(?:["'\s]|\Z))""")
+_WORDS_BEFORE = lazy_pattern(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
+_PAIR_BEFORE = lazy_pattern(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]+)["']?,?\s*["']?\Z""")
+_QUOTED = lazy_pattern(rf"""[bfru@]?(?:""(?="[^"\s,])|''(?='[^'\s,]))?{STRING}""", re.DOTALL)
+_ENDS_A_STRING = lazy_pattern(r"""["'`](?:\s|\Z|[,:;)\]}]+(?:["'\s]|\Z))""")
 _INNER_QUOTE = r"""["'](?![\s,:;)\]}]|\Z)"""
-_WORD = re.compile(rf"""(?>(?:[^\s"'&;,\u3001\u3002]++|{_INNER_QUOTE})*)""")
-_LINE = re.compile(rf"""(?>(?:[^\r\n"' ]++|[ ](?!\#[ ])|{_INNER_QUOTE})*)""")
-_NEXT_PAIR = re.compile(r"[&;,](?P<name>[\w.\[\]-]{1,40}(?: \w{1,20})?)[=:]")
-_ENDS_A_VALUE = re.compile(r"""[&;,](?:[\s"']|\Z)|&&\s""")
-_OPENS_A_LINE = re.compile(r"(?:\A|\n)[ \t]*(?:[-*] )?(?:export )?\**\Z")
-_SETTING_LINE = re.compile(r"^[A-Z][A-Z0-9_]*=", re.MULTILINE)
+_WORD = lazy_pattern(rf"""(?>(?:[^\s"'&;,\u3001\u3002]++|{_INNER_QUOTE})*)""")
+_LINE = lazy_pattern(rf"""(?>(?:[^\r\n"' ]++|[ ](?!\#[ ])|{_INNER_QUOTE})*)""")
+_NEXT_PAIR = lazy_pattern(r"[&;,](?P<name>[\w.\[\]-]{1,40}(?: \w{1,20})?)[=:]")
+_ENDS_A_VALUE = lazy_pattern(r"""[&;,](?:[\s"']|\Z)|&&\s""")
+_OPENS_A_LINE = lazy_pattern(r"(?:\A|\n)[ \t]*(?:[-*] )?(?:export )?\**\Z")
+_SETTING_LINE = lazy_pattern(r"^[A-Z][A-Z0-9_]*=", re.MULTILINE)
 
-_TYPE = re.compile(r"[A-Z][A-Za-z.]{1,60}+(?: [|=] |[,;)\[<]| \{)")
+_TYPE = lazy_pattern(r"[A-Z][A-Za-z.]{1,60}+(?: [|=] |[,;)\[<]| \{)")
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -68,31 +69,33 @@ _PHRASE = (
     r"""|"'}\]<\u3002]|'(?=\w)){1,200})"""
 )
 # The lines of an address that starts under its label.
-_ADDRESS_LINES = re.compile(
+_ADDRESS_LINES = lazy_pattern(
     r"""\r?\n[ \t]*+((?:\s{0,16}+(?![a-z_])[\w\0\u3012][\w\0 ,.#'/-]{2,80}+(?=[\r\n"]|\Z)){1,5})"""
 )
-_LOWER_CASE_NAME = re.compile(r"""[a-z]{2,20}+(?: [a-z]{2,20}+)?(?=[\r\n"]|\Z| \w+=)""")
-_TEST_RESULT = re.compile(r"PASS: +(?:[Tt]est|Example|Benchmark|Fuzz)")
+_LOWER_CASE_NAME = lazy_pattern(r"""[a-z]{2,20}+(?: [a-z]{2,20}+)?(?=[\r\n"]|\Z| \w+=)""")
+_TEST_RESULT = lazy_pattern(r"PASS: +(?:[Tt]est|Example|Benchmark|Fuzz)")
 # How a bare value of each kind is written. It shows where the value ends, and keeps code out.
 _WRITTEN: dict[Role, re.Pattern[str]] = {
-    "name": re.compile(rf"{SURNAME_FIRST}|{WRITTEN_NAME}"),
-    "any_name": re.compile(WRITTEN_NAME),
-    "person": re.compile(rf"{SURNAME_FIRST}|{WRITTEN_NAME}|{_ID}"),
-    "birth_date": re.compile(_DATE),
-    "postcode": re.compile(
+    "name": lazy_pattern(rf"{SURNAME_FIRST}|{WRITTEN_NAME}"),
+    "any_name": lazy_pattern(WRITTEN_NAME),
+    "person": lazy_pattern(rf"{SURNAME_FIRST}|{WRITTEN_NAME}|{_ID}"),
+    "birth_date": lazy_pattern(_DATE),
+    "postcode": lazy_pattern(
         r"\u3012? ?(?:\d{3,7}(?:-\d{3,4})?(?: [A-Z]{2})?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![A-Za-z0-9])"
     ),
-    "address": re.compile(rf"(?=[^\n]{{0,60}}[\d,]|[^\0-\x7f])(?![a-z_\[{{(]){_PHRASE}"),
-    "address_part": re.compile(rf"(?![a-z_\[{{(]){_PHRASE}"),
-    "personal": re.compile(r"""[^\r\n,;&"}\]]++"""),
-    "iban": re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){1,30}"),
+    "address": lazy_pattern(rf"(?=[^\n]{{0,60}}[\d,]|[^\0-\x7f])(?![a-z_\[{{(]){_PHRASE}"),
+    "address_part": lazy_pattern(rf"(?![a-z_\[{{(]){_PHRASE}"),
+    "personal": lazy_pattern(r"""[^\r\n,;&"}\]]++"""),
+    "iban": lazy_pattern(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){1,30}"),
     **dict.fromkeys(("phone", "card", "my_number"), NUMBER),
-    **dict.fromkeys(("national_id", "passport", "account", "payment", "user_id"), re.compile(_ID)),
+    **dict.fromkeys(("national_id", "passport", "account", "payment", "user_id"), lazy_pattern(_ID)),
 }
 
 
 def quoted_values(text: str, names: Names) -> Iterator[Found]:
     """These are read before escapes are decoded, while it is still clear where each ends."""
+    if not any(quote in text for quote in "\"'`"):
+        return
     position = 0
     for label, role in _labels(text, names):
         start = label.end()

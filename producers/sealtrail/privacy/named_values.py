@@ -5,6 +5,7 @@ import re
 from sealtrail.privacy import personal
 from sealtrail.privacy.marks import Found, Kind
 from sealtrail.privacy.names import SECRET_ROLES, Names
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.person_names import is_common_name, is_personal_login, is_written_like_a_name
 from sealtrail.privacy.randomness import holds_random, is_random
 from sealtrail.privacy.secrets import basic_password, is_reference
@@ -12,12 +13,12 @@ from sealtrail.privacy.view import TAKEN
 from sealtrail.privacy.vocabulary import Role
 
 MAX_PERSONAL_CHARS = 512  # a longer value is a document, whatever its name says
-NUMBER = re.compile(r"\+?[0-9(][0-9 ().-]{0,30}(?<![ .(-])")
+NUMBER = lazy_pattern(r"\+?[0-9(][0-9 ().-]{0,30}(?<![ .(-])")
 DIGITS: dict[Role, range] = {"phone": range(7, 16), "card": range(12, 20), "my_number": range(12, 13)}
 
-_KNOWN_SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|apikey|api-key|key) +(?=\S)")
-_ANY_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{1,31} +(?![-=<>] |-\w\w?\b|--)(?=\S)")
-_ORDINARY = re.compile(
+_KNOWN_SCHEME = lazy_pattern(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|apikey|api-key|key) +(?=\S)")
+_ANY_SCHEME = lazy_pattern(r"[A-Za-z][A-Za-z0-9_-]{1,31} +(?![-=<>] |-\w\w?\b|--)(?=\S)")
+_ORDINARY = lazy_pattern(
     r"#\w{6}|[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|.{0,5}|[~.]{0,2}/[\w./-]*|[^=]*\s.*", re.DOTALL
 )
 # The name of a way to log in, as in {"auth": "oauth2"}. Any other word with a digit may be a password.
@@ -26,20 +27,20 @@ _METHOD_WORDS = (
     r"|ntlm|kerberos|ldap|scram|sha|256|512|client|credentials|service|account|authorization|code|pkce|2fa|mfa"
     r"|none|password|public|ssh|http|header|user|azure|ad|gcp|google|github|managed|identity|md5|plain|sasl"
 )
-_METHOD = re.compile(rf"(?i)(?:(?:{_METHOD_WORDS})(?:[ _-]?v?[12](?:\.[01]a?)?)?[ _+-]?){{1,4}}")
+_METHOD = lazy_pattern(rf"(?i)(?:(?:{_METHOD_WORDS})(?:[ _-]?v?[12](?:\.[01]a?)?)?[ _+-]?){{1,4}}")
 _NO_SECRET: dict[Role, re.Pattern[str]] = {
-    "credential": re.compile(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?\Z"),
-    "pwd": re.compile(r"[/~.]|[A-Z]:\\"),
-    "pin": re.compile(r"(?!\d{3,4}[ -]?\d{1,4}\Z|(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9-]{6,24}\Z)"),
+    "credential": lazy_pattern(r"[a-z]+(?:[_./-][a-z]+)*[_.-]?(?:v?\d{1,2}|\*)?\Z"),
+    "pwd": lazy_pattern(r"[/~.]|[A-Z]:\\"),
+    "pin": lazy_pattern(r"(?!\d{3,4}[ -]?\d{1,4}\Z|(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9-]{6,24}\Z)"),
 }
 # As a package's manifest has it: "next-auth": "^4.24.5".
-_VERSION = re.compile(r"(?:[~^]|[<>=~]=?|v)?\d{1,4}(?:\.[\dx*]{1,4}){1,2}(?:-[a-z]{1,8}[.\d]{0,6})?")
-_KEY_SHAPE = re.compile(r"(?:\w{1,12}:)?[^\s/.:]*(?:[/.:][^\s/.:]*){0,4}")
-_NO_KEY = re.compile(r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-.*|.*\.[a-z]{2,4}|sha\d+[:-].*|[a-z_-]{4,}/.*|.*://.*")
-_KEY_FILE = re.compile(
+_VERSION = lazy_pattern(r"(?:[~^]|[<>=~]=?|v)?\d{1,4}(?:\.[\dx*]{1,4}){1,2}(?:-[a-z]{1,8}[.\d]{0,6})?")
+_KEY_SHAPE = lazy_pattern(r"(?:\w{1,12}:)?[^\s/.:]*(?:[/.:][^\s/.:]*){0,4}")
+_NO_KEY = lazy_pattern(r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-.*|.*\.[a-z]{2,4}|sha\d+[:-].*|[a-z_-]{4,}/.*|.*://.*")
+_KEY_FILE = lazy_pattern(
     r"[\w.~/-]+\.(?:pem|key|p8|p12|pfx|jks|gpg|asc|json|txt)|(?:~|\.\.?|/(?:etc|run|home|var|tmp))/[\w./-]+"
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"(?i)none|null|nil|n/?a|unknown|undefined|true|false|me|self|current|str|string|int|integer|number|text"
     r"|uuid|date|object|required|optional|asc|desc|-?[01]|\W*|<[\w -]*>|[:@]\w+|\$\d|%\(\w+\)s"
 )
@@ -55,19 +56,21 @@ _KINDS: dict[Role, Kind] = {
     "payment": "payment",
     "user_id": "user_id",
 }
-_HAS_DIGIT = re.compile(r"\d")
+_HAS_DIGIT = lazy_pattern(r"\d")
 # What a whole value must hold to be what its name says. A role with no entry takes any value.
 _SIGNS: dict[Role, re.Pattern[str]] = {
-    "name": re.compile(
+    "name": lazy_pattern(
         r"\A(?!.*(?:[{}/\\]|\.[a-z_]{2,}\Z)|\d+\Z|[a-z]+_[a-z_]+\Z)"
     ),  # no file, module or variable
-    "address": re.compile(r"\A(?!\S*(?:://|@|\0))(?:.*\w,?\s+\w|.*[^\0-\u2fff])", re.DOTALL),
-    "postcode": re.compile(r"\A\W?(?=.*\d)[\w -]{3,10}\Z"),
-    "birth_date": re.compile(r"\d|[年月]"),
-    "national_id": re.compile(r"\d.*\d.*\d"),
-    "passport": re.compile(r"\d.*\d.*\d"),
-    "account": re.compile(r"\d.*\d.*\d|\A[a-z]{2,6}_(?=.*[A-Z\d])\w{8}"),
-    "payment": re.compile(r"\A(?!\d+\.\d|\d{1,3}\Z|.*[$€£¥])(?:.*\d.*\d.*\d|[a-z]{2,6}_(?=.*[A-Z\d])\w{8})"),
+    "address": lazy_pattern(r"\A(?!\S*(?:://|@|\0))(?:.*\w,?\s+\w|.*[^\0-\u2fff])", re.DOTALL),
+    "postcode": lazy_pattern(r"\A\W?(?=.*\d)[\w -]{3,10}\Z"),
+    "birth_date": lazy_pattern(r"\d|[年月]"),
+    "national_id": lazy_pattern(r"\d.*\d.*\d"),
+    "passport": lazy_pattern(r"\d.*\d.*\d"),
+    "account": lazy_pattern(r"\d.*\d.*\d|\A[a-z]{2,6}_(?=.*[A-Z\d])\w{8}"),
+    "payment": lazy_pattern(
+        r"\A(?!\d+\.\d|\d{1,3}\Z|.*[$€£¥])(?:.*\d.*\d.*\d|[a-z]{2,6}_(?=.*[A-Z\d])\w{8})"
+    ),
 }
 _NAMES = Names()
 

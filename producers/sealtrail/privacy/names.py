@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import get_args
 
 from sealtrail.privacy import vocabulary
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.view import fold
 from sealtrail.privacy.vocabulary import Role, SecretRole, with_gaps
 
 MAX_NAME_CHARS = 128
 SECRET_ROLES = frozenset(get_args(SecretRole))
 
-_WORD_BREAK = re.compile(
+_WORD_BREAK = lazy_pattern(
     r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<![\0-\u024f])(?=[A-Za-z])"
 )
 # Japanese has no gaps between words, so there a term may start anywhere.
@@ -20,7 +21,7 @@ _WORD_START = r"(?:\A|_|(?![\0-\x7f]))"
 
 
 def _ending(terms: str, tail: str = "") -> re.Pattern[str]:
-    return re.compile(rf"{_WORD_START}(?:{with_gaps(terms, '_?')}){tail}\Z")
+    return lazy_pattern(rf"{_WORD_START}(?:{with_gaps(terms, '_?')}){tail}\Z")
 
 
 _SECRET_TAIL = rf"(?:_?(?:{vocabulary.SECRET_QUALIFIERS})){{0,3}}"
@@ -31,7 +32,7 @@ _PERSONAL = [(role, _ending(terms, _PERSONAL_TAIL)) for role, terms in vocabular
 _HARMLESS = _ending(f"{vocabulary.NO_SECRET}|{vocabulary.NOT_PERSONAL}", r"_?\d*")
 _ABOUT_A_SECRET = _ending(vocabulary.ABOUT_A_SECRET)
 _PEOPLE = _ending(vocabulary.PEOPLE, with_gaps(vocabulary.ABOUT_PEOPLE, "_?"))
-_BARE_NAME = re.compile(rf"(?:(?:{vocabulary.WHOSE_NAME})_?)?names?|.*(?:owner|author|assignee)")
+_BARE_NAME = lazy_pattern(rf"(?:(?:{vocabulary.WHOSE_NAME})_?)?names?|.*(?:owner|author|assignee)")
 
 
 class Names:

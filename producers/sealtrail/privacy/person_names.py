@@ -2,6 +2,8 @@
 
 import re
 
+from sealtrail.privacy.patterns import lazy_pattern
+
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-žΑ-ΩА-Я", "a-zß-öø-ÿĀ-žά-ωа-я\u1e00-\u1eff"
 _WORD = rf"[{_UPPER}](?:[{_UPPER}{_LOWER}'\u2019-]{{1,30}}+|\.)?(?![\w(\[])"
 _PARTICLE = "(?:van|von|de[lrn]?|d[aiou]s?|l[ae]|bin|al|el|ter) "
@@ -15,11 +17,13 @@ WRITTEN_NAME = (
 )
 # "Lee, Ann" must end its line, or the second word may be something else.
 SURNAME_FIRST = rf"""{_WORD}, {_WORD}(?: {_WORD})?(?=[\r\n"]|\Z)"""
-_NAME = re.compile(rf"{_TITLE}{_WORD}(?:,? (?:{_PARTICLE}){{0,2}}{_WORD}){{0,4}}")
-_JAPANESE_NAME = re.compile(
+_NAME = lazy_pattern(rf"{_TITLE}{_WORD}(?:,? (?:{_PARTICLE}){{0,2}}{_WORD}){{0,4}}")
+_JAPANESE_NAME = lazy_pattern(
     rf"{_JAPANESE}{{1,8}}[ \u30fb]{_JAPANESE}{{1,8}}|[\u3005\u3041-\u3096\u3400-\u9fff\uac00-\ud7a3]{{2,7}}"
 )
-_LOGIN = re.compile(r"[A-Za-z]{1,20}(?:[._ -][A-Za-z]{1,20}){1,2}[._-]?\d{0,8}|[A-Za-z]{1,20}[._-]?\d{2,12}")
+_LOGIN = lazy_pattern(
+    r"[A-Za-z]{1,20}(?:[._ -][A-Za-z]{1,20}){1,2}[._-]?\d{0,8}|[A-Za-z]{1,20}[._-]?\d{2,12}"
+)
 
 
 def _words(text: str) -> frozenset[str]:

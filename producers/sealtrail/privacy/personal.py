@@ -8,45 +8,48 @@ import unicodedata
 from collections.abc import Iterator
 
 from sealtrail.privacy.marks import Found, Identifier, Kind
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.view import AT_END, fold
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0300-\u04ff"
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"
-_EMAIL = re.compile(
+_EMAIL = lazy_pattern(
     rf"(?:(?<!{_LOCAL})(?P<local>{_LOCAL}++)|[^\W{_LETTER}0-9_]{{1,8}}+)@"
     rf"(?:(?P<domain>(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?:xn--[a-z0-9]++|[{_LETTER}]{{2,24}}+))"
     rf"|(?P<cut>(?:[A-Za-z][A-Za-z0-9.-]{{0,100}}+)?)(?={AT_END.pattern}))"
 )
-_VERSION = re.compile(
+_VERSION = lazy_pattern(
     r"\d+\.\d+\.\d|\dx\.(?:png|jpe?g|webp|gif)|(?:v[\d.]+|latest|next|main|master|stable|beta|HEAD|localhost)\Z"
     r"|.*\.(?:service|socket|timer|target|mount|slice|scope|device|conf|json|ya?ml|png|jpe?g|svg|css|js)\Z"
 )
-_LOGIN_BEFORE = re.compile(r"(?:\b(?:ssh|sftp|mosh)(?: -\w+(?: \S+)?){0,6} |(?<!mailto)://)\Z")
-_LOGIN_AFTER = re.compile(r":[/~]|\((?![\w ]*[^\0-\x7f]|[A-Z][a-z]+ )")  # or a method, after a matrix product
-_USER_AFTER = re.compile(r"(?::\0+)?@")
+_LOGIN_BEFORE = lazy_pattern(r"(?:\b(?:ssh|sftp|mosh)(?: -\w+(?: \S+)?){0,6} |(?<!mailto)://)\Z")
+_LOGIN_AFTER = lazy_pattern(
+    r":[/~]|\((?![\w ]*[^\0-\x7f]|[A-Z][a-z]+ )"
+)  # or a method, after a matrix product
+_USER_AFTER = lazy_pattern(r"(?::\0+)?@")
 
 _START, _END = r"(?<![A-Za-z0-9])(?<!\d\.)", r"(?![A-Za-z0-9]|\.\d)"
 _AT_NUMBER = r"(?=[+(\d])"  # it changes no match, but passes over other characters several times as fast
-_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.IGNORECASE)
-_UUID_MIDDLE = re.compile(r"-\w{4}-\w{4}-\w{4}-")  # quicker to look for
-_CARD = re.compile(
+_UUID = lazy_pattern(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.IGNORECASE)
+_UUID_MIDDLE = lazy_pattern(r"-\w{4}-\w{4}-\w{4}-")  # quicker to look for
+_CARD = lazy_pattern(
     rf"(?=[2-6]){_START}(?:\d{{13,16}}|\d{{4}}([ .-])"
     rf"(?:\d{{6}}\1\d{{4,5}}|\d{{4}}\1\d{{4}}\1\d{{4}}(\1\d{{3}})?)){_END}"
 )
-_ISSUED = re.compile(
+_ISSUED = lazy_pattern(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7]|35)\d{14}|3[47]\d{13}|3[0689]\d{12}|6[0245]\d{14}(?:\d{3})?"
 )
-_MY_NUMBER = re.compile(
+_MY_NUMBER = lazy_pattern(
     rf"{_AT_NUMBER}{_START}(?<!\d-)(?:\d{{12}}|(?<!\d )\d{{4}}([ -])\d{{4}}\1\d{{4}}(?! \d)){_END}"
     r"(?!-\d|\.dkr\.|:[a-z])"
 )
 # One in eleven twelve-digit numbers has a My Number's check digit.
-_OTHER_NUMBER = re.compile(
+_OTHER_NUMBER = lazy_pattern(
     r"(?:account|owner|order|item|product|invoice|tracking|sku|upc|time|timestamp|bytes|size)"
     r"(?:.?(?:ids?|number|no))?\W{0,6}\Z",
     re.IGNORECASE,
 )
-_PHONE = re.compile(
+_PHONE = lazy_pattern(
     rf"{_AT_NUMBER}(?:(?<![0-9+])\+(?:1[ .-]?\(?\d{{3}}\)?[ .-]?\d{{3}}[ .-]?\d{{4}}|[1-9]\d{{9,14}}"
     rf"|[1-9]\d{{0,2}}(?: ?\(\d{{1,4}}\) ?|[ -]|\.(?=\d+\.\d))\d{{1,12}}(?:[ .-]\d{{2,8}}){{0,5}}){_END}"
     rf"|{_START}(?<!\d-)(?:(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d([.-])\d{{3}}\1)\d{{4}}"
@@ -56,19 +59,19 @@ _PHONE = re.compile(
     rf"|(?<=[\u0e00-\u0e7f\u3040-\u9fff])0[1-9]\d{{7,9}}{_END})"
 )
 _PHONE_WORDS = r"phone|\btel\b|\bmobile|\bfax\b|\bcall me|電話|携帯|โทร|เบอร์"
-_LABELLED_PHONE = re.compile(
+_LABELLED_PHONE = lazy_pattern(
     rf"(?:{_PHONE_WORDS})(?>(?: number| no| is| at| on|[ .:#]|[^\0-\x7f]){{0,8}})"
     rf"(?!\d{{4}}-\d\d-\d\d)(\(?\d{{2,15}}+\)?(?:[ -]\d{{2,8}}){{0,4}}){_END}",
     re.IGNORECASE | re.ASCII,
 )
-_CUT_NUMBER = re.compile(
+_CUT_NUMBER = lazy_pattern(
     rf"{_AT_NUMBER}{_START}(?<!\d[ -])(?:(?P<card>[3-6]\d{{3}}([ -])\d{{4}}\2\d{{4}}\2\d{{0,3}})"
     r"|(?P<phone>[2-9]\d\d-\d{3}-\d{1,2}|0[789]0-\d{4}-\d{0,3}|\+[1-9]\d{0,2}[ -]\d{2,4}[ -]\d{1,4}))"
     + AT_END.pattern
 )
-_SSN = re.compile(rf"(?=\d){_START}(?<!-)(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}(?!-\d)")
+_SSN = lazy_pattern(rf"(?=\d){_START}(?<!-)(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}(?!-\d)")
 # An id that carries its own label.
-_PAYMENT_ID = re.compile(
+_PAYMENT_ID = lazy_pattern(
     rf"{_START}(?:(?:credit|debit|gift)_card|paypal|bank_account|certificate|voucher)_\d{{6,20}}{_END}"
 )
 _IBAN_COUNTRIES = {
@@ -92,7 +95,7 @@ _IBAN_COUNTRIES = {
     33: "RU",
 }
 _IBAN_LENGTHS = {country: length for length, names in _IBAN_COUNTRIES.items() for country in names.split()}
-_IBAN = re.compile(
+_IBAN = lazy_pattern(
     r"(?<![A-Z0-9])(?=[A-Z]{2}\d\d)(?:"
     + "|".join(
         rf"(?:{names.replace(' ', '|')})\d\d(?:[ -]?[A-Z0-9]){{{length - 4}}}(?![A-Z0-9])"

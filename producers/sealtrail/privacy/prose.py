@@ -7,6 +7,7 @@ from sealtrail.privacy import vocabulary
 from sealtrail.privacy.labels import bare_value
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.person_names import WRITTEN_NAME, is_common_name
 from sealtrail.privacy.personal import found_as
 from sealtrail.privacy.randomness import is_random
@@ -19,27 +20,27 @@ _REACH: dict[Role | None, int] = {"password": 8, "token": 6, "credential": 6}
 _WEAK_REACH = 4
 _LOOK_BACK_CHARS = 100
 
-_RUN = re.compile(r"[A-Za-z0-9+/_-]{16,}+={0,2}")
-_SEGMENT = re.compile(r"[^/]{16,}")
-_PUNCTUATED = re.compile(r"""(?>(?:[A-Za-z0-9+/=_~!#$%^&*@-]++|[.?:](?=[A-Za-z0-9]))*)""")
-_WORD = re.compile(r"[\w.-]+")
-_HEX = re.compile(r"[0-9a-f-]+")
-_OWN_LABEL = re.compile(r"""([A-Za-z][\w-]*)["']?(?:=|: ?|(?<=")\s?: ?)["']?\Z""")
-_NEUTRAL_LABEL = re.compile(
+_RUN = lazy_pattern(r"[A-Za-z0-9+/_-]{16,}+={0,2}")
+_SEGMENT = lazy_pattern(r"[^/]{16,}")
+_PUNCTUATED = lazy_pattern(r"""(?>(?:[A-Za-z0-9+/=_~!#$%^&*@-]++|[.?:](?=[A-Za-z0-9]))*)""")
+_WORD = lazy_pattern(r"[\w.-]+")
+_HEX = lazy_pattern(r"[0-9a-f-]+")
+_OWN_LABEL = lazy_pattern(r"""([A-Za-z][\w-]*)["']?(?:=|: ?|(?<=")\s?: ?)["']?\Z""")
+_NEUTRAL_LABEL = lazy_pattern(
     r"value|val|is|data|text|body|content|default|string|new|old|prod|staging|now|\w*ing|to"
 )
 # What follows one of these is an id or a hash, whatever came before.
-_OTHER_THING = re.compile(
+_OTHER_THING = lazy_pattern(
     r"(?:.*_)?(?:ids?|uuid|guid|sha\d*|md5|hash|commit|checkout|digest|checksum|etag|revision|rev|version|fingerprint"
     r"|public|pub|trace|request|integrity|rsa|ed25519|nistp\d+|image|container|branch|cache|idempotency|page|git)"
 )
-_NAMED_AFTER = re.compile(
+_NAMED_AFTER = lazy_pattern(
     r"""["'`]? (?:is|as) (?:the|your|my|our|an?) (?:\w+ ){0,2}?(?:password|secret|token|key)\b"""
 )
 
 _GAP = "[ _-]?"
 _LINK = r"[はが]、? ?| - |(?:(?<=[Nn]o)\.)?(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
-_PASSWORD = re.compile(
+_PASSWORD = lazy_pattern(
     rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key|\b(?:requirepass"
     rf"|masterauth|bindpw|wpa-psk))"
     r"(?:(?: (?:for|of|on) [^\s:]{1,64}+(?: \w{1,20}+){0,2}?)?(?: (?:has been|was"
@@ -49,31 +50,31 @@ _PASSWORD = re.compile(
     r"""|(?P<bare>(?!["'`])[!-~]{4,128}?)[.,;]?(?:["')\]}]{1,8}[.,]?)?(?![!-~]))"""
 )
 _CODE = r"(?P<code>\d{3}[ -]\d{3}|(?:[A-Z]-)?\d{4,8})(?![A-Za-z0-9_-]|[.,]\d)"
-_ONE_TIME_CODE = re.compile(
+_ONE_TIME_CODE = lazy_pattern(
     rf"(?i:(?:{with_gaps(vocabulary.ONE_TIME_CODES, '[ -]?')}|\b(?:otp|pin|passcode|one.time password"
     rf"|confirmation code|the code(?= is \d{{6}}))"
     rf"|\b(?:your|my|enter(?: the)?|use(?: the)?) (?!(?:zip|postal|post|area|error|exit"
     rf"|status)\b)(?:\w+ )?code|コ.ド(?=は))"
     rf"(?: for \w+| to \w+(?: \w+)?)?(?:{_LINK}))\s{{0,4}}+{_CODE}"
 )
-_CODE_FIRST = re.compile(
+_CODE_FIRST = lazy_pattern(
     rf"(?<![\w-]){_CODE}(?= is your (?:[\w-]+ ){{0,3}}(?i:code|otp|pin|passcode)\b"
     r"| to (?:verify|log in|sign in))"
 )
-_CARD_CODE = re.compile(r"(?i:\b(?:cv[vc]2?|security code)(?: is)?) (?P<code>\d{3})\b(?![ .,-]?\d)")
+_CARD_CODE = lazy_pattern(r"(?i:\b(?:cv[vc]2?|security code)(?: is)?) (?P<code>\d{3})\b(?![ .,-]?\d)")
 _SPOKEN_ROLES: tuple[Role, ...] = (
     *("name", "birth_date", "postcode", "address_part", "address", "passport", "national_id"),
     *("account", "payment", "user_id", "my_number"),
 )
 _SPOKEN_TERMS = with_gaps("|".join(vocabulary.PERSONAL_TERMS[role] for role in _SPOKEN_ROLES), _GAP)
 _BEFORE_A_STREET = r"(?i:lives? at|living at|moved to|(?:ship|shipped|deliver|delivered)(?: it| them)? to) "
-_SPOKEN = re.compile(
+_SPOKEN = lazy_pattern(
     rf"(?:(?<![A-Za-z0-9_])|(?=[^\0-\x7f]))(?P<name>(?i:{_SPOKEN_TERMS}|(?:my|his|her|whose"
     rf"|'s) name(?= is)|名前(?=は)))"
     rf"""(?P<link>{_LINK})(?:(?<= )['"`])?(?=[^\s:=])|(?=\u3012)|{_BEFORE_A_STREET}(?=\d{{1,6}} [A-Z])"""
 )
 _WHO = "customer|user|patient|passenger|guest|member|employee|caller|cardholder|client"
-_INTRODUCED = re.compile(
+_INTRODUCED = lazy_pattern(
     rf"""\b(?i:{_WHO})(?: named| is|,)? ['"]?(?:(?P<name>{WRITTEN_NAME})(?: \((?:ID"""
     rf"""|id):? (?P<id>[\w.-]{{3,64}})\))?"""
     r"|(?P<login>[a-z]{1,20}+[._][a-z]{1,20}+[._]?\d{2,8}+)\b)"
@@ -147,7 +148,7 @@ def spoken_values(text: str, names: Names) -> Iterator[Found]:
     for match in _SPOKEN.finditer(text):
         name, link = match["name"] or "住所", match["link"] or ""
         role = "name" if name.endswith((" name", "名前")) else names.role_of(name)
-        has_verb = not match["name"] or re.search(r"is|was|[はが]| - ", link)
+        has_verb = not match["name"] or bool(re.search(r"is|was|[はが]| - ", link))
         # A Japanese form sets the value off from its label by a space alone.
         has_verb = has_verb or (link == " " and not name.isascii() and not text[match.end()].isascii())
         if (

@@ -98,7 +98,8 @@ def member_scopes(members: Members, parent: Scope, names: Names) -> list[Scope]:
             key in ("d", "p", "q", "dp", "dq", "qi", "k") and "kty" in values
         ):  # Kubernetes
             role = "password"
-        role = _inherited(parent.role, key, role) or role
+        if parent.role:
+            role = _inherited(parent.role, key, role) or role
         scopes.append(
             Scope(
                 role,
@@ -154,9 +155,9 @@ def holds_ids_as_keys(scope: Scope) -> bool:
     return scope.role in ("payment", "account")
 
 
-def _inherited(parent: Role | None, key: str, own: Role | None) -> Role | None:
+def _inherited(parent: Role, key: str, own: Role | None) -> Role | None:
     """The role that a member takes from the name of the object that holds it."""
-    if parent is None or own in ("password", "exempt"):
+    if own in ("password", "exempt"):
         return None
     if parent == "personal":
         return parent if own in (None, "random") or own not in SECRET_ROLES else None
@@ -179,6 +180,8 @@ def _inherited(parent: Role | None, key: str, own: Role | None) -> Role | None:
 
 def _labelled_values(members: Members, keys: list[str], names: Names) -> dict[int, Role]:
     """The roles of the values that a sibling labels. With several values, each takes the label before it."""
+    if _LABEL_KEYS.isdisjoint(keys):
+        return {}
     holders = [index for index, key in enumerate(keys) if key in _VALUE_KEYS or key == "text"]
     labelled: dict[int, Role] = {}
     for holder in holders:

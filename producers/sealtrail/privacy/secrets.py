@@ -11,6 +11,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from sealtrail.privacy.marks import Found
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.randomness import is_random
 from sealtrail.privacy.view import AT_END, TAKEN, fold
 
@@ -36,13 +37,15 @@ _SHAPES = (
     (r"hooks\.slack\.com/services/|discord\.com/api/webhooks/", r"[A-Za-z0-9_/-]", 20),
 )
 SHAPE_STARTS = "|".join(f"(?:{prefix}){body}{{{_MIN_CUT_CHARS}}}" for prefix, body, _ in _SHAPES) + "|eyJ"
-_SHAPE = re.compile(f"(?<!{_ALNUM})(?:{'|'.join(f'(?:{prefix})({body}++)' for prefix, body, _ in _SHAPES)})")
-_JWT = re.compile(rf"(?<!{_ALNUM})eyJ{_WORD}++((?:\.{_WORD}++){{1,4}})?")
+_SHAPE = lazy_pattern(
+    f"(?<!{_ALNUM})(?:{'|'.join(f'(?:{prefix})({body}++)' for prefix, body, _ in _SHAPES)})"
+)
+_JWT = lazy_pattern(rf"(?<!{_ALNUM})eyJ{_WORD}++((?:\.{_WORD}++){{1,4}})?")
 _JWT_HEADERS = ("eyJhbGci", "eyJ0eXAi", "eyJraWQi")
 
-_PEM_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-{0,5}")
-_PEM_BODY = re.compile(r"(?>(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): .*+|[A-Za-z0-9+/=]++))*)")
-_PEM_TAIL_REVERSED = re.compile(r"\s*+[A-Za-z0-9+/=]++(?>(?:\s++[A-Za-z0-9+/=]{16,}+)*)")
+_PEM_EDGE = lazy_pattern(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-{0,5}")
+_PEM_BODY = lazy_pattern(r"(?>(?:\s*+(?:(?:Proc-Type|DEK-Info|Version|Comment): .*+|[A-Za-z0-9+/=]++))*)")
+_PEM_TAIL_REVERSED = lazy_pattern(r"\s*+[A-Za-z0-9+/=]++(?>(?:\s++[A-Za-z0-9+/=]{16,}+)*)")
 _MAX_PEM_CHARS = 64 * 1024
 
 _LOGIN = r"(?<![\w.:/@-])[\w.-]{1,64}+"
@@ -50,7 +53,7 @@ _ECHOED = r"""\b(?:echo|printf) (?:-n )?(?P<q>["'])?"""
 _LOGS_IN = "login|authenticate|basic_?auth|digest_?auth|getConnection"
 _LITERAL = r"""(?:'(?P<single>[^'\n]{1,512}+)'|"(?P<double>[^"\n]{1,512}+)")"""
 _PLACES = [
-    re.compile(pattern, re.ASCII)
+    lazy_pattern(pattern, re.ASCII)
     for pattern in (
         r"""://[^\s/:"'\[]{0,256}+:(?!\d{1,5}[/?#,"'])(?P<url>(?:[^\s"/]{1,512}(?=@)|[^\s"@]{1,128}+(?=@)))""",
         r"""://\w{0,64}+:(?![\d{<]|(?i:port)\b)(?P<url>[^\s"'/@]{1,128}+)\Z""",  # cut off before its @
@@ -96,13 +99,13 @@ PLACE_STARTS = (
     rf"|:thin:|:oci:|(?:{_LOGS_IN})\(|secret\\*\x22(?: \{{|[\r\n]|\\+[rn])"
 )
 # A vendor that we do not know may still say in the prefix what its key is.
-_PREFIXED = re.compile(
+_PREFIXED = lazy_pattern(
     rf"(?<!{_WORD})(?:[a-z]{{1,12}}+[_-]){{0,2}}?(?:sk|pat|key|api|apikey|token|tok|secret)[_-]"
     rf"(?:(?:live|test|prod)[_-])?({_ALNUM}{{20}}{_WORD}*+)"
 )
 SHAPE_STARTS += rf"|(?:sk|pat|key|api|token|tok|secret|live|test|prod)[_-]{_ALNUM}{{20}}"
-_SCHEME = re.compile(r"\b(?:[Bb]earer|BEARER|Basic) ([A-Za-z0-9._~+/=-]{8,}+)", re.ASCII)
-_REFERENCE = re.compile(
+_SCHEME = lazy_pattern(r"\b(?:[Bb]earer|BEARER|Basic) ([A-Za-z0-9._~+/=-]{8,}+)", re.ASCII)
+_REFERENCE = lazy_pattern(
     r"\$[A-Z_][A-Z_]*\d?|\$[a-z]+(?:_[a-z]+)+|\$(?:env:\w+|password|token|secret|\d)|\$\{[\w.]+(?::?[?-])?\}`?"
     r"|\$\([a-z./][\w./-]*(?:\)|\s.*)?|\$?\{\{(?:[\w\s.|$()\"'-]*\}\}|[\w.]*)|\{[A-Za-z_.]*\}|%[sqvdr]|\$\{[\w.]+\(.*|%[A-Z_]+%|\*+"
     r"|\?|<string>"

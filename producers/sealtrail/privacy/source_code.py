@@ -3,27 +3,28 @@
 import re
 
 from sealtrail.privacy.names import Names
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.randomness import holds_random
 
 _OBJECTS = (
     "self|this|cls|args|opts|options|os|process|env|config|conf|cfg|settings|request|req|user|var"
     "|local|secrets"
 )
-_EXPRESSION = re.compile(
+_EXPRESSION = lazy_pattern(
     r"(?:[a-z_$][\w$]*+|[A-Z]\w*+(?=[.(\[<](?![0-9]{2})))(?:(?:\??\.|::|->)[A-Za-z_]\w*+){0,8}[(\[<]"
     r"(?:[\w$*&]{0,80}+(?:[.,=()\[\]>\"'` ]|\Z)|[)\]{])"
     r"|\$_[A-Z]++\[|[a-z_]++\[[\w-]{0,40}+:\w{0,40}+\]"
     r"|_?[A-Z][A-Za-z]{1,60}(?:Config|Options|Settings|Types?|Credential|Provider|Model|Header)(?![^\s,;)])"
     rf"|[\[{{(|>](?:[\"'\]}})\s]|\Z)|[!*&]?(?:{_OBJECTS})\.[A-Za-z_]"
 )
-_KEYWORD = re.compile(
+_KEYWORD = lazy_pattern(
     r"(?i:none|null|nil|true|false|undefined|str|string|int|integer|number|bool|boolean|bytes|any|secretstr"
     r"|object|dict|list|float|optional|await|new|lambda|function|async|typeof|yes|no|is|it|flag|must|inherit"
     r"|the|a|an|not|too|was|please|required|missing|invalid|incorrect|expired|to|and|or|for|if|\.\.\.)"
     r"[.,:;?)\]}]*(?:\s|\Z)"
 )
-_VARIABLE = re.compile(r"[$@]?[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]\w*)*[!?]?")
-_PROSE = re.compile(
+_VARIABLE = lazy_pattern(r"[$@]?[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]\w*)*[!?]?")
+_PROSE = lazy_pattern(
     r"(?i)(?<!\S)(?:the|an?|of|to|for|is|if|or|with|used|when|that|this|will|be|your|=|\|)(?!\S)"
 )
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.view import AT_END, TAKEN, unescape
 
 # A quote that a letter follows is inside the value, whatever escaping it had or lacked.
@@ -12,19 +13,19 @@ STRING = (
     r"""|["'`]["']?(?=[A-Za-z0-9]))*))(?P<closed>(?P=quote))?"""
 )
 _MAX_NESTED_STRINGS = 3
-_OPENING = re.compile(r"""[\[{(](?=\s{0,64}+(?:b?["']|[\[{(]|[\w-]{1,64}+ ?[:=]))""")
-_TOKEN = re.compile(
+_OPENING = lazy_pattern(r"""[\[{(](?=\s{0,64}+(?:b?["']|[\[{(]|[\w-]{1,64}+ ?[:=]))""")
+_TOKEN = lazy_pattern(
     rf"""\s*+(?:[bfru]?{STRING}|(?P<open>(?:[A-Za-z_][\w.]*+)?\(|[\[{{])|(?P<close>[\]}})])|(?P<comma>,)"""
     r"""|(?P<pair>=>|[:=])|(?P<word><[^<>\n]{1,200}>|[^\s"'`\[\]{}(),:=]++))""",
     re.DOTALL,
 )
 # Once a layer of escapes is decoded, the quotes of a string are no different from those inside it.
-_OPENS_INSIDE = {quote: re.compile(rf"[\[{{(]\s*+{quote}") for quote in "\"'`"}
+_OPENS_INSIDE = {quote: lazy_pattern(rf"[\[{{(]\s*+{quote}") for quote in "\"'`"}
 # As in `auth=(...)`, and in Customer(name=...).
-_NAME_BEFORE = re.compile(r"""(?<![\w-])(?:([\w-]++)["']?\s?(?:=>|[=:])\s?|([A-Z][a-z]\w*+))\Z""")
-_NUMBER = re.compile(r"-?\d[\d.]*")
-_DATE_CALL = re.compile(r"(?:datetime\.)?date(?:time)?\(\d{4}, \d\d?, \d\d?[\d, ]{0,30}\)")
-_COLUMNS = re.compile(r"\((?P<columns>[\w\s,\"`\[\]]{1,2000})\)\s*+(?i:values)\s*+(?=\()")
+_NAME_BEFORE = lazy_pattern(r"""(?<![\w-])(?:([\w-]++)["']?\s?(?:=>|[=:])\s?|([A-Z][a-z]\w*+))\Z""")
+_NUMBER = lazy_pattern(r"-?\d[\d.]*")
+_DATE_CALL = lazy_pattern(r"(?:datetime\.)?date(?:time)?\(\d{4}, \d\d?, \d\d?[\d, ]{0,30}\)")
+_COLUMNS = lazy_pattern(r"\((?P<columns>[\w\s,\"`\[\]]{1,2000})\)\s*+(?i:values)\s*+(?=\()")
 
 
 def bracketed(text: str, start: int = 0, end: int | None = None, level: int = 0) -> Iterator[Node]:

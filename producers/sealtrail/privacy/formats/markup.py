@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.patterns import lazy_pattern
 
-_TAG = re.compile(
+_TAG = lazy_pattern(
     r"<(?P<closing>/)?(?:[\w-]{1,32}+:)?(?P<name>[^\W\d][\w.-]{0,64}+)(?P<attributes>\s[^<>]*+|/)?>"
     r"(?:\s*+<!\[CDATA\[(?P<data>(?>(?:[^\]<]++|\](?!\]>)|<(?!!\[))*))|\s*+(?P<text>[^<]*+))"
 )
-_ATTRIBUTE = re.compile(r"""(?<![\w.-])([\w.-]++)\s?=\s?(?:"([^"]*+)"|'([^']*+)')""")
+_ATTRIBUTE = lazy_pattern(r"""(?<![\w.-])([\w.-]++)\s?=\s?(?:"([^"]*+)"|'([^']*+)')""")
 
 
 def elements(text: str) -> Iterator[Node]:

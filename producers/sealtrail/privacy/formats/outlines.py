@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 from sealtrail.privacy.formats.brackets import STRING
 from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.view import unescape
 
 _CODE_WORDS = "if|elif|else|for|while|with|class|def|case|try|except|match|return|lambda|async"
-_LINE = re.compile(
+_LINE = lazy_pattern(
     r"""(?:^|(?<=["'])(?=[\w-]{1,64}+:[ \r\n]))(?P<indent>[ \t]*+)(?P<dash>[-*] ++)?"""
     rf"""(?:(?!(?:{_CODE_WORDS})\b)(?P<key>[\w.-]{{1,64}}+(?: [\w.-]{{1,32}}+){{0,3}}):"""
     rf"""(?:[ \t]++|(?=\r?$)))?"""
     r"(?P<rest>(?>(?:[^\r\n\"']++|[\"'](?![\w-]{1,64}+:[ \r\n]))*))",
     re.MULTILINE,
 )
-_STRING = re.compile(STRING)
-_BLOCK = re.compile(r"[|>][+-]?\d?[+-]?")
+_STRING = lazy_pattern(STRING)
+_BLOCK = lazy_pattern(r"[|>][+-]?\d?[+-]?")
 # A comment, or the end of the JSON string that holds the outline.
-_AFTER_VALUE = re.compile(r""" #|["'](?=[,:;)\]}]|\Z)""")
-_AFTER_STRING = re.compile(r"""\s*+(?:[#,"'}]|\Z)""")
-_TAG = re.compile(r"(?:[!&][\w!-]+ +)?")
+_AFTER_VALUE = lazy_pattern(r""" #|["'](?=[,:;)\]}]|\Z)""")
+_AFTER_STRING = lazy_pattern(r"""\s*+(?:[#,"'}]|\Z)""")
+_TAG = lazy_pattern(r"(?:[!&][\w!-]+ +)?")
 
 
 class _Line(NamedTuple):

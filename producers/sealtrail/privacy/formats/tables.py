@@ -4,47 +4,50 @@ import re
 from collections.abc import Callable, Iterator
 
 from sealtrail.privacy.formats.nodes import Node, Object, Value
+from sealtrail.privacy.patterns import lazy_pattern
 
 _MAX_WRAPPED_LINES = 3  # a long row may go on over this many lines
 _MAX_ROW_GAP_CHARS = 64  # rows that stand further apart belong to two records
 _NAME = r"""(?:[^\W\d][\w.-]{0,40}+(?: [\w.-]{1,20}+){0,3}|"[^\W\d][\w .-]{0,40}+")"""
-_HEADER = re.compile(
+_HEADER = lazy_pattern(
     rf"""(?:^|(?<=: ["'])|(?<=:["']))\ufeff?(?P<cells>{_NAME}(?P<comma>[,;\t]){_NAME}(?:"""
     rf"""(?P=comma){_NAME}){{0,200}}"""
     rf"|[ |]*+{_NAME}(?: *+\| *+{_NAME}){{1,200}}[ |]*+)\r?$",
     re.MULTILINE,
 )
-_ROW = re.compile(
+_ROW = lazy_pattern(
     r"""\s*?\n(?P<cells>(?>(?:[^\r\n"]++|"(?![,:}\]] ?["'{]|\}|\Z)"""
     r"""|(?<=[^\s,;"])"(?=[,;]"[^\r\n]*"\r?(?:\n|\Z)))+))"""
 )
-_RULER = re.compile(r"[\s|+:=-]*")
+_RULER = lazy_pattern(r"[\s|+:=-]*")
 _CELLS = {
-    mark: re.compile(
+    mark: lazy_pattern(
         rf"""[ ]*+(?:"(?P<quoted>(?>(?:[^"]|"")*))"?[ ]*+|(?P<plain>[^{mark}]*+))(?:[{mark}]|\Z)"""
     )
     for mark in ",;\t|"
 }
 _LABEL = r"[^\W\d][\w .'/-]{0,40}+"
-_LABELLED_ROW = re.compile(
+_LABELLED_ROW = lazy_pattern(
     rf"""(?:^|(?<=["']))(?:\| *+\**(?P<drawn>{_LABEL})\**:? *+|(?P<plain>[a-z_]{{1,40}}+) ++)\| ++"""
     r"""(?P<value>[^|\r\n"]{1,200}+)(?(drawn)\|) *+(?=["']|\r?$)(?!\r?\n[ |:]*+[-+]{3})"""
     rf"|<(?:t[hd]|dt)\b[^<>]{{0,200}}+>(?P<tagged>{_LABEL}):?</\w\w>\s{{0,64}}+<[td]d\b[^<>]{{0,200}}+>"
     r"(?P<content>[^<]{1,200}+)(?=</\w\w>\s{0,64}+(?!\s|<t[dh]))",
     re.MULTILINE,
 )
-_ALIGNED_HEADER = re.compile(
+_ALIGNED_HEADER = lazy_pattern(
     r"""(?:^|(?<=["']))(?=[\w ]{0,200}  ) *+([A-Za-z_]\w*+(?: ++[A-Za-z_]\w*+){1,50}) *+(?=\r?\n)""",
     re.MULTILINE,
 )
-_ALIGNED_ROW = re.compile(r"""\r?\n([^\r\n"]++)""")
-_ALIGNED_CELL = re.compile(r"(?>\S++(?: \S++)*)")
+_ALIGNED_ROW = lazy_pattern(r"""\r?\n([^\r\n"]++)""")
+_ALIGNED_CELL = lazy_pattern(r"(?>\S++(?: \S++)*)")
 
 
 def labelled_rows(text: str, is_telling: Callable[[str], object]) -> Iterator[Node]:
     """One record that is set out with a label and its value on each row, in Markdown, psql or HTML."""
+    if "| " not in text and "</" not in text:
+        return
     record, end = Object(), 0
-    for row in _LABELLED_ROW.finditer(text) if "| " in text or "</" in text else ():
+    for row in _LABELLED_ROW.finditer(text):
         if row.start() - end > _MAX_ROW_GAP_CHARS:
             yield record
             record = Object()
@@ -58,6 +61,8 @@ def labelled_rows(text: str, is_telling: Callable[[str], object]) -> Iterator[No
 
 def aligned_tables(text: str, is_telling: Callable[[str], object]) -> Iterator[Node]:
     """Columns that spaces set off, as pandas and many commands print them."""
+    if "  " not in text:
+        return
     position = 0
     while header := _ALIGNED_HEADER.search(text, position):
         position, columns = header.end(), header[1].split()
