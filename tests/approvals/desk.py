@@ -3,10 +3,10 @@
 import re
 from contextlib import closing
 
-from sealtrail.approvals.reviewing import apply, decide
-from sealtrail.approvals.store import Requests
+from sealtrail.approvals.review import apply, decide
+from sealtrail.approvals.store import ApprovalStore
 from sealtrail.chain.keys import SigningKey
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.load import load_policy
 from sealtrail.recorder import MemoryRecorder
 from sealtrail.settings.sections import ApprovalsSettings, GuardSettings, PolicySettings, Settings
 
@@ -44,7 +44,7 @@ class Desk:
         self.policy_file = folder / "policy.toml"
         self.policy_file.write_text(POLICY)
         (folder / "note.txt").write_text("first")
-        self.requests = Requests(self.settings())
+        self.requests = ApprovalStore(self.settings())
         self.recorder = self.new_recorder()
 
     def settings(self, machine="state", **approvals):
@@ -82,7 +82,7 @@ class Desk:
 
     def overwrite(self, approval_id, new_state=None, **columns):
         """As somebody who can write to the database."""
-        with closing(Requests(self.settings())) as requests:
+        with closing(ApprovalStore(self.settings())) as requests:
             state = requests.get(approval_id).state
             assert requests.move(approval_id, state, new_state or state, **columns)
 

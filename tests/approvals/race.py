@@ -4,7 +4,7 @@ import multiprocessing
 import sys
 from pathlib import Path
 
-import sealtrail.approvals.receipts  # noqa: F401  (loaded once, before the forks)
+import sealtrail.guard.approval_gate  # noqa: F401  (loaded once, before the forks)
 from tests.approvals.desk import Desk
 
 

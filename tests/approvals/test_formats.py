@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 import rfc8785
 
-from sealtrail.approvals.reviewing import frozen_values
+from sealtrail.approvals.review import frozen_values
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import parse_decision
-from sealtrail.policy.doubts import doubts_about
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.lint import doubts_about
+from sealtrail.policy.load import parse_policy
 from tests.approvals.desk import POLICY, REVIEWER, request_in
 
 SAMPLE = Path(__file__).parents[1] / "samples/approvals/approvals-1.sqlite"

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from sealtrail.auditor.deep.inspection import Inspection
-from sealtrail.auditor.reader import Span
-from sealtrail.auditor.verify import verify
-from sealtrail.events.times import format_ns
+from sealtrail.base.times import Span, format_ns
 from sealtrail.policy.decisions import ATTRIBUTE
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.load import load_policy
+from sealtrail.verify.archive import verify
+from sealtrail.verify.events.runner import EventChecks
 from tests.approvals.desk import MAIL, REVIEWER
 from tests.investigating.archives import HOUR, START, FolderArchive, call, outcome
 
@@ -29,7 +28,7 @@ def problems(desk, *events):
     for number, event in enumerate(events):
         archive.add(call(**{name: event[name] for name in event if name != "kind"}), partition=number % 2)
     opened = archive.seal().open()
-    report = verify(opened, deep=Inspection(opened, load_policy(desk.policy_file)))
+    report = verify(opened, deep=EventChecks(opened, load_policy(desk.policy_file)))
     return [f"{problem.kind}: {problem.message}" for problem in report.problems]
 
 
@@ -141,7 +140,7 @@ def since_hour(desk, hour, earlier, *later, spoil=lambda archive: None):
     archive.add(*(call(**{name: one[name] for name in one if name != "kind"}) for one in earlier))
     spoil(archive.seal(hour).add(*later).seal())
     opened = archive.open()
-    return verify(opened, Span(START + hour * HOUR), deep=Inspection(opened, load_policy(desk.policy_file)))
+    return verify(opened, Span(START + hour * HOUR), deep=EventChecks(opened, load_policy(desk.policy_file)))
 
 
 @pytest.mark.parametrize("hour", [1, 26])

@@ -8,14 +8,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from sealtrail.approvals import receipts
-from sealtrail.approvals.reviewing import changes, frozen_values
+from sealtrail.approvals.review import changes, frozen_values
+from sealtrail.base.times import format_ns
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import RefusedError, SealtrailError
-from sealtrail.events.times import format_ns
+from sealtrail.guard import approval_gate
 from sealtrail.recorder import MemoryRecorder
-from sealtrail.recorder.channel import Channel
 from sealtrail.settings.key_files import write_key_pair
+from sealtrail.writer.channel import Channel
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
 from tests.support import wait_until
 
@@ -76,8 +76,8 @@ def test_an_approval_is_for_one_agent_session_and_version_of_a_secret(desk):
 def test_an_approval_expires_whatever_the_database_says(desk, monkeypatch):
     approval_id = desk.approved()
     desk.overwrite(approval_id, expires_ms=2**50)
-    later = receipts.now_ms() + 3_600_000
-    monkeypatch.setattr(receipts, "now_ms", lambda: later)
+    later = approval_gate.now_ms() + 3_600_000
+    monkeypatch.setattr(approval_gate, "now_ms", lambda: later)
     assert "has expired" in desk.send()
     assert (desk.requests.get(approval_id).state, desk.sent) == ("expired", [])
 
@@ -111,7 +111,7 @@ def test_a_denial_reaches_the_model(desk):
 
 def test_writing_to_the_database_approves_nothing(desk):
     other = desk.requests.get(other_id := desk.approved(to="bob@example.com"))
-    real = msgspec.json.decode(other.decision, type=receipts.Decision)
+    real = msgspec.json.decode(other.decision, type=approval_gate.Decision)
 
     def forged(make):
         request = desk.requests.get(request_in(desk.send()))
@@ -231,7 +231,7 @@ def test_what_cannot_be_frozen_is_refused(desk, change, reason):
 
 
 def test_pending_requests_are_bounded(desk, monkeypatch):
-    monkeypatch.setattr(receipts, "MAX_PENDING", 2)
+    monkeypatch.setattr(approval_gate, "MAX_PENDING", 2)
     assert ["already" in desk.send(body=str(number)) for number in range(3)] == [False, False, True]
 
 

@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from sealtrail.detectors.suggesting import Draft
+from sealtrail.detect.suggest import Draft
 from sealtrail.errors import RefusedError
 from sealtrail.events.codec import decode, encode
-from sealtrail.events.waiting import ATTRIBUTE, awaits_approval
+from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
 from sealtrail.integrations.runs import Run
-from sealtrail.recorder.preparing import prepare
+from sealtrail.writer.prepare import prepare
 from tests.approvals.desk import MAIL, POLICY, request_in
 from tests.detectors.driver import Driver
 from tests.detectors.events import created

@@ -6,8 +6,7 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import Span
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Checkpoint, Log
 from sealtrail.chain.keys import SigningKey
@@ -30,6 +29,8 @@ from sealtrail.chain.note import sign_note
 from sealtrail.chain.segment import BLOCK_RECORDS, format_block, format_header
 from sealtrail.chain.tree import Tree
 from sealtrail.events.schema import Schema, known_schemas
+from sealtrail.reader.archive import Archive
+from sealtrail.verify.archive import verify
 
 KEY = SigningKey("example", bytes(32))
 NEXT_KEY = SigningKey("example-2", bytes([2] * 32))

@@ -3,15 +3,14 @@ from datetime import timedelta
 
 import pytest
 
-from sealtrail.auditor.deep import intents, streams
-from sealtrail.auditor.deep.inspection import Inspection
-from sealtrail.auditor.reader import Span
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import Span, to_ns
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.codec import encode
 from sealtrail.events.signing import sign_event
-from sealtrail.events.times import to_ns
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
+from sealtrail.verify.archive import verify
+from sealtrail.verify.events import intents, streams
+from sealtrail.verify.events.runner import EventChecks
 from tests.investigating.archives import START, FolderArchive, call, event, outcome
 from tests.simulation.bench import Bench
 
@@ -57,7 +56,7 @@ def test_events_that_are_late_repeated_or_in_another_partition_are_no_hole(archi
 def test_a_stream_that_began_before_the_range_has_no_hole_there(archive):
     archive.add(*numbered(0, 1)).seal().add(*numbered(2, 4)).seal()
     opened = archive.open()
-    report = verify(opened, Span(START + timedelta(hours=1)), deep=Inspection(opened, None))
+    report = verify(opened, Span(START + timedelta(hours=1)), deep=EventChecks(opened, None))
     assert [problem.message for problem in report.problems] == [
         "Stream s1 of a has a hole: it lacks number 3."
     ]
@@ -91,7 +90,7 @@ def test_signatures_are_judged_by_the_auditors_policy_alone():
 
     def findings(policy):
         opened = bench.archive()
-        report = verify(opened, deep=Inspection(opened, policy))
+        report = verify(opened, deep=EventChecks(opened, policy))
         return (
             report.verdict,
             [(p.offset, p.kind) for p in report.problems],

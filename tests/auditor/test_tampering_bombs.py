@@ -8,9 +8,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from sealtrail.base.varint import encode_long
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES, ChainState
 from sealtrail.chain.segment import MAX_BLOCK_BYTES, format_header, zstd
-from sealtrail.events.varint import encode_long
 from tests.auditor.builder import KEY, Chain, write
 from tests.support.commands import SEALTRAIL
 

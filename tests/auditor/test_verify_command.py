@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from sealtrail.auditor.findings import LEVELS, NEVER_ACCEPTED
 from sealtrail.cli.main import main
+from sealtrail.reader.findings import LEVELS, NEVER_ACCEPTED
 from tests.auditor.builder import EVENTS, KEY, Chain, write
 from tests.samples.archive.regenerate import event
 

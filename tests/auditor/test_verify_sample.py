@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from sealtrail.auditor.findings import parse_accepted
-from sealtrail.auditor.pins import parse_pins
 from sealtrail.cli.main import main
+from sealtrail.reader.findings import parse_accepted
 from sealtrail.settings.key_files import read_keyring
+from sealtrail.verify.pins import parse_pins
 from tests.auditor.builder import check, outcome
 from tests.samples.archive.regenerate import SAMPLE
 

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.auditor.reader import Archive
 from sealtrail.chain import names
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, Period, Previous, RecordTimes, Restart
 from sealtrail.errors import ConfigError
+from sealtrail.reader.archive import Archive
 from tests.auditor.builder import HOUR, KEY, Chain, busy_chain, check, greeting, hour, outcome, write
 
 ZEROS = "0" * 64

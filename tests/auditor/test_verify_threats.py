@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.auditor.reader import Archive
 from sealtrail.chain.segment import BLOCK_RECORDS
+from sealtrail.reader.archive import Archive
 from tests.auditor.builder import (
     EVENTS,
     GREETING,

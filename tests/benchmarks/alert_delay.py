@@ -19,7 +19,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from sealtrail.settings.kafka import consumer_config, producer_config
+from sealtrail.kafka_client.config import consumer_config, producer_config
 from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
 from tests.detectors.events import call, calls, named
 from tests.support import wait_until

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from sealtrail.archive.folder import FolderStore
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.reader import Archive
-from sealtrail.auditor.verify import verify
 from sealtrail.chain.keys import SigningKey
 from sealtrail.cli.seal import run_sealer
-from sealtrail.demo.attacks import download
+from sealtrail.reader.archive import Archive
 from sealtrail.settings.key_files import read_keyring, write_key_pair
+from sealtrail.stack.demo.attacks import download
+from sealtrail.verify.archive import verify
 from tests.benchmarks import baselines, workload
 
 WARM_UP_ROUNDS = 3  # for the JVM

@@ -10,7 +10,7 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from sealtrail.chain.segment import BLOCK_RECORDS, PACKING, zstd
-from sealtrail.settings.kafka import consumer_config
+from sealtrail.kafka_client.config import consumer_config
 from tests.interop.programs import java_program
 
 

@@ -16,12 +16,13 @@ from functools import partial
 from confluent_kafka import Producer
 
 from sealtrail.cli.seal import run_sealer
-from sealtrail.detectors.detector import Detector
-from sealtrail.policy.loading import parse_policy
-from sealtrail.recorder.delivery import Delivery
-from sealtrail.recorder.writer import EventWriter
-from sealtrail.settings.kafka import PIPELINE, RULES, producer_config
+from sealtrail.detect.detector import Detector
+from sealtrail.kafka_client.config import producer_config
+from sealtrail.policy.load import parse_policy
+from sealtrail.settings.topics import PIPELINE, RULES
 from sealtrail.stack.local import EVENT_PARTITIONS
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import EventWriter
 from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
 from tests.benchmarks.workload import deployments
 

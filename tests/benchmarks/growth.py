@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.demo.attacks import download
-from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.settings.topics import PIPELINE, RULES
+from sealtrail.stack.demo.attacks import download
 from tests.benchmarks import workload
 from tests.benchmarks.processes import measure
 from tests.support import sealing, wait_until

@@ -13,8 +13,8 @@ from functools import partial
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
+from sealtrail.kafka_client.config import producer_config
 from sealtrail.recorder import Recorder
-from sealtrail.settings.kafka import producer_config
 from tests.benchmarks.record import with_pseudonyms
 from tests.benchmarks.side_by_side import cost_of, run, tool_calls
 from tests.benchmarks.workload import deployments

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.recorder.values import Converter
+from sealtrail.writer.values import Converter
 from tests.privacy import corpus
 
 SECRETS_EACH = 10

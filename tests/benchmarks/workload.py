@@ -14,7 +14,7 @@ from confluent_kafka import Producer
 
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import PREFIX_BYTES
-from sealtrail.settings.kafka import producer_config
+from sealtrail.kafka_client.config import producer_config
 from sealtrail.stack.local import LocalStack
 from tests.support.deployment import Deployment
 from tests.support.stacks import temporary_stack

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from sealtrail.base.varint import encode_long
 from sealtrail.chain.keys import parse_keyring
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Manifest, parse_manifest, sign_manifest
 from sealtrail.chain.note import parse_note
 from sealtrail.chain.segment import format_header
-from sealtrail.events.varint import encode_long
 from tests.auditor.builder import GREETING, KEY, Chain, check, greeting, outcome, write
 
 PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")

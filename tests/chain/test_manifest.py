@@ -5,6 +5,7 @@ from hashlib import sha256
 import msgspec
 import pytest
 
+from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import parse_checkpoint
 from sealtrail.chain.manifest import Period, parse_manifest
@@ -67,7 +68,7 @@ def test_nobody_can_make_a_second_spelling_of_a_signed_manifest():
 
 
 def test_keys_sort_in_the_order_written_and_are_dated_in_utc():
-    partition, east = names.Partition("t", 7), timezone(timedelta(hours=9))
+    partition, east = Partition("t", 7), timezone(timedelta(hours=9))
     keys = [names.manifest_key(partition, sequence) for sequence in (0, 9, 10, names.MAX_SEQUENCE)]
     assert [names.parse_manifest_key(partition, key) for key in sorted(keys)] == [
         0,

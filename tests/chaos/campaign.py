@@ -16,9 +16,9 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
 
-from sealtrail.auditor.verify import verify
 from sealtrail.chain.note import parse_note
-from sealtrail.settings.kafka import producer_config
+from sealtrail.kafka_client.config import producer_config
+from sealtrail.verify.archive import verify
 from tests.support import sealing, wait_until
 from tests.support.deployment import Deployment
 from tests.support.stacks import temporary_stack

@@ -15,15 +15,15 @@ import click
 import duckdb
 import msgspec
 
-from sealtrail.auditor.reader import Span
-from sealtrail.auditor.tables import views
+from sealtrail.base.times import Span
 from sealtrail.cli.main import main
 from sealtrail.gateway.routes import Gateway
 from sealtrail.monitoring import server
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.provision.topics import plan_topics
-from sealtrail.settings.kafka import Topics
+from sealtrail.query import views
 from sealtrail.settings.sections import Settings, variable_name
+from sealtrail.settings.topics import Topics
 
 ROOT = Path(__file__).parents[2]
 LISTING = Path(__file__).with_name("public.txt")

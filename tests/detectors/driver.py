@@ -4,11 +4,11 @@ import json
 
 import msgspec
 
-from sealtrail.detectors.rules.matches import Matcher
-from sealtrail.detectors.rules.rates import RateJudge
-from sealtrail.detectors.rules.tallies import BUCKET_MS, CallCounter, JudgeNow
-from sealtrail.detectors.watcher.stage import Watcher
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
+from sealtrail.rules.matches import MatchRule
+from sealtrail.rules.pipeline.rule import PipelineRule
+from sealtrail.rules.rejections.rates import RateAggregator
+from sealtrail.rules.rejections.tallies import BUCKET_MS, CallCounter, JudgeNow
 from tests.detectors.events import POLICY, records
 
 START_MS = 1_800_000_000_000  # a multiple of five minutes
@@ -27,7 +27,9 @@ class Driver:
 
     def restart(self):
         self._stages = {number: self._stage(number) for number in self._partitions}
-        self._stages["judge"] = RateJudge(self.policy, "events", len(self._partitions), self.saved["judge"])
+        self._stages["judge"] = RateAggregator(
+            self.policy, "events", len(self._partitions), self.saved["judge"]
+        )
 
     def resume(self, name, saved, offset):
         """As a process that takes over a partition, or the judge, from another."""
@@ -56,8 +58,8 @@ class Driver:
         if self.rule == "rejections":
             return CallCounter(self.policy, number, self.saved[number])
         if self.rule == "pipeline":
-            return Watcher(self.policy, "events", number, len(self._partitions), self.saved[number])
-        return Matcher(self.rule, self.policy, "events", number, self.saved[number])
+            return PipelineRule(self.policy, "events", number, len(self._partitions), self.saved[number])
+        return MatchRule(self.rule, self.policy, "events", number, self.saved[number])
 
     def _tell_judge(self, *messages):
         self._tallies += messages

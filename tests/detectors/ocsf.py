@@ -4,7 +4,7 @@ from functools import cache
 from jsonschema import Draft202012Validator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from sealtrail.detectors.findings import OCSF_VERSION
+from sealtrail.ocsf.alert import OCSF_VERSION
 
 
 @cache

@@ -3,8 +3,8 @@ import socket
 from collections import defaultdict
 
 from sealtrail.events.codec import decode
-from sealtrail.policy.loading import parse_policy
-from sealtrail.settings.kafka import RULES
+from sealtrail.policy.load import parse_policy
+from sealtrail.settings.topics import RULES
 from tests.detectors.events import POLICY, call, calls, created, named, uid
 from tests.detectors.ocsf import valid_finding
 from tests.support import wait_until

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from sealtrail.detectors.suggesting import Draft
-from sealtrail.detectors.triage.evidence import Exhibit
-from sealtrail.detectors.triage.text import describe_exhibits
+from sealtrail.alerts.evidence import Evidence as Exhibit
+from sealtrail.alerts.text import describe_exhibits
+from sealtrail.detect.suggest import Draft
 from sealtrail.events.codec import decode, encode
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, uid

@@ -1,4 +1,4 @@
-from sealtrail.detectors.findings import MAX_NAME_CHARS, bounded, pipeline_finding
+from sealtrail.ocsf.alert import MAX_NAME_CHARS, bounded, pipeline_finding
 from tests.detectors.ocsf import valid_finding
 
 

@@ -2,12 +2,13 @@
 
 import pytest
 
-from sealtrail.detectors.rules.resent import find_numbering
+from sealtrail.events.avro.envelope import skim
+from sealtrail.events.avro.partial import decode_partial as decode_head
+from sealtrail.events.avro.peek import peek_fields as glancer
+from sealtrail.events.avro.peek import symbols_of, text_of
 from sealtrail.events.codec import decode, encode
-from sealtrail.events.glance import glancer, symbols_of, text_of
-from sealtrail.events.head import decode_head
 from sealtrail.events.schema import kinds, known_schemas
-from sealtrail.events.skim import skim
+from sealtrail.rules.duplicates import find_numbering
 from tests.detectors.events import call
 from tests.events.test_quick import whole
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sealtrail.detectors.rules import rates, waiting
+from sealtrail.rules.rejections import buffer, rates
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, calls, created, named
 from tests.detectors.ocsf import valid_finding
@@ -113,7 +113,7 @@ def test_a_lagging_partition_costs_bounded_memory_and_no_call(monkeypatch):
         return sorted(map(json.dumps, driver.idle_until(30_000).findings)), most_waiting
 
     expected, unbounded = findings()
-    monkeypatch.setattr(waiting, "MAX_WAITING_BYTES", 6000)
+    monkeypatch.setattr(buffer, "MAX_WAITING_BYTES", 6000)
     found, bounded = findings()
     assert len(found) == 16
     assert found == expected

@@ -7,13 +7,13 @@ import msgspec
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
-from sealtrail.detectors.cluster import Cluster
-from sealtrail.detectors.detector import Detector
-from sealtrail.detectors.rules.tallies import Row, Tally
-from sealtrail.detectors.store import Store, _within
+from sealtrail.detect.detector import Detector
+from sealtrail.detect.state import DetectorState, _within
 from sealtrail.errors import ConfigError
-from sealtrail.policy.loading import parse_policy
-from sealtrail.settings.kafka import producer_config
+from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka_client.config import producer_config
+from sealtrail.policy.load import parse_policy
+from sealtrail.rules.rejections.tallies import Row, Tally
 from tests.detectors.events import POLICY, call, created, named, uid
 from tests.support import broker_faults, wait_until
 
@@ -60,7 +60,7 @@ def test_a_rebalance_and_a_kill_in_mid_burst_lose_and_repeat_nothing(watched):
 
 @pytest.mark.partitions(1)
 def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch):
-    stale, commit = [], Store.commit
+    stale, commit = [], DetectorState.commit
 
     def remember_membership(store, tasks, membership):
         stale[:] = [membership]
@@ -69,10 +69,10 @@ def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch)
     def commit_once_as_the_member_that_left(store, tasks, membership):
         commit(store, tasks, stale.pop() if stale and tasks[0].stage.output.findings else membership)
 
-    monkeypatch.setattr(Store, "commit", remember_membership)
+    monkeypatch.setattr(DetectorState, "commit", remember_membership)
     detect_once(watched, "allowlist")
     burst(watched)
-    monkeypatch.setattr(Store, "commit", commit_once_as_the_member_that_left)
+    monkeypatch.setattr(DetectorState, "commit", commit_once_as_the_member_that_left)
     detect_once(watched, "allowlist")
     attempts = watched.consume(watched.topics.alerts("allowlist"), committed_only=False)
     assert len(created(json.loads(message.value()) for message in attempts)) == 2
@@ -90,7 +90,9 @@ def test_state_is_read_only_once_the_last_owners_transaction_has_ended(watched):
     producer.flush()
     commit = threading.Timer(1, producer.commit_transaction)
     commit.start()
-    saved = Store(Cluster(watched.settings.kafka), "allowlist", watched.topics.group("test")).load(["0"])
+    saved = DetectorState(
+        KafkaClient(watched.settings.kafka), "allowlist", watched.topics.group("test")
+    ).load(["0"])
     commit.join()
     assert saved == {"0": {"entry": b"late"}}
 
@@ -141,7 +143,7 @@ def test_a_running_detector_outlives_a_broker_that_is_killed(own_stack, make_dep
 
 @pytest.mark.partitions(2)
 def test_tallies_that_were_passed_over_are_read_again(watched, monkeypatch):
-    monkeypatch.setattr("sealtrail.detectors.rules.waiting.MAX_WAITING_BYTES", 0)
+    monkeypatch.setattr("sealtrail.rules.rejections.buffer.MAX_WAITING_BYTES", 0)
     rows = [Row("writer-1", "writer", calls=1, rejected=1)]
     ahead = [Tally(0, bucket, rows) for bucket in range(1, 21)]
     tallies = map(msgspec.msgpack.encode, [*ahead, Tally(1, 10, []), Tally(1, 21, [])])
@@ -185,9 +187,9 @@ def test_a_commit_that_hangs_is_given_up_and_done_again(watched, monkeypatch):
             hung.set()
             return release.wait()
 
-    monkeypatch.setattr("sealtrail.detectors.store.Producer", HangsOnce)
+    monkeypatch.setattr("sealtrail.detect.state.Producer", HangsOnce)
     monkeypatch.setattr(
-        "sealtrail.detectors.store._within", lambda seconds, call: _within(seconds * hung.is_set(), call)
+        "sealtrail.detect.state._within", lambda seconds, call: _within(seconds * hung.is_set(), call)
     )
     burst(watched)
     detect_once(watched, "allowlist")

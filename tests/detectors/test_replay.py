@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 from sealtrail.cli.main import main
 from sealtrail.events.codec import decode
-from sealtrail.policy.loading import parse_policy
-from sealtrail.settings.kafka import RULES
+from sealtrail.policy.load import parse_policy
+from sealtrail.settings.topics import RULES
 from tests.detectors.events import POLICY, call, calls, named, uid
 from tests.detectors.ocsf import valid_finding
 from tests.investigating.archives import TOPICS, FolderArchive, event, flip_a_bit

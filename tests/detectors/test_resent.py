@@ -1,8 +1,8 @@
 import pytest
 
-from sealtrail.detectors.rules.resent import HORIZON_OFFSETS, PAGE_OFFSETS, Resent
-from sealtrail.detectors.rules.stage import Output
 from sealtrail.events.schema import schema_of
+from sealtrail.rules.duplicates import HORIZON_OFFSETS, PAGE_OFFSETS, RecentDuplicates
+from sealtrail.rules.processor import Output
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call
 
@@ -32,7 +32,7 @@ def test_a_copy_after_the_horizon_counts_again_and_the_first_is_forgotten():
 
 
 def test_the_horizon_is_also_one_of_offsets():
-    resent = Resent(Output(), {})
+    resent = RecentDuplicates(Output(), {})
     offsets = (0, HORIZON_OFFSETS, 2 * HORIZON_OFFSETS + PAGE_OFFSETS)
     assert [resent.is_copy(offset, 0, bad(), (0, 0)) for offset in offsets] == [False, True, False]
 

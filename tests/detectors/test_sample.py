@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from sealtrail.detectors.store import CURSOR, Cursor, parse_state
+from sealtrail.detect.state import CURSOR, Cursor, parse_state
 from sealtrail.errors import ConfigError
-from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.settings.topics import PIPELINE, RULES
 from tests.detectors.driver import Driver
 
 

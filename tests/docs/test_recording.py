@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from unittest.mock import Mock
 
-from sealtrail.policy.personal import personal_fields
+from sealtrail.policy.privacy import personal_fields
 from sealtrail.recorder import MemoryRecorder
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -11,7 +11,7 @@ import pytest
 
 from sealtrail.cli.main import main
 from sealtrail.ingest.forms import events_of
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
 from sealtrail.recorder import MemoryRecorder
 from tests.approvals.desk import REVIEWER, STRANGER
 

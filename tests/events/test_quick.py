@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
+from sealtrail.events.avro.fast import FastReader
 from sealtrail.events.codec import _encode_plainly, _quick, decode, encode
-from sealtrail.events.quick import QuickReader
 from sealtrail.events.schema import PREFIX_BYTES, Schema, kinds, schema_of
 from tests.events.test_codec import CALL, sample
 
@@ -56,7 +56,7 @@ def test_ordinary_events_give_the_same_bytes_and_fields(event):
     value = _encode_plainly(event, schema)
     assert _quick(schema).write(event) == value
     # repr also compares order, types and NaN.
-    assert repr(QuickReader(schema.fields).read(value, PREFIX_BYTES)) == repr(
+    assert repr(FastReader(schema.fields).read(value, PREFIX_BYTES)) == repr(
         schema._read_plainly(value, PREFIX_BYTES)
     )
 
@@ -75,7 +75,7 @@ def test_an_odd_or_missing_field_is_written_alike_or_left_to_the_plain_writer(ki
 @pytest.mark.parametrize("kind", kinds())
 def test_damage_at_any_byte_is_read_alike_or_left_to_the_plain_reader(kind):
     schema, good = schema_of(kind), encode(whole(kind))
-    reader = QuickReader(schema.fields)
+    reader = FastReader(schema.fields)
     puts = [b"", b"\0", b"\1", b"\2", b"\4", b"\x7e", b"\x80", b"\x80\0", b"\x81\1", b"\xfe" * 9 + b"\1"]
     for at in range(PREFIX_BYTES, len(good) + 1):
         for value in (good[:at], *(good[:at] + put + good[at + 1 :] for put in puts)):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sealtrail.base.times import format_ns, parse_ns
 from sealtrail.errors import FormatError
-from sealtrail.events.times import format_ns, parse_ns
 
 
 @given(st.integers(-(2**63), 2**63 - 1))

@@ -7,10 +7,10 @@ from datetime import timedelta
 from click.testing import CliRunner
 
 from sealtrail.archive.folder import FolderStore
+from sealtrail.base.times import to_ns
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import known_schemas
-from sealtrail.events.times import to_ns
 from tests.simulation.bench import KEY, START, Bench
 
 HOUR = timedelta(hours=1)

@@ -5,9 +5,9 @@ import pytest
 
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.s3 import S3Store
+from sealtrail.base.times import to_ns
 from sealtrail.errors import UnavailableError
 from sealtrail.events.codec import encode
-from sealtrail.events.times import to_ns
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.personal import identifiers_typed
 from sealtrail.recorder import Recorder

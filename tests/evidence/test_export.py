@@ -11,18 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.auditor.events.reading import SealedEvent
-from sealtrail.auditor.export import files
-from sealtrail.auditor.export.checking import check_export
-from sealtrail.auditor.export.layout import Selection
-from sealtrail.auditor.export.ranges import Regrowth, hide
-from sealtrail.auditor.export.writing import write_export
-from sealtrail.auditor.reader import Archive
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.links import next_link
 from sealtrail.chain.tree import Tree
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
+from sealtrail.evidence.export import files
+from sealtrail.evidence.export.check import check_export
+from sealtrail.evidence.export.layout import Selection
+from sealtrail.evidence.export.ranges import Regrowth, hide
+from sealtrail.evidence.export.write import write_export
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.events import SealedEvent
 from tests.evidence.archives import Sealing, call, hour, run, verdict
 from tests.simulation.bench import KEY
 

@@ -11,11 +11,11 @@ from botocore.exceptions import ClientError
 from sealtrail.archive.folder import FolderStore
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.holds.flags import Flags
-from sealtrail.auditor.holds.register import Act, Register, active_holds, list_holds
-from sealtrail.auditor.reader import Span
+from sealtrail.base.times import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode
+from sealtrail.holds.flags import HoldApplier
+from sealtrail.holds.register import Attribution, HoldRegister, active_holds, list_holds
 from tests.evidence.archives import HOUR, Sealing, call, hour, run, verdict
 from tests.privacy.test_rules import GITHUB
 from tests.simulation.bench import KEY
@@ -24,7 +24,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.partitions(1)
 SAMPLE = Path(__file__).parents[1] / "samples" / "holds"
-ACT = Act("officer", "a claim", datetime.now(UTC))
+ACT = Attribution("officer", "a claim", datetime.now(UTC))
 
 
 class Bucket:
@@ -51,7 +51,7 @@ class Bucket:
         assert result.exit_code == 0, result.output
 
     def catch_up(self):
-        flags = Flags(self.store, [KEY.public])
+        flags = HoldApplier(self.store, [KEY.public])
         flags.apply()
         return flags.changed["held"]
 
@@ -193,13 +193,13 @@ def test_a_sealer_that_may_not_flag_seals_on_and_alerts_and_readers_can_list(buc
 
 def test_officers_who_act_at_once_lose_no_hold(bucket):
     def place(number):
-        Register(bucket.store).place(f"C-{number}", Span(), ACT, 1)
+        HoldRegister(bucket.store).place(f"C-{number}", Span(), ACT, 1)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(place, range(8)))
     seen = active_holds(bucket.store)
-    later = Register(bucket.store).place("C-0", Span(hour(1)), ACT, 1)
-    Register(bucket.store).release(seen, "C-0", ACT, 1)
+    later = HoldRegister(bucket.store).place("C-0", Span(hour(1)), ACT, 1)
+    HoldRegister(bucket.store).release(seen, "C-0", ACT, 1)
     assert (len(seen), active_holds(bucket.store)) == (8, [later])
 
 
@@ -210,8 +210,8 @@ def test_a_hold_placed_in_the_middle_of_a_release_keeps_its_flags(bucket, monkey
 
     def racing(self, key, version):
         if not raced:
-            raced.append(Register(bucket.store).place("B", Span(), ACT, 1))
-            Flags(bucket.store, [KEY.public]).apply(in_full=[raced[0].id])
+            raced.append(HoldRegister(bucket.store).place("B", Span(), ACT, 1))
+            HoldApplier(bucket.store, [KEY.public]).apply(in_full=[raced[0].id])
         lift(self, key, version)
         if then_fails:
             raise UnavailableError("Away.")

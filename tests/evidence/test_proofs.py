@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.auditor.proofs.single import check_proof, prove
-from sealtrail.auditor.reader import Archive
 from sealtrail.chain.keys import SigningKey
+from sealtrail.evidence.proof import check_proof, prove
+from sealtrail.reader.archive import Archive
 from tests.evidence.archives import Sealing, call, hour, run, verdict
 from tests.simulation.bench import KEY
 

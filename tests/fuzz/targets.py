@@ -6,11 +6,6 @@ from hashlib import sha256
 
 import msgspec
 
-from sealtrail.auditor.checks import check_manifest, check_segment
-from sealtrail.auditor.findings import parse_accepted
-from sealtrail.auditor.pins import parse_pins
-from sealtrail.auditor.retention import Retention
-from sealtrail.auditor.rows import event_row
 from sealtrail.chain.checkpoint import parse_checkpoint
 from sealtrail.chain.keys import parse_keyring, parse_public_key, parse_signing_key
 from sealtrail.chain.links import format_frame, parse_frame
@@ -18,9 +13,14 @@ from sealtrail.chain.manifest import parse_manifest
 from sealtrail.chain.note import Note, parse_note
 from sealtrail.chain.segment import format_block, format_header
 from sealtrail.errors import FormatError
+from sealtrail.events.avro.partial import decode_partial as decode_head
 from sealtrail.events.codec import decode, encode, schema_for
-from sealtrail.events.head import decode_head
 from sealtrail.events.schema import Schema, kinds, known_schemas
+from sealtrail.reader.checks import check_manifest, check_segment
+from sealtrail.reader.findings import parse_accepted
+from sealtrail.reader.retention import Retention
+from sealtrail.reader.rows import event_row
+from sealtrail.verify.pins import parse_pins
 from tests.auditor.builder import KEY, hour
 from tests.fuzz.each_byte import small_chain
 from tests.samples.archive.regenerate import event, schema_with

@@ -7,11 +7,11 @@ import pytest
 import requests
 
 from sealtrail.gateway.routes import Gateway
-from sealtrail.gateway.serving import serve
+from sealtrail.gateway.server import serve
 from sealtrail.gateway.tokens import Tokens, editing, new_token
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import GatewaySettings
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
 
 
 class Client:

@@ -22,12 +22,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from sealtrail.auditor.events.resent import content_hash
 from sealtrail.events.signing import find_signer, signatures_in
-from sealtrail.recorder.kafka_sink import KafkaSink
+from sealtrail.reader.duplicates import content_hash
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.stack.programs import from_conda_forge
+from sealtrail.writer.kafka_sink import KafkaSink
 from tests.gateway.conftest import Client
 from tests.support import wait_until
 from tests.support.commands import environment

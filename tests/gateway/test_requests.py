@@ -16,12 +16,12 @@ from google.rpc.status_pb2 import Status
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
 from sealtrail.gateway import limits
-from sealtrail.gateway.limits import Allowance
-from sealtrail.gateway.refusal import Refusal
-from sealtrail.gateway.serving import tls_context
+from sealtrail.gateway.limits import RateLimiter
+from sealtrail.gateway.refusal import HttpError
+from sealtrail.gateway.server import tls_context
 from sealtrail.gateway.tokens import Tokens, editing
-from sealtrail.recorder.delivery import Delivery
 from sealtrail.settings.sections import GatewaySettings
+from sealtrail.writer.delivery import Delivery
 from tests.support import wait_until
 from tests.support.otlp import logs, spans, tool_span
 
@@ -199,13 +199,13 @@ def test_a_token_over_its_rate_waits_and_others_do_not(start_gateway, sink, toke
 def test_an_allowance_comes_back():
     now = [0]
     settings = GatewaySettings(max_events_per_second=1, max_agents_per_token=1, max_request_bytes=1024)
-    allowance = Allowance(settings, lambda: now[0])
+    allowance = RateLimiter(settings, lambda: now[0])
     allowance.admit()
     allowance.note_agent("a")
     allowance.hold(4096)
     uses = (allowance.admit, lambda: allowance.note_agent("b"), lambda: allowance.hold(1))
     for use in uses:
-        with pytest.raises(Refusal):
+        with pytest.raises(HttpError):
             use()
     now[0] = 3601
     allowance.release(4096)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.approvals.uses import Uses
 from sealtrail.guard import limits
+from sealtrail.guard.used_approvals import UsedApprovals
 from sealtrail.settings.sections import GuardSettings, Settings
 
 FORKS = """
@@ -77,7 +77,7 @@ def test_nothing_runs_or_is_forgotten_while_the_totals_cannot_be_kept(guarded, t
 def test_the_first_state_folder_still_counts(guarded, tmp_path, monkeypatch):
     samples = Path(__file__).parents[1] / "samples"
     state = shutil.copytree(samples / "guard", tmp_path / "state", copy_function=shutil.copy)
-    uses = Uses(state)
+    uses = UsedApprovals(state)
     assert (uses.begin("intent-2", "request-1", "f" * 64), uses.end("intent-1")) == (False, "request-1")
     monkeypatch.setattr(limits.time, "time", lambda: 1_800_000_000.0)  # when its session took two steps
     recorder = guarded("max_steps = 3", config=Settings(guard=GuardSettings(state_dir=state)))

@@ -3,7 +3,7 @@ import json
 import os
 from collections import Counter
 
-from sealtrail.events.times import parse_ns
+from sealtrail.base.times import parse_ns
 from tests.support import wait_until
 from tests.support.otlp import logs, spans, tool_span
 from tests.support.recording import dead_broker, events_in

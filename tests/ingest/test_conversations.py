@@ -9,7 +9,7 @@ from sealtrail.events.codec import decode, encode
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.forms import events_of
 from sealtrail.privacy.marks import MARK
-from sealtrail.recorder.preparing import prepare
+from sealtrail.writer.prepare import prepare
 from tests.support.otlp import logs, pairs, spans, tool_span
 
 SAID = "is Quillon ill again?"

@@ -13,7 +13,7 @@ from sealtrail.events.codec import decode, encode
 from sealtrail.ingest import lines, otlp, sizes
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.recorder.preparing import field_shapes, prepare
+from sealtrail.writer.prepare import field_shapes, prepare
 from tests.support.otlp import MOMENT_NS, logs, spans, tool_span
 
 

@@ -9,7 +9,7 @@ from sealtrail.ingest import lines
 from sealtrail.ingest.lines import Line, parse_line, read_lines
 from sealtrail.ingest.ranges import LineRanges
 from sealtrail.ingest.rows import to_event
-from sealtrail.recorder.preparing import prepare
+from sealtrail.writer.prepare import prepare
 
 CALL = {"agent_id": "a", "tool_name": "t", "execution_status": "success"}
 MOMENT_NS = 1_754_000_000_000_000_000  # 2025-07-31T22:13:20Z

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sealtrail.events.waiting import awaits_approval
+from sealtrail.events.held_calls import awaits_approval
 from sealtrail.recorder import MemoryRecorder
 from tests.approvals.desk import REVIEWER
 from tests.integrations import frameworks

@@ -8,9 +8,9 @@ from hashlib import sha256
 import pytest
 from msgspec.structs import replace
 
+from sealtrail.base.times import format_ns
 from sealtrail.chain.manifest import ChainState
 from sealtrail.events.schema import kinds, known_schemas
-from sealtrail.events.times import format_ns
 from tests.auditor.builder import KEY, STRANGER, Chain, busy_chain, pack, write
 from tests.interop.programs import go_checker, java_interop
 from tests.samples.archive.regenerate import SAMPLE, event

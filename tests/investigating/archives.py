@@ -9,7 +9,8 @@ from hashlib import sha256
 from click.testing import CliRunner
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.auditor.reader import Archive
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.keys import SigningKey
@@ -18,7 +19,7 @@ from sealtrail.chain.manifest import FORMAT, ChainState, Manifest, Period, Previ
 from sealtrail.chain.records import Records
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
-from sealtrail.events.times import to_ns
+from sealtrail.reader.archive import Archive
 from sealtrail.sealer.open_segment import OpenSegment
 from sealtrail.sealer.spool import Spool
 
@@ -111,7 +112,7 @@ class FolderArchive:
         if records:
             data = segment.data()
             digest = sha256(data).hexdigest()
-            key = names.segment_key(names.Partition(log.topic, number), self.hour, sequence, digest)
+            key = names.segment_key(Partition(log.topic, number), self.hour, sequence, digest)
             reference = SegmentRef(key, len(data), digest, segment.unpacked_size)
             self.write(key, data)
         segment.close()

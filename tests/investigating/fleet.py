@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from sealtrail.auditor.reviews import review_of
-from sealtrail.auditor.verify import verify
-from sealtrail.detectors.findings import Activity, Severity, detection_finding
-from sealtrail.events.times import to_ns
+from sealtrail.base.times import to_ns
+from sealtrail.ocsf.alert import Activity, Severity, detection_finding
+from sealtrail.reports.reviews import review_of
+from sealtrail.verify.archive import verify
 from tests.investigating.archives import START, FolderArchive, call, event
 from tests.investigating.browser import chromium
 

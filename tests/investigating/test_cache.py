@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.auditor.tables import building, index
 from sealtrail.chain.keys import SigningKey
+from sealtrail.query import build, index
 from tests.investigating.archives import FolderArchive, call, flip_a_bit
 
 TOOLS = "SELECT tool_name FROM calls ORDER BY 1"
@@ -116,7 +116,7 @@ def test_rot_that_leaves_a_files_status_alone_is_found(archive, monkeypatch, seg
 
 
 def test_worker_processes_build_the_same_tables(archive, monkeypatch, segments_read):
-    monkeypatch.setattr(building, "PARALLEL_FROM_RECORDS", 1)
+    monkeypatch.setattr(build, "PARALLEL_FROM_RECORDS", 1)
     archive.cache = archive.cache.parent / "it's [odd]*"
     archive.add(call("zero")).add(call("one"), partition=1).seal().add(call("lost")).seal()
     flip_a_bit(archive.files("*.avro")[1])

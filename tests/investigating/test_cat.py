@@ -1,9 +1,9 @@
 import tracemalloc
 from contextlib import closing
 
-from sealtrail.auditor.events import resent
-from sealtrail.auditor.events.resent import Merger
 from sealtrail.events.schema import MARKER
+from sealtrail.reader import duplicates
+from sealtrail.reader.duplicates import Deduplicator
 from tests.investigating.archives import call, flip_a_bit
 
 
@@ -49,8 +49,8 @@ def test_a_damaged_segment_is_left_out(archive):
 
 
 def test_merging_stays_exact_past_its_memory(monkeypatch):
-    monkeypatch.setattr(resent, "MEMORY_KIB", 16)
-    with closing(Merger()) as merger:
+    monkeypatch.setattr(duplicates, "MEMORY_KIB", 16)
+    with closing(Deduplicator()) as merger:
         tracemalloc.start()
         assert all(merger.see({"event_id": str(number)}) == "first" for number in range(5000))
         held, _ = tracemalloc.get_traced_memory()

@@ -3,10 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from sealtrail.auditor.holds.register import Act, Register
-from sealtrail.auditor.pages import rendering
-from sealtrail.auditor.reader import Span
-from sealtrail.events.times import to_ns
+from sealtrail.base.times import Span, to_ns
+from sealtrail.holds.register import Attribution, HoldRegister
+from sealtrail.reports import pages
 from tests.investigating.archives import HOUR, START, call, event, flip_a_bit, outcome
 from tests.investigating.browser import chromium
 from tests.investigating.fleet import POLICY, alert, review
@@ -47,7 +46,7 @@ def show(archive, browser, tmp_path):
 def place_hold(archive, case, span, reason="dispute"):
     store = archive.open().store
     store.put = lambda key, data, **_: archive.write(key, data)
-    Register(store).place(case, span, Act("counsel", reason, START), 1)
+    HoldRegister(store).place(case, span, Attribution("counsel", reason, START), 1)
 
 
 def figures(page):
@@ -186,7 +185,7 @@ def test_a_timeline_page_shows_calls_and_hand_offs(archive, show, monkeypatch):
     assert page.locator(".hand-off").inner_text() == "a (session s) handed work to b (session t)"
     assert "旅行" in page.locator(".calls").inner_text()
     assert archive.rows("cat")[0]["record_hash"] in page.locator(".calls").inner_text()
-    monkeypatch.setattr(rendering, "MAX_TIMELINE_CALLS", 1)
+    monkeypatch.setattr(pages, "MAX_TIMELINE_CALLS", 1)
     show("timeline", "--session", "s", exit_code=2)
 
 

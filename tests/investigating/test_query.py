@@ -6,8 +6,8 @@ import fastavro
 import pyarrow.dataset
 import pytest
 
-from sealtrail.auditor.reader import Archive
 from sealtrail.events.schema import Schema, known_schemas, schema_of
+from sealtrail.reader.archive import Archive
 from tests.investigating.archives import call, event, outcome
 
 
@@ -23,7 +23,7 @@ def test_events_has_the_fields_and_values_that_cat_prints(archive):
 
 
 def test_a_field_has_one_type_in_every_kind_of_event():
-    from sealtrail.auditor.tables.columns import event_columns, types_of
+    from sealtrail.query.columns import event_columns, types_of
 
     for schema in known_schemas().values():
         assert types_of(schema).items() <= event_columns().items()

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.reviews import review_of
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import Span, format_ns
 from sealtrail.cli.main import main
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import encode
-from sealtrail.events.times import format_ns
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
+from sealtrail.reader.archive import Archive
+from sealtrail.reports.reviews import review_of
+from sealtrail.verify.archive import verify
 from tests.investigating.archives import HOUR, START, call, event, flip_a_bit
 from tests.support.commands import environment
 from tests.support.recording import events_in

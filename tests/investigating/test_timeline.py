@@ -1,6 +1,6 @@
-from sealtrail.auditor.timeline import selecting
+from sealtrail.base.times import parse_ns
 from sealtrail.events.schema import kinds, schema_of
-from sealtrail.events.times import parse_ns
+from sealtrail.query import timeline as selecting
 from tests.investigating.archives import call, event, outcome
 
 

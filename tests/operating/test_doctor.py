@@ -4,16 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.verify import verify
+from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import SigningKey
-from sealtrail.chain.names import Partition
-from sealtrail.monitoring.progress import Reading, Sealing
-from sealtrail.monitoring.survey import Backlog, Lag, Survey
-from sealtrail.provision.checks import bucket, keys, lag
-from sealtrail.provision.checks.topics import TopicChecks
+from sealtrail.doctor import bucket, keys, lag
+from sealtrail.doctor.topics import TopicChecks
+from sealtrail.kafka.lag import Backlog, Lag, LagReader
+from sealtrail.monitoring.progress import GroupStatus, PartitionStatus
 from sealtrail.provision.topics import plan_topics
-from sealtrail.settings.kafka import Topics
 from sealtrail.settings.sections import ArchiveSettings, SealerSettings, Settings
+from sealtrail.settings.topics import Topics
+from sealtrail.verify.archive import verify
 from tests.operating.tools import alter, doctor, failures, invoke
 from tests.support.broker_faults import delete_below
 from tests.support.recording import dead_broker
@@ -64,8 +64,8 @@ def test_each_fault_is_found_in_one_run(deployment, monkeypatch):
     faults = {"message.timestamp.type": "CreateTime", "unclean.leader.election.enable": "true"}
     alter(deployment, deployment.topics.control, faults | {"retention.bytes": "1000000"})
     alter(deployment, deployment.topics.events, {"compression.type": "producer"})
-    told = Survey.broker_time_ms
-    monkeypatch.setattr(Survey, "broker_time_ms", lambda survey: told(survey) - 600_000)
+    told = LagReader.broker_time_ms
+    monkeypatch.setattr(LagReader, "broker_time_ms", lambda survey: told(survey) - 600_000)
     deployment.policy_file.write_text("[roles")
 
     code, problems = doctor(deployment)
@@ -211,15 +211,15 @@ def test_topic_settings(changes, replicas, expected):
 def test_the_sealers_lag_is_held_against_retention(age, retention, expected):
     backlog = Backlog(end_offset=9, records=9, deleted=0, oldest_at=time.time() - age, seen_at=time.time())
     results = lag.sealer_problems(
-        [Sealing(Partition("t", 0), None, backlog, retention)], True, SealerSettings()
+        [PartitionStatus(Partition("t", 0), None, backlog, retention)], True, SealerSettings()
     )
     assert [result.status for result in results] == expected
 
 
 def test_a_running_group_that_is_behind_is_named():
     readings = [
-        Reading("detect.allowlist", True, Lag(5000, 900)),
-        Reading("detect.pipeline", True, Lag(9, 1)),
+        GroupStatus("detect.allowlist", True, Lag(5000, 900)),
+        GroupStatus("detect.pipeline", True, Lag(9, 1)),
     ]
     [result] = lag.group_problems(readings)
     assert result.message == "detect.allowlist is 5,000 records and 15 min behind."

@@ -9,13 +9,13 @@ import click
 import pytest
 from msgspec.structs import replace
 
-from sealtrail.chain.names import Partition
+from sealtrail.base.partition import Partition
 from sealtrail.cli.monitoring import monitoring
 from sealtrail.cli.output import log, start_logging
 from sealtrail.errors import ConfigError
-from sealtrail.monitoring.monitor import Monitor, Pulse
+from sealtrail.kafka.lag import Backlog, LagReader
+from sealtrail.monitoring.monitor import Heartbeat, Monitor
 from sealtrail.monitoring.server import MonitorServer
-from sealtrail.monitoring.survey import Backlog, Survey
 from sealtrail.monitoring.watches import SealerWatch
 from sealtrail.settings.sections import MonitorSettings, Settings
 from tests.operating.tools import Probe
@@ -48,7 +48,7 @@ def test_trouble_makes_a_process_unready_and_only_a_stuck_loop_unhealthy(served)
         return probe.get("/healthz")[0], probe.get("/readyz")[0]
 
     assert states() == (200, 503)
-    monitor.add("part", pulse := Pulse())
+    monitor.add("part", pulse := Heartbeat())
     assert states() == (200, 503)
     pulse.beat()
     assert states() == (200, 200)
@@ -92,7 +92,7 @@ def test_time_to_loss_goes_on_falling_while_kafka_is_away(deployment, served):
 
     with dead_broker() as env:
         servers = env["SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS"]
-        away = Survey(replace(deployment.settings.kafka, bootstrap_servers=servers, timeout_seconds=1))
+        away = LagReader(replace(deployment.settings.kafka, bootstrap_servers=servers, timeout_seconds=1))
         watch._open_survey = lambda: away
         wait_until(lambda: "Kafka at" in probe.get("/readyz")[1])
         before, left, after = time.time(), probe.value("time_to_loss_seconds"), time.time()

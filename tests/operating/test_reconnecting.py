@@ -9,12 +9,12 @@ import pytest
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
-from sealtrail.broker.admin import Admin
-from sealtrail.broker.member import Member
-from sealtrail.broker.stranding import STRANDED_REPORTS, WatchedConsumer, discard
-from sealtrail.chain.names import Partition
-from sealtrail.detectors import cluster
+from sealtrail.base.partition import Partition
 from sealtrail.errors import UnavailableError
+from sealtrail.kafka import client
+from sealtrail.kafka.admin import Admin
+from sealtrail.kafka.liveness import STRANDED_REPORTS, WatchedConsumer, discard
+from sealtrail.kafka.member import Member
 from sealtrail.sealer.kafka import KafkaSource
 from tests.detectors.events import call
 from tests.detectors.forwarding.receivers import SECRET, Receiver
@@ -75,10 +75,10 @@ def test_a_sealers_stranded_reader_fails_its_partitions_and_is_replaced(deployme
 def test_a_follower_goes_on_where_its_stranded_reader_stood(deployment, monkeypatch):
     readers = []
     monkeypatch.setattr(
-        cluster, "WatchedConsumer", lambda config: readers.append(WatchedConsumer(config)) or readers[-1]
+        client, "WatchedConsumer", lambda config: readers.append(WatchedConsumer(config)) or readers[-1]
     )
     deployment.produce(b"before")
-    reading = cluster.Cluster(deployment.settings.kafka)
+    reading = client.KafkaClient(deployment.settings.kafka)
     with closing(reading.read_committed([deployment.topics.events], group="g", follow=True)) as messages:
         assert wait_until(lambda: next(messages)).value() == b"before"
         strand(readers[0])

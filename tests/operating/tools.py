@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sealtrail.cli.main import main
 from sealtrail.cli.output import log
-from sealtrail.monitoring.survey import Survey
+from sealtrail.kafka.lag import LagReader
 from tests.support import wait_until
 
 
@@ -45,7 +45,7 @@ def alter(deployment, topic, settings):
     entries = [ConfigEntry(*entry, incremental_operation=AlterConfigOpType.SET) for entry in settings.items()]
     resource = ConfigResource("topic", topic, incremental_configs=entries)
     deployment.admin.incremental_alter_configs([resource])[resource].result()
-    survey = Survey(deployment.settings.kafka)
+    survey = LagReader(deployment.settings.kafka)
     wait_until(lambda: settings.items() <= survey.configs([topic])[topic].items())
 
 

@@ -7,9 +7,9 @@ from click.testing import CliRunner
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.ingest.rows import to_event
-from sealtrail.policy.loading import parse_policy
-from sealtrail.recorder.preparing import prepare
-from sealtrail.settings.kafka import RULES
+from sealtrail.policy.load import parse_policy
+from sealtrail.settings.topics import RULES
+from sealtrail.writer.prepare import prepare
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, calls
 from tests.investigating.archives import FolderArchive

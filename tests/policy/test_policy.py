@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from sealtrail.errors import ConfigError
-from sealtrail.policy.doubts import doubts_about
-from sealtrail.policy.loading import load_policy, parse_policy
-from sealtrail.policy.watching import PolicyFile
+from sealtrail.policy.lint import doubts_about
+from sealtrail.policy.load import load_policy, parse_policy
+from sealtrail.policy.policy_file import PolicyFile
 
 TEXT = """\
 [roles.solo]

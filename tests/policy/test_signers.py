@@ -1,10 +1,10 @@
 import pytest
 
+from sealtrail.base.times import parse_ns
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError
 from sealtrail.events.signing import SIGNATURE_HEADER, sign_event
-from sealtrail.events.times import parse_ns
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
 from sealtrail.policy.signers import judge_signature
 
 OURS, RETIRED, THEIRS, UNKNOWN = (SigningKey("key", bytes([number]) * 32) for number in range(4))

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from sealtrail.cli.main import main
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.control import publish_control
+from sealtrail.writer.control import publish_control
 from tests.privacy.test_rules import GITHUB
 from tests.support.recording import dead_broker, events_in
 

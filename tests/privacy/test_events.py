@@ -8,18 +8,12 @@ from msgspec.structs import replace
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
 from sealtrail.privacy import personal
 from sealtrail.privacy.marks import WITHHELD
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.preparing import (
-    MAX_FIELD_BYTES,
-    MAX_LIVE_SUMMARY_BYTES,
-    REDACTED,
-    field_shapes,
-    prepare,
-)
 from sealtrail.settings.sections import PolicySettings, Settings
+from sealtrail.writer.prepare import MAX_FIELD_BYTES, MAX_LIVE_SUMMARY_BYTES, REDACTED, field_shapes, prepare
 from tests.privacy.test_rules import AWS, GITHUB, PEM
 
 CALL = {"kind": "tool_call", "agent_id": "a", "tool_name": "t", "execution_status": "started"}

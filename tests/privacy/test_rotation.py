@@ -5,13 +5,13 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from sealtrail.doctor.keys import privacy_key_problems
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.people.person import look_up_person
 from sealtrail.privacy.key import PrivacyKey, write_privacy_key
 from sealtrail.privacy.keyring import open_key, open_keys, open_subject_keys
 from sealtrail.privacy.marks import Identifier
 from sealtrail.privacy.rotation import retire, rotate
-from sealtrail.provision.checks.keys import privacy_key_problems
 from sealtrail.settings.sections import PrivacySettings
 from tests.privacy.test_keys import ANN, BOB, SAMPLES
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.recorder.values import Converter
+from sealtrail.writer.values import Converter
 from tests.privacy import corpus
 
 REDACTOR = Redactor(personal_fields=["date_of_birth", "address", "氏名"], keep_addresses=["*@bots.example"])

@@ -1,6 +1,6 @@
 import uuid
 
-from sealtrail.recorder.ids import new_id
+from sealtrail.writer.ids import new_id
 
 
 def test_ids_are_distinct_random_uuids():

@@ -7,13 +7,13 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
 from sealtrail.policy.signers import judge_signature
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.sink import Record
 from sealtrail.settings.key_files import write_key_pair
+from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.sink import Record
 from tests.support.recording import assert_whole_streams, events_in
 from tests.support.waiting import wait_until
 

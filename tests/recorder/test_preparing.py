@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
-from sealtrail.recorder import values
-from sealtrail.recorder.cutting import cut_json
-from sealtrail.recorder.preparing import UNREAD, field_shapes, prepare
+from sealtrail.writer import values
+from sealtrail.writer.prepare import UNREAD, field_shapes, prepare
+from sealtrail.writer.size_limits import cut_json
 
 CALL = {"kind": "tool_call", "agent_id": "a", "tool_name": "t", "execution_status": "started"}
 

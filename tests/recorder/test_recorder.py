@@ -8,7 +8,7 @@ import pytest
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.control import publish_control
+from sealtrail.writer.control import publish_control
 from tests.support.recording import assert_whole_streams, dead_broker, events_in
 
 

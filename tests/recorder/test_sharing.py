@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.backlog import Backlog, BacklogThread
-from sealtrail.recorder.spool.folders import folders_in
 from sealtrail.settings.sections import PolicySettings
+from sealtrail.writer.background import Backlog, BacklogThread
+from sealtrail.writer.spool.folders import folders_in
 from tests.recorder.agents import run_agent
 from tests.support.recording import assert_whole_streams, events_in
 from tests.support.waiting import wait_until

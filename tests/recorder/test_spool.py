@@ -12,8 +12,8 @@ from sealtrail.cli.spool import command
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.spool.folders import Claim, used_bytes
-from sealtrail.recorder.spool.lines import parse_line
+from sealtrail.writer.spool.folders import FolderLock, used_bytes
+from sealtrail.writer.spool.lines import parse_line
 from tests.recorder.agents import run_agent
 from tests.support.recording import assert_whole_streams, events_in
 from tests.support.waiting import wait_until
@@ -132,7 +132,7 @@ def test_damage_costs_one_line_and_what_is_sent_again_is_identical(deployment, r
 
 def test_the_command_leaves_what_is_held_newer_or_unacknowledged(deployment, root, outage, monkeypatch):
     file = leave(root, SAMPLE.read_bytes()) / SAMPLE.name
-    claim = Claim.take(file.parent)
+    claim = FolderLock.take(file.parent)
     assert "running agents that hold them: 1" in send(deployment).stderr
     claim.release()
 

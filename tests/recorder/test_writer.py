@@ -1,9 +1,9 @@
 import pytest
 
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.recorder import writer as writer_module
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.writer import EventWriter
+from sealtrail.writer import event_writer as writer_module
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
 from tests.support.recording import assert_whole_streams, events_in
 
 LINE = {"kind": "log", "agent_id": "a"}

@@ -7,7 +7,7 @@ import pytest
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.signing import sign_event
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
 from tests.detectors.events import POLICY, call, created, named, uid
 from tests.detectors.forwarding.receivers import SECRET, Receiver
 from tests.evidence.archives import run

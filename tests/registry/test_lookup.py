@@ -5,10 +5,10 @@ import pytest
 
 from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode
-from sealtrail.events.registered import id_prefix, reframe, registered_schema
+from sealtrail.events.confluent import id_prefix, reframe, registered_schema
 from sealtrail.events.schema import kinds, schema_of
-from sealtrail.registry.client import Client
-from sealtrail.registry.lookup import MAX_QUESTIONS, NoAnswerError, Registry
+from sealtrail.kafka.registry import MAX_QUESTIONS, NoAnswerError, Registry
+from sealtrail.kafka.registry_client import RegistryClient
 from sealtrail.settings.sections import RegistrySettings
 from tests.detectors.events import call
 from tests.support.registry import definition, rewritten
@@ -19,7 +19,7 @@ LONG_AGO = -100
 class Asker:
     def __init__(self, server, **settings):
         self.now = 0
-        client = Client(RegistrySettings(**{"url": server.url, **settings}))
+        client = RegistryClient(RegistrySettings(**{"url": server.url, **settings}))
         self.registry = Registry(client, "t.events", 60, lambda: self.now)
 
     def __call__(self, number, seen_at=LONG_AGO):
@@ -158,5 +158,5 @@ def test_the_password_is_sent_and_never_shown(server):
 )
 def test_wrong_settings_are_named(settings):
     with pytest.raises(ConfigError, match=r"registry\.") as caught:
-        Client(RegistrySettings(**settings))
+        RegistryClient(RegistrySettings(**settings))
     assert "sesame" not in str(caught.value)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.events.registered import id_prefix
-from sealtrail.registry import lookup
-from sealtrail.registry.client import Client
-from sealtrail.registry.lookup import Registry
+from sealtrail.events.confluent import id_prefix
+from sealtrail.kafka import registry as lookup
+from sealtrail.kafka.registry import Registry
+from sealtrail.kafka.registry_client import RegistryClient
 from sealtrail.settings.sections import RegistrySettings
 from tests.detectors.events import call
 from tests.evidence.archives import Sealing, run, verdict
@@ -21,7 +21,7 @@ def no_pauses(monkeypatch):
 
 
 def registry(server, wait_seconds=900):
-    return Registry(Client(RegistrySettings(url=server.url)), "sim.events", wait_seconds)
+    return Registry(RegistryClient(RegistrySettings(url=server.url)), "sim.events", wait_seconds)
 
 
 def started(server, **options):

@@ -1,6 +1,6 @@
 """When Kafka no longer holds what was signed, the sealer says so and opens a generation."""
 
-from sealtrail.auditor.findings import Report
+from sealtrail.reader.findings import Report
 from tests.simulation.bench import Bench
 
 

@@ -12,7 +12,7 @@ from sealtrail.chain.links import MAX_HEADERS
 from sealtrail.chain.note import parse_notes
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
-from sealtrail.settings.kafka import producer_config
+from sealtrail.kafka_client.config import producer_config
 from tests.support import broker_faults, sealing, wait_until
 from tests.support.sealing import numbered, problems, seal_once, values
 

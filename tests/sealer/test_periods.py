@@ -3,7 +3,7 @@
 from datetime import timedelta
 from itertools import pairwise
 
-from sealtrail.auditor.reader import Span
+from sealtrail.base.times import Span
 from tests.simulation.bench import START, Bench
 
 HOUR = 3600

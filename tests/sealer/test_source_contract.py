@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealtrail.chain.names import Partition
+from sealtrail.base.partition import Partition
+from sealtrail.sealer.interfaces import Batch
 from sealtrail.sealer.kafka import KafkaSource
-from sealtrail.sealer.ports import Batch
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource
 from tests.support import wait_until
 from tests.support.broker_faults import delete_below, transact

@@ -7,10 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from sealtrail.auditor.reader import Span
+from sealtrail.base.times import Span, to_ns
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError
-from sealtrail.events.times import to_ns
 from sealtrail.sealer.commit import Trust
 from tests.simulation.bench import KEY, START, Bench
 

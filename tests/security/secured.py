@@ -13,7 +13,7 @@ from minio.credentials import StaticProvider
 
 from sealtrail.cli.main import main
 from sealtrail.provision.roles import ROLE_NAMES, roles
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
 from sealtrail.stack.state import free_port
 from tests.security.certificates import Authority
 from tests.support.commands import run_cli

@@ -13,15 +13,15 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from msgspec.structs import replace
 
 from sealtrail.archive.s3 import S3Store, s3_client
-from sealtrail.archive.sharing import Share
-from sealtrail.detectors.cluster import Cluster
 from sealtrail.errors import UnavailableError
+from sealtrail.evidence.share import Share
+from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka_client import msk
+from sealtrail.kafka_client.config import client_config, consumer_config, producer_config
 from sealtrail.provision.roles import ROLE_NAMES
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.kafka_sink import KafkaSink
 from sealtrail.sealer.kafka import KafkaSource
-from sealtrail.settings import msk
-from sealtrail.settings.kafka import client_config, consumer_config, producer_config
+from sealtrail.writer.kafka_sink import KafkaSink
 from tests.detectors.forwarding.receivers import SECRET, Receiver
 from tests.security.certificates import Authority
 from tests.security.issuer import token_endpoint, unsigned_token
@@ -191,7 +191,7 @@ def test_cannot_delete_events_or_shorten_their_retention(sealed, role):
 def test_a_missing_permission_is_named(secured):
     with pytest.raises(UnavailableError, match="S3 credentials and their permissions"):
         S3Store(secured.settings("agent").archive).folders("")
-    cluster = Cluster(secured.settings("agent").kafka)
+    cluster = KafkaClient(secured.settings("agent").kafka)
     with pytest.raises(UnavailableError, match="lacks a permission"), cluster.doing("looking"):
         cluster.partitions(secured.topics.control)
 
@@ -323,7 +323,7 @@ def msk_tokens(monkeypatch):
 def test_every_kind_of_client_logs_in(sealed, oidc, msk_tokens, way):
     msk_tokens(sealed.user("detector"), 600)
     kafka, topics = login(sealed, oidc if way == "oidc" else way, "detector"), sealed.topics
-    cluster = Cluster(kafka)  # an admin client that is never polled, a producer and a consumer
+    cluster = KafkaClient(kafka)  # an admin client that is never polled, a producer and a consumer
     assert cluster.broker_time_ms() > 0
     assert any(cluster.read_committed([topics.events], group=topics.group("detect.test")))
     producer = Producer({**producer_config(kafka), "transactional.id": topics.group(f"detect.{way}")})
@@ -332,7 +332,7 @@ def test_every_kind_of_client_logs_in(sealed, oidc, msk_tokens, way):
 
 def test_a_client_that_is_never_polled_outlives_its_token(secured, msk_tokens):
     given = msk_tokens(secured.user("detector"), 3)
-    cluster = Cluster(login(secured, "msk", "detector"))
+    cluster = KafkaClient(login(secured, "msk", "detector"))
     first_expired = time.time() + 3
     wait_until(lambda: time.time() > first_expired and len(given) > 2)
     assert len(cluster.partitions(secured.topics.events)) == 2

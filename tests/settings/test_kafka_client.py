@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.settings.kafka import client_config, producer_config
+from sealtrail.kafka_client.config import client_config, producer_config
 from sealtrail.settings.sections import KafkaSettings
 
 
@@ -79,6 +79,6 @@ def test_msk_names_what_it_lacks(monkeypatch):
 
 
 def test_settings_import_no_client_library():
-    script = "import sys, sealtrail.settings.kafka, sealtrail.settings.loading; print(*sys.modules)"
+    script = "import sys, sealtrail.kafka_client.config, sealtrail.settings.load; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"boto3", "botocore", "confluent_kafka", "cryptography"} & set(loaded.stdout.split())

@@ -4,7 +4,7 @@ import pytest
 
 from sealtrail.errors import ConfigError
 from sealtrail.settings.key_files import read_signing_key
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
 
 
 @pytest.fixture(autouse=True)

@@ -6,17 +6,18 @@ from tempfile import gettempdir
 
 from msgspec.structs import replace
 
-from sealtrail.auditor.reader import ALL_TIME, Archive
-from sealtrail.auditor.verify import verify
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import ALL_TIME
 from sealtrail.chain.keys import SigningKey
-from sealtrail.chain.names import Partition
 from sealtrail.chain.note import parse_note
 from sealtrail.events.schema import schema_of
+from sealtrail.reader.archive import Archive
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.loop import Sealer
 from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
+from sealtrail.verify.archive import verify
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource
 from tests.simulation.memory_store import MemoryStore
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sealtrail.chain.links import Record
 from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
-from sealtrail.sealer.ports import Batch, TopicState
+from sealtrail.sealer.interfaces import Batch, TopicState
 
 
 class MemoryKafka:

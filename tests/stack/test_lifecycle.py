@@ -9,7 +9,7 @@ import pytest
 from sealtrail.archive.s3 import s3_client
 from sealtrail.errors import UnavailableError
 from sealtrail.settings.key_files import read_keyring, read_signing_key
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
 from sealtrail.stack.local import LocalStack
 from sealtrail.stack.state import is_free
 from tests.support import wait_until

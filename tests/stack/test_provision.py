@@ -4,9 +4,9 @@ from confluent_kafka.admin import ConfigResource
 from msgspec.structs import replace
 
 from sealtrail.errors import ConfigError
+from sealtrail.kafka_client.config import producer_config
 from sealtrail.provision.bucket import create_bucket
 from sealtrail.provision.topics import create_topics
-from sealtrail.settings.kafka import producer_config
 from tests.support import wait_until
 
 

@@ -6,9 +6,9 @@ import struct
 from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from sealtrail.events.varint import encode_long
+from sealtrail.base.varint import encode_long
+from sealtrail.kafka_client.config import producer_config
 from sealtrail.provision.topics import create_topics
-from sealtrail.settings.kafka import producer_config
 from tests.support import wait_until
 
 

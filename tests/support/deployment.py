@@ -9,10 +9,11 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from sealtrail.archive.s3 import s3_client
+from sealtrail.kafka_client.config import client_config, consumer_config, producer_config
 from sealtrail.provision.bucket import create_bucket
 from sealtrail.provision.topics import create_topics
-from sealtrail.settings.kafka import Topics, client_config, consumer_config, producer_config
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
+from sealtrail.settings.topics import Topics
 from sealtrail.stack import starter
 from tests.support.commands import Running, run_cli
 

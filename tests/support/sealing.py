@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.reader import Archive
-from sealtrail.auditor.verify import verify
-from sealtrail.chain.names import Partition
+from sealtrail.base.partition import Partition
 from sealtrail.cli.seal import run_sealer
+from sealtrail.reader.archive import Archive
 from sealtrail.settings.key_files import read_keyring
+from sealtrail.verify.archive import verify
 from tests.support import wait_until
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from sealtrail.archive.store import History, Store, Stored, Version, history_of
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import (
@@ -18,7 +20,6 @@ from sealtrail.chain.manifest import (
     parse_manifest,
 )
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.events.times import to_ns
 
 PROBE_PAGE_SIZE = 4
 
@@ -69,7 +70,7 @@ def is_trusted(slot: Slot) -> bool:
 
 
 class Manifests:
-    def __init__(self, store: Store, partition: names.Partition, keyring: Keyring) -> None:
+    def __init__(self, store: Store, partition: Partition, keyring: Keyring) -> None:
         self.store = store
         self.partition = partition
         self._keyring = keyring
@@ -181,7 +182,7 @@ class Manifests:
             raise
 
 
-def partitions_in(store: Store) -> list[names.Partition]:
+def partitions_in(store: Store) -> list[Partition]:
     """The partitions that have a folder of manifests."""
     found = (
         names.parse_partition(topic, folder)

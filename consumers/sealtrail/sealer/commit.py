@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sealtrail.archive.manifests import Manifests, Slot, links_to
 from sealtrail.archive.store import Store, history_of
-from sealtrail.chain import names
+from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import SignedManifest
 from sealtrail.errors import ConfigError, UnavailableError
@@ -41,7 +41,7 @@ class Attachment:
 
 
 class Committer:
-    def __init__(self, store: Store, partition: names.Partition, trust: Trust) -> None:
+    def __init__(self, store: Store, partition: Partition, trust: Trust) -> None:
         self._store = store
         self._manifests = Manifests(store, partition, trust.keyring)
         self._junk = trust.junk

@@ -7,10 +7,10 @@ from datetime import timedelta
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.manifest import Content
-from sealtrail.registry.lookup import Registry
+from sealtrail.kafka.registry import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
-from sealtrail.sealer.ports import Clock, Notice, Source, TopicState
+from sealtrail.sealer.interfaces import Clock, Notice, RecordSource, TopicState
 from sealtrail.sealer.published import PublishedCheckpoints
 from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
@@ -18,7 +18,7 @@ from sealtrail.settings.sections import SealerSettings
 
 @dataclass(kw_only=True)
 class Context:
-    source: Source
+    source: RecordSource
     store: Store
     spool: Spool
     key: SigningKey

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from sealtrail.broker.member import Member
-from sealtrail.chain.names import Partition
-from sealtrail.settings.kafka import Topics
+from sealtrail.base.partition import Partition
+from sealtrail.kafka.member import Member
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import Topics
 
 _TUNING = {
     "session.timeout.ms": 10_000,

@@ -20,22 +20,18 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from sealtrail.broker.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
-from sealtrail.broker.headers import ClientHeaders, headers_of
-from sealtrail.broker.stranding import WatchedConsumer
+from sealtrail.base.partition import Partition
 from sealtrail.chain.links import Headers
 from sealtrail.chain.manifest import Content
-from sealtrail.chain.names import Partition
 from sealtrail.chain.records import Records
 from sealtrail.errors import ConfigError
-from sealtrail.sealer.ports import Batch, TopicState
-from sealtrail.settings.kafka import (
-    Topics,
-    consumer_config,
-    kafka_unavailable,
-    producer_config,
-)
+from sealtrail.kafka.admin import EARLIEST, LATEST, Admin, MissingTopicError, id_of, refused_settings
+from sealtrail.kafka.headers import ClientHeaders, headers_of
+from sealtrail.kafka.liveness import WatchedConsumer
+from sealtrail.kafka_client.config import consumer_config, kafka_unavailable, producer_config
+from sealtrail.sealer.interfaces import Batch, TopicState
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import Topics
 
 POLL_RECORDS = 4000
 POLL_SECONDS = 0.05

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from sealtrail.chain.names import Partition
+from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import PausedError
 from sealtrail.sealer.context import Context
+from sealtrail.sealer.interfaces import Group
 from sealtrail.sealer.open_segment import SpoolDamagedError
 from sealtrail.sealer.partition import EndMark, PartitionSealer
-from sealtrail.sealer.ports import Group
 from sealtrail.sealer.writer import OvertakenError
 
 FIRST_RETRY_SECONDS = 0.25
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Seat:
+class _PartitionState:
     """A partition that this sealer is responsible for."""
 
     partition: Partition
@@ -41,7 +41,7 @@ class Sealer:
         self._context = context
         self._group = group
         self._once = once
-        self._seats: dict[Partition, _Seat] = {}
+        self._seats: dict[Partition, _PartitionState] = {}
         self._checkpoint_at = context.clock.monotonic() + context.settings.checkpoint_seconds
         self._step_ends = 0.0
         self._kafka_error: UnavailableError | None = None
@@ -98,13 +98,13 @@ class Sealer:
         for seat in self._seats.values():
             self._drop(seat)
 
-    def _active(self) -> list[tuple[_Seat, PartitionSealer]]:
+    def _active(self) -> list[tuple[_PartitionState, PartitionSealer]]:
         seats = self._seats.values()
         return [(s, s.sealer) for s in seats if s.sealer and not s.stalled and not s.sealer.finished]
 
     def _while_in_time(
-        self, work: list[tuple[_Seat, PartitionSealer]]
-    ) -> Iterator[tuple[_Seat, PartitionSealer]]:
+        self, work: list[tuple[_PartitionState, PartitionSealer]]
+    ) -> Iterator[tuple[_PartitionState, PartitionSealer]]:
         for count, item in enumerate(work):
             if count and self._context.clock.monotonic() > self._step_ends:
                 return
@@ -121,7 +121,7 @@ class Sealer:
             self._drop(seat)
         for partition in assignment:
             if partition not in self._seats:
-                self._seats[partition] = _Seat(partition)
+                self._seats[partition] = _PartitionState(partition)
 
     def _revive(self) -> None:
         clock = self._context.clock
@@ -180,14 +180,14 @@ class Sealer:
             if seat.sealer.finished:
                 self._context.source.stop(seat.partition)
 
-    def _drop(self, seat: _Seat) -> None:
+    def _drop(self, seat: _PartitionState) -> None:
         self._context.source.stop(seat.partition)
         if seat.sealer:
             seat.sealer.open.segment.close()
         seat.sealer, seat.stalled = None, True
 
     @contextmanager
-    def _guarding(self, seat: _Seat) -> Iterator[None]:
+    def _guarding(self, seat: _PartitionState) -> Iterator[None]:
         """A partition that fails stops reading, keeps what it holds, and is tried again later."""
         try:
             yield
@@ -205,7 +205,7 @@ class Sealer:
         except UnavailableError as error:
             self._stall(seat, error)
 
-    def _stall(self, seat: _Seat, error: SealtrailError) -> None:
+    def _stall(self, seat: _PartitionState, error: SealtrailError) -> None:
         self._context.source.stop(seat.partition)
         if not self._once and str(error) != str(seat.error):
             log.warning("Unhealthy: %s waits. %s", seat.partition, error)

@@ -1,10 +1,10 @@
 """What the sealer alerts about."""
 
+from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import RESTART_CAUSES, Offsets, Reason
-from sealtrail.chain.names import Partition
 from sealtrail.sealer.commit import PausedError
-from sealtrail.sealer.ports import Notice, TopicState
+from sealtrail.sealer.interfaces import Notice, TopicState
 
 
 def restart(log: Log, reason: Reason, offsets: Offsets) -> Notice:

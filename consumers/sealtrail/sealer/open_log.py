@@ -2,16 +2,16 @@
 
 from datetime import datetime
 
+from sealtrail.base.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.chain.checkpoint import Checkpoint, Log
 from sealtrail.chain.manifest import ChainState, Offsets, Period, Restart
 from sealtrail.chain.note import sign_note
 from sealtrail.chain.periods import period_after, period_at
 from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
-from sealtrail.events.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.sealer.context import Context
+from sealtrail.sealer.interfaces import TopicState
 from sealtrail.sealer.open_segment import OpenSegment
-from sealtrail.sealer.ports import TopicState
 from sealtrail.sealer.writer import ManifestWriter
 
 # After a longer silence than this, one manifest covers all the empty periods.

@@ -10,7 +10,7 @@ from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTime
 from sealtrail.chain.records import Records
 from sealtrail.chain.segment import BLOCK_RECORDS, MAX_BLOCK_BYTES, format_block, format_header, parse_segment
 from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.events.registered import names_id
+from sealtrail.events.confluent import names_id
 from sealtrail.events.schema import ID_BYTES, MARKER, PREFIX_BYTES
 from sealtrail.sealer.spool import Spool, SpoolFile
 

@@ -8,17 +8,17 @@ from datetime import datetime
 from operator import lt
 from typing import NamedTuple
 
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import Offsets, Period, Reason, Restart
-from sealtrail.chain.names import Partition
 from sealtrail.chain.periods import period_at
 from sealtrail.errors import UnavailableError
-from sealtrail.events.times import NS_PER_MS, from_ns
 from sealtrail.sealer import notices
 from sealtrail.sealer.context import Context
+from sealtrail.sealer.interfaces import Batch
 from sealtrail.sealer.open_log import OpenLog
-from sealtrail.sealer.ports import Batch
-from sealtrail.sealer.recheck import DivergedError, Overlap, Rehearsal
+from sealtrail.sealer.recheck import CheckpointCheck, DivergedError, TailCheck
 from sealtrail.sealer.writer import ManifestWriter
 
 
@@ -30,7 +30,7 @@ class EndMark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Opening:
+class PendingGeneration:
     """A generation's first manifest, waiting for a first record to date it."""
 
     restart: tuple[Restart, Offsets] | None
@@ -45,9 +45,9 @@ class PartitionSealer:
         self._context = context
         self._once = once
         self._writer = ManifestWriter(context, partition)
-        self._opening: Opening | None = None
-        self._overlap: Overlap | None = None
-        self._rehearsal: Rehearsal | None = None
+        self._opening: PendingGeneration | None = None
+        self._overlap: TailCheck | None = None
+        self._rehearsal: CheckpointCheck | None = None
         self._resume()
 
     # Resuming
@@ -75,12 +75,12 @@ class PartitionSealer:
         elif end < self.open.segment.next_offset:
             self._restart("truncated")
         elif head is None:
-            self._opening = Opening(None, context.clock.now())
+            self._opening = PendingGeneration(None, context.clock.now())
             context.source.start(partition, 0)
         else:
             signed = self._published.checkpoint if self._published else None
             if signed and signed.size >= head.end.tree_size and signed.root != head.end.tree.root:
-                self._rehearsal = Rehearsal(head.end, signed, end)
+                self._rehearsal = CheckpointCheck(head.end, signed, end)
             self._read_from_head()
 
     def _log_named(self, generation: int) -> Log:
@@ -95,7 +95,7 @@ class PartitionSealer:
     def _read_from_head(self) -> None:
         if head := self._writer.head:
             compacted = "compact" in self._topic.cleanup_policy
-            self._overlap = Overlap(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
+            self._overlap = TailCheck(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
             self._context.source.start(self.partition, self._overlap.start_offset)
 
     def _restart(self, reason: Reason) -> None:
@@ -109,12 +109,14 @@ class PartitionSealer:
             reason == "checkpoint" or published.checkpoint.size > self.open.segment.tree.size
         )
         restart = Restart(reason, published.note.format() if published and unsealed else None)
-        self._opening = Opening((restart, Offsets(start, end, lost=end - start)), self._context.clock.now())
+        self._opening = PendingGeneration(
+            (restart, Offsets(start, end, lost=end - start)), self._context.clock.now()
+        )
         self._overlap = self._rehearsal = None
         self.open.start_generation(self._log_named(head.log.generation + 1 if head else 0), end)
         self._context.source.start(self.partition, end)
 
-    def _commit_opening(self, opening: Opening, batch: Batch) -> bool:
+    def _commit_opening(self, opening: PendingGeneration, batch: Batch) -> bool:
         """Commit a generation's first manifest. False if there is no need for one."""
         first = opening.asked_at
         if batch.records:

@@ -6,7 +6,7 @@ from sealtrail.chain.checkpoint import Checkpoint
 from sealtrail.chain.links import format_frame, next_link
 from sealtrail.chain.manifest import ChainState, Manifest, Reason
 from sealtrail.chain.records import Records
-from sealtrail.sealer.ports import Batch
+from sealtrail.sealer.interfaces import Batch
 
 
 class DivergedError(Exception):
@@ -14,7 +14,7 @@ class DivergedError(Exception):
         self.reason = reason
 
 
-class Overlap:
+class TailCheck:
     """Reads the last sealed record again. A log that was truncated and regrew has another there."""
 
     def __init__(self, sealed_to: int, anchor: Manifest | None, earliest: int, compacted: bool) -> None:
@@ -44,7 +44,7 @@ class Overlap:
         return batch.records[old:]
 
 
-class Rehearsal:
+class CheckpointCheck:
     """Hashes records up to a published checkpoint without keeping them, to see that they reproduce it."""
 
     def __init__(self, start: ChainState, checkpoint: Checkpoint, end_offset: int) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sealtrail.registry.lookup import NoAnswerError
+from sealtrail.kafka.registry import NoAnswerError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.open_segment import MAX_UNKNOWN_SCHEMAS, OpenSegment
 

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 
 from sealtrail.archive.manifests import Manifests
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import (
@@ -21,12 +23,11 @@ from sealtrail.chain.manifest import (
     sign_manifest,
 )
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.events.times import to_ns
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Attachment, Committer
 from sealtrail.sealer.context import Context
+from sealtrail.sealer.interfaces import TopicState
 from sealtrail.sealer.open_segment import OpenSegment
-from sealtrail.sealer.ports import TopicState
 from sealtrail.sealer.schemas import Listing, list_schemas
 
 
@@ -35,7 +36,7 @@ class OvertakenError(Exception):
 
 
 class ManifestWriter:
-    def __init__(self, context: Context, partition: names.Partition) -> None:
+    def __init__(self, context: Context, partition: Partition) -> None:
         self._context = context
         self._partition = partition
         self.trust = context.load_trust()

@@ -9,24 +9,24 @@ from pathlib import Path
 
 import click
 
+from sealtrail.alerts.evidence import gather_evidence
+from sealtrail.alerts.filter import AlertFilter, find_alert
+from sealtrail.alerts.sources import Sources
+from sealtrail.alerts.text import describe_alert, describe_exhibits, headline
+from sealtrail.alerts.topics import Alert, follow_alerts, latest_alerts
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_settings, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, terminal_safe, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.alerts import Alert, follow_alerts, latest_alerts
-from sealtrail.detectors.cluster import Cluster
-from sealtrail.detectors.triage.choosing import Selection, find_alert
-from sealtrail.detectors.triage.evidence import gather_evidence
-from sealtrail.detectors.triage.sources import Sources
-from sealtrail.detectors.triage.text import describe_alert, describe_exhibits, headline
 from sealtrail.errors import ConfigError
+from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.metrics import Metric
-from sealtrail.monitoring.monitor import Monitor, Pulse
-from sealtrail.policy.loading import load_policy
-from sealtrail.registry.lookup import registry_of
-from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.monitoring.monitor import Heartbeat, Monitor
+from sealtrail.policy.load import load_policy
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import PIPELINE, RULES
 
 _SHORT_ID_CHARS = 12
 _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
@@ -62,7 +62,7 @@ def command(
         if follow or rules or agents or (since_ns, until_ns) != (None, None):
             raise click.UsageError("Those options are for the list. See `sealtrail alerts show --help`.")
         return
-    selection = Selection(rules, agents, span_of(since_ns, until_ns))
+    selection = AlertFilter(rules, agents, span_of(since_ns, until_ns))
     settings, shown, hidden = current_settings(), 0, 0
     with monitoring(settings, stop_on_signals() if follow else threading.Event(), once=not follow) as monitor:
         for alert in _follow(settings.kafka, monitor) if follow else latest_alerts(settings.kafka):
@@ -81,7 +81,7 @@ def command(
 
 
 def _follow(kafka: KafkaSettings, monitor: Monitor) -> Iterator[Alert]:
-    cluster, pulse, read = Cluster(kafka), Pulse(), 0
+    cluster, pulse, read = KafkaClient(kafka), Heartbeat(), 0
 
     def look() -> None:  # to its reader, a Kafka that is away looks like one with no alerts
         with cluster.doing("asking where the alerts end"):

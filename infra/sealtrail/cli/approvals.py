@@ -6,20 +6,20 @@ from typing import Any
 import click
 import msgspec
 
-from sealtrail.approvals.place import database_exists, database_location
-from sealtrail.approvals.reviewing import apply, changes, decide, flattened, frozen_values
+from sealtrail.approvals.location import database_exists, database_location
+from sealtrail.approvals.review import apply, changes, decide, flattened, frozen_values
 from sealtrail.approvals.siblings import siblings_of, that_ran, warnings_about
-from sealtrail.approvals.store import OPEN, Request, Requests, Sibling
+from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling
+from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.cli.options import FILE, config_option, current_settings, json_option, policy_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.events.times import NS_PER_MS, format_ns
 from sealtrail.policy.decisions import Verdict, parse_decision
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.load import load_policy
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.control import publish_control
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings, required
+from sealtrail.writer.control import publish_control
 
 MAX_TEXT_CHARS = 1000
 _AWAITING = (*OPEN, "consuming")
@@ -172,10 +172,10 @@ def _decide(
     say(f"{request.approval_id}: {ending}")
 
 
-def _opened(settings: Settings) -> closing[Requests]:
+def _opened(settings: Settings) -> closing[ApprovalStore]:
     if not database_exists(settings):
         raise ConfigError(_no_database(settings))
-    return closing(Requests(settings))
+    return closing(ApprovalStore(settings))
 
 
 def _no_database(settings: Settings) -> str:
@@ -185,7 +185,7 @@ def _no_database(settings: Settings) -> str:
     )
 
 
-def _find(requests: Requests, prefix: str) -> Request:
+def _find(requests: ApprovalStore, prefix: str) -> Request:
     if not (prefix := prefix.strip().lower()):
         raise click.UsageError("Give a request's ID, or its first few characters.")
     ids = requests.ids_starting(prefix, _LISTED_IDS)
@@ -215,7 +215,7 @@ def _about(siblings: list[Sibling]) -> dict[str, object]:
     return {"siblings": [sibling._asdict() for sibling in siblings], "warnings": warnings_about(siblings)}
 
 
-def _show(requests: Requests, request: Request, siblings: list[Sibling]) -> None:
+def _show(requests: ApprovalStore, request: Request, siblings: list[Sibling]) -> None:
     values = frozen_values(request)
     for name, value in _summary(request).items():
         if value and not (values and name in ("rule", "agent_id", "session_id", "tool_name")):
@@ -242,7 +242,7 @@ def _show(requests: Requests, request: Request, siblings: list[Sibling]) -> None
         )
 
 
-def _changes(requests: Requests, request: Request) -> list[tuple[str, str | None, str | None]] | None:
+def _changes(requests: ApprovalStore, request: Request) -> list[tuple[str, str | None, str | None]] | None:
     earlier = requests.get(request.earlier_id) if request.earlier_id else None
     before, after = frozen_values(earlier) if earlier else None, frozen_values(request)
     return changes(before, after) if before and after else None

@@ -2,13 +2,14 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.events.reading import read_events
-from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.rows import parse_json_field, place_row
+from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Content
 from sealtrail.cli.options import config_option, since_option, until_option
 from sealtrail.cli.output import print_json, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, location_argument, open_archive, span_of
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.events import read_events
+from sealtrail.reader.rows import parse_json_field, place_row
 
 
 @click.command("cat")

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from sealtrail.cli.output import say
-from sealtrail.demo.story import Story
+from sealtrail.stack.demo.story import Story
 from sealtrail.stack.local import LocalStack
 
 

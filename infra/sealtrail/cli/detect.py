@@ -10,15 +10,15 @@ from sealtrail.cli.options import config_option, current_settings, policy_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.policy_versions import PolicySealer, PolicyUpdates, refuse_secrets
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.detector import Detector
+from sealtrail.detect.detector import Detector
 from sealtrail.errors import ConfigError
+from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.monitor import Monitor
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.policy.watching import PolicyFile
-from sealtrail.registry.lookup import registry_of
-from sealtrail.settings.kafka import PIPELINE, RULES, Topics
+from sealtrail.policy.policy_file import PolicyFile
 from sealtrail.settings.sections import KafkaSettings, Settings
+from sealtrail.settings.topics import PIPELINE, RULES, Topics
 
 _RUNNABLE = (*RULES, PIPELINE)
 

@@ -4,8 +4,8 @@ import click
 
 from sealtrail.cli.options import config_option, current_settings, json_option, settings_file
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.provision.checks.examination import Examination
-from sealtrail.provision.checks.result import Result
+from sealtrail.doctor.doctor import Doctor
+from sealtrail.doctor.result import Result
 
 
 @click.command("doctor")
@@ -18,7 +18,7 @@ def command(as_json: bool) -> None:
     """
     results = []
     name_settings()
-    for result in Examination(current_settings()).results():
+    for result in Doctor(current_settings()).results():
         results.append(result)
         if not as_json:
             show(result)

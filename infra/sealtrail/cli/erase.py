@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.approvals.place import database_exists, database_location
-from sealtrail.approvals.store import Requests
+from sealtrail.approvals.location import database_exists, database_location
+from sealtrail.approvals.store import ApprovalStore
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import config_option, current_settings, json_option, policy_option, yes_option
 from sealtrail.cli.output import print_json, progress, say, warn
@@ -57,7 +57,9 @@ def command(
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
     refuse_naming(person.typed, {"--reason": reason, "--by": by})
     with ExitStack() as stack:
-        requests = stack.enter_context(closing(Requests(settings))) if database_exists(settings) else None
+        requests = (
+            stack.enter_context(closing(ApprovalStore(settings))) if database_exists(settings) else None
+        )
         erasure = Erasure(person, settings, partial(open_archive, None, key_files), requests)
         _survey(erasure)
         if erasure.receipt.removes_anything:

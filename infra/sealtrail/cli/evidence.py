@@ -13,14 +13,15 @@ from typing import Any
 import click
 import msgspec
 
-from sealtrail.auditor.export.checking import check_export, is_export, parse_export_pin
-from sealtrail.auditor.export.layout import FILES, ExportManifest
-from sealtrail.auditor.findings import Report, when
-from sealtrail.auditor.proofs.single import check_proof
+from sealtrail.base.times import format_time as when
 from sealtrail.cli.options import current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.reading import read_file, trusted_keys
 from sealtrail.errors import ConfigError, FormatError
+from sealtrail.evidence.export.check import check_export, is_export, parse_export_pin
+from sealtrail.evidence.export.layout import FILES, ExportManifest
+from sealtrail.evidence.proof import check_proof
+from sealtrail.reader.findings import Report
 
 NOT_RECORDED = "This is not recorded in the archive, because no Kafka is configured."
 

@@ -5,8 +5,6 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.auditor.export.layout import FILES, ExportManifest, Selection
-from sealtrail.auditor.export.writing import write_export
 from sealtrail.cli.evidence import NOT_RECORDED, staging
 from sealtrail.cli.operator import by_option, record_action
 from sealtrail.cli.options import (
@@ -29,6 +27,8 @@ from sealtrail.cli.reading import (
     span_of,
 )
 from sealtrail.errors import UnavailableError
+from sealtrail.evidence.export.layout import FILES, ExportManifest, Selection
+from sealtrail.evidence.export.write import write_export
 from sealtrail.people.person import Person
 
 MAX_IDS = 1000  # of agents, and of sessions

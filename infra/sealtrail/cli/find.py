@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.reader import Archive, Span
+from sealtrail.base.files import read_text
+from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Content
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
 from sealtrail.cli.output import print_json, progress, warn
@@ -14,7 +15,7 @@ from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, open
 from sealtrail.people.person import Wanted, look_up_person
 from sealtrail.people.search import Search
 from sealtrail.people.secret import look_up_secret
-from sealtrail.settings.files import read_text
+from sealtrail.reader.archive import Archive
 
 MAX_SECRET_CHARS = 64 * 1024
 

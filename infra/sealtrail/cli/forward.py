@@ -11,12 +11,12 @@ from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_settings
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.forwarding.destination import RECEIVERS, destination_of
-from sealtrail.detectors.forwarding.lane import Lane
 from sealtrail.errors import SealtrailError
+from sealtrail.forward.destination import RECEIVERS, destination_of
+from sealtrail.forward.forwarder import Forwarder
+from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.registry.lookup import registry_of
 from sealtrail.settings.references import read_value
 from sealtrail.settings.sections import DESTINATION_NAME
 
@@ -61,7 +61,7 @@ def command(
     registry = registry_of(settings, settings.registry.detect_wait_seconds)
     monitor = click.get_current_context().with_resource(monitoring(settings, stop, once=once))
     lanes = [
-        Lane(
+        Forwarder(
             settings.kafka, destination, content, stop, once=once, skipped_ids=skipped_ids, registry=registry
         )
         for content in contents
@@ -87,7 +87,7 @@ def command(
         raise SealtrailError("Some records were set aside. `sealtrail alerts --rule pipeline` names them.")
 
 
-def _counts(lane: Lane) -> dict[Metric, int]:
+def _counts(lane: Forwarder) -> dict[Metric, int]:
     return {
         Metric.RECORDS_TOTAL: lane.courier.delivered,
         Metric.RECORDS_SET_ASIDE_TOTAL: lane.courier.set_aside,

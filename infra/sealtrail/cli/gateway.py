@@ -14,11 +14,11 @@ from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.writer import EventWriter
-from sealtrail.settings.kafka import Topics
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
 
 TOKENS_FILE = "gateway-tokens.json"
 reason_option = click.option("--reason", default="", help="Why. It is sealed with the action.")
@@ -35,7 +35,7 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
     if ctx.invoked_subcommand is not None:
         return
     from sealtrail.gateway.routes import Gateway
-    from sealtrail.gateway.serving import serve
+    from sealtrail.gateway.server import serve
     from sealtrail.monitoring.web import watch_application
 
     settings = current_settings()

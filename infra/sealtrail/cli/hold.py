@@ -11,22 +11,8 @@ from msgspec.structs import replace
 
 from sealtrail.archive.location import open_store
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.findings import when
-from sealtrail.auditor.holds.contents import Contents, contents_of
-from sealtrail.auditor.holds.extension import Extension
-from sealtrail.auditor.holds.flags import Flags
-from sealtrail.auditor.holds.keeper import Keeper
-from sealtrail.auditor.holds.register import (
-    EVERYBODY,
-    MAX_CASE_CHARS,
-    MAX_TEXT_CHARS,
-    Act,
-    Hold,
-    Scope,
-    active_holds,
-    list_holds,
-)
-from sealtrail.auditor.reader import ALL_TIME, Span
+from sealtrail.base.times import ALL_TIME, Span, from_ns, parse_ns
+from sealtrail.base.times import format_time as when
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import (
@@ -42,12 +28,25 @@ from sealtrail.cli.people import person_options, read_identifiers, refuse_naming
 from sealtrail.cli.reading import key_option, location_argument, open_archive, span_of, trusted_keys
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
-from sealtrail.events.times import from_ns, parse_ns
-from sealtrail.monitoring.monitor import Pulse
-from sealtrail.people.holding import person_to_hold, session_as_recorded
+from sealtrail.holds.background import BackgroundApplier
+from sealtrail.holds.contents import Contents, contents_of
+from sealtrail.holds.extension import Extension
+from sealtrail.holds.flags import HoldApplier
+from sealtrail.holds.register import (
+    EVERYBODY,
+    MAX_CASE_CHARS,
+    MAX_TEXT_CHARS,
+    Attribution,
+    Hold,
+    Scope,
+    active_holds,
+    list_holds,
+)
+from sealtrail.monitoring.monitor import Heartbeat
+from sealtrail.people.holds import person_to_hold, session_as_recorded
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.preparing import prepare
 from sealtrail.settings.sections import Settings, required
+from sealtrail.writer.prepare import prepare
 
 MAX_RETAIN_DAYS = 36_500
 T = TypeVar("T")
@@ -114,7 +113,7 @@ def place(
     elif session is not None:
         scope = Scope(session=session_as_recorded(settings, _checked(session, "--session", MAX_TEXT_CHARS)))
     with progress("Holding") as advance:
-        flags = Flags(S3Store(settings.archive), trusted_keys(key_files, settings), advance)
+        flags = HoldApplier(S3Store(settings.archive), trusted_keys(key_files, settings), advance)
 
         def hold_range(span: Span, scope: Scope) -> Hold:
             hold = flags.register.find(case, span, scope)
@@ -166,7 +165,7 @@ def release(case: str, by: str, reason: str, key_files: tuple[Path, ...]) -> Non
     act = _act(by, reason, settings)
     retain_days = required(settings.archive.retain_days, "archive.retain_days")
     with progress("Releasing") as advance:
-        flags = Flags(S3Store(settings.archive), trusted_keys(key_files, settings), advance)
+        flags = HoldApplier(S3Store(settings.archive), trusted_keys(key_files, settings), advance)
         holds = _of_case(case, flags.register.holds())
         record_action(settings, "hold_released", act.by, reason, {"case": holds[0].case})
         if in_force := [hold for hold in holds if not hold.released]:
@@ -208,12 +207,14 @@ def apply(key_files: tuple[Path, ...], follow: bool) -> None:
     stop = stop_on_signals() if follow else threading.Event()
     monitor = click.get_current_context().with_resource(monitoring(settings, stop, once=not follow))
     with progress("Holding") as advance:
-        flags = Flags(store, trusted_keys(key_files, settings), advance)
+        flags = HoldApplier(store, trusted_keys(key_files, settings), advance)
         flags.apply(in_full=(ids := [hold.id for hold in flags.register.active()]))
     say(f"Holds in force: {len(ids):,}. Objects flagged: {flags.changed['held']:,}.")
     if follow:
-        keeper = Keeper(store, lambda: trusted_keys(key_files, settings), lambda e: log.warning("%s", e))
-        monitor.add("holds", pulse := Pulse())
+        keeper = BackgroundApplier(
+            store, lambda: trusted_keys(key_files, settings), lambda e: log.warning("%s", e)
+        )
+        monitor.add("holds", pulse := Heartbeat())
         with keeper.running(settings.sealer.period_seconds):
             while not stop.wait(0.5):
                 pulse.beat(keeper.problem)
@@ -265,13 +266,13 @@ def _finishing(work: Callable[[], T], state: str) -> T:
         raise UnavailableError(f"{error}\nThe hold is {state}. Run this command again.") from None
 
 
-def _act(by: str, reason: str, settings: Settings) -> Act:
+def _act(by: str, reason: str, settings: Settings) -> Attribution:
     by, reason = _checked(by, "--by", MAX_CASE_CHARS), _checked(reason, "--reason", MAX_TEXT_CHARS)
     # The register is locked like the archive, so a secret pasted into the reason must not reach it.
     event = prepare(
         {"kind": "operator_action", "agent_id": by, "reason": reason}, open_redactor(settings, masking=True)
     )
-    return Act(by, event["reason"], datetime.now(UTC))
+    return Attribution(by, event["reason"], datetime.now(UTC))
 
 
 def _of_case(case: str, holds: list[Hold]) -> list[Hold]:
@@ -314,5 +315,5 @@ def _span_as_json(span: Span) -> dict[str, Any]:
     return {"since": span.since and when(span.since), "until": span.until and when(span.until)}
 
 
-def _act_as_json(act: Act | None) -> dict[str, str] | None:
+def _act_as_json(act: Attribution | None) -> dict[str, str] | None:
     return {"by": act.by, "reason": act.reason, "at": when(act.at)} if act else None

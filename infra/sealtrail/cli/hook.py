@@ -106,7 +106,7 @@ class _Run:
             print_json(answer)
 
     def _load_settings(self) -> "Settings":
-        from sealtrail.settings.loading import load_settings
+        from sealtrail.settings.load import load_settings
 
         settings = load_settings(self._config)
         self._blocks = _blocks(settings)
@@ -130,7 +130,7 @@ def _blocks(settings: "Settings") -> bool:
 
 
 def _claude_settings(agent_id: str, config: Path | None) -> dict[str, object]:
-    from sealtrail.settings.loading import settings_path
+    from sealtrail.settings.load import settings_path
     from sealtrail.settings.sections import required
 
     settings = current_settings()

@@ -8,12 +8,12 @@ from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.ingest.conversations import ConversationFilter
-from sealtrail.ingest.importing import STANDARD_INPUT, FileReport, Importer
+from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.writer import EventWriter
-from sealtrail.settings.kafka import Topics
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
 
 LINGER_MS = 20
 LOG_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)

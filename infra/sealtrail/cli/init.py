@@ -8,13 +8,13 @@ from sealtrail.cli.doctor import name_settings, show
 from sealtrail.cli.operator import by_option, record_action
 from sealtrail.cli.options import config_option, current_settings, yes_option
 from sealtrail.cli.output import say, warn
+from sealtrail.doctor.bucket import lock_problems, read_lock
+from sealtrail.doctor.doctor import check_topics
+from sealtrail.doctor.result import Result, failed
+from sealtrail.doctor.topics import SAFE_REPLICAS
 from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.monitoring.survey import Survey
+from sealtrail.kafka.lag import LagReader
 from sealtrail.provision.bucket import create_bucket
-from sealtrail.provision.checks.bucket import lock_problems, read_lock
-from sealtrail.provision.checks.examination import check_topics
-from sealtrail.provision.checks.result import Result, failed
-from sealtrail.provision.checks.topics import SAFE_REPLICAS
 from sealtrail.provision.topics import create_topics, plan_topics
 from sealtrail.settings.sections import Settings
 
@@ -54,7 +54,7 @@ def command(
     settings = current_settings()
     name_settings()
     retain_days = _retention(retain_days, settings)
-    survey, store = Survey(settings.kafka), S3Store(settings.archive)
+    survey, store = LagReader(settings.kafka), S3Store(settings.archive)
     plans = plan_topics(survey.topics, partitions or DEFAULT_PARTITIONS)
     with survey.doing("looking for the topics"):
         brokers, configs = survey.broker_count(), survey.configs([plan.name for plan in plans])
@@ -119,7 +119,7 @@ def _retention(asked: int | None, settings: Settings) -> int:
     return days
 
 
-def _shape_problems(survey: Survey, partitions: int | None, replicas: int | None) -> Iterator[Result]:
+def _shape_problems(survey: LagReader, partitions: int | None, replicas: int | None) -> Iterator[Result]:
     topic = survey.topics.events
     copies = [count for count, _ in survey.replicas(topic)]
     for name, asked, found, tool in (

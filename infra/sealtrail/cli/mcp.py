@@ -17,11 +17,11 @@ from sealtrail.cli.output import warn
 from sealtrail.errors import ConfigError
 from sealtrail.integrations.mcp_proxy import recording_proxy
 from sealtrail.integrations.runs import Run
-from sealtrail.monitoring.monitor import Pulse
+from sealtrail.monitoring.monitor import Heartbeat
 from sealtrail.recorder import Recorder
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.settings.kafka import Topics
 from sealtrail.settings.sections import Settings
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.kafka_sink import KafkaSink
 
 
 @click.command("mcp", context_settings={"allow_interspersed_args": False})
@@ -58,18 +58,18 @@ def command(
         asyncio.run(_serve(proxy, transport, listener, pulse))
 
 
-def _watch(settings: Settings, *, is_service: bool) -> Pulse:
+def _watch(settings: Settings, *, is_service: bool) -> Heartbeat:
     """A proxy on stdio lasts for one client, so it leaves the settings' port to the services."""
     keep = click.get_current_context().with_resource
     monitor, look = keep(monitoring(settings, threading.Event(), once=not is_service)), None
     if monitor.served and settings.recorder.mode == "block":  # in the other modes, calls need no Kafka
         look = keep(closing(KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events))).check
-    monitor.add("mcp", pulse := Pulse(), look=look)
+    monitor.add("mcp", pulse := Heartbeat(), look=look)
     return pulse
 
 
 async def _serve(
-    proxy: FastMCP, transport: ClientTransport, listener: socket.socket | None, pulse: Pulse
+    proxy: FastMCP, transport: ClientTransport, listener: socket.socket | None, pulse: Heartbeat
 ) -> None:
     beating = asyncio.create_task(pulse.keep_beating())
     quiet = {"show_banner": False, "log_level": "WARNING"}  # the banner would ask PyPI for updates

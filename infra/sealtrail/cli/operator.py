@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import click
 
-from sealtrail.recorder.control import publish_control
 from sealtrail.settings.sections import Settings
+from sealtrail.writer.control import publish_control
 
 
 def _login_name() -> str:

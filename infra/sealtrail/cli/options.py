@@ -39,7 +39,7 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
     """`policy_file` is the value of --policy, which overrides the setting."""
     from msgspec.structs import replace
 
-    from sealtrail.settings.loading import load_settings
+    from sealtrail.settings.load import load_settings
 
     settings = load_settings(click.get_current_context().meta.get("config"))
     return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
@@ -47,13 +47,13 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
 
 def settings_file() -> Path:
     """The one that `current_settings` reads, if it is there."""
-    from sealtrail.settings.loading import settings_path
+    from sealtrail.settings.load import settings_path
 
     return settings_path(click.get_current_context().meta.get("config"))
 
 
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    from sealtrail.events.times import parse_ns
+    from sealtrail.base.times import parse_ns
 
     try:
         return None if text is None else parse_ns(text)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from sealtrail.base.files import read_text
 from sealtrail.cli.options import FILE
 from sealtrail.cli.output import warn
 from sealtrail.privacy.spellings import Spellings
-from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from sealtrail.errors import ConfigError
 from sealtrail.provision.acls import acl_arguments
 from sealtrail.provision.iam import Bucket, MskCluster, iam_policy
 from sealtrail.provision.roles import ROLE_NAMES, Role, roles
-from sealtrail.settings.kafka import Topics
 from sealtrail.settings.sections import ArchiveSettings, required
+from sealtrail.settings.topics import Topics
 
 _CLUSTER_ARN = re.compile(r"(arn:[a-z-]+:kafka:[a-z0-9-]+:[0-9]{12}):cluster/([\w-]+/[\w-]+)")
 _KEY_ARN = re.compile(r"arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[\w-]+")

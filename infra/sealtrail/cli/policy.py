@@ -4,22 +4,22 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.events.reading import read_events
-from sealtrail.auditor.events.resent import Merger
+from sealtrail.base.scratch import explaining_scratch_errors
 from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.policy_versions import refuse_secrets
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, open_archive, span_of
-from sealtrail.detectors.scratch import explaining_scratch_errors
-from sealtrail.detectors.suggesting import Draft
+from sealtrail.detect.suggest import Draft
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import Event
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.policy.doubts import doubts_about
-from sealtrail.policy.watching import PolicyFile
-from sealtrail.recorder.preparing import prepare
+from sealtrail.policy.lint import doubts_about
+from sealtrail.policy.policy_file import PolicyFile
+from sealtrail.reader.duplicates import Deduplicator
+from sealtrail.reader.events import read_events
+from sealtrail.writer.prepare import prepare
 
 
 @click.group("policy")
@@ -93,7 +93,7 @@ def _events_in(path: Path) -> Iterator[Event]:
     """As `ingest` would record them."""
     place = str(path)
     try:
-        with path.open("rb") as file, closing(Merger()) as merger:
+        with path.open("rb") as file, closing(Deduplicator()) as merger:
             for line in read_documents(file):
                 place = f"{path}, line {line.number}"
                 raws = [] if (row := parse_line(line)) is None else events_of(row)

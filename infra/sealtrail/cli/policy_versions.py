@@ -8,16 +8,16 @@ from contextlib import suppress
 import msgspec
 
 from sealtrail.cli.output import warn
-from sealtrail.detectors.cluster import Cluster
-from sealtrail.detectors.detector import Detector
-from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.detectors.terms import POLICY_ACTION, TERMS_ACTION, Terms, Version
+from sealtrail.detect.activations import POLICY_ACTION, TERMS_ACTION, PolicyActivations, Version
+from sealtrail.detect.detector import Detector
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.kafka.client import KafkaClient
+from sealtrail.ocsf.alert import pipeline_finding
 from sealtrail.policy.model import Policy
-from sealtrail.policy.watching import PolicyFile
+from sealtrail.policy.policy_file import PolicyFile
 from sealtrail.privacy.secrets import private_keys, shaped_secrets, web_tokens
-from sealtrail.recorder.control import publish_control
 from sealtrail.settings.sections import Settings
+from sealtrail.writer.control import publish_control
 
 POLL_SECONDS = 1.0
 _TERMS_PER_EVENT = 1000
@@ -51,11 +51,13 @@ class PolicySealer:
                 self._publish(POLICY_ACTION, Version(policy.sha256, policy.text))
                 self._sealed.add(policy.sha256)
 
-    def seal_terms(self, begun: Terms) -> None:
+    def seal_terms(self, begun: PolicyActivations) -> None:
         for first in range(0, len(begun.terms), _TERMS_PER_EVENT):
-            self._publish(TERMS_ACTION, Terms(begun.rule, begun.terms[first : first + _TERMS_PER_EVENT]))
+            self._publish(
+                TERMS_ACTION, PolicyActivations(begun.rule, begun.terms[first : first + _TERMS_PER_EVENT])
+            )
 
-    def _publish(self, action: str, details: Version | Terms) -> None:
+    def _publish(self, action: str, details: Version | PolicyActivations) -> None:
         event = {"kind": "operator_action", "agent_id": "sealtrail-detect", "action": action}
         publish_control(
             self._settings, {**event, "details": msgspec.to_builtins(details)}, exact_details=True
@@ -99,7 +101,7 @@ class PolicyUpdates:
 
     def _report(self, message: str) -> None:
         warn(message)
-        cluster = Cluster(self._kafka)
+        cluster = KafkaClient(self._kafka)
         with suppress(UnavailableError), cluster.doing("reporting an invalid policy"):
             time_ms = cluster.broker_time_ms()
             notice = pipeline_finding(

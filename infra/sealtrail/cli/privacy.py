@@ -7,7 +7,6 @@ from typing import Any
 import click
 from msgspec.json import encode as to_json
 
-from sealtrail.auditor.rows import parse_json_field
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import FILE, config_option, current_settings, json_option, yes_option
 from sealtrail.cli.output import print_json, progress, say, warn
@@ -22,8 +21,9 @@ from sealtrail.privacy.key import PrivacyKey, write_privacy_key
 from sealtrail.privacy.keyring import old_key_file
 from sealtrail.privacy.marks import MARK
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.preparing import field_shapes, prepare
+from sealtrail.reader.rows import parse_json_field
 from sealtrail.settings.sections import Settings
+from sealtrail.writer.prepare import field_shapes, prepare
 
 
 @click.group("privacy")

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.proofs.single import prove
 from sealtrail.chain.manifest import Content
 from sealtrail.cli.evidence import staging
 from sealtrail.cli.options import FILE, config_option, since_option, until_option
@@ -15,6 +14,7 @@ from sealtrail.cli.reading import (
     open_archive,
     span_of,
 )
+from sealtrail.evidence.proof import prove
 
 
 @click.command("prove")

@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from sealtrail.auditor.tables.database import Result
 from sealtrail.cli.options import config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, say, terminal_safe, warn
 from sealtrail.cli.querying import Source, cached_option, source_options
 from sealtrail.cli.reading import exit_if_tampered, span_of
 from sealtrail.errors import ConfigError
+from sealtrail.query.session import Result
 
 MAX_TABLE_ROWS = 1000
 MAX_CELL_CHARS = 80

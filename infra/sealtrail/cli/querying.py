@@ -12,14 +12,14 @@ from typing import Any
 import click
 import platformdirs
 
-from sealtrail.auditor.findings import when
-from sealtrail.auditor.reader import Archive, Span
-from sealtrail.auditor.tables.cache import Cache
-from sealtrail.auditor.tables.database import Tables
+from sealtrail.base.times import Span, format_time
 from sealtrail.cli.options import workers_option
 from sealtrail.cli.output import progress, warn
 from sealtrail.cli.reading import accept_option, key_option, location_argument, open_archive, read_accepted
 from sealtrail.errors import ConfigError
+from sealtrail.query.cache import Cache
+from sealtrail.query.session import QuerySession
+from sealtrail.reader.archive import Archive
 
 MAX_NAMED_UNDECODABLE = 10
 
@@ -64,14 +64,14 @@ class Source:
     @contextmanager
     def tables(
         self, archive: Archive, span: Span, *, cached: bool = False, output: Path | None = None
-    ) -> Iterator[Tables]:
+    ) -> Iterator[QuerySession]:
         if cached and self.rebuild:
             raise click.UsageError("--rebuild reads the archive and --cached does not. Choose one.")
         root = self.cache_root or platformdirs.user_cache_path("sealtrail") / "tables"
         cache = Cache(root, archive, self.workers, self.memory_mb)
         if cached:
             snapshot = cache.as_it_is(span)
-            warn(f"From the cache alone. The archive was last checked at {when(snapshot.checked_at)}.")
+            warn(f"From the cache alone. The archive was last checked at {format_time(snapshot.checked_at)}.")
         else:
             with progress("Verifying new segments") as advance:
                 snapshot = cache.refresh(span, advance, rebuild=self.rebuild)
@@ -81,7 +81,7 @@ class Source:
             warn(f"In all {snapshot.undecodable:,} records are undecodable. `sealtrail cat` names each.")
         if not snapshot.files:
             warn("No event is sealed in that range of the broker's time.")
-        with Tables(snapshot, self.memory_mb, output=output) as tables:
+        with QuerySession(snapshot, self.memory_mb, output=output) as tables:
             yield tables
 
 

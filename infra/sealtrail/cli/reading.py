@@ -7,18 +7,18 @@ from typing import TypeVar
 import click
 
 from sealtrail.archive.location import open_store
-from sealtrail.auditor.findings import Finding, Report, parse_accepted
-from sealtrail.auditor.pins import parse_pins
-from sealtrail.auditor.reader import Archive, Span
+from sealtrail.base.files import read_text
+from sealtrail.base.times import Span, from_ns
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note
 from sealtrail.cli.options import FILE, current_settings
 from sealtrail.cli.output import warn
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.events.times import from_ns
-from sealtrail.settings.files import read_text
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.findings import Finding, Report, parse_accepted
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import Settings
+from sealtrail.verify.pins import parse_pins
 
 EXIT_CODES = {"intact": 0, "tampered": 1, "incomplete": 3}
 T = TypeVar("T")

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
 from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.reading import (
@@ -15,11 +16,10 @@ from sealtrail.cli.reading import (
     open_archive,
     span_of,
 )
-from sealtrail.detectors.replay.ledger import Status
-from sealtrail.detectors.replay.run import Replay
-from sealtrail.events.times import NS_PER_MS, format_ns
-from sealtrail.policy.loading import load_policy
-from sealtrail.settings.kafka import RULES
+from sealtrail.detect.replay.ledger import Status
+from sealtrail.detect.replay.run import Replay
+from sealtrail.policy.load import load_policy
+from sealtrail.settings.topics import RULES
 
 _EXIT_MISSING = 1
 

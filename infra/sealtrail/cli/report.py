@@ -2,10 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.findings import when
-from sealtrail.auditor.pages.rendering import report_page
-from sealtrail.auditor.report.gathering import gather, second_reading
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import format_time
 from sealtrail.cli.options import (
     FILE,
     config_option,
@@ -17,7 +14,10 @@ from sealtrail.cli.options import (
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.querying import Source, source_options, write_page
 from sealtrail.cli.reading import EXIT_CODES, pin_option, read_pins, retain_days_option, span_of
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.load import load_policy
+from sealtrail.reports.build import gather, second_reading
+from sealtrail.reports.pages import report_page
+from sealtrail.verify.archive import verify
 
 
 @click.command("report")
@@ -56,6 +56,8 @@ def command(
         contents = gather(archive, again, tables, span, policy)
         write_page(page_file, report_page(contents))
     if unsealed_from := contents.picture.unsealed_from:
-        warn(f"Not all of that period is sealed: the report may lack events from {when(unsealed_from)} on.")
+        warn(
+            f"Not all of that period is sealed: the report may lack events from {format_time(unsealed_from)} on."
+        )
     say(report.verdict)
     raise SystemExit(EXIT_CODES[report.verdict])

@@ -4,9 +4,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.auditor.findings import when
-from sealtrail.auditor.reviews import ACTION, pin_of, review_of
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import format_time
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import (
     FILE,
@@ -31,7 +29,9 @@ from sealtrail.cli.reading import (
     span_of,
 )
 from sealtrail.errors import ConfigError
+from sealtrail.reports.reviews import ACTION, pin_of, review_of
 from sealtrail.settings.sections import required
+from sealtrail.verify.archive import verify
 
 
 @click.command("review")
@@ -71,7 +71,7 @@ def command(
         raise click.UsageError("Name the period with --since and --until. For one day, --until is the next.")
     if span.until > (now := datetime.now(UTC)):
         raise click.UsageError(
-            f"--until is still to come. Review a period that has ended: it is now {when(now)}."
+            f"--until is still to come. Review a period that has ended: it is now {format_time(now)}."
         )
     if not by.strip() or not reason.strip():
         raise click.UsageError("--by and --reason cannot be blank. Say who examined it, and what they found.")
@@ -87,9 +87,11 @@ def command(
         warn(f"Not checked: {gap}")
     review = review_of(archive, span.since, span.until)
     record_action(settings, ACTION, by.strip(), reason, msgspec.to_builtins(review))
-    say(f"{review.verdict}: recorded that {by} reviewed {when(review.since)} to {when(review.until)}.")
+    say(
+        f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} to {format_time(review.until)}."
+    )
     if review.sealed_until and review.sealed_until < review.until:
-        say(f"Not all of that period is sealed: only until {when(review.sealed_until)}.")
+        say(f"Not all of that period is sealed: only until {format_time(review.sealed_until)}.")
     say(f"The checkpoint's SHA-256 is {review.checkpoint_sha256}.")
     if new_pin_file and review.verdict != "intact":
         warn(f"{new_pin_file} was not written: only an intact archive's checkpoint may replace a pin.")

@@ -8,30 +8,30 @@ import click
 import platformdirs
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.holds.keeper import Keeper
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.chain.keys import SigningKey
-from sealtrail.chain.names import Partition
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.detectors.findings import pipeline_finding
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
-from sealtrail.events.times import NS_PER_MS, to_ns
-from sealtrail.monitoring.monitor import Monitor, Pulse
+from sealtrail.holds.background import BackgroundApplier
+from sealtrail.kafka.registry import registry_of
+from sealtrail.monitoring.monitor import Heartbeat, Monitor
 from sealtrail.monitoring.watches import SealerWatch
-from sealtrail.registry.lookup import registry_of
+from sealtrail.ocsf.alert import pipeline_finding
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.group import KafkaGroup
+from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.sealer.loop import Sealer, seal_once
-from sealtrail.sealer.ports import Clock, Notice
 from sealtrail.sealer.spool import Spool
-from sealtrail.settings.kafka import PIPELINE, Topics
 from sealtrail.settings.key_files import read_keyring, read_signing_key
 from sealtrail.settings.sections import Settings, required
+from sealtrail.settings.topics import PIPELINE, Topics
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def _partitions(source: KafkaSource, context: Context) -> list[Partition]:
     return [partition for topic in context.topics for partition in source.partitions(topic)]
 
 
-def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, pulse: Pulse) -> None:
+def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, pulse: Heartbeat) -> None:
     """A missing topic is a wrong setting, but a sealer may well be started during an outage."""
     while not stop.is_set():
         try:
@@ -118,14 +118,14 @@ def _context(settings: Settings, source: KafkaSource, store: S3Store, watch: Sea
     )
 
 
-def _hold_keeper(settings: Settings, store: S3Store, context: Context) -> Keeper | None:
+def _hold_keeper(settings: Settings, store: S3Store, context: Context) -> BackgroundApplier | None:
     def alert(error: SealtrailError) -> None:
         message = f"What is newly sealed may lack its legal hold. Sealing goes on. {error}"
         context.notify(Notice("hold_not_applied", str(context.clock.now().date()), message, {}))
 
     if not settings.sealer.apply_holds:
         return None
-    return Keeper(store, lambda: context.load_trust().keyring, alert)
+    return BackgroundApplier(store, lambda: context.load_trust().keyring, alert)
 
 
 def _trust(settings: Settings, key: SigningKey) -> Trust:

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
-from sealtrail.archive.sharing import MAX_EXPIRY_SECONDS, Share
-from sealtrail.auditor.export.checking import is_export
-from sealtrail.auditor.export.layout import FILES
-from sealtrail.auditor.findings import when
+from sealtrail.base.times import format_time as when
 from sealtrail.cli.evidence import NOT_RECORDED, check_evidence
 from sealtrail.cli.operator import by_option, reason_option, record_action
 from sealtrail.cli.options import config_option, current_settings, json_option
 from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.reading import EXIT_CODES, describe, key_option
+from sealtrail.evidence.export.check import is_export
+from sealtrail.evidence.export.layout import FILES
+from sealtrail.evidence.share import MAX_EXPIRY_SECONDS, Share
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 

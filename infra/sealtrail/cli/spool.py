@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.errors import ConfigError
-from sealtrail.recorder.kafka_sink import KafkaSink
-from sealtrail.recorder.modes import signing_key_of
-from sealtrail.recorder.spool.folders import files_in, folders_in, spool_root
-from sealtrail.recorder.spool.sending import Courier, Leftovers
-from sealtrail.settings.kafka import Topics
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.factory import signing_key_of
+from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.spool.folders import files_in, folders_in, spool_root
+from sealtrail.writer.spool.sender import BatchSender, OrphanedSpools
 
 AGENT_ID = "sealtrail-spool"
 
@@ -41,8 +41,8 @@ def send(folder: Path | None) -> None:
     root = spool_root(settings)
     key = signing_key_of(settings)
     unreadable: list[str] = []
-    courier = Courier(KafkaSink(settings.kafka, topic), AGENT_ID, key)
-    leftovers = Leftovers(root, courier, unreadable.append)
+    courier = BatchSender(KafkaSink(settings.kafka, topic), AGENT_ID, key)
+    leftovers = OrphanedSpools(root, courier, unreadable.append)
     try:
         with progress("Sending") as advance:
             shown = 0

@@ -7,7 +7,7 @@ import click
 
 from sealtrail.cli.options import config_option, json_option
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.settings.kafka import Topics
+from sealtrail.settings.topics import Topics
 from sealtrail.stack.local import LocalStack
 
 dir_option = click.option(

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import click
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.auditor.findings import when
+from sealtrail.base.times import format_time as when
 from sealtrail.chain.checkpoint import Checkpoint
 from sealtrail.chain.manifest import Manifest
 from sealtrail.cli.options import config_option, current_settings, json_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import trusted_keys
 from sealtrail.errors import UnavailableError
+from sealtrail.kafka.lag import LagReader
 from sealtrail.monitoring import progress
-from sealtrail.monitoring.progress import Reading, Sealing, duration
-from sealtrail.monitoring.survey import Survey
+from sealtrail.monitoring.progress import GroupStatus, PartitionStatus, duration
 from sealtrail.monitoring.watches import SEALER
 
 
@@ -27,7 +27,7 @@ def command(as_json: bool) -> None:
     If the bucket cannot be read, it shows what Kafka knows and exits 4.
     """
     settings = current_settings()
-    survey, store, keyring = Survey(settings.kafka), S3Store(settings.archive), trusted_keys((), settings)
+    survey, store, keyring = LagReader(settings.kafka), S3Store(settings.archive), trusted_keys((), settings)
     heads = store_error = None
     with survey.doing("measuring the lag"):
         sealed = progress.sealed_partitions(survey)
@@ -60,7 +60,7 @@ def command(as_json: bool) -> None:
         raise UnavailableError(f"{store_error}\nSo the sealers' lag is by their group's offsets.")
 
 
-def _partition_as_json(entry: Sealing, checkpoint: Checkpoint | None) -> dict[str, object]:
+def _partition_as_json(entry: PartitionStatus, checkpoint: Checkpoint | None) -> dict[str, object]:
     head, backlog, left = entry.head, entry.backlog, entry.seconds_to_loss
     return {
         "topic": entry.partition.topic,
@@ -82,7 +82,7 @@ def _partition_as_json(entry: Sealing, checkpoint: Checkpoint | None) -> dict[st
     }
 
 
-def _reading_as_json(reading: Reading) -> dict[str, object]:
+def _reading_as_json(reading: GroupStatus) -> dict[str, object]:
     return {
         "name": reading.job,
         "running": reading.running,
@@ -91,7 +91,7 @@ def _reading_as_json(reading: Reading) -> dict[str, object]:
     }
 
 
-def _partition_row(entry: Sealing, checkpoint: Checkpoint | None, without_head: str) -> Sequence[str]:
+def _partition_row(entry: PartitionStatus, checkpoint: Checkpoint | None, without_head: str) -> Sequence[str]:
     head, backlog, left = entry.head, entry.backlog, entry.seconds_to_loss
     waits = backlog.records and not math.isinf(left)
     return (
@@ -106,7 +106,7 @@ def _partition_row(entry: Sealing, checkpoint: Checkpoint | None, without_head: 
     )
 
 
-def _reading_row(reading: Reading) -> Sequence[str]:
+def _reading_row(reading: GroupStatus) -> Sequence[str]:
     records, seconds = reading.lag
     return reading.job, _state(reading.running), f"{records:,}", duration(seconds) if records else "-"
 

@@ -2,9 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.auditor.reader import ALL_TIME
-from sealtrail.auditor.timeline.describing import cut, describe, dollars
-from sealtrail.auditor.timeline.selecting import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
+from sealtrail.base.times import ALL_TIME
 from sealtrail.cli.options import (
     FILE,
     config_option,
@@ -17,6 +15,8 @@ from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.querying import Source, cached_option, source_options, write_page
 from sealtrail.cli.reading import exit_if_tampered, span_of
+from sealtrail.query.descriptions import cut, describe, dollars
+from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
 
 MAX_FIELD_CHARS = 300
 MAX_INDENTED_DEPTH = 8
@@ -80,7 +80,7 @@ def command(
             timeline = Timeline(tables, subject, span, clock, hand_offs=hand_offs, advance=advance)
         totals = timeline.totals()
         if page_file:
-            from sealtrail.auditor.pages.rendering import timeline_page
+            from sealtrail.reports.pages import timeline_page
 
             write_page(page_file, timeline_page(timeline, archive, tables.snapshot.checked_at))
         elif as_json:

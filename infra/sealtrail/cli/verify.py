@@ -5,9 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sealtrail.auditor.deep.inspection import Inspection
-from sealtrail.auditor.findings import NEVER_ACCEPTED, Finding, Report, when
-from sealtrail.auditor.verify import verify
+from sealtrail.base.times import format_time as when
 from sealtrail.cli.evidence import check_evidence, is_evidence
 from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option, workers_option
 from sealtrail.cli.output import print_json, progress, say
@@ -24,7 +22,10 @@ from sealtrail.cli.reading import (
     retain_days_option,
     span_of,
 )
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.load import load_policy
+from sealtrail.reader.findings import NEVER_ACCEPTED, Finding, Report
+from sealtrail.verify.archive import verify
+from sealtrail.verify.events.runner import EventChecks
 
 
 @click.command("verify")
@@ -75,7 +76,7 @@ def command(
     accepted = read_accepted(accept_file)
     archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
     with progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, Inspection(archive, policy) if deep else None, workers)
+        report = verify(archive, span, pins, advance, EventChecks(archive, policy) if deep else None, workers)
     if as_json:
         print_json(_as_json(report, archive.retention.now))
     else:

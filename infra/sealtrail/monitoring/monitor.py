@@ -37,7 +37,7 @@ class Loop(Protocol):
 
 
 @dataclass
-class Pulse:
+class Heartbeat:
     """For a loop that keeps no account of its own."""
 
     turned_at: float = field(default_factory=time.monotonic)

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 
 from sealtrail.archive.manifests import Manifests
 from sealtrail.archive.store import Store
+from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Manifest, SignedManifest
-from sealtrail.chain.names import Partition
-from sealtrail.monitoring.survey import Backlog, Lag, Survey, deletes_sooner, retention_seconds
+from sealtrail.kafka.lag import Backlog, Lag, LagReader, deletes_sooner, retention_seconds
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.sealer.published import PublishedCheckpoints
-from sealtrail.settings.kafka import PIPELINE, RULES
+from sealtrail.settings.topics import PIPELINE, RULES
 
 PARALLEL_READS = 8
 Heads = Mapping[Partition, SignedManifest | None]
 
 
 @dataclass(frozen=True)
-class Sealing:
+class PartitionStatus:
     partition: Partition
     head: Manifest | None
     backlog: Backlog
@@ -36,13 +36,13 @@ class Sealing:
 
 
 @dataclass(frozen=True)
-class Reading:
+class GroupStatus:
     job: str
     running: bool
     lag: Lag
 
 
-def sealed_partitions(survey: Survey) -> list[Partition]:
+def sealed_partitions(survey: LagReader) -> list[Partition]:
     return survey.partitions(*sealed_topics(survey.kafka))
 
 
@@ -54,7 +54,7 @@ def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]
         return dict(zip(partitions, pool.map(head, partitions), strict=True))
 
 
-def sealing(survey: Survey, heads: Heads | None) -> list[Sealing]:
+def sealing(survey: LagReader, heads: Heads | None) -> list[PartitionStatus]:
     """The manifests say what is sealed. Without them, the group's offsets stand in: they only trail."""
     configs = survey.configs(sealed_topics(survey.kafka))
     manifests = {partition: signed.manifest for partition, signed in (heads or {}).items() if signed}
@@ -70,7 +70,7 @@ def sealing(survey: Survey, heads: Heads | None) -> list[Sealing]:
             if manifest.log.topic_id == ids.get(partition.topic)
         }
     return [
-        Sealing(
+        PartitionStatus(
             partition, manifests.get(partition), backlog, retention_seconds(config), deletes_sooner(config)
         )
         for partition, backlog in survey.backlogs(SEALER, positions).items()
@@ -78,7 +78,7 @@ def sealing(survey: Survey, heads: Heads | None) -> list[Sealing]:
     ]
 
 
-def newest_checkpoints(survey: Survey, keyring: Keyring, heads: Heads) -> dict[Partition, Checkpoint]:
+def newest_checkpoints(survey: LagReader, keyring: Keyring, heads: Heads) -> dict[Partition, Checkpoint]:
     """Whichever is further: the last manifest's, or one that was published since."""
     published = PublishedCheckpoints()
     with closing(KafkaSource(survey.kafka)) as source:
@@ -91,13 +91,13 @@ def newest_checkpoints(survey: Survey, keyring: Keyring, heads: Heads) -> dict[P
     return {Partition(checkpoint.log.topic, checkpoint.log.partition): checkpoint for checkpoint in found}
 
 
-def readings(survey: Survey, groups: Mapping[str, bool]) -> list[Reading]:
+def readings(survey: LagReader, groups: Mapping[str, bool]) -> list[GroupStatus]:
     """Every rule, whether or not it ever ran, and every forwarder that has a group."""
     topics = survey.topics
     jobs = {f"detect.{rule}": [topics.events] for rule in (*RULES, PIPELINE)}
     for job in sorted(job for job in groups if job.startswith("forward.")):
         jobs[job] = [topics.events] if job.endswith(".events") else list(topics.all_alerts)
-    return [Reading(job, groups.get(job, False), survey.lag(job, read)) for job, read in jobs.items()]
+    return [GroupStatus(job, groups.get(job, False), survey.lag(job, read)) for job, read in jobs.items()]
 
 
 def duration(seconds: float) -> str:

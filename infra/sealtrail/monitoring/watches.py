@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
-from sealtrail.broker.admin import TopicConfig
-from sealtrail.chain.names import Partition
+from sealtrail.base.partition import Partition
+from sealtrail.kafka.admin import TopicConfig
+from sealtrail.kafka.lag import Backlog, LagReader, deletes_sooner, retention_seconds
 from sealtrail.monitoring.metrics import Metric, Sample
-from sealtrail.monitoring.monitor import Loop, Monitor, Pulse
-from sealtrail.monitoring.survey import Backlog, Survey, deletes_sooner, retention_seconds
+from sealtrail.monitoring.monitor import Heartbeat, Loop, Monitor
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.sealer.loop import Sealer
 from sealtrail.settings.sections import KafkaSettings, Settings
@@ -22,8 +22,8 @@ SEALER = "sealer"
 class SealerWatch:
     def __init__(self, monitor: Monitor, settings: Settings) -> None:
         self._kafka = settings.kafka
-        self._open_survey = cache(partial(Survey, settings.kafka))
-        self.pulse = Pulse()
+        self._open_survey = cache(partial(LagReader, settings.kafka))
+        self.pulse = Heartbeat()
         self._period_seconds = settings.sealer.period_seconds
         self._records_read = 0
         self._sealed_to: Mapping[Partition, int | None] = {}
@@ -78,7 +78,7 @@ def watch_group(
     counts: Callable[[], Mapping[Metric, int]],
 ) -> None:
     """Report on a member of the group for `job`. The lag is the whole group's; `counts` are its own."""
-    open_survey = cache(partial(Survey, kafka))
+    open_survey = cache(partial(LagReader, kafka))
     lag: dict[Metric, float] = {}
 
     def look() -> None:

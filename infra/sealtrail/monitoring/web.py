@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator, Callable
 from aiohttp import web
 
 from sealtrail.monitoring.metrics import Metric, Sample
-from sealtrail.monitoring.monitor import Monitor, Pulse
+from sealtrail.monitoring.monitor import Heartbeat, Monitor
 
 
 def watch_application(
     monitor: Monitor, name: str, application: web.Application, look: Callable[[], None]
 ) -> None:
     """It is healthy while its event loop turns, and ready while `look` raises nothing."""
-    pulse = Pulse()
+    pulse = Heartbeat()
     # Prometheus sees an increase only in a counter that it has seen before.
     responses = Counter({200: 0, 500: 0, 503: 0})
 

@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from sealtrail.approvals.erasure import requests_about
-from sealtrail.approvals.store import Requests
-from sealtrail.auditor.holds.contents import Traits, traits_of
-from sealtrail.auditor.holds.erasure import refuse_if_damaged, refuse_if_held
-from sealtrail.auditor.holds.register import Hold, active_holds
-from sealtrail.auditor.reader import Archive
+from sealtrail.approvals.store import ApprovalStore
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+from sealtrail.holds.contents import Traits, traits_of
+from sealtrail.holds.erasure import refuse_if_damaged, refuse_if_held
+from sealtrail.holds.register import Hold, active_holds
 from sealtrail.people.person import Person
 from sealtrail.people.receipt import MAX_LISTED, MAX_LISTED_ID_CHARS, Receipt, Removed
 from sealtrail.people.search import Match, Search
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.spellings import ANY_MARK
+from sealtrail.reader.archive import Archive
 from sealtrail.settings.sections import Settings
 
 
@@ -30,7 +30,7 @@ class Erasure:
         person: Person,
         settings: Settings,
         open_archive: Callable[[], Archive],
-        requests: Requests | None,
+        requests: ApprovalStore | None,
     ) -> None:
         self._person, self._settings = person, settings
         self._open_archive, self._requests = open_archive, requests

@@ -5,19 +5,20 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from sealtrail.auditor.events.reading import SealedEvent
-from sealtrail.auditor.events.resent import Merger
-from sealtrail.auditor.events.unsealed import unsealed_records
-from sealtrail.auditor.reader import ALL_TIME, Archive, Span
-from sealtrail.auditor.rows import parse_json_field, place_row
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content
-from sealtrail.chain.names import Partition
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Event, Schema, known_schemas
 from sealtrail.people.person import Form, Wanted
+from sealtrail.people.unsealed import unsealed_records
 from sealtrail.privacy.spellings import ANY_MARK
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.duplicates import Deduplicator
+from sealtrail.reader.events import SealedEvent
+from sealtrail.reader.rows import parse_json_field, place_row
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 
@@ -45,7 +46,7 @@ class Search:
     def __init__(self, wanted: Wanted) -> None:
         self.saw_a_pseudonym = False  # anybody's
         self._wanted = wanted
-        self._merger = Merger()
+        self._merger = Deduplicator()
         self._unsure = 0
 
     def sealed(

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from sealtrail.provision.roles import Grant, Role, roles
-from sealtrail.settings.kafka import Topics
+from sealtrail.settings.topics import Topics
 
 Statement = dict[str, Any]
 

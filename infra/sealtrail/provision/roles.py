@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from sealtrail.settings.kafka import PIPELINE, Topics
+from sealtrail.settings.topics import PIPELINE, Topics
 
 Resource = Literal["topic", "group", "transactional-id"]
 Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]

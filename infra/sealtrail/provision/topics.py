@@ -8,8 +8,9 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from sealtrail.settings.kafka import Topics, client_config, kafka_unavailable
+from sealtrail.kafka_client.config import client_config, kafka_unavailable
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import Topics
 
 _HOUR_MS = 3_600_000
 _NEVER_COMPACTED = {

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sealtrail.approvals.store import Requests
+from sealtrail.approvals.store import ApprovalStore
 
 
-def requests_about(requests: Requests, matches: Callable[[Mapping[str, Any]], bool]) -> list[str]:
+def requests_about(requests: ApprovalStore, matches: Callable[[Mapping[str, Any]], bool]) -> list[str]:
     """By pseudonym, and by the text itself, as a call made while the key store was away has only masks."""
     return [
         request.approval_id

@@ -7,8 +7,8 @@ other words, which only a reviewer can tell for sure.
 import json
 import re
 
-from sealtrail.approvals.reviewing import changes
-from sealtrail.approvals.store import OPEN, Request, Requests, Sibling
+from sealtrail.approvals.review import changes
+from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling
 
 MAX_NAMED = 3  # in one warning
 _PROSE_WORDS = 4
@@ -17,7 +17,7 @@ _PROSE_NAME = re.compile(
 )
 
 
-def siblings_of(requests: Requests, request: Request) -> list[Sibling]:
+def siblings_of(requests: ApprovalStore, request: Request) -> list[Sibling]:
     """Those that have run or may run. A request that is no longer open needs no warning."""
     return requests.siblings(request) if request.current_state in OPEN else []
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
 
-from sealtrail.approvals.place import database_location
+from sealtrail.approvals.location import database_location
 from sealtrail.database.database import Database
 from sealtrail.settings.sections import Settings
 
@@ -97,7 +97,7 @@ class Sibling(NamedTuple):
     receipt_id: str | None
 
 
-class Requests:
+class ApprovalStore:
     """Belongs to the process that made it."""
 
     def __init__(self, settings: Settings) -> None:
@@ -186,17 +186,17 @@ class Requests:
             return [Request(*row) for row in connection.execute(query)]
 
 
-_shared: weakref.WeakValueDictionary[tuple[int, str, float], Requests] = weakref.WeakValueDictionary()
+_shared: weakref.WeakValueDictionary[tuple[int, str, float], ApprovalStore] = weakref.WeakValueDictionary()
 
 
-def shared_requests(settings: Settings) -> Requests:
+def shared_requests(settings: Settings) -> ApprovalStore:
     """The guards of one process share their connections to a server, until the last lets go of them."""
     location = database_location(settings)
     if "://" not in location:  # a file is open only during a statement
-        return Requests(settings)
+        return ApprovalStore(settings)
     name = (os.getpid(), location, settings.approvals.timeout_seconds)
     if (requests := _shared.get(name)) is None:
-        requests = _shared.setdefault(name, opened := Requests(settings))
+        requests = _shared.setdefault(name, opened := ApprovalStore(settings))
         weakref.finalize(opened, _close_unless_inherited, opened._database, os.getpid())
     return requests
 

@@ -5,10 +5,10 @@ import hmac
 import secrets
 
 from sealtrail.events.schema import Event, kinds
-from sealtrail.gateway.limits import Allowance
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.limits import RateLimiter
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.gateway.tokens import Caller
-from sealtrail.recorder.values import add_member, utf8_text
+from sealtrail.writer.values import add_member, utf8_text
 
 # The others speak for a recorder, an operator or a reviewer.
 AGENT_KINDS = [kind for kind in kinds() if kind not in ("stream_close", "operator_action", "approval")]
@@ -16,15 +16,15 @@ SET_BY_GATEWAY = ("event_id", "stream_id", "stream_seq", "secret_fingerprints")
 _NONCE_CHARS = 24
 
 
-def admit(event: Event, caller: Caller, allowance: Allowance, identity: bytes | None) -> Event:
+def admit(event: Event, caller: Caller, allowance: RateLimiter, identity: bytes | None) -> Event:
     """A caller's events with the same `identity` get the same id, from any gateway."""
     agent_id = utf8_text(event["agent_id"])
     if event["kind"] not in AGENT_KINDS:
-        raise Refusal(403, f"an agent may not send {event['kind']} events")
+        raise HttpError(403, f"an agent may not send {event['kind']} events")
     if agent_id not in caller.agents:
-        raise Refusal(403, "this token may not speak for that `agent_id`")
+        raise HttpError(403, "this token may not speak for that `agent_id`")
     if (intent_id := event.get("intent_id")) and intent_id != _event_id(intent_id[:_NONCE_CHARS], agent_id):
-        raise Refusal(
+        raise HttpError(
             400, "`intent_id` must be the `event_id` that a gateway returned for this agent's intent"
         )
     allowance.note_agent(agent_id)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sealtrail.events.schema import Event
-from sealtrail.gateway.limits import Allowance
+from sealtrail.gateway.limits import RateLimiter
 from sealtrail.gateway.tokens import Caller
 from sealtrail.ingest.conversations import ConversationFilter
 
@@ -11,9 +11,9 @@ JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 
 
-class Call(NamedTuple):
+class GatewayRequest(NamedTuple):
     caller: Caller
-    allowance: Allowance
+    allowance: RateLimiter
     body: bytes
     content_type: str
     idempotency_key: str | None

@@ -9,22 +9,22 @@ import msgspec
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.gateway.admission import AGENT_KINDS, SET_BY_GATEWAY, admit
-from sealtrail.gateway.exchange import JSON, Accepted, Call
+from sealtrail.gateway.exchange import JSON, Accepted, GatewayRequest
 from sealtrail.gateway.limits import check_count
 from sealtrail.gateway.models import model_of
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.rows import to_event
 
 MAX_KEY_CHARS = 256
 
 
-def accept_events(call: Call) -> Accepted:
+def accept_events(call: GatewayRequest) -> Accepted:
     if call.content_type != JSON:
-        raise Refusal(415, f"Send `Content-Type: {JSON}`.")
+        raise HttpError(415, f"Send `Content-Type: {JSON}`.")
     key = call.idempotency_key
     if key is not None and not 1 <= len(key) <= MAX_KEY_CHARS:
-        raise Refusal(400, f"An Idempotency-Key has 1 to {MAX_KEY_CHARS} characters.")
+        raise HttpError(400, f"An Idempotency-Key has 1 to {MAX_KEY_CHARS} characters.")
     document = parse_json(call.body)
     is_batch = isinstance(document, list)
     rows = document if is_batch else [document]
@@ -36,10 +36,10 @@ def accept_events(call: Call) -> Accepted:
         try:
             event = call.conversations.apply(_event(row), "event")
             events.append(admit(event, call.caller, call.allowance, identity))
-        except (FormatError, Refusal) as error:
-            status = error.status if isinstance(error, Refusal) else 400
+        except (FormatError, HttpError) as error:
+            status = error.status if isinstance(error, HttpError) else 400
             which = f"Event {index + 1}" if is_batch else "The event"
-            raise Refusal(status, f"{which} was refused: {error}. Nothing was recorded.") from None
+            raise HttpError(status, f"{which} was refused: {error}. Nothing was recorded.") from None
     if key is not None and (undated := [event for event in events if "timestamp" not in event]):
         # Readers merge only equal events, so a retry must get the time of the first try.
         arrival_ns = call.allowance.first_arrival_ns(hashlib.sha256(ascii(key).encode() + call.body).digest())

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.settings.sections import GatewaySettings
 
 MAX_EVENTS_PER_REQUEST = 10_000
@@ -16,7 +16,7 @@ AGENT_IDLE_SECONDS = 3600
 MAX_REMEMBERED_REQUESTS = 50_000
 
 
-class Allowance:
+class RateLimiter:
     def __init__(self, settings: GatewaySettings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings = settings
         self._clock = clock
@@ -36,7 +36,7 @@ class Allowance:
             self._credited_at = now
             if self._credit < 1:
                 wait = math.ceil((1 - self._credit) / rate)
-                raise Refusal(429, f"This token may send {rate:g} events a second.", retry_seconds=wait)
+                raise HttpError(429, f"This token may send {rate:g} events a second.", retry_seconds=wait)
             self._credit -= 1
 
     def charge(self, events: int) -> None:
@@ -46,7 +46,7 @@ class Allowance:
     def hold(self, size_bytes: int) -> None:
         with self._lock:
             if self._held_bytes + size_bytes > REQUESTS_HELD * self._settings.max_request_bytes:
-                raise Refusal(429, "This token has too much data awaiting an answer.", retry_seconds=1)
+                raise HttpError(429, "This token has too much data awaiting an answer.", retry_seconds=1)
             self._held_bytes += size_bytes
 
     def release(self, size_bytes: int) -> None:
@@ -60,7 +60,7 @@ class Allowance:
             while self._agents and next(iter(self._agents.values())) < now - AGENT_IDLE_SECONDS:
                 self._agents.popitem(last=False)
             if agent_id not in self._agents and len(self._agents) >= most:
-                raise Refusal(403, f"this token has used {most} agent ids in an hour, which is its limit")
+                raise HttpError(403, f"this token has used {most} agent ids in an hour, which is its limit")
             self._agents[agent_id] = now
             self._agents.move_to_end(agent_id)
 
@@ -75,6 +75,6 @@ class Allowance:
 
 def check_count(events: int) -> None:
     if events > MAX_EVENTS_PER_REQUEST:
-        raise Refusal(
+        raise HttpError(
             413, f"A request holds at most {MAX_EVENTS_PER_REQUEST:,} events. Send smaller batches."
         )

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, defstruct
 
 from sealtrail.events.schema import schema_of
 from sealtrail.gateway.admission import SET_BY_GATEWAY
-from sealtrail.recorder.preparing import MAX_AGENT_ID_BYTES, MAX_FIELD_BYTES
+from sealtrail.writer.prepare import MAX_AGENT_ID_BYTES, MAX_FIELD_BYTES
 
 _TIME = "The agent's clock, in the years 1678 to 2261. A number is s, ms, µs or ns since 1970, by its size."
 _SPECIAL: dict[str, Any] = {

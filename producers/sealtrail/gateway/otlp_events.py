@@ -10,9 +10,9 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from sealtrail.errors import FormatError
 from sealtrail.gateway.admission import admit
-from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, Call
+from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, GatewayRequest
 from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.gateway.wire import check_counts
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.otlp import read_export
@@ -34,7 +34,7 @@ TRACES = Signal(
 )
 
 
-def accept_otlp(signal: Signal, call: Call) -> Accepted:
+def accept_otlp(signal: Signal, call: GatewayRequest) -> Accepted:
     entries = read_export(_document(signal, call), MAX_EVENTS_PER_REQUEST)
     check_packed_values(entries)
     call.allowance.charge(max(0, len(entries) - 1))
@@ -49,15 +49,15 @@ def accept_otlp(signal: Signal, call: Call) -> Accepted:
             if event.get("intent_id"):  # OTLP returns no ids, so this is the agent's own
                 event["attributes"] = {**(event["attributes"] or {}), "intent_id": event.pop("intent_id")}
             events.append(admit(event, call.caller, call.allowance, identity))
-        except (FormatError, Refusal) as error:
+        except (FormatError, HttpError) as error:
             problems.append((number, error))
     response = signal.response()
     if problems:
         number, cause = problems[0]
         message = f"Record {number} was refused: {cause}."
         if not events:  # exporters log an error status, and many ignore a partial success
-            raise Refusal(
-                cause.status if isinstance(cause, Refusal) else 400, f"{message} Nothing was recorded."
+            raise HttpError(
+                cause.status if isinstance(cause, HttpError) else 400, f"{message} Nothing was recorded."
             )
         setattr(response.partial_success, signal.rejected_field, len(problems))
         response.partial_success.error_message = message
@@ -67,14 +67,14 @@ def accept_otlp(signal: Signal, call: Call) -> Accepted:
     )
 
 
-def _document(signal: Signal, call: Call) -> dict[str, Any]:
+def _document(signal: Signal, call: GatewayRequest) -> dict[str, Any]:
     if call.content_type == JSON:
         document = parse_json(call.body)
         if not isinstance(document, dict) or (document and signal.key not in document):
             raise FormatError(f"it is not an object with `{signal.key}`")
         return {signal.key: document.get(signal.key)}
     if call.content_type != PROTOBUF:
-        raise Refusal(415, f"Send `Content-Type: {PROTOBUF}` or `{JSON}`.")
+        raise HttpError(415, f"Send `Content-Type: {PROTOBUF}` or `{JSON}`.")
     try:
         check_counts(call.body, signal.request.DESCRIPTOR, MAX_EVENTS_PER_REQUEST)
         document = MessageToDict(signal.request.FromString(call.body), use_integers_for_enums=True)

@@ -3,7 +3,7 @@
 from sealtrail.errors import SealtrailError
 
 
-class Refusal(SealtrailError):
+class HttpError(SealtrailError):
     def __init__(self, status: int, message: str, *, retry_seconds: int | None = None) -> None:
         super().__init__(message)
         self.status = status

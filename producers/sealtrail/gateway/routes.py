@@ -15,21 +15,21 @@ from aiohttp.http import HttpProcessingError
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, Call
+from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, GatewayRequest
 from sealtrail.gateway.json_events import accept_events
-from sealtrail.gateway.limits import BYTES_PER_EVENT, Allowance
+from sealtrail.gateway.limits import BYTES_PER_EVENT, RateLimiter
 from sealtrail.gateway.openapi import description
 from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.gateway.tokens import Tokens
 from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
 from sealtrail.ingest.sizes import TooManyError
-from sealtrail.recorder.delivery import Delivery
-from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import GatewaySettings
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import EventWriter
 
 BODY_SECONDS = 30
-Route = Callable[[Call], Accepted]
+Route = Callable[[GatewayRequest], Accepted]
 
 log = logging.getLogger("sealtrail.gateway")
 
@@ -46,7 +46,7 @@ class Gateway:
         self._max_bytes = settings.max_request_bytes
         self._tokens = tokens
         self._writer = writer
-        self._allowances: defaultdict[str, Allowance] = defaultdict(partial(Allowance, settings))
+        self._allowances: defaultdict[str, RateLimiter] = defaultdict(partial(RateLimiter, settings))
 
     def application(self) -> web.Application:
         described = description()
@@ -65,19 +65,19 @@ class Gateway:
     async def _handle(self, route: Route, request: web.Request) -> web.Response:
         try:
             return await self._record(route, request)
-        except Refusal as refusal:
+        except HttpError as refusal:
             return _refuse(request, refusal)
         except FormatError as error:
             status = 413 if isinstance(error, TooManyError) else 400
-            return _refuse(request, Refusal(status, f"The body was refused: {error}."))
+            return _refuse(request, HttpError(status, f"The body was refused: {error}."))
         except (UnavailableError, TimeoutError):  # the writer logs the cause, which names the brokers
             message = (
                 "Kafka did not acknowledge every event, though some may be stored. Send the request again."
             )
-            return _refuse(request, Refusal(503, message, retry_seconds=1))
+            return _refuse(request, HttpError(503, message, retry_seconds=1))
         except Exception as error:  # its text might quote an event
             log.error("A request to %s failed with %s.", request.path, type(error).__name__)
-            return _refuse(request, Refusal(500, "The gateway failed. Tell its operator."))
+            return _refuse(request, HttpError(500, "The gateway failed. Tell its operator."))
 
     async def _record(self, route: Route, request: web.Request) -> web.Response:
         caller = self._tokens.identify(request.headers.get("Authorization", ""))
@@ -92,7 +92,7 @@ class Gateway:
             body = await self._body(request, hold)
             allowance.charge(len(body) // BYTES_PER_EVENT)
             key = request.headers.get("Idempotency-Key")
-            call = Call(caller, allowance, body, request.content_type, key, self._conversations)
+            call = GatewayRequest(caller, allowance, body, request.content_type, key, self._conversations)
             reply, deliveries = await asyncio.to_thread(self._write, route, call)
             async with asyncio.timeout(self._writer.timeout_seconds):
                 for delivery in reversed(deliveries):  # once the last is in, few are left to wait for
@@ -101,14 +101,14 @@ class Gateway:
                     delivery.result()
         return web.Response(body=reply, content_type=request.content_type)
 
-    def _write(self, route: Route, call: Call) -> tuple[bytes, list[Delivery]]:
+    def _write(self, route: Route, call: GatewayRequest) -> tuple[bytes, list[Delivery]]:
         accepted = route(call)
         return accepted.reply, [self._writer.write(event) for event in accepted.events]
 
     async def _body(self, request: web.Request, hold: Callable[[int], None]) -> bytes:
         encoding = request.headers.get("Content-Encoding", "identity").lower()
         if encoding not in ("identity", "gzip"):
-            raise Refusal(415, "Send the body as it is, or with `Content-Encoding: gzip`.")
+            raise HttpError(415, "Send the body as it is, or with `Content-Encoding: gzip`.")
         self._check_size(request.content_length or 0)
         received = bytearray()
         try:
@@ -118,7 +118,7 @@ class Gateway:
                     hold(len(chunk))
                     received += chunk
         except TimeoutError:
-            raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+            raise HttpError(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
         except (OSError, HttpProcessingError, web.RequestPayloadError):
             raise FormatError("it was cut short") from None
         if encoding == "identity":
@@ -136,10 +136,12 @@ class Gateway:
 
     def _check_size(self, size_bytes: int) -> None:
         if size_bytes > self._max_bytes:
-            raise Refusal(413, f"A body may have {self._max_bytes:,} bytes, unpacked. Send smaller batches.")
+            raise HttpError(
+                413, f"A body may have {self._max_bytes:,} bytes, unpacked. Send smaller batches."
+            )
 
 
-def _refuse(request: web.Request, refusal: Refusal) -> web.Response:
+def _refuse(request: web.Request, refusal: HttpError) -> web.Response:
     """The body is a google.rpc.Status, as OTLP asks."""
     headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
     if refusal.retry_seconds is not None:

@@ -14,10 +14,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError
-from sealtrail.gateway.refusal import Refusal
+from sealtrail.gateway.refusal import HttpError
 from sealtrail.policy.model import Patterns
-from sealtrail.settings.files import read_text
 
 NAME_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
 _INDEX_CHARS = 16
@@ -85,13 +85,13 @@ class Tokens:
     def identify(self, authorization: str) -> Caller:
         self._refresh()
         if self._known is None:  # the edit that broke the file may have been meant to revoke a token
-            raise Refusal(503, "The gateway cannot read its tokens. Tell its operator.", retry_seconds=5)
+            raise HttpError(503, "The gateway cannot read its tokens. Tell its operator.", retry_seconds=5)
         scheme, _, token = authorization.partition(" ")
         secret = token.strip().encode(errors="replace")
         digest = hashlib.sha256(secret).hexdigest()
         sha256, name, agents = self._known.get(digest[:_INDEX_CHARS], ("", "", None))
         if not hmac.compare_digest(digest, sha256) or agents is None or scheme.lower() != "bearer":
-            raise Refusal(401, "Send `Authorization: Bearer TOKEN`, with a token that this gateway knows.")
+            raise HttpError(401, "Send `Authorization: Bearer TOKEN`, with a token that this gateway knows.")
         return Caller(name, agents, secret)
 
     def _refresh(self) -> None:

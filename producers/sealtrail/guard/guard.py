@@ -15,25 +15,25 @@ from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_state_path
 
-from sealtrail.approvals.place import database_location
-from sealtrail.approvals.uses import Uses
+from sealtrail.approvals.location import database_location
+from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
-from sealtrail.guard.judging import Site, judge
-from sealtrail.guard.limits import Ledger, check_limits, has_limits
+from sealtrail.guard.checks import LocalPaths, judge
+from sealtrail.guard.gate import Approved, PendingError
+from sealtrail.guard.limits import SessionUsage, check_limits, has_limits
+from sealtrail.guard.used_approvals import UsedApprovals
 from sealtrail.policy.approvals import rule_for
-from sealtrail.policy.guard import Bounds
-from sealtrail.policy.loading import load_policy
+from sealtrail.policy.guard import GuardLimits
+from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import Policy, Role
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.recorder.channel import cause_of
-from sealtrail.recorder.gate import Approved, PendingError
-from sealtrail.recorder.values import Converter
-from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings, required
+from sealtrail.writer.channel import cause_of
+from sealtrail.writer.values import Converter
 
 if TYPE_CHECKING:
-    from sealtrail.approvals.receipts import Receipts
+    from sealtrail.guard.approval_gate import ApprovalGate
 
 POLL_SECONDS = 0.5
 _FAILED = "the guard could not check this call, so it did not run. Tell whoever operates this agent."
@@ -50,14 +50,14 @@ class Guard:
         self._file = required(settings.policy.file, "policy.file").absolute()
         self._policy = load_policy(self._file)
         state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
-        self._ledger = Ledger(state_dir)
-        self._uses = Uses(state_dir)
-        self._receipts_by_process: dict[int, Receipts] = {}
+        self._ledger = SessionUsage(state_dir)
+        self._uses = UsedApprovals(state_dir)
+        self._receipts_by_process: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
         keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
         keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # those it replaced
         own_files = (self._file, state_dir, database_location(settings), *keys)
-        self._site = Site(
+        self._site = LocalPaths(
             self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
         )
 
@@ -136,7 +136,7 @@ class Guard:
             return intent
         if self._settings.recorder.mode == "observe":
             raise ConfigError("Observe mode may drop the proof of an approval. Use the mode block or spool.")
-        from sealtrail.approvals.freezing import freeze
+        from sealtrail.guard.frozen_call import freeze
 
         frozen = freeze(policy, rule, intent, allowed)
 
@@ -147,12 +147,12 @@ class Guard:
 
         return Approved(self._receipts().claim(rule, frozen, intent), confirm)
 
-    def _receipts(self) -> "Receipts":
-        from sealtrail.approvals.receipts import Receipts  # SQLAlchemy is slow to import
+    def _receipts(self) -> "ApprovalGate":
+        from sealtrail.guard.approval_gate import ApprovalGate  # SQLAlchemy is slow to import
 
         known = self._receipts_by_process
         return known.get(os.getpid()) or known.setdefault(
-            os.getpid(), Receipts(self._settings, self._uses, self._write)
+            os.getpid(), ApprovalGate(self._settings, self._uses, self._write)
         )
 
     def _pauses(self) -> Iterator[float]:
@@ -174,9 +174,9 @@ class Guard:
             raise RefusedError("the policy gives this agent no role, so it may use no tool.")
         return policy, role
 
-    def _bounds(self) -> Bounds:
+    def _bounds(self) -> GuardLimits:
         role = self._policy.role_of(self._agent_id)
-        return self._policy.guard.bounds_of(role.name) if role else Bounds()
+        return self._policy.guard.bounds_of(role.name) if role else GuardLimits()
 
     def _session(self, event: Event) -> str:
         kafka, session_id = self._settings.kafka, event.get("session_id") or self._own_session

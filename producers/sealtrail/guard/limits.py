@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sealtrail.errors import RefusedError, UnavailableError
-from sealtrail.policy.guard import Bounds
+from sealtrail.policy.guard import GuardLimits
 
 FILE_NAME = "sessions-v1.sqlite"
 KEEP_SECONDS = 90 * 86_400  # after a session's last call
@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     seconds: float
 
 
-class Ledger:
+class SessionUsage:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         self._unwritten: deque[tuple[bytes, int, float, float, float]] = deque()
@@ -64,11 +64,11 @@ class Ledger:
             ) from None
 
 
-def has_limits(bounds: Bounds) -> bool:
+def has_limits(bounds: GuardLimits) -> bool:
     return any((bounds.max_steps, bounds.max_tokens, bounds.max_cost_usd, bounds.max_seconds))
 
 
-def check_limits(bounds: Bounds, usage: Usage) -> None:
+def check_limits(bounds: GuardLimits, usage: Usage) -> None:
     """`usage` counts the call that is asking."""
     for used, limit, unit in (
         (usage.steps - 1, bounds.max_steps, "steps"),

@@ -8,8 +8,8 @@ from typing import Any
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import kinds
 from sealtrail.ingest.rows import read_field, required_fields
-from sealtrail.recorder.preparing import field_shapes
-from sealtrail.recorder.values import add_member
+from sealtrail.writer.prepare import field_shapes
+from sealtrail.writer.values import add_member
 
 Row = dict[str, Any]
 

@@ -15,8 +15,8 @@ from sealtrail.ingest import harmless, messages
 from sealtrail.ingest.lines import parse_json
 from sealtrail.privacy.marks import MARK
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.recorder.preparing import as_text, content_hash
-from sealtrail.recorder.values import Converter, Json, add_member
+from sealtrail.writer.prepare import as_text, content_hash
+from sealtrail.writer.values import Converter, Json, add_member
 
 # Written in sealtrail's own form, or as an agent's log line, or as an OpenTelemetry log record or span.
 Form = Literal["event", "line", "record", "span"]

@@ -11,7 +11,7 @@ import msgspec
 from sealtrail.errors import FormatError
 from sealtrail.ingest.rows import read_time_ns
 from sealtrail.ingest.sizes import MAX_RECORDS, check_records, check_values
-from sealtrail.recorder.values import add_member
+from sealtrail.writer.values import add_member
 
 # Every event repeats its resource and scope, so a small document could unfold to any size.
 MAX_REPEATED_BYTES = 64 << 20

@@ -8,11 +8,11 @@ from functools import cache
 from sys import float_info
 from typing import Any
 
+from sealtrail.base.times import parse_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
-from sealtrail.events.times import parse_ns
-from sealtrail.recorder.preparing import MAX_FIELD_BYTES, check_agent_id, field_shapes
-from sealtrail.recorder.values import add_member
+from sealtrail.writer.prepare import MAX_FIELD_BYTES, check_agent_id, field_shapes
+from sealtrail.writer.values import add_member
 
 _SET_BY_IMPORT = ("stream_id", "stream_seq", "captured")  # a row's own values become attributes
 _NUMBER = re.compile(r"\d{9,30}(\.\d{1,30})?", re.ASCII)  # eight digits are a date

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any, TypeGuard
 
+from sealtrail.base.times import format_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, kinds
-from sealtrail.events.times import format_ns
 from sealtrail.ingest.agent_logs import Row, from_agent_log, is_agent_log, severity_of
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.harmless import is_label
@@ -13,7 +13,7 @@ from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.otlp import Entry
 from sealtrail.ingest.rows import read_field, to_event
 from sealtrail.ingest.sizes import check_values, count_values
-from sealtrail.recorder.values import add_member, utf8_text
+from sealtrail.writer.values import add_member, utf8_text
 
 # Each field's attributes, best first. A record's own come before its resource's.
 _CONTEXT = {

@@ -4,13 +4,13 @@ import tomllib
 from functools import cache, partial
 from pathlib import Path
 
+from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError
-from sealtrail.policy.personal import PrivacyRules, privacy_rules
+from sealtrail.policy.privacy import PrivacyRules, privacy_rules
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.privacy.scanner import FindNames
-from sealtrail.settings.files import read_text
 from sealtrail.settings.sections import Settings
 
 

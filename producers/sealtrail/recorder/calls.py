@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
-from sealtrail.events import waiting
+from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
-from sealtrail.recorder.channel import Channel, report_unrecorded
-from sealtrail.recorder.delivery import Delivery
-from sealtrail.recorder.gate import Approved, Gate, PendingError
-from sealtrail.recorder.ids import new_id
-from sealtrail.recorder.preparing import finite
-from sealtrail.recorder.values import Converter
-from sealtrail.recorder.writer import log
+from sealtrail.guard.gate import Approved, Gate, PendingError
+from sealtrail.writer.channel import Channel, report_unrecorded
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import log
+from sealtrail.writer.ids import new_id
+from sealtrail.writer.prepare import finite
+from sealtrail.writer.values import Converter
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
 
@@ -170,7 +170,7 @@ class Call:
             try:
                 if isinstance(refusal, PendingError):
                     own = Converter().convert(intent.get("attributes"))
-                    mark = {waiting.ATTRIBUTE: refusal.approval_id}
+                    mark = {held_calls.ATTRIBUTE: refusal.approval_id}
                     rejected["attributes"] = own | mark if isinstance(own, dict) else mark
                 self._channel().write({"severity": "warning", **intent, **rejected})
             except Exception as problem:  # the refusal stands

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
-from sealtrail.events import waiting
+from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
-from sealtrail.recorder.preparing import field_shapes
 from sealtrail.recorder.tracing import trace_fields
-from sealtrail.settings.loading import suggestion
+from sealtrail.settings.load import suggestion
+from sealtrail.writer.prepare import field_shapes
 
 # A recorder or a session hands these to each of its events whose kind has them.
 INHERITED = frozenset(
@@ -30,8 +30,8 @@ def new_event(kind: str, agent_id: str, *layers: Mapping[str, Any]) -> Event:
             elif name in known and value is not None:
                 event[name] = value
     # Only the guard says that a call waits. A caller's attributes may come from a model.
-    if isinstance(given := event.get("attributes"), Mapping) and waiting.ATTRIBUTE in given:
-        event["attributes"] = {name: value for name, value in given.items() if name != waiting.ATTRIBUTE}
+    if isinstance(given := event.get("attributes"), Mapping) and held_calls.ATTRIBUTE in given:
+        event["attributes"] = {name: value for name, value in given.items() if name != held_calls.ATTRIBUTE}
     if "trace_id" not in event and "span_id" not in event:
         event.update(trace_fields())
     return event

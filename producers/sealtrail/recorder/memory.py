@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event, schema_of
+from sealtrail.guard.gate import Gate
 from sealtrail.privacy.opening import open_redactor
-from sealtrail.recorder.channel import Channel
-from sealtrail.recorder.delivery import Delivery
-from sealtrail.recorder.gate import Gate
-from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.recorder import Recorder
-from sealtrail.recorder.sink import Record
-from sealtrail.recorder.writer import EventWriter
 from sealtrail.settings.sections import Settings
+from sealtrail.writer.channel import Channel
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.process import ProcessChannel
+from sealtrail.writer.sink import Record
 
 
 class MemoryRecorder(Recorder):

@@ -11,19 +11,19 @@ from msgspec.structs import asdict, replace
 
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
+from sealtrail.guard.gate import Gate
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
-from sealtrail.recorder.gate import Gate
 from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
-from sealtrail.recorder.modes import channel_opener, shared_redactor
-from sealtrail.recorder.open_files import naming_the_limit_on_files
-from sealtrail.recorder.preparing import check_agent_id
-from sealtrail.recorder.process import ProcessChannel
 from sealtrail.recorder.sessions import Session, session_fields
 from sealtrail.recorder.tools import name_of, wrap
-from sealtrail.recorder.values import Converter
-from sealtrail.settings.loading import load_settings
+from sealtrail.settings.load import load_settings
 from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
+from sealtrail.writer.factory import channel_opener, shared_redactor
+from sealtrail.writer.open_files import naming_the_limit_on_files
+from sealtrail.writer.prepare import check_agent_id
+from sealtrail.writer.process import ProcessChannel
+from sealtrail.writer.values import Converter
 
 F = TypeVar("F", bound=Callable[..., Any])
 

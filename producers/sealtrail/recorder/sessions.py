@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from sealtrail.events.schema import Event
-from sealtrail.recorder.channel import report_unrecorded
+from sealtrail.writer.channel import report_unrecorded
 
 # By recorder: two agents in one process do not share a session. The innermost comes last.
 _current: ContextVar[MappingProxyType[object, Event]] = ContextVar(

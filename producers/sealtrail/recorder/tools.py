@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from typing import Any
 
 from sealtrail.errors import RefusedError
+from sealtrail.guard.gate import Unnamed
 from sealtrail.recorder.calls import Call
-from sealtrail.recorder.gate import Unnamed
 
 Tool = Callable[..., Any]
 Mask = Callable[[Any], Any]

@@ -8,6 +8,7 @@ from itertools import pairwise, repeat
 from operator import lt
 from typing import Any, NamedTuple, cast
 
+from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.chain.links import (
     LINK_BYTES,
     format_frame,
@@ -18,7 +19,6 @@ from sealtrail.chain.links import (
 )
 from sealtrail.chain.records import Records
 from sealtrail.errors import FormatError
-from sealtrail.events.varint import decode_long, encode_long
 
 _start_link = sha256(b"\x00").copy  # cheaper than a new hash
 _CONTINUED = [bytes([0x80 | low << 1]) for low in range(64)]

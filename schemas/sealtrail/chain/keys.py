@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from sealtrail.base.times import parse_ns
 from sealtrail.errors import FormatError
-from sealtrail.events.times import parse_ns
 
 NAME = r"[A-Za-z0-9._/@:-]{1,200}"
 _ED25519 = b"\x01"

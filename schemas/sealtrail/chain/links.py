@@ -10,8 +10,8 @@ A link is thus also the RFC 6962 leaf hash of `previous link ‖ frame`.
 from hashlib import sha256
 from typing import NamedTuple
 
+from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.errors import FormatError
-from sealtrail.events.varint import decode_long, encode_long
 
 LINK_BYTES = 32
 MAX_HEADERS = 100_000  # librdkafka delivers no more of one record

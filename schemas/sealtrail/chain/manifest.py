@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Checkpoint, Count, Log, Name, parse_checkpoint
 from sealtrail.chain.keys import SigningKey
@@ -39,16 +40,16 @@ RESTART_CAUSES: dict[Reason, str] = {
 }
 
 
-class Part(Struct, frozen=True, forbid_unknown_fields=True):
+class StrictStruct(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Period(Part, frozen=True):
+class Period(StrictStruct, frozen=True):
     start: Time
     end: Time
 
 
-class Previous(Part, frozen=True):
+class Previous(StrictStruct, frozen=True):
     """Enough about the manifest before to tell, once it is gone, whether it was due to go."""
 
     sha256: Hash
@@ -56,7 +57,7 @@ class Previous(Part, frozen=True):
     retain_until: Time
 
 
-class Offsets(Part, frozen=True):
+class Offsets(StrictStruct, frozen=True):
     """Each offset from `start` up to `end` is a sealed record, undelivered or lost."""
 
     start: Count
@@ -65,12 +66,12 @@ class Offsets(Part, frozen=True):
     lost: Count = 0
 
 
-class RecordTimes(Part, frozen=True):
+class RecordTimes(StrictStruct, frozen=True):
     least_ms: int
     greatest_ms: int
 
 
-class ChainState(Part, frozen=True):
+class ChainState(StrictStruct, frozen=True):
     link: Hash
     tree_size: Count
     frontier: tuple[Hash, ...]
@@ -92,21 +93,21 @@ class ChainState(Part, frozen=True):
         return Tree(self.tree_size, tuple(map(bytes.fromhex, self.frontier)))
 
 
-class LastRecord(Part, frozen=True):
+class LastRecord(StrictStruct, frozen=True):
     """Lets a sealer check that Kafka still holds what was sealed."""
 
     offset: Count
     previous_link: Hash
 
 
-class SegmentRef(Part, frozen=True):
+class SegmentRef(StrictStruct, frozen=True):
     key: Annotated[str, Meta(pattern=rf"\A{names.SEGMENT_KEY}\Z")]
     size: Annotated[int, Meta(ge=0, le=MAX_SEGMENT_BYTES)]
     sha256: Hash
     unpacked_size: Count
 
 
-class SchemaRef(Part, frozen=True):
+class SchemaRef(StrictStruct, frozen=True):
     """`sha256` and `key` are null for a schema that the sealer did not know."""
 
     prefix: Annotated[str, Meta(pattern=r"\A([0-9a-f]{2}){1,16}\Z")]
@@ -119,14 +120,14 @@ class SchemaRef(Part, frozen=True):
         return bytes.fromhex(self.prefix) if len(self.prefix) == 10 and self.prefix[:2] == "00" else None
 
 
-class Restart(Part, frozen=True):
+class Restart(StrictStruct, frozen=True):
     """Why this manifest opens a generation, and the checkpoint that could not be reproduced."""
 
     reason: Reason
     abandoned_checkpoint: str | None
 
 
-class Manifest(Part, frozen=True):
+class Manifest(StrictStruct, frozen=True):
     format: int
     log: Log
     sequence: Count
@@ -153,8 +154,8 @@ class Manifest(Part, frozen=True):
     more_unknown_schemas: bool
 
     @property
-    def partition(self) -> names.Partition:
-        return names.Partition(self.log.topic, self.log.partition)
+    def partition(self) -> Partition:
+        return Partition(self.log.topic, self.log.partition)
 
     @property
     def key(self) -> str:

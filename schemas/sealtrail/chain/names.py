@@ -9,7 +9,8 @@ Numbers are padded so that keys sort in the order they were written.
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+
+from sealtrail.base.partition import Partition
 
 MANIFESTS = "manifests/"
 SEGMENTS = "segments/"
@@ -17,14 +18,6 @@ MAX_SEQUENCE = 10**12 - 1
 SEGMENT_KEY = r"segments/[A-Za-z0-9._=-]{1,249}/[0-9]{5}/[0-9-]{10}/[0-9]{2}/[0-9]{12}-[0-9a-f]{64}\.avro"
 _MANIFEST = re.compile(r"([0-9]{12})\.json")
 _PARTITION = re.compile(r"[0-9]{5}")
-
-
-class Partition(NamedTuple):
-    topic: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.topic}[{self.number}]"
 
 
 def parse_partition(topic: str, folder: str) -> Partition | None:

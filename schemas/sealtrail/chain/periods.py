@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from sealtrail.base.times import NS_PER_SECOND, from_ns, to_ns
 from sealtrail.chain.manifest import Manifest, Period
-from sealtrail.events.times import NS_PER_SECOND, from_ns, to_ns
 
 
 def period_at(moment: datetime, seconds: int) -> Period:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import NamedTuple
 
+from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.chain.links import LINK_BYTES, Record, parse_frame
 from sealtrail.errors import FormatError
-from sealtrail.events.varint import decode_long, encode_long
 
 if sys.version_info >= (3, 14):
     from compression import zstd

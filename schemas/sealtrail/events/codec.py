@@ -10,7 +10,7 @@ import fastavro
 import msgspec
 
 from sealtrail.errors import FormatError
-from sealtrail.events.quick import QuickWriter
+from sealtrail.events.avro.fast import FastWriter
 from sealtrail.events.schema import ID_BYTES, PREFIX_BYTES, Event, Schema, known_schemas, schema_of
 
 # Leaves room for the key and headers under Kafka's default cap of 1,000,000 bytes.
@@ -35,8 +35,8 @@ def encode(event: Mapping[str, Any]) -> bytes:
 
 
 @cache
-def _quick(schema: Schema) -> QuickWriter:
-    return QuickWriter(schema.prefix, schema.fields)
+def _quick(schema: Schema) -> FastWriter:
+    return FastWriter(schema.prefix, schema.fields)
 
 
 def _encode_plainly(event: Mapping[str, Any], schema: Schema) -> bytes:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Literal
 
-from sealtrail.events.times import NS_PER_MS
+from sealtrail.base.times import NS_PER_MS
 
 MAX_AHEAD_MS = 5 * 60_000
 MAX_BEHIND_MS = 15 * 60_000

@@ -12,8 +12,8 @@ import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from sealtrail.errors import FormatError
-from sealtrail.events.quick import QuickReader
-from sealtrail.events.wellformed import checker
+from sealtrail.events.avro.fast import FastReader
+from sealtrail.events.avro.validate import checker
 
 MARKER = b"\xc3\x01"  # Avro's single-object encoding: the marker, then the schema's fingerprint
 PREFIX_BYTES = 10
@@ -75,8 +75,8 @@ class Schema:
         return event
 
     @cached_property
-    def _quick(self) -> QuickReader:
-        return QuickReader(self.fields)
+    def _quick(self) -> FastReader:
+        return FastReader(self.fields)
 
     def _read_plainly(self, value: bytes, start: int) -> Event:
         self._check(value, start)

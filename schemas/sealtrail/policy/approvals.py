@@ -10,9 +10,9 @@ from sealtrail.chain.keys import PublicKey, parse_public_key
 from sealtrail.errors import FormatError
 from sealtrail.policy.arguments import commands_in, parts_of
 from sealtrail.policy.guard import Names
-from sealtrail.policy.model import Patterns, Policy, Signer
-from sealtrail.policy.places import PolicyError
-from sealtrail.policy.tables import Pattern, convert
+from sealtrail.policy.model import AgentKeys, Patterns, Policy
+from sealtrail.policy.toml_lines import PolicyError
+from sealtrail.policy.validate import Pattern, convert
 
 MAX_EXPIRY_SECONDS = 30 * 86_400
 _QUOTING = str.maketrans("", "", "\"'\\")
@@ -82,7 +82,7 @@ def _spells(option: str, wanted: str) -> bool:
     return not wanted.startswith("--") and set(wanted) <= set(option)  # perhaps among others
 
 
-def approval_rules(tables: object, signers: Collection[Signer]) -> Sequence[ApprovalRule]:
+def approval_rules(tables: object, signers: Collection[AgentKeys]) -> Sequence[ApprovalRule]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise PolicyError(
             'write each rule as [approvals.NAME] with tools = ["..."] and reviewers = ["..."].', "approvals"

@@ -11,10 +11,10 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Meta, Struct
 
+from sealtrail.base.times import NS_PER_MS
 from sealtrail.chain.keys import PublicKey, SigningKey
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.events.times import NS_PER_MS
 from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.canonical import canonical
 

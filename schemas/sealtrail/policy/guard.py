@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from sealtrail.policy.model import Patterns
-from sealtrail.policy.places import PolicyError
-from sealtrail.policy.tables import Pattern, convert, refuse_unknown_keys
-from sealtrail.settings.loading import suggestion
+from sealtrail.policy.toml_lines import PolicyError
+from sealtrail.policy.validate import Pattern, convert, refuse_unknown_keys
+from sealtrail.settings.load import suggestion
 
 DIRECTORY_ARGUMENTS = ("cwd", "workdir", "working_directory")
 PATH_ARGUMENTS = (
@@ -18,7 +18,7 @@ PATH_ARGUMENTS = (
 COMMAND_ARGUMENTS = ("command", "cmd")
 
 
-class Bounds(Struct, frozen=True):
+class GuardLimits(Struct, frozen=True):
     """What one role is held to."""
 
     workspace: Pattern | None = None
@@ -52,12 +52,12 @@ class Arguments(NamedTuple):
 
 
 class GuardRules(NamedTuple):
-    bounds: Mapping[str, Bounds]  # by role
+    bounds: Mapping[str, GuardLimits]  # by role
     tools: list[tuple[Patterns, Arguments]]  # the last matches every tool
     credential_versions: Mapping[str, str]
 
-    def bounds_of(self, role: str) -> Bounds:
-        return self.bounds.get(role) or Bounds()
+    def bounds_of(self, role: str) -> GuardLimits:
+        return self.bounds.get(role) or GuardLimits()
 
     def arguments_of(self, tool_name: str) -> Arguments:
         return next(arguments for names, arguments in self.tools if tool_name in names)
@@ -89,7 +89,7 @@ def _tables(guard: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def _bounds(name: str, table: dict[str, Any], roles: Collection[str]) -> Bounds:
+def _bounds(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLimits:
     place = ("guard", "roles", name)
     if name not in roles:
         raise PolicyError(f"there is no role `{name}`. {suggestion(name, roles)}", *place)
@@ -97,7 +97,7 @@ def _bounds(name: str, table: dict[str, Any], roles: Collection[str]) -> Bounds:
     if not isinstance(commands, dict) or not all(isinstance(one, list) for one in commands.values()):
         example = 'commands = { ls = ["-l", "-a"], "git status" = [] }'
         raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
-    bounds = convert(table, Bounds, *place)
+    bounds = convert(table, GuardLimits, *place)
     for command, options in bounds.commands.items():
         if not command.split() or any(mark in command for mark in "*?"):
             problem = f"`{command}` is not a command's first words. Write them out, with no pattern."

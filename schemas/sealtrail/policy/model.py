@@ -44,14 +44,14 @@ class Role(NamedTuple):
     raw_secret_tools: Patterns
 
 
-class Tie(NamedTuple):
+class CredentialScope(NamedTuple):
     """Where one credential may be used. None ties it to nothing in particular."""
 
     tools: Patterns | None
     hosts: Patterns | None
 
 
-class Signer(NamedTuple):
+class AgentKeys(NamedTuple):
     name: str
     agents: Patterns
     keys: tuple[PublicKey, ...]
@@ -77,11 +77,11 @@ class Policy:
         roles: Sequence[Role],
         rejections: RejectionLimits,
         episodes: EpisodeLimits,
-        ties: Mapping[str, Tie],
+        ties: Mapping[str, CredentialScope],
         password_arguments: Patterns,
         guard: "GuardRules",
         approvals: Sequence["ApprovalRule"],
-        signers: Sequence[Signer],
+        signers: Sequence[AgentKeys],
         max_silence_seconds: Mapping[str, int],
         register: Register,
     ) -> None:

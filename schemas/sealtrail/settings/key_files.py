@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from sealtrail.base.files import read_text
 from sealtrail.chain.keys import PublicKey, SigningKey, parse_keyring, parse_signing_key
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.settings.files import read_text
 
 
 def read_signing_key(path: Path) -> SigningKey:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sealtrail.base.files import check_path, read_text
 from sealtrail.errors import ConfigError
-from sealtrail.settings.files import check_path, read_text
 
 CLIENT_VARIABLES = "SEALTRAIL_KAFKA_CLIENT_"
 _PATH_ENDINGS = (".location", ".file", ".keytab")

@@ -2,10 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealtrail.chain.names import Partition
-from sealtrail.detectors.forwarding import courier, splunk
-from sealtrail.detectors.forwarding.destination import destination_of
-from sealtrail.detectors.forwarding.items import Place, alert_item, event_item
+from sealtrail.base.partition import Partition
+from sealtrail.forward import sender as courier
+from sealtrail.forward import splunk
+from sealtrail.forward.destination import destination_of
+from sealtrail.forward.outgoing import Place, alert_item, event_item
 from sealtrail.settings.sections import ForwardSettings
 from tests.detectors.forwarding.receivers import SECRET, Receiver, finding
 from tests.detectors.ocsf import valid_finding

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from sealtrail.detectors.findings import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_finding
 
 PAGE = Path(__file__).parents[3] / "docs" / "forwarding.md"
 SECRET = "whsec_" + base64.b64encode(b"thirty-two bytes for the tests.!").decode()

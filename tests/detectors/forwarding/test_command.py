@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
-from sealtrail.detectors.forwarding.destination import destination_of
-from sealtrail.detectors.forwarding.lane import Lane
-from sealtrail.settings.kafka import producer_config
+from sealtrail.forward.destination import destination_of
+from sealtrail.forward.forwarder import Forwarder
+from sealtrail.kafka_client.config import producer_config
 from sealtrail.settings.sections import ForwardSettings
 from tests.detectors.events import call
 from tests.detectors.forwarding.receivers import SECRET, finding
@@ -23,7 +23,9 @@ def publish(deployment, *names):
 
 def lane(deployment, url, stop=None, content="alerts"):
     destination = destination_of(ForwardSettings(to="webhook", url=url, secret=SECRET))
-    return Lane(deployment.settings.kafka, destination, content, stop or threading.Event(), once=stop is None)
+    return Forwarder(
+        deployment.settings.kafka, destination, content, stop or threading.Event(), once=stop is None
+    )
 
 
 def test_what_was_not_accepted_before_a_kill_is_sent_again_and_nothing_else(deployment, receiver):
@@ -42,7 +44,7 @@ def test_what_was_not_accepted_before_a_kill_is_sent_again_and_nothing_else(depl
 
 
 def test_a_long_wait_for_the_receiver_closes_the_reader_and_skips_nothing(deployment, receiver, monkeypatch):
-    monkeypatch.setattr("sealtrail.detectors.forwarding.lane.UNREAD_SECONDS", 1)
+    monkeypatch.setattr("sealtrail.forward.forwarder.UNREAD_SECONDS", 1)
     publish(deployment, "a")
     receiver.script(then=503)
     waiting = lane(deployment, receiver.url, stop := threading.Event())

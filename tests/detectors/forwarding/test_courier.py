@@ -4,8 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from sealtrail.detectors.forwarding.courier import LONGEST_WAIT_SECONDS, MAX_NOTICES
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.forward.sender import LONGEST_WAIT_SECONDS, MAX_NOTICES
 from tests.detectors.forwarding.receivers import SECRET
 
 

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as otlp
 from standardwebhooks import WebhookVerificationError
 
-from sealtrail.detectors.forwarding.courier import MAX_NOTICES, MAX_REQUEST_BYTES
-from sealtrail.detectors.forwarding.destination import destination_of
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.forward.destination import destination_of
+from sealtrail.forward.sender import MAX_NOTICES, MAX_REQUEST_BYTES
 from sealtrail.settings.sections import ForwardSettings
 from tests.detectors.events import call
 from tests.detectors.forwarding.receivers import SECRET, Receiver, finding

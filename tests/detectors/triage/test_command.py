@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from confluent_kafka import TopicPartition
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.cli.main import main
-from sealtrail.detectors.findings import pipeline_finding
-from sealtrail.events.times import NS_PER_MS, format_ns
+from sealtrail.ocsf.alert import pipeline_finding
 from tests.detectors.events import POLICY, call, calls, named, uid
 from tests.detectors.ocsf import valid_finding
 from tests.support.commands import SEALTRAIL

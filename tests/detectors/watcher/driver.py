@@ -4,9 +4,9 @@ import itertools
 
 import msgspec
 
-from sealtrail.detectors.watcher.stage import Watcher
 from sealtrail.events.codec import encode
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
+from sealtrail.rules.pipeline.rule import PipelineRule
 from tests.detectors.events import POLICY, created, records
 from tests.detectors.ocsf import valid_finding
 
@@ -34,7 +34,7 @@ class Driver:
         self.restart()
 
     def restart(self):
-        self.stage = Watcher(self.policy, "events", 0, 1, self.saved)
+        self.stage = PipelineRule(self.policy, "events", 0, 1, self.saved)
 
     def feed(self, *values, at=0, headers=None):
         self.stage.feed(records(values, self._offset, START_MS + at * 1000, headers))

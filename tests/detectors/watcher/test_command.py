@@ -1,9 +1,9 @@
 import pytest
 
 from sealtrail.chain.keys import SigningKey
-from sealtrail.demo import fleet
-from sealtrail.detectors.watcher.silence import partition_of
 from sealtrail.events.signing import sign_event
+from sealtrail.rules.pipeline.silence import partition_of
+from sealtrail.stack.demo import fleet
 from tests.detectors.events import POLICY, created
 from tests.detectors.ocsf import valid_finding
 from tests.detectors.watcher.driver import event

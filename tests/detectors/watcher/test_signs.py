@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from sealtrail.chain.keys import SigningKey
-from sealtrail.detectors.watcher.incidents import MAX_OPEN, MAX_OPEN_PER_AGENT
 from sealtrail.errors import ConfigError
 from sealtrail.events.signing import sign_event
-from sealtrail.policy.loading import parse_policy
+from sealtrail.policy.load import parse_policy
+from sealtrail.rules.pipeline.incidents import MAX_OPEN, MAX_OPEN_PER_AGENT
 from tests.detectors.events import POLICY, created, named
 from tests.detectors.watcher.driver import Driver, event
 

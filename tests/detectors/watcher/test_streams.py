@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sealtrail.detectors.watcher import journal, stage, streams
+from sealtrail.rules.pipeline import paged_state, rule, streams
 from tests.detectors.watcher.driver import Driver, event
 
 
@@ -99,15 +99,15 @@ def test_skimming_changes_no_finding_and_no_state(monkeypatch):
         return driver.findings, driver.saved
 
     skimming = outcome()
-    monkeypatch.setattr(stage, "skim", lambda values, _: [None] * len(values))
+    monkeypatch.setattr(rule, "skim", lambda values, _: [None] * len(values))
     assert outcome() == skimming
 
 
 @pytest.mark.parametrize("restarts", [True, False])
 def test_past_its_capacity_it_forgets_streams_without_false_holes(monkeypatch, restarts):
-    monkeypatch.setattr(stage, "MAX_STREAMS", 50)
-    monkeypatch.setattr(stage, "MIN_PARTITION_STREAMS", 50)
-    monkeypatch.setattr(journal, "MAX_PAGE_BYTES", 500)
+    monkeypatch.setattr(rule, "MAX_STREAMS", 50)
+    monkeypatch.setattr(rule, "MIN_PARTITION_STREAMS", 50)
+    monkeypatch.setattr(paged_state, "MAX_PAGE_BYTES", 500)
     driver = Driver(restarts=restarts).feed(*numbered(0, 2, stream="holed"))
     for number in range(3):
         for first in range(0, 400, 20):
@@ -119,8 +119,8 @@ def test_past_its_capacity_it_forgets_streams_without_false_holes(monkeypatch, r
 
 
 def test_closed_streams_are_forgotten_first_and_their_copies_are_no_hole(monkeypatch):
-    monkeypatch.setattr(stage, "MAX_STREAMS", 3)
-    monkeypatch.setattr(stage, "MIN_PARTITION_STREAMS", 3)
+    monkeypatch.setattr(rule, "MAX_STREAMS", 3)
+    monkeypatch.setattr(rule, "MIN_PARTITION_STREAMS", 3)
     driver = Driver().feed(event(0, stream="long"))
     closes = [event(1, stream=f"s{n}", kind="stream_close") for n in range(9)]
     for n, close in enumerate(closes):

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from sealtrail.base.times import to_ns
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import SHARED_FIELDS, Schema, kinds, schema_of
 from sealtrail.events.signing import sign_event
-from sealtrail.events.times import to_ns
 from tests.auditor.builder import EVENTS, KEY, NEXT_KEY, STRANGER, Chain, hour, write
 
 SAMPLE = Path(__file__).parent / "v1"

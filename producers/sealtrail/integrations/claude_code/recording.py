@@ -13,9 +13,9 @@ from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.integrations.claude_code.hook_input import BEFORE, DENIED, FAILED, ToolHook
 from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
 from sealtrail.recorder import Call, Recorder
-from sealtrail.recorder.modes import channel_opener
-from sealtrail.recorder.process import ProcessChannel
 from sealtrail.settings.sections import Settings
+from sealtrail.writer.factory import channel_opener
+from sealtrail.writer.process import ProcessChannel
 
 MAX_KAFKA_SECONDS = 10
 MAX_APPROVAL_SECONDS = 5

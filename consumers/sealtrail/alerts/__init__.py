@@ -1,0 +1,1 @@
+"""Finds the alerts that were raised, and the events that each points to."""

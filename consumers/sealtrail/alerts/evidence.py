@@ -1,0 +1,188 @@
+"""Follows a finding's pointers to its records, and the same agent's calls around them."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import msgspec
+
+from sealtrail.alerts.sources import ALL_OFFSETS, Found, Sources
+from sealtrail.alerts.topics import Summary
+from sealtrail.base.times import NS_PER_MS, Span, from_ns, parse_ns
+from sealtrail.errors import FormatError
+from sealtrail.events.codec import schema_for
+from sealtrail.events.held_calls import awaits_approval
+from sealtrail.ocsf.alert import MAX_NAME_CHARS, bounded
+from sealtrail.policy.model import Policy
+from sealtrail.reader.rows import event_row
+from sealtrail.rules.pipeline.silence import partition_of
+
+# How far from the evidence its neighbours are looked for.
+AROUND_RECORDS = 20_000
+AROUND_MS = 3_600_000
+MAX_RATE_CALLS = 50
+_CALLS = ("tool_call", "credential_access")
+
+Row = dict[str, Any]
+
+
+class _Pointer(msgspec.Struct):
+    topic: str = ""
+    partition: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
+    offset: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
+    event_id: str | None = None
+    since: str | None = None
+    until: str | None = None
+    silent_since: str | None = None
+
+
+@dataclass
+class Evidence:
+    """Rows as `cat` prints them, plus `sealed`, `evidence` and, on an intent, its `outcome`."""
+
+    title: str
+    rows: list[Row] = field(default_factory=list)
+    note: str = ""
+
+
+def gather_evidence(
+    summary: Summary, sources: Sources, context: int, policy: Policy | None
+) -> list[Evidence]:
+    """`context` calls on each side. The policy says who belongs to a role."""
+    pointers = [evidence.data for evidence in summary.evidences[:2]] or [summary.unmapped]
+    exhibits = []
+    for data, title, time_ms in zip(
+        pointers,
+        ("First", "Latest") if len(pointers) > 1 else ("Evidence",),
+        (summary.first_ms, summary.last_ms),
+        strict=False,
+    ):
+        with suppress(
+            msgspec.ValidationError, FormatError
+        ):  # whoever can write alerts chooses their pointers
+            pointer = msgspec.convert(data, _Pointer)
+            if pointer.topic != sources.topic:
+                continue
+            if pointer.partition is not None and pointer.offset is not None:
+                if pointer.silent_since:
+                    title, time_ms = "Last heard", parse_ns(pointer.silent_since) // NS_PER_MS
+                place = (pointer.partition, pointer.offset)
+                exhibits.append(_around_record(title, sources, place, pointer.event_id, time_ms, context))
+            elif pointer.since and pointer.until:
+                span = Span(from_ns(parse_ns(pointer.since)), from_ns(parse_ns(pointer.until)))
+                title = f"{title}: rejected calls from {pointer.since[:19]}Z to {pointer.until[:19]}Z"
+                exhibits.append(_in_window(title, summary, sources, span, context, policy))
+    return exhibits
+
+
+def _around_record(
+    title: str, sources: Sources, place: tuple[int, int], event_id: str | None, time_ms: int, context: int
+) -> Evidence:
+    partition, offset = place
+    exhibit = Evidence(f"{title}: offset {offset} of {sources.topic}, partition {partition}")
+    span = Span(*(from_ns((time_ms + step) * NS_PER_MS) for step in (-AROUND_MS, AROUND_MS)))
+    alone = [_row(found) for found in sources.records(partition, span, range(offset, offset + 1), b"")]
+    if not alone:
+        exhibit.note = "Neither the verified archive nor Kafka gave this record."
+    elif event_id is not None and bounded(alone[0].get("event_id", "")) != event_id:
+        exhibit.note = "Another record is at that offset now: the topic was cut back or made anew."
+    elif (agent := alone[0].get("agent_id")) is None:
+        exhibit.rows = [{**alone[0], "evidence": True}]
+    else:
+        offsets = range(max(offset - AROUND_RECORDS, 0), offset + AROUND_RECORDS)
+        rows = map(_row, sources.records(partition, span, offsets, agent.encode()))
+        own = (row for row in rows if row.get("agent_id") == agent)
+        exhibit.rows = _with_context(own, lambda row: row["offset"] == offset, context, 2 * context + 1)
+    return exhibit
+
+
+def _in_window(
+    title: str, summary: Summary, sources: Sources, span: Span, context: int, policy: Policy | None
+) -> Evidence:
+    exhibit, partitions = Evidence(title), sources.partitions()
+    agents, roles, holding = summary.named("agent"), summary.named("role"), b""
+    if summary.unmapped.get("scope") == "agent" and agents and partitions:
+        home = partition_of(agents[0], len(partitions))
+        partitions.sort(key=lambda number: number != home)
+        holding = agents[0][: MAX_NAME_CHARS // 2].encode()  # a longer name may have been cut
+    elif not agents:
+        context = 0
+        if policy is None or policy.sha256 != summary.unmapped.get("policy_sha256"):
+            exhibit.note = "policy.file is not the version that alerted, so these may be of any role."
+            policy = None
+
+    def concerns(agent: str) -> bool:
+        if agents:
+            return bounded(agent) in agents
+        return policy is None or ((role := policy.role_of(agent)) is not None and role.name in roles)
+
+    for partition in partitions:
+        rows = map(_row, sources.records(partition, span, ALL_OFFSETS, holding))
+        own = (row for row in rows if "agent_id" in row and concerns(row["agent_id"]))
+        room = MAX_RATE_CALLS - len(exhibit.rows)
+        exhibit.rows += _with_context(own, _is_rejection, context, room)
+        if len(exhibit.rows) >= MAX_RATE_CALLS:
+            exhibit.note = f"Only {MAX_RATE_CALLS} calls are shown. {exhibit.note}".strip()
+            break
+        if holding and exhibit.rows:  # one agent writes to one partition
+            break
+    if not exhibit.rows:
+        exhibit.note = "Neither the verified archive nor Kafka gave these calls."
+    exhibit.rows.sort(key=lambda row: row["broker_time"])
+    return exhibit
+
+
+def _with_context(
+    rows: Iterable[Row], is_evidence: Callable[[Row], bool], context: int, limit: int
+) -> list[Row]:
+    shown: list[Row] = []
+    before: deque[Row] = deque(maxlen=context)
+    after = 0
+    for row in _calls(rows, is_evidence, lambda: (*shown, *before)):
+        if row["evidence"]:
+            shown.extend((*before, row))
+            before.clear()
+            after = context
+        elif after:
+            shown.append(row)
+            after -= 1
+        else:
+            before.append(row)
+        # Reading on is of use only while an outcome may follow.
+        if len(shown) > limit or (len(shown) == limit and not any(map(_awaits_outcome, shown))):
+            break
+    return shown[:limit]
+
+
+def _calls(
+    rows: Iterable[Row], is_evidence: Callable[[Row], bool], kept: Callable[[], Iterable[Row]]
+) -> Iterator[Row]:
+    """An outcome goes into its intent's row, if that is still kept."""
+    for row in rows:
+        row["evidence"] = is_evidence(row)
+        if intent_id := row.get("intent_id"):
+            intent = next((call for call in kept() if call.get("event_id") == intent_id), None)
+            if intent is not None and _awaits_outcome(intent):
+                intent["outcome"] = row
+                if not row["evidence"]:
+                    continue
+        if row["evidence"] or row["kind"] in _CALLS:
+            yield row
+
+
+def _is_rejection(row: Row) -> bool:
+    return row.get("execution_status") == "rejected" and not awaits_approval(row)
+
+
+def _awaits_outcome(row: Row) -> bool:
+    return row.get("execution_status") == "started" and "outcome" not in row
+
+
+def _row(found: Found) -> Row:
+    try:
+        schema = schema_for(found.value, found.schemas)
+        return event_row(schema.read(found.value), schema) | found.place
+    except FormatError as error:
+        return {"kind": "undecodable", "cause": str(error), "size_bytes": len(found.value), **found.place}

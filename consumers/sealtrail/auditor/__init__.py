@@ -1,1 +1,0 @@
-"""Verifies and reads an archive, trusting only what the auditor brings."""

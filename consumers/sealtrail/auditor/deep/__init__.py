@@ -1,1 +1,0 @@
-"""`verify --deep`: what the events themselves say about their completeness and their authors."""

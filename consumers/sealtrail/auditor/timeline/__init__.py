@@ -1,1 +1,0 @@
-"""The events of a session, agent, trace or person, in order, with the work that was handed on."""

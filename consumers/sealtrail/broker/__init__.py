@@ -1,1 +1,0 @@
-"""What sealer, detectors and monitoring all ask of Kafka."""

@@ -1,0 +1,175 @@
+"""Drafts the narrowest policy under which past calls raise no alert."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sealtrail.base.scratch import open_scratch
+from sealtrail.errors import ConfigError
+from sealtrail.events.held_calls import awaits_approval
+from sealtrail.events.schema import Event
+from sealtrail.ocsf.alert import bounded
+from sealtrail.policy.load import MAX_POLICY_BYTES, MAX_ROLE_CHARS
+from sealtrail.policy.model import BUCKET_SECONDS, PASSWORD_ARGUMENTS, Patterns, RejectionLimits
+from sealtrail.policy.validate import MAX_PATTERN_CHARS
+from sealtrail.rules.rejections.tallies import BUCKET_MS
+from sealtrail.rules.violations import CUT_MARK, has_raw_secret, was_denied
+
+_NO_ROLE = "unassigned"
+_MAX_USES = 1_000_000  # pairs of an agent and a name
+_TOO_LARGE = (
+    f"The draft would pass the {MAX_POLICY_BYTES:,} bytes that a policy may take. Try --any-digits, or a "
+    "smaller source, and write patterns for the rest."
+)
+_HEADER = (
+    "# Drafted from past calls. It allows all that they did, an attack included: read it before you use it.\n"
+    "# Roles are those that the events claimed.\n"
+)
+_PASSWORDS = Patterns(PASSWORD_ARGUMENTS)
+_LIMITS = RejectionLimits()
+# A window's calls change when a bucket enters it, and when one leaves.
+_PEAK_RATE = """
+    SELECT max(100.0 * rejected / calls) FROM (
+        SELECT sum(sum(calls)) OVER w AS calls, sum(sum(rejected)) OVER w AS rejected
+        FROM counts JOIN roles USING (pattern) GROUP BY {subject}, bucket
+        WINDOW w AS (PARTITION BY {subject} ORDER BY bucket RANGE BETWEEN {frame})
+    ) WHERE calls >= ?
+"""
+
+
+@dataclass
+class _Uses:
+    roles: set[str] = field(default_factory=set)
+    tools: set[str] = field(default_factory=set)
+    unrefused_tools: set[str] = field(default_factory=set)
+    credentials: set[str] = field(default_factory=set)
+    granted_credentials: set[str] = field(default_factory=set)
+    raw_secret_tools: set[str] = field(default_factory=set)
+
+
+class Draft:
+    """With `any_digits`, each digit in an agent's id stands for any digit."""
+
+    def __init__(self, *, any_digits: bool = False) -> None:
+        self.calls = 0
+        self.left_out = 0  # uses of a name that no policy can allow: empty, too long, or cut
+        self._any_digits = any_digits
+        self._agents: dict[str, _Uses] = defaultdict(_Uses)
+        self._uses = 0
+        self._db = open_scratch(
+            """
+            CREATE TABLE counts (
+                agent TEXT, bucket INTEGER, pattern TEXT, calls INTEGER, rejected INTEGER,
+                PRIMARY KEY (agent, bucket)
+            ) WITHOUT ROWID;
+            CREATE TABLE roles (pattern TEXT PRIMARY KEY, role TEXT);
+            """
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, event: Event, time_ms: int) -> None:
+        if event["kind"] not in ("tool_call", "credential_access"):
+            return
+        self.calls += 1
+        if (pattern := self._literal(event["agent_id"])) is None:
+            return
+        if self._any_digits:
+            pattern = re.sub("[0-9]", "[0-9]", pattern)
+        if len(self._agents) > MAX_POLICY_BYTES // 8:
+            raise ConfigError(_TOO_LARGE)
+        uses = self._agents[pattern]
+        self._note(uses.roles, bounded(event.get("agent_role", ""), MAX_ROLE_CHARS) or None)
+        for handle in event.get("credential_handles_used", ()):
+            self._note(uses.credentials, name := self._literal("" if CUT_MARK in handle else handle))
+            if name is not None and not was_denied(event):
+                uses.granted_credentials.add(name)
+        if event["kind"] == "tool_call":
+            self._add_call(event, pattern, time_ms)
+
+    def text(self) -> str:
+        if not self._agents:
+            raise ConfigError(
+                "There are no tool calls to draft a policy from. Check the source and the range."
+            )
+        # An agent has one role, so one that claimed several gets a role of its own.
+        members = defaultdict(list)
+        for pattern, uses in self._agents.items():
+            members[bounded("+".join(sorted(uses.roles)), MAX_ROLE_CHARS) or _NO_ROLE].append(pattern)
+        text = _HEADER + "".join(self._role(name, members[name]) for name in sorted(members))
+        pairs = ((pattern, name) for name, patterns in members.items() for pattern in patterns)
+        self._db.executemany("INSERT OR REPLACE INTO roles VALUES (?, ?)", pairs)
+        if (peak := self._peak_percent()) > _LIMITS.max_percent:
+            note = f"the most that these calls reached; the default is {_LIMITS.max_percent:g}"
+            text += f"\n[rejections]\nmax_percent = {min(100, math.floor(peak) + 1)}  # just over {note}\n"
+        if len(text.encode()) > MAX_POLICY_BYTES:
+            raise ConfigError(_TOO_LARGE)
+        return text
+
+    def _add_call(self, event: Event, pattern: str, time_ms: int) -> None:
+        uses, tool, status = (
+            self._agents[pattern],
+            self._literal(event["tool_name"]),
+            event["execution_status"],
+        )
+        self._note(uses.tools, tool)
+        if has_raw_secret(event, _PASSWORDS):
+            self._note(uses.raw_secret_tools, tool)
+        if status in ("success", "failure"):
+            self._note(uses.unrefused_tools, tool)
+        if status != "started" and not awaits_approval(event):
+            self._db.execute(
+                "INSERT INTO counts VALUES (?, ?, ?, 1, ?) "
+                "ON CONFLICT DO UPDATE SET calls = calls + 1, rejected = rejected + excluded.rejected",
+                (event["agent_id"], time_ms // BUCKET_MS, pattern, status == "rejected"),
+            )
+
+    def _note(self, names: set[str], name: str | None) -> None:
+        if name is not None and name not in names:
+            names.add(name)
+            self._uses += 1
+            if self._uses > _MAX_USES:
+                raise ConfigError(_TOO_LARGE)
+
+    def _literal(self, name: str) -> str | None:
+        """A pattern that matches this name and no other."""
+        pattern = re.sub(r"[*?[]", r"[\g<0>]", name)
+        if 0 < len(pattern) <= MAX_PATTERN_CHARS:
+            return pattern
+        self.left_out += 1
+        return None
+
+    def _role(self, name: str, agents: list[str]) -> str:
+        def used(key: str) -> set[str]:
+            return {name for agent in agents for name in getattr(self._agents[agent], key)}
+
+        refused = dict.fromkeys(used("tools") - used("unrefused_tools"), "  # never seen to run")
+        text = f"\n[roles.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _quoted(name)}]\n"
+        text += _list("agents", agents, {}) + _list("tools", used("tools"), refused)
+        denied = dict.fromkeys(used("credentials") - used("granted_credentials"), "  # was denied every time")
+        text += _list("credentials", used("credentials"), denied)
+        leaked = used("raw_secret_tools")
+        return text + _list("raw_secret_tools", leaked, dict.fromkeys(leaked, "  # was given a raw secret"))
+
+    def _peak_percent(self) -> float:
+        buckets = _LIMITS.window_seconds // BUCKET_SECONDS
+        queries = (
+            _PEAK_RATE.format(subject=subject, frame=frame)
+            for subject in ("agent", "role")
+            for frame in (f"{buckets - 1} PRECEDING AND CURRENT ROW", f"1 FOLLOWING AND {buckets} FOLLOWING")
+        )
+        return max(self._db.execute(query, (_LIMITS.min_calls,)).fetchone()[0] or 0 for query in queries)
+
+
+def _list(key: str, patterns: Iterable[str], notes: dict[str, str]) -> str:
+    lines = "".join(f"  {_quoted(pattern)},{notes.get(pattern, '')}\n" for pattern in sorted(patterns))
+    return f"{key} = [\n{lines}]\n" if lines else ""
+
+
+def _quoted(text: str) -> str:
+    """As a TOML string of plain ASCII, so that no name can pass for another or reach a terminal."""
+    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
+    return '"' + re.sub("[^ -~]", lambda char: f"\\U{ord(char[0]):08x}", escaped) + '"'

@@ -1,1 +1,0 @@
-"""The rules that watch agents, and the Kafka loop that runs them."""

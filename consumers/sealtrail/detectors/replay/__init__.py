@@ -1,1 +1,0 @@
-"""Runs the rules over an archive, with no Kafka."""

@@ -1,0 +1,1 @@
+"""Proofs and exports, which somebody else can check offline with a public key."""

@@ -1,0 +1,181 @@
+"""Writes an export a segment at a time. One person's events take an earlier pass to choose."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from sealtrail.base.times import Span
+from sealtrail.chain.links import format_frame
+from sealtrail.events.schema import Event
+from sealtrail.evidence.export import layout
+from sealtrail.evidence.export.files import HashedFile
+from sealtrail.evidence.export.layout import ExportManifest, HoldNote, Origin, Selection
+from sealtrail.evidence.export.ranges import hide
+from sealtrail.evidence.export.selection import choose
+from sealtrail.evidence.steps import StoredSchemas, signed_source
+from sealtrail.holds.register import active_holds
+from sealtrail.reader.archive import Archive, ChainEntry, SealedRecord, records_in
+from sealtrail.reader.coverage import check_coverage
+from sealtrail.reader.duplicates import Deduplicator, content_hash
+from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, read_events
+
+MAX_PROBLEMS = 100
+
+log = logging.getLogger(__name__)
+
+
+def write_export(
+    archive: Archive,
+    folder: Path,
+    selection: Selection,
+    by: str,
+    reason: str,
+    advance: Callable[[int], None] = lambda _: None,
+    *,
+    is_persons: Callable[[Event], bool] | None = None,
+) -> tuple[ExportManifest, str] | None:
+    """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
+    report, chosen = archive.report, None
+    selection = msgspec.structs.replace(selection, person=is_persons is not None)
+    if is_persons:
+        chosen = choose(_searched(archive, selection.span, advance), is_persons)
+    with ExitStack() as cleanup:
+        names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
+        files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
+        writer = _Writer(archive, selection, chosen, files, cleanup.enter_context(closing(Deduplicator())))
+        for sealed in archive.manifests("events", selection.span):
+            writer.add(sealed)
+            if report.problems and report.verdict == "tampered":
+                return None
+            advance(sealed.manifest.record_count)
+        report.add(check_coverage(archive, selection.until))
+        if report.verdict == "tampered" or not writer.events:
+            return None
+        references = {name: file.finish() for name, file in files.items()}
+    for name in (*sorted(writer.agents_unseen), *sorted(writer.sessions_unseen)):
+        log.warning("%s has no event in this selection.", name)
+    manifest = ExportManifest(
+        kind=layout.KIND,
+        format=selection.format,
+        exported_by=by,
+        exported_at=archive.retention.now.replace(microsecond=0),
+        reason=reason,
+        selection=selection,
+        events=writer.events,
+        resent_left_out=writer.resent,
+        undecodable_left_out=writer.undecodable,
+        archive=_origin(archive, selection),
+        files=references,
+    )
+    data = json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
+    with closing(HashedFile(folder / layout.MANIFEST, "xb")) as file:
+        file.write(data)
+        file.finish()
+    return manifest, sha256(data).hexdigest()
+
+
+def _searched(archive: Archive, span: Span, advance: Callable[[int], None]) -> Iterator[SealedEvent]:
+    # The pass that writes names the undecodable records.
+    for found in read_events(archive, "events", span, on_undecodable=lambda _: None):
+        advance(1)
+        yield found
+
+
+class _Writer:
+    def __init__(
+        self,
+        archive: Archive,
+        selection: Selection,
+        chosen: set[bytes] | None,
+        files: dict[str, HashedFile],
+        merger: Deduplicator,
+    ) -> None:
+        from sealtrail.evidence.export.sources import Sources  # checking an export needs no boto3
+
+        self.events = self.resent = self.undecodable = 0
+        self.agents_unseen, self.sessions_unseen = set(selection.agents), set(selection.sessions)
+        self._sessions, self._chosen = frozenset(selection.sessions), chosen
+        self._archive, self._files, self._merger = archive, files, merger
+        self._span, self._agents = selection.span, frozenset(selection.agents)
+        self._names_as_bytes = [name.encode() for name in self._sessions or self._agents]
+        self._schemas = StoredSchemas(archive)
+        self._sources = Sources(archive, self._schemas)
+        self._schemas_written: set[str] = set()
+
+    def add(self, sealed: ChainEntry) -> None:
+        manifest, fetched = sealed.manifest, self._archive.segment(sealed)
+        links: list[bytes] = []  # of the records read since the last one that was written
+        start = position = manifest.start.tree_size
+        candidates = self._candidates(records_in(manifest, fetched.data), links)
+        for found in decode_records(manifest, candidates, self._schemas.of(manifest), self._leave_out):
+            if not self._takes(found):
+                continue
+            if position == start:
+                self._write(layout.PROOFS, layout.ManifestStep(sealed.signed.data.decode()))
+            self._write_event(found, hide(position, links[:-1]))
+            position = found.sealed.index + 1
+            links.clear()
+        if position != start:
+            self._write(layout.PROOFS, layout.EndStep(hide(position, links)))
+            for source in self._sources.of(sealed, fetched.version):
+                self._write(layout.SOURCES, source)
+
+    def _candidates(self, records: Iterator[SealedRecord], links: list[bytes]) -> Iterator[SealedRecord]:
+        """Avro keeps text as it is, so a record without a wanted session or agent need not be decoded."""
+        names = self._names_as_bytes
+        for entry in records:
+            links.append(entry.link)
+            value = entry.record.value or b""
+            if self._span.holds(entry.record.time_ms) and (not names or any(name in value for name in names)):
+                yield entry
+
+    def _takes(self, found: SealedEvent) -> bool:
+        agent, session = found.event.get("agent_id"), found.event.get("session_id")
+        if (self._agents and agent not in self._agents) or (self._sessions and session not in self._sessions):
+            return False
+        if self._chosen is not None and content_hash(found.event) not in self._chosen:
+            return False
+        self.agents_unseen.discard(agent)
+        self.sessions_unseen.discard(session)
+        sighting = self._merger.see(found.event)
+        found.id_conflict = sighting == "conflict"
+        self.resent += sighting == "resent"
+        return sighting != "resent"
+
+    def _write_event(self, found: SealedEvent, skipped: tuple[str, ...]) -> None:
+        entry = found.sealed
+        if found.schema.sha256 not in self._schemas_written and (source := signed_source(found)):
+            self._schemas_written.add(found.schema.sha256)
+            self._write(layout.PROOFS, layout.SchemaStep(source))
+        step = layout.RecordStep(entry.index, skipped, entry.previous_link.hex(), format_frame(entry.record))
+        self._write(layout.PROOFS, step)
+        self._files[layout.EVENTS].write(layout.event_line(found))
+        self.events += 1
+
+    def _leave_out(self, undecodable: Undecodable) -> None:
+        self.undecodable += 1
+        log.warning("%s", undecodable)
+
+    def _write(self, name: str, line: layout.Step | layout.Source) -> None:
+        self._files[name].write(msgspec.json.encode(line) + b"\n")
+
+
+def _origin(archive: Archive, selection: Selection) -> Origin:
+    report = archive.report
+    known = [*report.problems, *report.accepted][:MAX_PROBLEMS]
+    problems = tuple(
+        ": ".join(str(part) for part in (p.kind, p.object or p.partition, p.message) if part) for p in known
+    )
+    if selection.format > 1:
+        return Origin(archive.store.location, report.verdict, problems, None)
+    holds = tuple(
+        HoldNote(hold.case, hold.span.since, hold.span.until)
+        for hold in active_holds(archive.store)
+        if hold.touches(selection.span)
+    )
+    return Origin(archive.store.location, report.verdict, problems, holds)

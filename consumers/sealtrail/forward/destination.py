@@ -1,0 +1,73 @@
+"""Turns the settings into a destination, or says what is wrong with them."""
+
+import ipaddress
+from dataclasses import dataclass, field
+
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, parse_url
+
+from sealtrail.errors import ConfigError
+from sealtrail.forward.exporter import Exporter
+from sealtrail.forward.otlp import Otlp
+from sealtrail.forward.splunk import Splunk
+from sealtrail.forward.webhook import Webhook
+from sealtrail.ocsf.alert import stable_uid
+from sealtrail.settings.sections import ForwardSettings
+
+RECEIVERS: dict[str, type[Exporter]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp}
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    origin: str  # all of the URL that is ever shown: a path or a query can be a secret
+    settings: ForwardSettings
+    _receiver: type[Exporter]
+    _url: Url = field(repr=False)
+    _secret: str = field(repr=False)
+
+    def connect(self) -> Exporter:
+        return self._receiver(self._url, self._secret, self.settings)
+
+
+def destination_of(settings: ForwardSettings) -> Destination:
+    protocol = (settings.to or "").strip().lower()
+    if protocol not in RECEIVERS or not settings.url:
+        raise ConfigError(
+            f"Say where to forward: pass --to ({', '.join(RECEIVERS)}) and --url, or set `to` and `url` "
+            "under [forward] in sealtrail.toml."
+        )
+    url = _url(settings.url.strip(), settings.allow_plaintext)
+    secret = (settings.secret or "").strip()
+    if not secret and protocol != "otlp":
+        raise ConfigError(
+            f"Forwarding to {protocol} needs a secret. Put it in SEALTRAIL_FORWARD_SECRET, or in a file that "
+            "--secret-file names."
+        )
+    # Two destinations under one name would each get a part of the records, so the default differs by URL.
+    name = settings.name or f"{protocol}-{stable_uid(url.url)[:8]}"
+    return Destination(name, f"{url.scheme}://{url.netloc}", settings, RECEIVERS[protocol], url, secret)
+
+
+def _url(text: str, allow_plaintext: bool) -> Url:
+    try:
+        url = parse_url(text)
+    except LocationParseError:
+        url = Url()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigError("The URL to forward to is not valid. Write it like https://siem.example.com:8088.")
+    if url.auth:
+        raise ConfigError("The URL holds a user or password. Take it out, and give the secret on its own.")
+    if url.scheme == "http" and not (allow_plaintext or _is_loopback(url.host)):
+        raise ConfigError(
+            "Plain http would show alerts and secrets to the network. Use https, or on a network that you "
+            "trust set forward.allow_plaintext = true."
+        )
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,109 @@
+"""What the protocols share: one POST, and what its answer means."""
+
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import NamedTuple
+
+import urllib3
+from urllib3 import exceptions
+
+from sealtrail.errors import ConfigError
+from sealtrail.forward.outgoing import Outgoing
+from sealtrail.settings.sections import ForwardSettings
+
+MAX_ANSWER_BYTES = 64 << 10
+MAX_RETRY_AFTER_SECONDS = 3600
+_ABOUT_THE_CONTENT = (400, 413, 422)
+_ADVICE = {
+    401: "check the secret",
+    403: "check the secret",
+    404: "check the URL",
+    405: "check the URL",
+    **dict.fromkeys(range(300, 400), "redirects are not followed, so give the final URL"),
+}
+
+Pause = Callable[[float], None]
+
+
+class NotAcceptedError(Exception):
+    """Its text is ours alone: an answer can echo a secret or an event."""
+
+    def __init__(self, cause: str, *, status: int = 0, retry_after: float = 0, refused: bool = False) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.retry_after = retry_after
+        self.refused = refused  # for what it holds, it seems
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def check(self) -> None:
+        if not 200 <= self.status < 300:
+            raise self.failure(_ADVICE.get(self.status, ""), refused=self.status in _ABOUT_THE_CONTENT)
+
+    def failure(self, detail: str, *, refused: bool = False) -> NotAcceptedError:
+        seconds = 0.0
+        with suppress(exceptions.InvalidHeader, ValueError, OverflowError):
+            seconds = urllib3.Retry().parse_retry_after(self.headers.get("Retry-After", "0"))
+        return NotAcceptedError(
+            f"HTTP {self.status}: {detail}" if detail else f"HTTP {self.status}",
+            status=self.status,
+            retry_after=min(seconds, MAX_RETRY_AFTER_SECONDS),
+            refused=refused,
+        )
+
+
+class Exporter(ABC):
+    max_items = 500  # in a request
+    default_path = "/"
+
+    def __init__(self, url: urllib3.util.Url, secret: str, settings: ForwardSettings) -> None:
+        self._url = url if url.path not in (None, "/") else url._replace(path=self.default_path)
+        self._settings = settings
+        try:
+            trust = ssl.create_default_context(cafile=settings.ca_file)
+        except OSError:
+            raise ConfigError(f"Cannot read PEM certificates from {settings.ca_file}. Check it.") from None
+        self._pool = urllib3.PoolManager(ssl_context=trust, timeout=settings.timeout_seconds, retries=False)
+        self._user_agent = f"sealtrail/{version('sealtrail')}"
+
+    @abstractmethod
+    def send(self, items: Sequence[Outgoing], pause: Pause) -> int:
+        """Return how many the receiver took and then rejected, or raise NotAcceptedError."""
+
+    def _post(self, body: bytes, headers: Mapping[str, str], path: str | None = None) -> Answer:
+        url = self._url._replace(path=path or self._url.path).url
+        headers = {"User-Agent": self._user_agent, "Content-Type": "application/json", **headers}
+        try:
+            response = self._pool.request(
+                "POST", url, body=body, headers=headers, redirect=False, preload_content=False
+            )
+            content = response.read(MAX_ANSWER_BYTES)
+            if len(content) == MAX_ANSWER_BYTES:
+                response.close()
+            response.release_conn()
+        except exceptions.HTTPError as error:
+            raise NotAcceptedError(_cause(error)) from None
+        return Answer(response.status, response.headers, content)
+
+
+def header_value(secret: str) -> str:
+    if not (secret.isascii() and secret.isprintable()):
+        raise ConfigError("The secret must be one line of ASCII. Check its file or variable.")
+    return secret
+
+
+def _cause(error: exceptions.HTTPError) -> str:
+    if isinstance(error, exceptions.NameResolutionError):
+        return "its name is not known"
+    if isinstance(error, exceptions.NewConnectionError):
+        return "no connection"
+    if isinstance(error, exceptions.SSLError):
+        return "TLS failed: check its certificate, or name its authority in forward.ca_file"
+    return "no answer in time" if isinstance(error, exceptions.TimeoutError) else "the connection broke"

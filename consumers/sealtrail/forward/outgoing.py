@@ -1,0 +1,72 @@
+"""A Kafka record as every protocol needs it."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sealtrail.alerts.topics import parse_alert
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import NS_PER_MS, format_ns
+from sealtrail.errors import FormatError
+from sealtrail.events.codec import schema_for
+from sealtrail.events.schema import Schema, known_schemas
+from sealtrail.ocsf.alert import Activity
+from sealtrail.reader.rows import event_row
+
+_ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}
+_LAST_MS = 2**63 // NS_PER_MS
+
+
+class Place(NamedTuple):
+    partition: Partition
+    offset: int
+    time_ms: int
+
+    def __str__(self) -> str:
+        return f"offset {self.offset} of {self.partition.topic}, partition {self.partition.number}"
+
+
+class Outgoing(NamedTuple):
+    id: str  # a hash of the record's value, so the same in every attempt
+    type: str
+    time_ms: int
+    fields: Mapping[str, Any]
+    json: bytes
+    place: Place
+
+    @property
+    def is_alert(self) -> bool:
+        return self.type.startswith("alert.")
+
+
+def alert_item(value: bytes, place: Place) -> Outgoing | None:
+    """None if the record is not a finding."""
+    if (alert := parse_alert(value)) is None:
+        return None
+    summary = alert.summary
+    time_ms = summary.time if 0 <= summary.time < _LAST_MS else place.time_ms
+    kind = _ALERT_TYPES.get(summary.activity_id, "alert.updated")
+    return Outgoing(_id(value), kind, time_ms, alert.finding, value, place)
+
+
+def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | None = None) -> Outgoing:
+    where = {
+        "topic": place.partition.topic,
+        "partition": place.partition.number,
+        "offset": place.offset,
+        "broker_time": format_ns(place.time_ms * NS_PER_MS),
+    }
+    try:
+        schema = schema_for(value, schemas or known_schemas())
+        row = event_row(schema.read(value), schema) | where
+    except FormatError as error:
+        # Its bytes have passed no redactor, so they stay here.
+        row = {"kind": "undecodable", "cause": str(error), "size_bytes": len(value), **where}
+        value = msgspec.json.encode(row)
+    return Outgoing(_id(value), f"event.{row['kind']}", place.time_ms, row, msgspec.json.encode(row), place)
+
+
+def _id(value: bytes) -> str:
+    return hashlib.sha256(value).hexdigest()[:32]

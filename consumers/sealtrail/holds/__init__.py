@@ -1,0 +1,1 @@
+"""Legal holds: a locked register of cases, and the S3 flags and retention that follow from it."""

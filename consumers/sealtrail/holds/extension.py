@@ -1,0 +1,68 @@
+"""Lengthens the COMPLIANCE locks of what a case holds. Nobody can undo that, so it is planned first."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from sealtrail.archive.locks import Locks
+from sealtrail.archive.manifests import Manifests
+from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.store import History, history_of
+from sealtrail.base.partition import Partition
+from sealtrail.chain.keys import Keyring
+from sealtrail.holds.cover import cover_of, covered
+from sealtrail.holds.partitions import Sweep
+from sealtrail.holds.register import Hold
+
+
+@dataclass
+class Totals:
+    """Of the versions whose locks end before the new date."""
+
+    versions: int = 0
+    size: int = 0
+    first_unlocks: datetime | None = None
+
+
+class Extension:
+    def __init__(self, store: S3Store, keyring: Keyring, holds: Collection[Hold], until: datetime) -> None:
+        self._store, self._locks, self._sweep = store, Locks(store), Sweep(store, keyring)
+        self._holds, self._until = holds, until
+        self._planned_to: dict[Partition, int] = {}
+
+    def plan(self, advance: Callable[[int], None]) -> Totals:
+        return self._go_through(advance, extend=False)
+
+    def carry_out(self, advance: Callable[[int], None]) -> Totals:
+        """Touches nothing that was sealed after the plan."""
+        return self._go_through(advance, extend=True)
+
+    def _go_through(self, advance: Callable[[int], None], *, extend: bool) -> Totals:
+        totals, counting, schema_keys = Totals(), threading.Lock(), set[str]()
+
+        def visit(history: History) -> None:
+            for version in history.versions:
+                unlocks = self._locks.locked_until(history.key, version)
+                if unlocks and unlocks >= self._until:
+                    continue
+                if extend:
+                    self._locks.extend(history.key, version, self._until)
+                with counting:
+                    totals.versions += 1
+                    totals.size += version.size
+                    totals.first_unlocks = min(filter(None, (totals.first_unlocks, unlocks)), default=None)
+                    advance(1)
+
+        def visit_partition(chain: Manifests, newest: int) -> None:
+            newest = self._planned_to.setdefault(chain.partition, -1 if extend else newest)
+            covers = [cover_of(chain, newest, hold.span) for hold in self._holds]
+            for _, objects in self._sweep.until_stopped(covered(chain, covers)):
+                for history in (*objects.segments, objects.manifest):
+                    visit(history)
+                schema_keys.update(objects.schema_keys)
+
+        self._sweep.run(visit_partition)
+        for key in sorted(schema_keys):
+            visit(history_of(self._store, key))
+        return totals

@@ -1,0 +1,168 @@
+"""Where holds are kept: `holds/SHA256.json`, one locked entry for each placing and each release.
+
+No entry is ever rewritten, and a release names the placings that it ends. So officers who act at once
+cannot undo each other, and no clock decides what is in force.
+"""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+
+from sealtrail.archive.store import History, Store
+from sealtrail.base.times import Span
+from sealtrail.chain.manifest import Hash, Time
+from sealtrail.errors import ConfigError, FormatError
+
+FORMAT = 1
+FOLDER = "holds/"
+MAX_ENTRY_BYTES = 1 << 20
+MAX_CASE_CHARS = 200
+MAX_TEXT_CHARS = 4000
+MAX_ACTIVE = 1000
+_KEY = re.compile(rf"{FOLDER}([0-9a-f]{{64}})\.json")
+
+log = logging.getLogger(__name__)
+
+
+class Attribution(Struct, frozen=True):
+    by: str
+    reason: str
+    at: Time
+
+
+class Scope(Struct, frozen=True, omit_defaults=True):
+    """Narrows whose erasure a hold forbids. A reader that does not know it holds everybody in the range."""
+
+    pseudonyms: tuple[str, ...] = ()  # one person's
+    session: str | None = None
+    # It only keeps the objects in which events arrived that claim a time in another hold of the case.
+    arrivals: bool = False
+
+
+EVERYBODY = Scope()
+
+
+class _Entry(Struct, frozen=True, tag_field="action", omit_defaults=True):
+    format: int
+    case: str
+    act: Attribution
+
+
+class Placing(_Entry, frozen=True, tag="place"):
+    since: Time | None
+    until: Time | None
+    scope: Scope = EVERYBODY
+
+
+class Release(_Entry, frozen=True, tag="release"):
+    ends: tuple[Hash, ...]
+
+
+@dataclass(frozen=True)
+class Hold:
+    id: str
+    case: str
+    span: Span
+    placed: Attribution
+    released: Attribution | None = None
+    scope: Scope = EVERYBODY
+
+    @property
+    def key(self) -> str:
+        return _key(self.id)
+
+    def is_for(self, case: str) -> bool:
+        return self.case.casefold() == case.casefold()
+
+    def touches(self, span: Span) -> bool:
+        pairs = ((self.span.since, span.until), (span.since, self.span.until))
+        return all(since is None or until is None or since < until for since, until in pairs)
+
+
+class HoldRegister:
+    """Entries never change, so reading again costs one listing."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._entries: dict[str, Placing | Release | None] = {}
+
+    def holds(self) -> list[Hold]:
+        for history in self._store.histories(FOLDER):
+            name = _KEY.fullmatch(history.key)
+            if name and history.versions and self._entries.get(name[1]) is None:
+                self._entries[name[1]] = self._read(history, name[1])
+        entries = self._entries.copy()
+        ends = {id: e.act for e in entries.values() if isinstance(e, Release) for id in e.ends}
+        found = (
+            Hold(id, entry.case, Span(entry.since, entry.until), entry.act, ends.get(id), entry.scope)
+            for id, entry in entries.items()
+            if isinstance(entry, Placing)
+        )
+        return sorted(found, key=lambda hold: (hold.placed.at, hold.scope.arrivals, hold.id))
+
+    def active(self) -> list[Hold]:
+        return [hold for hold in self.holds() if hold.released is None]
+
+    def find(self, case: str, span: Span, scope: Scope) -> Hold | None:
+        """The same hold, if it is in force. Raises if it is not, and there is no room for another."""
+        active = self.active()
+        same = next((h for h in active if h.is_for(case) and (h.span, h.scope) == (span, scope)), None)
+        if same is None and len(active) >= MAX_ACTIVE:
+            raise ConfigError(f"{MAX_ACTIVE:,} holds are in force, which is the limit. Release one first.")
+        return same
+
+    def place(
+        self, case: str, span: Span, act: Attribution, retain_days: int, scope: Scope = EVERYBODY
+    ) -> Hold:
+        id = self._write(Placing(FORMAT, case, act, span.since, span.until, scope), retain_days)
+        return Hold(id, case, span, act, scope=scope)
+
+    def release(self, holds: Iterable[Hold], case: str, act: Attribution, retain_days: int) -> None:
+        self._write(Release(FORMAT, case, act, tuple(hold.id for hold in holds)), retain_days)
+
+    def _write(self, entry: Placing | Release, retain_days: int) -> str:
+        data = msgspec.json.encode(entry) + b"\n"
+        id = sha256(data).hexdigest()
+        retain_until = entry.act.at.replace(microsecond=0) + timedelta(days=retain_days, seconds=1)
+        self._store.put(_key(id), data, retain_until=retain_until, over=None)  # False: this write, retried
+        return id
+
+    def _read(self, history: History, id: str) -> Placing | Release | None:
+        """The version with the right hash counts, whatever was written over it or hides it."""
+        for version in history.versions:
+            stored = self._store.get(history.key, version) if version.size <= MAX_ENTRY_BYTES else None
+            if stored and sha256(stored.data).hexdigest() == id:
+                return _parse(history.key, stored.data)
+        if not self._store.has_locks:
+            raise FormatError(f"{history.key} was altered, so the holds are not known. Read the bucket.")
+        log.warning("%s is no hold: none of its versions has the hash in its name.", history.key)
+        return None
+
+
+def list_holds(store: Store) -> list[Hold]:
+    """Every hold, released ones too, oldest first."""
+    return HoldRegister(store).holds()
+
+
+def active_holds(store: Store) -> list[Hold]:
+    return HoldRegister(store).active()
+
+
+def _key(id: str) -> str:
+    return f"{FOLDER}{id}.json"
+
+
+def _parse(key: str, data: bytes) -> Placing | Release:
+    try:
+        entry: Placing | Release = msgspec.json.decode(data, type=Placing | Release)
+        if entry.format == FORMAT:
+            return entry
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass
+    raise ConfigError(f"{key} is in a form that this release does not know. Upgrade sealtrail.")

@@ -1,0 +1,1 @@
+"""How sealers, detectors, forwarders and commands read and administer Kafka, and ask a Schema Registry."""

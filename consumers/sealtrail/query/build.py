@@ -1,0 +1,50 @@
+"""Shares out the segments that the cache lacks among the cores."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from sealtrail.archive.store import Store
+from sealtrail.chain.keys import Keyring
+from sealtrail.query.index import Part, Source
+from sealtrail.reader.archive import Archive, ChainEntry
+from sealtrail.reader.workers import run_jobs
+
+PART_RECORDS = 250_000  # a part ends with the segment that passes this
+PARALLEL_FROM_RECORDS = 30_000
+
+Job = list[tuple[ChainEntry, Source]]
+
+
+def build_parts(
+    archive: Archive, folder: Path, segments: Iterable[tuple[ChainEntry, Source]], workers: int | None
+) -> Iterator[Part]:
+    build = partial(_build_part, archive.store, archive.keyring, archive.retention.days, folder)
+    built = run_jobs(
+        build, _jobs(segments), _records, workers=workers, parallel_from_records=PARALLEL_FROM_RECORDS
+    )
+    return (part for _, part in built)
+
+
+def _build_part(store: Store, keyring: Keyring, retain_days: int | None, folder: Path, job: Job) -> Part:
+    from sealtrail.query.parts import build_part  # pyarrow is slow to import
+
+    return build_part(store, keyring, retain_days, folder, job)
+
+
+def _records(job: Job) -> int:
+    return sum(sealed.manifest.record_count for sealed, _ in job)
+
+
+def _jobs(segments: Iterable[tuple[ChainEntry, Source]]) -> Iterator[Job]:
+    for _, day in groupby(segments, lambda pair: (pair[1].partition, pair[1].period[0].date())):
+        job, records = Job(), 0
+        for sealed, source in day:
+            job.append((sealed, source))
+            records += sealed.manifest.record_count
+            if records >= PART_RECORDS:
+                yield job
+                job, records = Job(), 0
+        if job:
+            yield job

@@ -1,0 +1,123 @@
+"""A call or another event in words, for the terminal and the page alike."""
+
+import json
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from sealtrail.base.times import NS_PER_SECOND, parse_ns
+from sealtrail.events.schema import schema_of
+from sealtrail.evidence.steps import PLACE_FIELDS
+
+SKEW_SECONDS = 300
+_STATUS_WORDS = {"started": "unfinished"}
+_LISTS = {
+    "credential_handles_used": "credentials",
+    "personal_data_fields": "personal data",
+    "destination_hosts": "hosts",
+    "recipients": "recipients",
+    "secret_fingerprints": "secrets found",
+}
+# What other kinds of event have in common with calls, or only says where and how they were recorded.
+_NOT_FACTS = {
+    *(field["name"] for field in schema_of("log").fields),
+    *_LISTS,
+    *PLACE_FIELDS,
+    *("kind", "id_conflict", "hand_off_depth", "duration_ms", "cost_usd", "granted"),
+} - {"name", "message", "attributes", "on_behalf_of"}
+
+
+class Described(NamedTuple):
+    row: dict[str, Any]
+    status: str
+    title: str
+    measures: str
+    hand_off: str | None  # on the first row of a run that another agent started
+    facts: list[tuple[str, str]]
+    warnings: list[str]
+
+
+def describe(rows: Iterable[dict[str, Any]], max_chars: int) -> Iterator[Described]:
+    introduced = set()
+    for row in rows:
+        run = [
+            row.get(name) or "" for name in ("parent_agent_id", "parent_session_id", "agent_id", "session_id")
+        ]
+        hand_off = None
+        if any(run[:2]) and (key := sha256(ascii(run).encode()).digest()) not in introduced:
+            introduced.add(key)
+            hand_off = f"{_party(*run[:2])} handed work to {_party(*run[2:])}"
+        if row["kind"] == "tool_call":
+            status = _STATUS_WORDS.get(row["execution_status"], row["execution_status"])
+            title, facts = row["tool_name"], _call_facts(row)
+        else:
+            status = "denied" if row.get("granted") is False else "event"
+            title, facts = row["kind"], _event_facts(row, max_chars)
+        shown = [(label, cut(text, max_chars)) for label, text in facts if text]
+        yield Described(row, status, title, _measures(row), hand_off, shown, list(_warnings(row)))
+
+
+def cut(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else f"{text[:max_chars]}... ({len(text):,} characters)"
+
+
+def dollars(amount: object) -> str:
+    if not isinstance(amount, int | float):
+        return "-" if amount is None else "not a number"
+    if abs(amount) >= 1e12 or 0 < abs(amount) < 0.0001:
+        return f"${amount:.3g}"
+    return f"${amount:,.4f}" if 0 < abs(amount) < 1 else f"${amount:,.2f}"
+
+
+def _party(agent: str, session: str) -> str:
+    return (agent or "an agent") + (f" (session {session})" if session else "")
+
+
+def _call_facts(call: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if call["arguments"] is not None:
+        yield "arguments", json.dumps(call["arguments"], ensure_ascii=False)
+    yield "reason", call["rejection_reason"]
+    yield "result", call["result_summary"]
+    yield from ((label, ", ".join(call[name] or ())) for name, label in _LISTS.items())
+    yield "on behalf of", call["on_behalf_of"]
+    yield "purpose", call["purpose"]
+
+
+def _event_facts(event: dict[str, Any], max_chars: int) -> Iterator[tuple[str, str]]:
+    lists = {label: ", ".join(event.get(name) or ()) for name, label in _LISTS.items()}
+    if event["kind"] == "credential_access":
+        # The names are cut short enough to leave room for the answer.
+        names = cut(lists.pop("credentials"), max_chars // 2) or "one with no name"
+        verb = "were" if len(event["credential_handles_used"]) > 1 else "was"
+        yield "credentials", f"{names} {verb} {'used' if event['granted'] else 'denied'}"
+    for name, value in event.items():
+        if name not in _NOT_FACTS and value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield name.replace("_", " "), text
+    if event.get("severity") not in (None, "info"):
+        yield "severity", event["severity"]
+    yield from lists.items()
+
+
+def _measures(row: dict[str, Any]) -> str:
+    duration_ms, cost_usd, measures = row.get("duration_ms"), row.get("cost_usd"), []
+    if duration_ms is not None:
+        measures.append(f"{duration_ms:,.0f} ms" if 1 <= duration_ms < 1e7 else f"{duration_ms:,.2g} ms")
+    if cost_usd is not None:
+        measures.append(dollars(cost_usd))
+    return ", ".join(measures)
+
+
+def _warnings(row: dict[str, Any]) -> Iterator[str]:
+    if row["kind"] == "tool_call":
+        if row["execution_status"] == "started":
+            yield "No outcome is sealed. The tool may have run."
+        if row["intent_missing"]:
+            yield "This is an outcome whose intent was not found."
+        if row["outcomes"] > 1:
+            yield f"{row['outcomes']} outcomes name this call. Query `events` by intent_id for all."
+    if row["id_conflict"]:
+        yield "Another event has this id and another content."
+    skew_ns = abs(parse_ns(row["timestamp"]) - parse_ns(row["broker_time"]))
+    if row["captured"] == "live" and skew_ns > SKEW_SECONDS * NS_PER_SECOND:
+        yield f"The time is the agent's claim. Kafka received it at {row['broker_time']}."

@@ -1,0 +1,201 @@
+"""DuckDB, shut in: it reads the cache's files, writes only scratch space, and loads no extension."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import duckdb
+
+from sealtrail.base.times import Span
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.query import views
+from sealtrail.reader.rows import parse_json_field
+
+SMALL_MEMORY_MB = 256
+FETCHED_ROWS = 16  # at a time, since one may take megabytes
+_MAX_ERROR_CHARS = 1500
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The cache's files for one span, as they were when it was checked against the archive."""
+
+    files: list[Path]
+    repeats: bytes
+    span: Span
+    read_span: Span
+    checked_at: datetime
+    undecodable: int
+    undecodable_named: list[str]
+
+
+class Result(NamedTuple):
+    columns: list[str]
+    rows: Iterator[list[Any]]  # of values that JSON can hold; times are RFC 3339 in UTC
+
+    def dicts(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
+
+
+class QuerySession:
+    """The views `events` and `calls`. `cache.nearby_events` also has the margin around the span."""
+
+    def __init__(self, snapshot: Snapshot, memory_mb: int, *, output: Path | None = None) -> None:
+        self.snapshot, self._output = snapshot, output and output.resolve()
+        with ExitStack() as cleanup, _translating():
+            readable = {file.parent.parent for file in snapshot.files} | set(filter(None, [self._output]))
+            self._database, scratch = cleanup.enter_context(_connect(readable, memory_mb))
+            repeats = scratch / "repeats.parquet"
+            repeats.write_bytes(snapshot.repeats)
+            execute, inside = self._database.execute, views.within(snapshot.span)
+            execute("CREATE SCHEMA cache")
+            execute(f"CREATE VIEW cache.stored AS {views.stored(snapshot.files, snapshot.read_span)}")
+            execute(f"CREATE VIEW cache.repeats AS FROM read_parquet({views.literal(repeats)})")
+            repeated = "cache.repeats" if execute("FROM cache.repeats LIMIT 1").fetchall() else None
+            execute(f"CREATE VIEW cache.nearby_events AS {views.events('cache.stored', repeated)}")
+            execute(f"CREATE VIEW events AS FROM cache.nearby_events WHERE {inside}")
+            execute(f"CREATE VIEW calls AS FROM ({views.calls('cache.nearby_events')}) WHERE {inside}")
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def select(self, sql: str, parameters: Sequence[object] | dict[str, object] = ()) -> Result:
+        """Read one result to its end before asking for another."""
+        with _translating():
+            relation = self._relation(sql, parameters)
+            texts = [_as_json(f"#{number}", str(kind)) for number, kind in enumerate(relation.types, 1)]
+            rows = self.stream(relation.project(", ".join(texts)).sql_query(), parameters)
+            return Result(_distinct(relation.columns), (list(map(parse_json_field, row)) for row in rows))
+
+    def stream(self, sql: str, parameters: Sequence[object] | dict[str, object]) -> Iterator[tuple[Any, ...]]:
+        """Rows as DuckDB gives them, for sealtrail's own SQL. A relation would hold them all in memory."""
+        with _translating():
+            result = self._database.execute(sql, parameters or None)
+            while rows := result.fetchmany(FETCHED_ROWS):
+                yield from rows
+
+    def keep(self, name: str, sql: str, parameters: dict[str, object] | None = None) -> None:
+        """Store a result as a table, for later queries."""
+        with _translating():
+            self._database.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}", parameters)
+
+    def write_parquet(self, sql: str) -> int:
+        """Write a result to the `output` folder, partitioned by `date` if it has one. Count its rows."""
+        with _translating():
+            relation = self._relation(sql, ())
+            names = _distinct(relation.columns)
+            # Athena and Spark know no JSON type.
+            columns = (
+                f"#{number}{'::VARCHAR' * (str(kind) == 'JSON')} AS {_quoted(name)}"
+                for number, (name, kind) in enumerate(zip(names, relation.types, strict=True), 1)
+            )
+            relation.project(", ".join(columns)).create_view("written")
+            layout = "PARTITION_BY (date)" if "date" in names else "PER_THREAD_OUTPUT"
+            copy = (
+                f"COPY written TO {views.literal(self._output)} (FORMAT parquet, COMPRESSION zstd, {layout})"
+            )
+            return int(self._database.execute(copy).fetchall()[0][0])
+
+    def _relation(
+        self, sql: str, parameters: Sequence[object] | dict[str, object]
+    ) -> duckdb.DuckDBPyRelation:
+        statements = self._database.extract_statements(sql)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            raise ConfigError("Give one SELECT, such as: SELECT tool_name, count(*) FROM calls GROUP BY ALL")
+        return self._database.sql(sql, params=parameters or None)
+
+
+def write_repeats(files: list[Path], span: Span, target: Path, memory_mb: int) -> None:
+    def write(limit_mb: int) -> None:
+        with _connect({target.parent}, limit_mb) as (database, _):
+            database.execute(f"CREATE VIEW stored AS {views.stored(files, span)}")
+            database.execute(f"COPY ({views.repeats('stored')}) TO {views.literal(target)} (FORMAT parquet)")
+
+    with _translating():
+        try:  # DuckDB takes all that it may, though grouping the ids spills at little cost
+            write(min(SMALL_MEMORY_MB, memory_mb))
+        except duckdb.OutOfMemoryException:
+            write(memory_mb)
+
+
+@contextmanager
+def _connect(folders: set[Path], memory_mb: int) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+    with tempfile.TemporaryDirectory(prefix="sealtrail-sql-") as scratch:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "allow_community_extensions": False,
+            "allow_persistent_secrets": False,
+            "python_enable_replacements": False,
+            "memory_limit": f"{memory_mb}MiB",
+            "temp_directory": f"{scratch}/spill",
+        }
+        with duckdb.connect(config=config) as database:
+            spellings = {*map(str, folders), *map(views.without_wildcards, folders), scratch}
+            allowed = ", ".join(views.literal(f"{name}/") for name in spellings)
+            paths = ", ".join(map(views.literal, folders))
+            # Joins and filters would gather the few rows of each small row group into one huge chunk.
+            database.execute("SET enable_caching_operators = false")
+            database.execute(
+                f"""SET TimeZone = 'UTC'; SET parquet_metadata_cache = true; SET enable_progress_bar = false;
+                SET enable_external_file_cache = false; SET allowed_directories = [{allowed}];
+                SET allowed_paths = [{paths}]; SET enable_external_access = false;
+                SET lock_configuration = true"""
+            )
+            yield database, Path(scratch)
+
+
+def _as_json(column: str, kind: str) -> str:
+    if kind.startswith("TIMESTAMP") and not kind.endswith("]"):
+        fraction = "%n" if kind.endswith("_NS") else "%f"
+        # The cast spares each value a pass through the time zone library.
+        plain = f"make_timestamp(epoch_us({column}))" if kind.endswith("ZONE") else column
+        text = f"strftime({plain}, '%Y-%m-%dT%H:%M:%S.{fraction}Z')"
+        return f"to_json(CASE WHEN isfinite({column}) THEN {text} ELSE {column}::VARCHAR END)"
+    return f"to_json({column})"
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A JSON object would keep only one of two columns with one name."""
+    taken: list[str] = []
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken.append(name)
+    return taken
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise UnavailableError("The query ran out of memory. Narrow it, or raise --memory-mb.") from None
+    except duckdb.PermissionException:
+        raise ConfigError(
+            "A query reads only the views `events` and `calls`: no files, no network."
+        ) from None
+    except duckdb.IOException as error:
+        raise UnavailableError(f"The query could not read or write a file: {error}. Run it again.") from None
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.Error as error:
+        problem = str(error)[:_MAX_ERROR_CHARS]
+        if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):  # these quote the value
+            problem = re.split("[:\n]", problem)[0] + ": a value does not fit. TRY_CAST gives NULL for those."
+        raise ConfigError(f"{problem}\n`sealtrail query 'DESCRIBE calls'` lists a view's columns.") from None
+    except UnicodeError:
+        raise ConfigError("The query is not valid UTF-8. Check the terminal's encoding.") from None

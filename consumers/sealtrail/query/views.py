@@ -1,0 +1,124 @@
+"""The SQL behind the views."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from sealtrail.base.times import Span
+from sealtrail.events.schema import schema_of
+from sealtrail.query.columns import all_columns, types_of
+from sealtrail.query.large_values import short_id
+
+SEALED_ORDER = 'topic, partition, generation, "offset"'
+_FROM_OUTCOME = ("execution_status", "rejection_reason", "result_summary", "duration_ms", "cost_usd")
+_MAX_COMPARED_ITEMS = 256 * 256
+_PLACE = ("topic", "partition", "generation", "offset", "broker_time", "date", "record_hash", "previous_hash")
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def within(span: Span, column: str = "broker_time") -> str:
+    bounds = ((">=", span.since), ("<", span.until))
+    tests = [f"{column} {sign} TIMESTAMPTZ {literal(time.isoformat())}" for sign, time in bounds if time]
+    return " AND ".join(tests) or "true"
+
+
+def stored(files: Iterable[Path], span: Span) -> str:
+    """Every decodable record in the span, re-sent or not."""
+    if paths := [literal(without_wildcards(file)) for file in files]:
+        columns = [f'"{name}"::{kind} AS "{name}"' for name, kind in all_columns().items()]
+        source = f"read_parquet([{', '.join(paths)}], hive_partitioning = false) WHERE {within(span)}"
+    else:
+        columns = [f'NULL::{kind} AS "{name}"' for name, kind in all_columns().items()]
+        source = "range(0)"
+    return f"SELECT {', '.join(columns)} FROM {source}"
+
+
+def repeats(source: str) -> str:
+    """The few records whose id is not theirs alone."""
+    return f"""
+        SELECT record_hash,
+            row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {SEALED_ORDER}) > 1 AS resent,
+            min(content_hash) OVER same_id <> max(content_hash) OVER same_id AS id_conflict
+        FROM (SELECT * REPLACE ({short_id("event_id")} AS event_id) FROM {source})
+        WHERE hash(event_id) IN (
+            SELECT hash({short_id("event_id")}) FROM {source} GROUP BY ALL HAVING count(*) > 1
+        )
+        WINDOW same_id AS (PARTITION BY event_id)
+        QUALIFY resent OR id_conflict
+    """
+
+
+def events(source: str, repeated: str | None) -> str:
+    columns = "s.* EXCLUDE (content_hash), s.broker_time::DATE AS date"
+    if repeated is None:
+        return f"SELECT {columns}, false AS id_conflict FROM {source} s"
+    return f"""
+        SELECT {columns}, coalesce(r.id_conflict, false) AS id_conflict
+        FROM {source} s LEFT JOIN {repeated} r ON s.record_hash = r.record_hash
+        WHERE r.resent IS NOT true
+    """
+
+
+def calls(source: str) -> str:
+    """Each call once, and no event in two calls. Only the agent and session that began a call can end it.
+
+    Where intents share an id, the first takes the first outcome that names it, the second the second, and
+    so on.
+    """
+    ends = "coalesce(intent_id, '') <> '' AND execution_status <> 'started'"
+    # Only the few intents with a shared id are sorted, and without their other columns.
+    turns = f"""(
+        SELECT session_id, record_hash,
+            row_number() OVER (PARTITION BY session_id, agent_id, event_id ORDER BY {SEALED_ORDER}) AS turn
+        FROM {source} WHERE id_conflict AND kind = 'tool_call' AND execution_status = 'started'
+    )"""
+    intents = f"""(
+        SELECT e.*, coalesce(t.turn, 1) AS turn
+        FROM {source} e LEFT JOIN {turns} t ON e.session_id = t.session_id AND e.record_hash = t.record_hash
+        WHERE kind = 'tool_call' AND NOT ({ends})
+    )"""
+    outcomes = f"""(
+        SELECT *, count(*) OVER one_id AS outcomes, row_number() OVER (one_id ORDER BY {SEALED_ORDER}) AS turn
+        FROM {source} WHERE kind = 'tool_call' AND {ends}
+        WINDOW one_id AS (PARTITION BY session_id, agent_id, intent_id)
+    )"""
+    names = """o.session_id = i.session_id AND o.agent_id = i.agent_id AND o.intent_id = i.event_id
+        AND o.turn = i.turn AND i.execution_status = 'started'"""
+    # Not an ANTI JOIN: DuckDB would not carry a filter on the session over to its intents.
+    return f"""
+        SELECT {_call_columns("i")}, false AS intent_missing
+        FROM {intents} i LEFT JOIN {outcomes} o ON {names}
+        UNION ALL
+        SELECT {_call_columns("o")}, true FROM {outcomes} o LEFT JOIN {intents} i ON {names}
+        WHERE i.event_id IS NULL AND (o.turn = 1 OR o.id_conflict)
+    """
+
+
+def _call_columns(first: str) -> str:
+    columns = {"kind": f"{first}.kind"}
+    for name, kind in types_of(schema_of("tool_call")).items():
+        if name in _FROM_OUTCOME:
+            columns[name] = f"coalesce(o.{name}, {first}.{name})"
+        elif kind == "VARCHAR[]":
+            columns[name] = _both(f"i.{name}", f"o.{name}") if first == "i" else f"o.{name}"
+        else:
+            columns[name] = f'{first}."{name}"'
+    columns |= {name: f'{first}."{name}"' for name in ("timestamp_ns", *_PLACE)}
+    for name in ("event_id", "timestamp", "attributes", "partition", "offset", "record_hash"):
+        columns[f"outcome_{name}"] = f'o."{name}"'
+    columns["outcomes"] = "coalesce(o.outcomes, 0)"
+    columns["id_conflict"] = f"({first}.id_conflict OR coalesce(o.id_conflict, false))"
+    return ", ".join(f'{value} AS "{name}"' for name, value in columns.items())
+
+
+def _both(first: str, second: str) -> str:
+    """The items of two lists. Keeping their order compares every pair, so long lists lose it."""
+    return f"""CASE WHEN len({first}) * len({second}) > {_MAX_COMPARED_ITEMS}
+        THEN list_sort(list_distinct(list_concat({first}, {second})))
+        ELSE list_concat({first}, list_filter({second}, lambda x: NOT list_contains({first}, x))) END"""
+
+
+def without_wildcards(path: Path) -> str:
+    return "".join(f"[{char}]" if char in "*?[" else char for char in str(path))

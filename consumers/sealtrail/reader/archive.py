@@ -1,0 +1,195 @@
+"""Reads an archive, and hands back only what it has verified.
+
+    archive = Archive(store, keyring)
+    for sealed in archive.manifests("events"):
+        for record in archive.records(sealed): ...
+    archive.report.verdict
+
+Whatever fails is left out and goes into `report`, so a caller must look there.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from sealtrail.archive.manifests import Manifests, partitions_in
+from sealtrail.archive.store import History, Store
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.keys import Keyring
+from sealtrail.chain.links import Record
+from sealtrail.chain.manifest import Content, Manifest, SignedManifest
+from sealtrail.chain.segment import parse_segment
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Schema, known_schemas
+from sealtrail.reader.checks import about
+from sealtrail.reader.findings import Report
+from sealtrail.reader.objects import Fetched, SegmentListing, fetch_schema, fetch_segment
+from sealtrail.reader.retention import Retention
+from sealtrail.reader.walk import walk
+
+
+@dataclass(frozen=True)
+class ChainEntry:
+    """A manifest on the chain. Its segment, if it has one, is not read yet."""
+
+    signed: SignedManifest
+    segment_history: History | None
+    sound: bool = True  # False if it contradicts itself or the manifest before
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.signed.manifest
+
+
+class SealedRecord(NamedTuple):
+    record: Record
+    index: int  # type: ignore[assignment]  # in its log's tree
+    previous_link: bytes
+    link: bytes
+
+
+class Archive:
+    def __init__(
+        self,
+        store: Store,
+        keyring: Keyring,
+        *,
+        retain_days: int | None = None,
+        accepted_ids: Collection[str] = (),
+        now: datetime | None = None,
+    ) -> None:
+        self.store = store
+        self.keyring = keyring
+        self.retention = Retention(now or datetime.now(UTC), retain_days, store.has_locks)
+        self.report = Report(accepted_ids)
+        self._schemas: dict[str, Schema | None] = {}
+
+    def chain(self, partition: Partition) -> Manifests:
+        return Manifests(self.store, partition, self.keyring)
+
+    @cached_property
+    def heads(self) -> dict[Partition, SignedManifest | None]:
+        """Each partition's last manifest, found once: what sealers add later is not read."""
+        return {partition: self.chain(partition).head() for partition in partitions_in(self.store)}
+
+    def partitions(self, content: Content | None = None) -> list[Partition]:
+        """One with no valid manifest could hold anything, so it is always among them."""
+        return [p for p, head in self.heads.items() if not head or content in (None, head.manifest.content)]
+
+    def manifests(self, content: Content | None = None, span: Span = ALL_TIME) -> Iterator[ChainEntry]:
+        for partition in self.partitions(content):
+            yield from self.manifests_of(partition, span)
+
+    def manifests_of(
+        self, partition: Partition, span: Span = ALL_TIME, pinned: Collection[int] = ()
+    ) -> Iterator[ChainEntry]:
+        """Past the span, the chain is followed to the next `pinned` sequence, so that it vouches for it."""
+        head, chain, since = self.heads[partition], self.chain(partition), span.since
+        if since and span.until and since >= span.until:
+            return
+        newest = head.manifest.sequence if head else -1
+        start = chain.first_where(lambda m: m.period.end > since, newest)[0] if since else 0
+        listing, last, follow_to = None, None, None
+        for step in walk(chain, start, newest, self.retention):
+            manifest = step.signed.manifest if step.signed else None
+            if follow_to is None and not _within(manifest, last, span.until):
+                if last is None or span.until is None or last.covered_until < span.until:
+                    self.report.add(step.findings)
+                follow_to = min((n for n in pinned if last and n >= last.sequence), default=-1)
+            if follow_to is not None:
+                if last is None or last.sequence >= follow_to:
+                    break
+                self.report.add(finding for finding in step.findings if finding.level == "tampered")
+            elif step.signed and manifest:
+                self.report.add(step.findings)
+                self.report.manifests += 1
+                listing = listing or SegmentListing(self.store, partition, manifest if start else None)
+                if manifest.segment:
+                    self.report.add(listing.orphans(before=manifest.segment.key))
+                history = listing.take(manifest.segment.key) if manifest.segment else None
+                yield ChainEntry(step.signed, history, all(f.kind != "manifest-wrong" for f in step.findings))
+            last = manifest
+        if listing and span.until is None:
+            self.report.add(listing.orphans())
+
+    def segment(self, sealed: ChainEntry) -> Fetched:
+        """Download and check a segment. `data` is None if there is none, or it failed."""
+        fetched = fetch_sealed(self.store, self.retention, sealed)
+        self.note(sealed.manifest, fetched)
+        return fetched
+
+    def note(self, manifest: Manifest, fetched: Fetched) -> None:
+        """Enter a segment's check in the report."""
+        self.report.add(fetched.findings)
+        if fetched.data is not None:
+            self.report.segments += 1
+            if manifest.content == "events":
+                self.report.records += manifest.record_count
+            else:
+                self.report.other_records += manifest.record_count
+
+    def records(self, sealed: ChainEntry) -> Iterator[SealedRecord]:
+        """The segment's records, once all of it has verified; none if it has not."""
+        return records_in(sealed.manifest, self.segment(sealed).data)
+
+    def schemas(self, manifest: Manifest) -> Mapping[bytes, Schema]:
+        """The schemas to decode a segment's values with: those stored beside it, and this release's."""
+        stored = {}
+        for reference in manifest.schemas:
+            if reference.key is None:
+                continue
+            if reference.key not in self._schemas:
+                fetched = fetch_schema(self.store, manifest, reference, self.retention)
+                self.report.add(fetched.findings)
+                self._schemas[reference.key] = _readable(fetched.data)
+            if schema := self._schemas[reference.key]:
+                if reference.registry_prefix or schema.prefix.hex() == reference.prefix:
+                    stored[bytes.fromhex(reference.prefix)] = schema
+                else:
+                    self.report.add(
+                        [about(manifest, "manifest-wrong", "It lists a schema under another's prefix.")]
+                    )
+        # A 64-bit fingerprint can be forged, so where there is a schema of our own it is the one used.
+        return stored | known_schemas()
+
+
+def fetch_sealed(store: Store, retention: Retention, sealed: ChainEntry) -> Fetched:
+    manifest = sealed.manifest
+    if manifest.segment is None or sealed.segment_history is None:
+        return Fetched()
+    fetched = fetch_segment(store, manifest, manifest.segment, sealed.segment_history, retention)
+    return fetched if sealed.sound else Fetched(findings=fetched.findings)
+
+
+def records_in(manifest: Manifest, verified: bytes | None) -> Iterator[SealedRecord]:
+    if verified is None or manifest.segment is None:
+        return
+    previous = bytes.fromhex(manifest.start.link)
+    entries = parse_segment(verified, manifest.segment.unpacked_size + (1 << 20))
+    for index, (record, _, link) in enumerate(entries, manifest.start.tree_size):
+        yield SealedRecord(record, index, previous, link)
+        previous = link
+
+
+def _within(manifest: Manifest | None, last: Manifest | None, until: datetime | None) -> bool:
+    if manifest is None or until is None:
+        return manifest is not None
+    if last is None or last.covered_until < until:
+        return manifest.period.start < until
+    # A record that came late joined the next period.
+    times = manifest.record_times
+    return (
+        manifest.sequence == last.sequence + 1
+        and times is not None
+        and Span(None, until).holds(times.least_ms)
+    )
+
+
+def _readable(source: bytes | None) -> Schema | None:
+    try:
+        return Schema(source) if source else None
+    except FormatError:
+        return None

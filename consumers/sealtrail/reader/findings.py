@@ -1,0 +1,140 @@
+"""What verification found, and the verdict that follows from it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+from sealtrail.base.partition import Partition
+from sealtrail.errors import FormatError
+
+Verdict = Literal["intact", "incomplete", "tampered"]
+Level = Literal["note", "incomplete", "tampered"]
+
+LEVELS: dict[str, Level] = {
+    "record-altered": "tampered",
+    "object-altered": "tampered",
+    "object-missing": "tampered",
+    "object-hidden": "tampered",
+    "foreign-version": "tampered",
+    "lock-absent": "tampered",
+    "chain-broken": "tampered",
+    "manifest-wrong": "tampered",
+    "pin-invalid": "tampered",
+    "pin-conflict": "tampered",
+    "signature-bad": "tampered",
+    "signature-missing": "tampered",
+    "approval-missing": "tampered",
+    "approval-bad": "tampered",
+    "approval-reused": "tampered",
+    "proof-invalid": "tampered",
+    "export-altered": "tampered",
+    "nothing": "incomplete",
+    "stream-hole": "incomplete",
+    "declared-loss": "incomplete",
+    "new-generation": "incomplete",
+    "compacted": "incomplete",
+    "uncovered": "incomplete",
+    "retention-unknown": "incomplete",
+    "retention-short": "incomplete",
+    "pin-beyond": "incomplete",
+    "pin-expired": "incomplete",
+    "signed-then-lost": "incomplete",
+    "expired": "note",
+    "orphan": "note",
+    "stray": "note",
+    "source-problem": "note",
+    "open-period": "note",
+    "topic-settings": "note",
+    "unknown-schema": "note",
+    "undecodable": "note",
+    "no-outcome": "note",
+    "backdated": "note",
+    "future-dated": "note",
+    "id-conflict": "note",
+}
+NEVER_ACCEPTED = {
+    "record-altered",
+    "object-altered",
+    "chain-broken",
+    "manifest-wrong",
+    "pin-conflict",
+    "nothing",
+}
+MAX_LISTED = {"note": 100, "incomplete": 10_000, "tampered": 10_000}  # of each kind; the rest are counted
+_ID = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    object: str | None = None
+    partition: Partition | None = None
+    offset: int | None = None
+    # What makes it this exact finding, such as a version's hash: accepting it accepts no later one.
+    evidence: str = ""
+
+    @property
+    def level(self) -> Level:
+        return LEVELS[self.kind]
+
+    @property
+    def id(self) -> str:
+        return sha256(
+            ascii([self.kind, self.object, str(self.partition), self.offset, self.evidence]).encode()
+        ).hexdigest()[:32]
+
+
+@dataclass
+class Report:
+    accepted_ids: Collection[str] = ()
+    problems: list[Finding] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    unlisted: Counter[str] = field(default_factory=Counter)
+    unchecked: list[str] = field(default_factory=list)
+    records: int = 0  # of the events topic
+    other_records: int = 0
+    segments: int = 0
+    manifests: int = 0
+    newest_sealed_at: datetime | None = None
+    _listed: Counter[str] = field(default_factory=Counter)
+    _ids: set[str] = field(default_factory=set)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            if finding.id in self._ids:
+                continue
+            if (
+                finding.level != "note"
+                and finding.id in self.accepted_ids
+                and finding.kind not in NEVER_ACCEPTED
+            ):
+                self.accepted.append(finding)
+            elif self._listed[finding.kind] < MAX_LISTED[finding.level]:
+                self._listed[finding.kind] += 1
+                (self.notes if finding.level == "note" else self.problems).append(finding)
+            else:
+                self.unlisted[finding.kind] += 1
+                continue
+            self._ids.add(finding.id)
+
+    @property
+    def verdict(self) -> Verdict:
+        levels = {problem.level for problem in self.problems}
+        return "tampered" if "tampered" in levels else "incomplete" if levels else "intact"
+
+
+def parse_accepted(text: str) -> set[str]:
+    """A finding's id a line, followed by anything: the place for the explanation. `#` starts a comment."""
+    ids = set()
+    for number, line in enumerate(text.splitlines(), 1):
+        if words := line.partition("#")[0].lower().split():
+            if not _ID.fullmatch(words[0]):
+                raise FormatError(f"line {number} does not start with a finding's id, as verify prints it")
+            ids.add(words[0])
+    return ids

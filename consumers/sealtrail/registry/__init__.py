@@ -1,1 +1,0 @@
-"""Finds the schemas of values that producers write in Confluent's wire format."""

@@ -1,0 +1,1 @@
+"""Audit reports, recorded reviews, and the HTML pages that show them."""

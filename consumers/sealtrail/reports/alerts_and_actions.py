@@ -1,0 +1,122 @@
+"""The sealed alerts, reviews and operators' actions."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from sealtrail.alerts.topics import Summary
+from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.query.descriptions import cut
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.events import SealedEvent, Undecodable, read_events
+from sealtrail.reports.reviews import NewerReviewError, Review, read_review
+
+MAX_LISTED = 200
+MAX_LISTED_REVIEWS = 2000
+MAX_TRACKED_ALERTS = 100_000
+
+
+class Alert(NamedTuple):
+    """Only what the page shows is kept, and cut, since a finding may be large."""
+
+    id: str
+    rule: str
+    first_seen_ms: int
+    message: str
+    times: int
+
+
+@dataclass
+class Alerts:
+    """Each id once, at its latest state."""
+
+    latest: dict[bytes, Alert] = field(default_factory=dict)
+    more: bool = False
+    unreadable: int = 0
+
+    @property
+    def by_rule(self) -> Counter[str]:
+        return Counter(alert.rule for alert in self.latest.values())
+
+    @property
+    def listed(self) -> list[Alert]:
+        return sorted(self.latest.values(), key=lambda alert: alert.first_seen_ms)[:MAX_LISTED]
+
+
+class Action(NamedTuple):
+    time: datetime  # the broker's
+    by: str
+    action: str
+    reason: str
+
+
+@dataclass
+class Control:
+    reviews: list[tuple[Action, Review]] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    unlisted_reviews: int = 0
+    newer_reviews: int = 0
+    unlisted_actions: int = 0
+    unreadable: int = 0
+
+
+def read_alerts(archive: Archive, span: Span) -> Alerts:
+    alerts = Alerts()
+    for sealed in archive.manifests("alerts", span):
+        for entry in archive.records(sealed):
+            if not span.holds(entry.record.time_ms):
+                continue
+            try:
+                alert = msgspec.json.decode(entry.record.value or b"", type=Summary)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                alerts.unreadable += 1
+                continue
+            info = alert.finding_info
+            key = sha256(info.uid.encode()).digest()
+            if key in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
+                name, message = cut(info.analytic.name, 40), cut(alert.message, 600)
+                alerts.latest[key] = Alert(
+                    cut(info.uid, 64), name, info.first_seen_time, message, alert.count
+                )
+            else:
+                alerts.more = True
+    return alerts
+
+
+def read_control(archive: Archive, span: Span) -> Control:
+    """A review comes after its period, so this reads on to the archive's end."""
+    control = Control()
+
+    def count(_: Undecodable) -> None:
+        control.unreadable += 1
+
+    for found in read_events(archive, "control", Span(span.since, None), on_undecodable=count):
+        try:
+            review = read_review(found.event)
+        except NewerReviewError:
+            review = None
+            control.newer_reviews += 1
+        if review:
+            if (span.since and review.until <= span.since) or (span.until and span.until <= review.since):
+                continue
+            if len(control.reviews) < MAX_LISTED_REVIEWS:
+                control.reviews.append((_action(found), review))
+            else:
+                control.unlisted_reviews += 1
+        elif span.holds(found.sealed.record.time_ms):
+            if len(control.actions) < MAX_LISTED:
+                control.actions.append(_action(found))
+            else:
+                control.unlisted_actions += 1
+    return control
+
+
+def _action(found: SealedEvent) -> Action:
+    event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
+    action = event.get("action") or event.get("step") or event["kind"]
+    by, reason = str(event.get("agent_id")), str(event.get("reason", ""))
+    return Action(time, cut(by, 200), cut(str(action), 200), cut(reason, 600))

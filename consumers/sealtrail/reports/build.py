@@ -1,0 +1,71 @@
+"""Reads an archive that has just been verified."""
+
+import copy
+from dataclasses import dataclass
+
+from sealtrail.base.times import Span
+from sealtrail.errors import SealtrailError, UnavailableError
+from sealtrail.holds.register import Hold, list_holds
+from sealtrail.policy.model import Policy
+from sealtrail.policy.register import Register
+from sealtrail.query.session import QuerySession
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.findings import Report
+from sealtrail.reports.activity import Activity
+from sealtrail.reports.alerts_and_actions import Alerts, Control, read_alerts, read_control
+from sealtrail.reports.coverage_grid import CoverageGrid
+from sealtrail.reports.register import Article30Register, processing
+
+
+@dataclass(frozen=True)
+class Contents:
+    archive: Archive
+    span: Span
+    policy: Policy | None
+    picture: CoverageGrid
+    activity: Activity
+    undecodable: int
+    alerts: Alerts
+    control: Control
+    holds: list[Hold] | None  # None if they could not be read
+    processing: Article30Register
+
+
+def second_reading(verified: Archive) -> Archive:
+    """It ends at the same manifests, and leaves the first reading's counts alone."""
+    again = copy.copy(verified)
+    again.report = Report(verified.report.accepted_ids)
+    return again
+
+
+def gather(
+    verified: Archive, again: Archive, tables: QuerySession, span: Span, policy: Policy | None
+) -> Contents:
+    """`tables` come from `again`. Damage that only the second reading meets sets the verdict too."""
+    report = verified.report
+    alerts, control = read_alerts(again, span), read_control(again, span)
+    picture = CoverageGrid(again, span, report.problems + report.accepted + again.report.problems)
+    report.add(problem for problem in again.report.problems if problem.level == "tampered")
+    return Contents(
+        archive=verified,
+        span=span,
+        policy=policy,
+        picture=picture,
+        activity=Activity(tables, picture.start, picture.end),
+        undecodable=tables.snapshot.undecodable,
+        alerts=alerts,
+        control=control,
+        holds=_holds(verified, span),
+        processing=processing(tables, policy.register if policy else Register()),
+    )
+
+
+def _holds(archive: Archive, span: Span) -> list[Hold] | None:
+    try:
+        holds = list_holds(archive.store)
+    except UnavailableError:
+        raise
+    except SealtrailError as error:
+        archive.report.unchecked.append(f"Legal holds: {error}")
+        return None
+    return [hold for hold in holds if hold.touches(span)]

@@ -1,0 +1,142 @@
+"""Which time is sealed, empty or missing in each partition."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import IntEnum
+from itertools import groupby
+from typing import NamedTuple
+
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import Span
+from sealtrail.chain import names
+from sealtrail.chain.manifest import Manifest
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.coverage import sealed_until
+from sealtrail.reader.findings import Finding
+
+HOUR = timedelta(hours=1)
+MAX_COLUMNS = 31 * 24  # past a month, a column is several hours
+
+
+class State(IntEnum):
+    """Of the states within one cell, the highest shows."""
+
+    OUTSIDE = 0
+    EMPTY = 1
+    SEALED = 2
+    PARTIAL = 3
+    MISSING = 4
+    DAMAGED = 5
+
+
+class Run(NamedTuple):
+    state: str
+    column: int
+    columns: int
+
+
+@dataclass
+class Locks:
+    """By the manifests' word, which verification holds against the locks themselves."""
+
+    least_days: int
+    most_days: int
+    first_ends: datetime
+    last_ends: datetime
+
+
+class CoverageGrid:
+    def __init__(self, archive: Archive, span: Span, findings: list[Finding]) -> None:
+        self.start, self.end = _window(archive, span)
+        hours = math.ceil((self.end - self.start) / HOUR)
+        self.cell = math.ceil(hours / MAX_COLUMNS) * HOUR
+        self.columns = math.ceil((self.end - self.start) / self.cell)
+        self.unsealed_from = _unsealed_from(archive, span)
+        self.locks: Locks | None = None
+        self._archive, self._span = archive, span
+        by_partition = defaultdict(list)
+        for finding in findings:
+            if finding.partition:
+                by_partition[finding.partition].append(finding)
+        events = {p.topic for p, head in archive.heads.items() if head and head.manifest.content == "events"}
+        partitions = sorted({*archive.heads, *by_partition}, key=lambda p: (p.topic not in events, p))
+        self.cells = {partition: self._row(partition, by_partition[partition]) for partition in partitions}
+
+    def runs(self, partition: Partition) -> Iterator[Run]:
+        column = 0
+        for state, cells in groupby(self.cells[partition]):
+            yield Run(state.name.lower(), column, count := len(list(cells)))
+            column += count
+
+    def counts(self) -> Counter[str]:
+        return Counter(state.name.lower() for row in self.cells.values() for state in row)
+
+    def _row(self, partition: Partition, findings: list[Finding]) -> list[State]:
+        cells = [State.OUTSIDE] * self.columns
+
+        def paint(state: State, start: datetime, end: datetime) -> None:
+            first = min((start - self.start) // self.cell, self.columns - (state >= State.MISSING))
+            last = max(math.ceil((end - self.start) / self.cell), first + 1)
+            for column in range(max(first, 0), min(last, self.columns)):
+                cells[column] = max(cells[column], state)
+
+        damaged = {finding.object for finding in findings if finding.level == "tampered"}
+        gone = [key for key in damaged if key and names.parse_manifest_key(partition, key) is not None]
+        last: Manifest | None = None
+        for sealed in (
+            self._archive.manifests_of(partition, self._span) if partition in self._archive.heads else ()
+        ):
+            m = sealed.manifest
+            start = last.covered_until if last else self.start
+            skipped = last.sequence + 1 < m.sequence if last else any(key < m.key for key in gone)
+            if skipped or (start < m.period.start and m.sequence > 0):
+                paint(State.MISSING, start, m.period.start)
+            state = State.MISSING if m.restart else State.SEALED if m.segment else State.EMPTY
+            if m.key in damaged or (m.segment and m.segment.key in damaged):
+                state = State.DAMAGED
+            paint(state, m.period.start, m.covered_until)
+            self._note_lock(m)
+            last = m
+        if last and (self._span.until is None or last.covered_until < self._span.until):
+            column = (last.covered_until - self.start) // self.cell  # in which sealing has stopped
+            if 0 <= column < self.columns and cells[column] in (State.EMPTY, State.SEALED):
+                cells[column] = State.PARTIAL
+        cut_short = any(finding.kind in ("uncovered", "pin-beyond") for finding in findings)
+        if cut_short or any(last is None or key > last.key for key in gone):
+            paint(State.MISSING, last.covered_until if last else self.start, self.end)
+        return cells
+
+    def _note_lock(self, manifest: Manifest) -> None:
+        ends, days = manifest.retain_until, (manifest.retain_until - manifest.sealed_at).days
+        was = self.locks or Locks(days, days, ends, ends)
+        self.locks = Locks(
+            min(was.least_days, days),
+            max(was.most_days, days),
+            min(was.first_ends, ends),
+            max(was.last_ends, ends),
+        )
+
+
+def _unsealed_from(archive: Archive, span: Span) -> datetime | None:
+    """None if all of the span is sealed. An open span ends with the newest period that sealing has begun."""
+    reached = sealed_until(archive)
+    if reached is None:
+        return None
+    end = span.until or max(head.manifest.period.end for head in archive.heads.values() if head)
+    return max(reached, span.since or reached) if reached < end else None
+
+
+def _window(archive: Archive, span: Span) -> tuple[datetime, datetime]:
+    """From a whole hour on. An open end of the span is the archive's own."""
+    heads = {partition: head.manifest for partition, head in archive.heads.items() if head}
+    end = span.until or max((head.covered_until for head in heads.values()), default=archive.retention.now)
+    start = span.since
+    if start is None:
+        slots = (archive.chain(partition).first(0, head.sequence + 1) for partition, head in heads.items())
+        firsts = (slot.winner() for slot in slots if slot)
+        start = min([end, *(first.manifest.period.start for first in firsts if first)])
+    start = start.replace(minute=0, second=0, microsecond=0)
+    return start, max(end, start + timedelta(seconds=1))

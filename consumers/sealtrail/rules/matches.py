@@ -1,0 +1,136 @@
+"""The rules that judge one event at a time: allowlist and credentials."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import msgspec
+
+from sealtrail.events.avro.partial import decode_partial
+from sealtrail.events.schema import Event
+from sealtrail.ocsf.alert import bounded
+from sealtrail.policy.model import Policy, Role
+from sealtrail.rules.clock import ClockRegression
+from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
+from sealtrail.rules.episodes import Episodes, Match, Pointer
+from sealtrail.rules.processor import Output, Processor, Record, Saved, entry_of
+from sealtrail.rules.violations import (
+    Violation,
+    credential_anomalies,
+    forbidden_tools,
+    has_plainly_no_credential,
+    is_plainly_allowed,
+    read_for_credentials,
+)
+
+# Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
+MAX_AWAITED_OUTCOMES = 4096
+
+# Whether a call passes at a glance, how any other is read, and what is wrong with it.
+_CHECKS = {
+    "allowlist": (is_plainly_allowed, decode_partial, forbidden_tools),
+    "credentials": (has_plainly_no_credential, read_for_credentials, credential_anomalies),
+}
+
+
+class MatchRule(Processor):
+    def __init__(self, rule: str, policy: Policy, topic: str, partition: int, saved: Saved) -> None:
+        super().__init__()
+        self._passes, self._read, self._check = _CHECKS[rule]
+        self._policy = policy
+        self._topic = topic
+        self._partition = partition
+        self._episodes = Episodes(rule, policy, self.output, saved)
+        self._clock_ms = entry_of(saved, "clock", 0)
+        self._awaited = OrderedDict.fromkeys(entry_of(saved, "awaited", list[bytes]()))
+        self._awaited_changed = False
+        self._steps = ClockRegression(self._clock_ms)
+        self._resent = RecentDuplicates(self.output, saved)
+
+    def use_policy(self, policy: Policy) -> None:
+        self._policy = self._episodes.policy = policy
+
+    def feed(self, records: Sequence[Record]) -> None:
+        passes, policy, last_ms = self._passes, self._policy, None
+        for offset, time_ms, value, _, _ in records:
+            if time_ms != last_ms:
+                self._move_to(last_ms := time_ms)
+            if not passes(value, policy):
+                self._judge(offset, time_ms, value)
+
+    def idle_until(self, time_ms: int) -> None:
+        self._follow_step(time_ms, idle=True)
+        self._episodes.close_quiet(time_ms)
+
+    def close_quiet(self, time_ms: int) -> None:
+        self._episodes.close_quiet(time_ms)
+
+    def report_counts(self) -> None:
+        self._episodes.report_counts()
+
+    def drain(self) -> Output:
+        if self._awaited_changed:
+            self.output.state["awaited"] = list(self._awaited)
+            self._awaited_changed = False
+        return super().drain()
+
+    def _move_to(self, time_ms: int) -> None:
+        self._follow_step(time_ms, idle=False)
+        if time_ms > self._clock_ms:
+            self.output.state["clock"] = self._clock_ms = time_ms
+            self._episodes.close_quiet(time_ms)
+
+    def _judge(self, offset: int, time_ms: int, value: bytes) -> None:
+        if (event := self._read(value)) is None:
+            return
+        role = self._policy.role_of(event["agent_id"])
+        found = self._check(event, role, self._policy)
+        if found and not self._resent.is_copy(offset, time_ms, value, find_numbering(value)):
+            self._add(event, role, found, offset, time_ms)
+
+    def _follow_step(self, time_ms: int, *, idle: bool) -> None:
+        if self._steps.went_back(time_ms, idle=idle):
+            self.output.state["clock"] = self._clock_ms = time_ms
+            self._episodes.set_back_to(time_ms)
+
+    def _add(
+        self, event: Event, role: Role | None, found: list[Violation], offset: int, time_ms: int
+    ) -> None:
+        agent = bounded(event["agent_id"])
+        evidence: Pointer = {
+            "topic": self._topic,
+            "partition": self._partition,
+            "offset": offset,
+            "event_id": bounded(event["event_id"]),
+            "session_id": bounded(event["session_id"]),
+        }
+        # An outcome is passed over only if its own intent matched: a producer may send an outcome alone.
+        is_intent = event.get("execution_status") == "started"
+        intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
+        for kind, resources, deed, denied in found:
+            if intent_id:
+                violation = msgspec.msgpack.encode((agent, intent_id, kind, resources))
+                call = hashlib.sha256(violation).digest()[:12]
+                if is_intent:
+                    self._await_outcome(call)
+                elif call in self._awaited:
+                    del self._awaited[call]
+                    self._awaited_changed = True
+                    continue
+            match = Match(
+                agent,
+                role.name if role else None,
+                kind,
+                resources,
+                f"Agent {agent} {deed}.",
+                evidence,
+                denied,
+            )
+            # The time tells apart equal offsets of a topic that was made anew.
+            self._episodes.add(match, self._clock_ms, (self._partition, offset, time_ms), count=1)
+
+    def _await_outcome(self, call: bytes) -> None:
+        self._awaited[call] = None
+        self._awaited_changed = True
+        if len(self._awaited) > MAX_AWAITED_OUTCOMES:
+            self._awaited.popitem(last=False)

@@ -1,0 +1,1 @@
+"""The rule that watches the recording itself: gaps, clocks, signatures and silent agents."""

@@ -1,0 +1,1 @@
+"""The rule that alerts when too many of an agent's calls are rejected."""

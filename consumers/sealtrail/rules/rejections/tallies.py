@@ -1,0 +1,122 @@
+"""The first half of the rejections rule: each partition's calls, counted by agent and bucket.
+
+Tallies add up, so it does not matter where a commit cuts a bucket in two.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from sealtrail.events.avro.partial import decode_partial as decode_head
+from sealtrail.events.avro.peek import peek_fields as glancer
+from sealtrail.events.avro.peek import symbols_of, text_of
+from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
+from sealtrail.ocsf.alert import bounded
+from sealtrail.policy.model import BUCKET_SECONDS, Policy
+from sealtrail.rules.clock import ClockRegression
+from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
+from sealtrail.rules.processor import Output, Processor, Record, Saved, entry_of
+
+BUCKET_MS = BUCKET_SECONDS * 1000
+MAX_TALLY_ROWS = 500  # keeps a tally of the longest names within one Kafka record
+
+
+class Row(msgspec.Struct, array_like=True):
+    agent: str
+    role: str | None
+    calls: int = 0
+    rejected: int = 0
+
+
+class Tally(msgspec.Struct, tag="tally/1"):
+    """More calls in `bucket`. It also says that the partition has passed every earlier bucket.
+
+    A bucket before the partition's last says that the broker's clock was set back.
+    """
+
+    partition: int
+    bucket: int
+    rows: list[Row]
+
+
+class JudgeNow(msgspec.Struct, tag="judge-now/1"):
+    """Asks for a judgement of what is there, up to a bucket that may still be open."""
+
+    bucket: int
+
+
+class CallCounter(Processor):
+    def __init__(self, policy: Policy, partition: int, saved: Saved) -> None:
+        super().__init__()
+        self._policy = policy
+        self._partition = partition
+        self._bucket = entry_of(saved, "bucket", 0)
+        self._announced_bucket = self._bucket
+        self._rows: dict[str, Row] = {}
+        self._steps = ClockRegression(self._bucket * BUCKET_MS)
+        self._resent = RecentDuplicates(self.output, saved)
+
+    def use_policy(self, policy: Policy) -> None:
+        if self._rows:
+            self._send()
+        self._policy = policy
+
+    def feed(self, records: Sequence[Record]) -> None:
+        glance = glancer("agent_id", "stream_id", "stream_seq", "execution_status")
+        statuses, is_copy, last_ms = symbols_of("execution_status"), self._resent.is_copy, None
+        for offset, time_ms, value, _, _ in records:
+            if time_ms != last_ms:
+                self._move_to(last_ms := time_ms, idle=False)
+            if found := glance(value):
+                agent_id, status = text_of(found[1]), statuses[found[4]]
+                numbering = found.start(2), found.end(3)
+            elif event := decode_head(value, "execution_status"):
+                agent_id, status = event["agent_id"], event["execution_status"]
+                numbering = find_numbering(value)
+            else:
+                continue
+            # A call counts once, when it ends: only then is it known whether it was rejected.
+            if status == "started" or (status == "rejected" and _awaits_approval(value)):
+                continue
+            if not is_copy(offset, time_ms, value, numbering):
+                row = self._rows.get(agent_id) or self._row_for(agent_id)
+                row.calls += 1
+                row.rejected += status == "rejected"
+
+    def idle_until(self, time_ms: int) -> None:
+        self._move_to(time_ms, idle=True)
+
+    def report_counts(self) -> None:
+        """The judge holds this rule's episodes."""
+
+    def drain(self) -> Output:
+        if self._rows or self._announced_bucket != self._bucket:
+            self._send()
+        return super().drain()
+
+    def _row_for(self, agent_id: str) -> Row:
+        if (agent := bounded(agent_id)) not in self._rows:
+            if len(self._rows) == MAX_TALLY_ROWS:
+                self._send()
+            role = self._policy.role_of(agent_id)
+            self._rows[agent] = Row(agent, role.name if role else None)
+        return self._rows[agent]
+
+    def _move_to(self, time_ms: int, *, idle: bool) -> None:
+        bucket = time_ms // BUCKET_MS
+        # Otherwise a late record joins the open bucket.
+        if self._steps.went_back(time_ms, idle=idle) or bucket > self._bucket:
+            if self._rows:
+                self._send()
+            self.output.state["bucket"] = self._bucket = bucket
+
+    def _send(self) -> None:
+        tally = Tally(self._partition, self._bucket, list(self._rows.values()))
+        self.output.tallies.append(msgspec.msgpack.encode(tally))
+        self._announced_bucket = self._bucket
+        self._rows = {}
+
+
+def _awaits_approval(value: bytes) -> bool:
+    """Such a call has not ended: it comes again once a reviewer has decided."""
+    return ATTRIBUTE.encode() in value and awaits_approval(decode_head(value, "attributes") or {})

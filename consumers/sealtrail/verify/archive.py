@@ -1,0 +1,106 @@
+"""The whole verification. docs/verifying.md numbers its checks alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from sealtrail.archive.store import Store
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.note import Note
+from sealtrail.reader.archive import Archive, ChainEntry, fetch_sealed
+from sealtrail.reader.coverage import check_coverage
+from sealtrail.reader.findings import Finding, Report
+from sealtrail.reader.objects import Fetched
+from sealtrail.reader.retention import Retention
+from sealtrail.reader.workers import run_jobs
+from sealtrail.verify.events.runner import EventChecks
+from sealtrail.verify.pins import Pin
+
+JOB_RECORDS = 100_000
+JOB_MANIFESTS = 50
+PARALLEL_FROM_RECORDS = 400_000
+
+
+def verify(
+    archive: Archive,
+    span: Span = ALL_TIME,
+    pins: Sequence[Note] = (),
+    advance: Callable[[int], None] = lambda _: None,
+    deep: EventChecks | None = None,
+    workers: int | None = 1,
+) -> Report:
+    report = archive.report
+    # 1. Each pin is part of the archive's history.
+    pinned: dict[Partition, list[int]] = defaultdict(list)
+    for pin in (Pin(archive, note) for note in pins):
+        if (sequence := pin.check()) is not None:
+            pinned[pin.partition].append(sequence)
+    # 2. Manifests are signed, locked and linked, and account for every offset.
+    chain = (sealed for p in archive.partitions() for sealed in archive.manifests_of(p, span, pinned[p]))
+    # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
+    if deep:
+        checked = ((sealed, fetch_sealed(archive.store, archive.retention, sealed)) for sealed in chain)
+    else:
+        work = partial(_check_segments, archive.store, archive.retention)
+        done = run_jobs(
+            work, _jobs(chain), _records, workers=workers, parallel_from_records=PARALLEL_FROM_RECORDS
+        )
+        checked = (pair for job, results in done for pair in zip(job, results, strict=True))
+    for sealed, fetched in checked:
+        archive.note(sealed.manifest, fetched)
+        archive.schemas(sealed.manifest)
+        if deep:
+            deep.read(sealed.manifest, fetched.data)
+        advance(sealed.manifest.record_count)
+    # 4. There was something to check, and every partition is covered to the end of the range.
+    if report.manifests:
+        report.add(check_coverage(archive, span.until))
+    else:
+        report.add([Finding("nothing", "Nothing was checked: no valid manifest is in the range.")])
+    # 5. With --deep, streams have no holes and events are signed as the auditor's policy says.
+    if deep:
+        deep.finish()
+    report.newest_sealed_at = max((h.manifest.sealed_at for h in archive.heads.values() if h), default=None)
+    report.unchecked += _unchecked(archive, pinned)
+    return report
+
+
+def _jobs(chain: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
+    job: list[ChainEntry] = []
+    for sealed in chain:
+        job.append(sealed)
+        if len(job) == JOB_MANIFESTS or _records(job) >= JOB_RECORDS:
+            yield job
+            job = []
+    yield job
+
+
+def _records(job: list[ChainEntry]) -> int:
+    return sum(sealed.manifest.record_count for sealed in job)
+
+
+def _check_segments(store: Store, retention: Retention, job: list[ChainEntry]) -> list[Fetched]:
+    """Only whether each verified comes back from a worker, not its bytes."""
+    checks = (fetch_sealed(store, retention, sealed) for sealed in job)
+    return [replace(fetched, data=fetched.data and b"") for fetched in checks]
+
+
+def _unchecked(archive: Archive, pinned: dict[Partition, list[int]]) -> list[str]:
+    unchecked = []
+    unpinned = [partition for partition in archive.heads if not pinned[partition]]
+    if len(unpinned) == len(archive.heads):
+        unchecked.append(
+            "With no pin the tail is unproven: the newest manifests could have been removed. Keep "
+            "`sealtrail checkpoint`'s output elsewhere and pass it with --pin."
+        )
+    elif unpinned:
+        unchecked.append(f"With no pin the tail is unproven in {', '.join(map(str, unpinned))}.")
+    if any(pinned.values()):
+        unchecked.append("Whatever was sealed after the pins rests on the sealer's key alone.")
+    if not archive.store.has_locks:
+        unchecked.append("A folder has no locks, older versions or delete markers to check.")
+    if archive.retention.days is None:
+        unchecked.append("Retention is taken on the sealer's word. Give yours with --retain-days.")
+    return unchecked

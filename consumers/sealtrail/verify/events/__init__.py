@@ -1,0 +1,1 @@
+"""The checks of `verify --deep`, which decode each event."""

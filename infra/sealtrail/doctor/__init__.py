@@ -1,0 +1,1 @@
+"""Checks a deployment, and says how to mend what is wrong."""

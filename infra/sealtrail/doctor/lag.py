@@ -1,0 +1,63 @@
+"""Consumers that are stopped or behind, and what Kafka's retention leaves them."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from sealtrail.doctor.result import Result, failed, warning
+from sealtrail.monitoring.progress import GroupStatus, PartitionStatus, duration
+from sealtrail.settings.sections import SealerSettings
+
+# A check fails once less than this part of the retention is left.
+LAST_SHARE = 0.25
+BEHIND_SECONDS = 300
+
+
+def sealer_problems(
+    partitions: Sequence[PartitionStatus], running: bool, settings: SealerSettings
+) -> Iterator[Result]:
+    if not running:
+        yield warning("sealer", "No sealer is running.", "Start `sealtrail seal`.")
+    if lost := [entry for entry in partitions if entry.backlog.deleted]:
+        yield failed(
+            "sealer",
+            f"Kafka has deleted {sum(entry.backlog.deleted for entry in lost):,} offsets that are in no "
+            f"manifest, first in {_name(lost[0])}.",
+            "Run `sealtrail seal --once`, to seal the rest and declare the loss. Then raise retention.ms.",
+        )
+    waiting = [entry for entry in partitions if entry.backlog.records and not entry.backlog.deleted]
+    if not waiting:
+        return
+    now = time.time()
+    worst = max(
+        waiting, key=lambda entry: entry.backlog.age_seconds(now) / max(entry.retention_seconds, 1e-3)
+    )
+    age = worst.backlog.age_seconds(now)
+    oldest = f"The oldest unsealed record of {_name(worst)} is {duration(age)} old."
+    if worst.seconds_to_loss < LAST_SHARE * worst.retention_seconds:
+        problem = f"{oldest} Kafka may delete it in {duration(worst.seconds_to_loss)}."
+        yield failed(
+            "sealer", problem, "Raise the topic's retention.ms now, and run `sealtrail seal --once`."
+        )
+    elif age > settings.period_seconds + settings.grace_seconds + BEHIND_SECONDS:
+        yield warning("sealer", oldest, "Read the sealers' logs. If they are only slow, start more.")
+
+
+def group_problems(readings: Sequence[GroupStatus]) -> Iterator[Result]:
+    for kind in ("detect", "forward"):
+        if stopped := [entry for entry in readings if entry.job.startswith(kind) and not entry.running]:
+            problem = (
+                f"Not running: {', '.join(entry.job for entry in stopped)}. "
+                f"Records that wait: {max(entry.lag.records for entry in stopped):,}."
+            )
+            retire = ", or delete the group of a retired destination" if kind == "forward" else ""
+            yield warning("groups", problem, f"Start `sealtrail {kind}`{retire}.")
+    for entry in readings:
+        if entry.running and entry.lag.seconds > BEHIND_SECONDS:
+            problem = (
+                f"{entry.job} is {entry.lag.records:,} records and {duration(entry.lag.seconds)} behind."
+            )
+            yield warning("groups", problem, "Read its log. If it is only slow, start more of it.")
+
+
+def _name(entry: PartitionStatus) -> str:
+    return f"{entry.partition.topic}[{entry.partition.number}]"

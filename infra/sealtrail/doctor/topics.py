@@ -1,0 +1,127 @@
+"""The topics' settings."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from sealtrail.doctor.result import Result, concluding, failed, warning
+from sealtrail.kafka.admin import TopicConfig
+from sealtrail.kafka.lag import retention_seconds
+from sealtrail.monitoring.progress import duration
+from sealtrail.provision.topics import plan_topics
+from sealtrail.settings.sections import Settings
+from sealtrail.settings.topics import Topics
+
+SAFE_REPLICAS = 3
+Replicas = Mapping[str, Sequence[tuple[int, int]]]  # for each partition: all, and those in sync
+
+
+class TopicChecks:
+    """Judges the topics that are in `configs`. It asks Kafka nothing."""
+
+    def __init__(self, settings: Settings, configs: Mapping[str, TopicConfig], replicas: Replicas) -> None:
+        self._settings = settings
+        self._topics = Topics(settings.kafka.topic_prefix)
+        plans = plan_topics(self._topics, partitions=1)
+        self._planned = {plan.name: plan.config for plan in plans if plan.name in configs}
+        self._configs = configs
+        self._replicas = replicas
+
+    def results(self) -> Iterator[Result]:
+        yield from concluding("compaction", self._compaction(), "No record topic is compacted.")
+        yield from concluding("timestamps", self._timestamps(), "The brokers stamp every record.")
+        yield from concluding("retention", self._retention(), "Records are kept for 7 days or more.")
+        yield from concluding("replication", self._replication(), "A broker can fail without loss.")
+        yield from concluding("unclean_election", self._elections(), "Only a replica in sync can lead.")
+        yield from concluding(
+            "compression", self._compression(), "The size limit applies to unpacked events."
+        )
+
+    def _compaction(self) -> Iterator[Result]:
+        for topic, found, wanted in self._differing("cleanup.policy"):
+            fix = self._alter(topic, "cleanup.policy", wanted)
+            if wanted == "delete":
+                yield failed("compaction", f"{topic} has cleanup.policy={found}, so records can vanish.", fix)
+            else:
+                result = warning if topic == self._topics.checkpoints else failed
+                problem = f"{topic} has cleanup.policy={found}, so a key's newest record can expire."
+                yield result("compaction", problem, fix)
+
+    def _timestamps(self) -> Iterator[Result]:
+        for topic, found, wanted in self._differing("message.timestamp.type"):
+            problem = f"{topic} uses {found}, so a writer chooses its records' time and when they expire."
+            yield failed("timestamps", problem, self._alter(topic, "message.timestamp.type", wanted))
+
+    def _retention(self) -> Iterator[Result]:
+        sealer = self._settings.sealer
+        least = 2 * (sealer.period_seconds + sealer.grace_seconds)
+        for topic, found, wanted in self._differing("retention.bytes"):
+            if int(found) >= 0:
+                problem = f"{topic} has retention.bytes={found}, so a burst can push out unsealed records."
+                yield failed("retention", problem, self._alter(topic, "retention.bytes", wanted))
+        for topic, planned in self._planned.items():
+            if "retention.ms" not in planned:
+                continue
+            kept = retention_seconds(self._configs[topic])
+            keeps = f"{topic} keeps records for {duration(kept)}"
+            fix = self._alter(topic, "retention.ms", planned["retention.ms"])
+            if kept < least:
+                yield failed("retention", f"{keeps}, which is under two of the sealer's periods.", fix)
+            elif kept < retention_seconds(planned):
+                yield warning("retention", f"{keeps}. A longer outage of the sealers loses events.", fix)
+
+    def _replication(self) -> Iterator[Result]:
+        few = []
+        for topic in self._planned:
+            copies, in_sync = (min(counts) for counts in zip(*self._replicas[topic], strict=True))
+            needed = int(self._configs[topic]["min.insync.replicas"])
+            if needed > copies:
+                problem = f"{topic} has {copies} replicas but min.insync.replicas={needed}."
+                yield failed(
+                    "replication", problem, self._alter(topic, "min.insync.replicas", min(copies, 2))
+                )
+            elif any(synced < count for count, synced in self._replicas[topic]):
+                result = failed if in_sync < needed else warning
+                problem = f"A partition of {topic} has {in_sync} replicas in sync. A write needs {needed}."
+                yield result("replication", problem, "Bring back the brokers that are down or behind.")
+            if copies < SAFE_REPLICAS:
+                few.append((copies, topic))
+            elif needed < 2:
+                problem = f"{topic} acknowledges a record that only one broker holds."
+                yield warning("replication", problem, self._alter(topic, "min.insync.replicas", 2))
+        if few:
+            copies, topic = min(few)
+            subject = f"{len(few)} topics have" if len(few) > 1 else f"{topic} has"
+            harm = "loses what is not yet sealed" if copies == 1 else "stops or endangers recording"
+            yield warning(
+                "replication",
+                f"{subject} fewer than {SAFE_REPLICAS} replicas. Losing one broker {harm}.",
+                "Outside a trial, move to 3 replicas with kafka-reassign-partitions.sh, and set "
+                "min.insync.replicas=2.",
+            )
+
+    def _elections(self) -> Iterator[Result]:
+        name = "unclean.leader.election.enable"
+        for topic in self._planned:
+            if self._configs[topic].get(name) == "true":
+                problem = f"{topic} lets a replica that is behind lead, which drops acknowledged records."
+                yield failed("unclean_election", problem, self._alter(topic, name, "false"))
+
+    def _compression(self) -> Iterator[Result]:
+        for topic, found, wanted in self._differing("compression.type"):
+            problem = (
+                f"{topic} has compression.type={found}. A small compressed record can unpack past what a "
+                "consumer will read, and stall the sealer."
+            )
+            yield warning("compression", problem, self._alter(topic, "compression.type", wanted))
+
+    def _differing(self, name: str) -> Iterator[tuple[str, str, str]]:
+        for topic, planned in self._planned.items():
+            if name in planned and (found := self._configs[topic].get(name, "unknown")) != planned[name]:
+                yield topic, found, planned[name]
+
+    def _alter(self, topic: str, name: str, value: object) -> str:
+        servers = shlex.quote(self._settings.kafka.bootstrap_servers or "")
+        return (
+            f"kafka-configs.sh --bootstrap-server {servers} --alter --entity-type topics "
+            f"--entity-name {topic} --add-config {name}={value}"
+        )

@@ -1,0 +1,30 @@
+"""How a hold names one person or one session, with no identifier in its locked record."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from sealtrail.people.person import Person, identifiers_of, look_up_person, words_of_name
+from sealtrail.privacy.keyring import open_key, open_subject_keys
+from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.spellings import ANY_MARK
+from sealtrail.settings.sections import Settings
+from sealtrail.writer.prepare import prepare
+
+
+def person_to_hold(settings: Settings, typed: Sequence[str]) -> Person:
+    """Each identifier and each word of a name gets a key now, so the hold also knows what comes later."""
+    values = [*typed, *(word for value in typed for word in words_of_name(value))]
+    with closing(open_subject_keys(settings.privacy, open_key(settings.privacy))) as store:
+        # One form of each is enough: `erase` looks up all of them, and stops if any is held.
+        store.pseudonyms([identifiers_of([value])[0] for value in values], create=True)
+    return look_up_person(settings.privacy, typed)
+
+
+def session_as_recorded(settings: Settings, session: str) -> str:
+    """An id that holds personal data is recorded with a pseudonym in its place."""
+    if ANY_MARK.fullmatch(session):
+        return session
+    event = prepare(
+        {"kind": "session_start", "agent_id": "-", "session_id": session}, open_redactor(settings)
+    )
+    return str(event["session_id"])

@@ -1,0 +1,1 @@
+"""The story that `sealtrail demo` tells on a local stack."""

@@ -1,0 +1,124 @@
+"""The reviewer's side: reads a request without trusting the database, and signs a decision."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from sealtrail.approvals.store import ApprovalStore, Request, now_ms
+from sealtrail.base.times import NS_PER_MS
+from sealtrail.chain.keys import SigningKey
+from sealtrail.errors import SealtrailError
+from sealtrail.policy.decisions import Decision, Verdict, is_own, reviewer_name
+from sealtrail.policy.model import Policy
+
+# For each verdict, the state that it needs and the one that it leaves.
+_MOVES: dict[Verdict, tuple[tuple[str, ...], str]] = {
+    "approved": (("pending",), "approved"),
+    "denied": (("pending", "approved"), "denied"),
+    "ran": (("consuming",), "consumed"),
+    "not_run": (("consuming",), "consumed"),
+}
+
+
+def frozen_values(request: Request) -> dict[str, Any] | None:
+    """None once erased. They are sure to be those that the request's id and fingerprint stand for."""
+    if request.frozen is None:
+        return None
+    fingerprint = fingerprint_of(request.frozen, request.nonce or b"")
+    if fingerprint != request.fingerprint or id_of(fingerprint) != request.approval_id:
+        raise SealtrailError(
+            f"The values of request {request.approval_id} were changed in the approvals database. "
+            "Do not approve it, and find out who can write there."
+        )
+    values: dict[str, Any] = json.loads(request.frozen)
+    return values
+
+
+def flattened(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
+    """Each innermost value as JSON, under a name that no other has."""
+    if isinstance(value, dict) and value:
+        for name, item in value.items():
+            step = f".{name}" if name.isascii() and name.isidentifier() else f"[{json.dumps(name)}]"
+            yield from flattened(item, place + step)
+    elif isinstance(value, list) and value:
+        for index, item in enumerate(value):
+            yield from flattened(item, f"{place}[{index}]")
+    else:
+        yield place.removeprefix("."), json.dumps(value, ensure_ascii=False)
+
+
+def changes(earlier: Any, later: Any) -> list[tuple[str, str | None, str | None]]:
+    """Each name with its value before and after. None stands for absent."""
+    before, after = dict(flattened(earlier)), dict(flattened(later))
+    return [
+        (name, before.get(name), after.get(name))
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+
+
+def decide(request: Request, verdict: Verdict, policy: Policy, key: SigningKey) -> Decision:
+    """Sign the verdict, if the request's state and the policy allow it. Nothing is stored yet."""
+    needed, _ = _MOVES[verdict]
+    if request.current_state not in needed:
+        raise SealtrailError(
+            f"The request is {request.current_state}, and this needs one that is {' or '.join(needed)}. "
+            "`sealtrail approvals list` shows those that are open."
+        )
+    values = frozen_values(request) if verdict == "approved" else None
+    if verdict == "approved" and values is None:
+        raise SealtrailError("The request's values are erased, so it cannot be approved. Deny it.")
+    name, now = values["constraints"]["rule"] if values else request.rule, now_ms()
+    rule = next((rule for rule in policy.approvals if rule.name == name), None)
+    listed = (
+        [one for one in rule.reviewers if reviewer_name(one) == reviewer_name(key.public)] if rule else []
+    )
+    if not rule or not any(one.raw == key.public.raw and one.valid_at(now * NS_PER_MS) for one in listed):
+        raise SealtrailError(
+            f"The key {key.public.name} is no current reviewer under [approvals.{name}] in the policy. "
+            "Ask one who is."
+        )
+    actor = values["actor"] if values else {"agent_id": request.agent_id}
+    if is_own(key.public, (actor.get("agent_id"), actor.get("parent_agent_id"))):
+        raise SealtrailError("No agent can decide on its own call. Ask another reviewer.")
+    return Decision(
+        version=1,
+        approval_id=request.approval_id,
+        verdict=verdict,
+        fingerprint=request.fingerprint,
+        call_hash=request.call_hash,
+        reviewer=reviewer_name(key.public),
+        decided_ms=now,
+        expires_ms=now + rule.expires_seconds * 1000,
+    ).signed_by(key)
+
+
+def apply(
+    requests: ApprovalStore,
+    request: Request,
+    decision: Decision,
+    reason: str = "",
+    receipt_id: str | None = None,
+) -> bool:
+    """False if the request has moved on meanwhile. Give `reason` and `receipt_id` redacted."""
+    _, state = _MOVES[decision.verdict]
+    fields: dict[str, object] = (
+        {"outcome": decision.verdict, "receipt_id": receipt_id}
+        if state == "consumed"
+        else {"decision": msgspec.json.encode(decision).decode(), "expires_ms": decision.expires_ms}
+    )
+    return requests.move(request.approval_id, request.state, state, reason=reason, **fields)
+
+
+def fingerprint_of(frozen: str, nonce: bytes) -> str:
+    """Both members are canonical and in order, so the whole is RFC 8785 JSON too."""
+    return hashlib.sha256(f'{{"call":{frozen},"nonce":"{nonce.hex()}"}}'.encode()).hexdigest()
+
+
+def id_of(fingerprint: str) -> str:
+    """So the id that a reviewer types stands for the values that they saw. Redaction leaves UUIDs alone."""
+    return str(uuid.UUID(fingerprint[:32]))

@@ -1,0 +1,46 @@
+"""What the recorder asks of the guard."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from sealtrail.errors import RefusedError
+from sealtrail.events.schema import Event
+from sealtrail.writer.prepare import Prepared
+
+
+class Unnamed(dict[str, Any]):
+    """Arguments that do not fit their function's signature, so that nobody can say which is which."""
+
+
+class PendingError(RefusedError):
+    """The call waits for a reviewer."""
+
+    def __init__(self, reason: str, approval_id: str = "") -> None:  # the default lets pickle rebuild it
+        super().__init__(reason)
+        self.approval_id = approval_id
+
+
+class Approved(Prepared):
+    """An intent that holds its approval. `confirm` raises RefusedError if the call has changed since."""
+
+    def __init__(self, intent: Event, confirm: Callable[[], None]) -> None:
+        super().__init__(intent)
+        self.confirm = confirm
+
+
+class Gate(Protocol):
+    def admit(self, intent: Event) -> Event:
+        """Return the intent to record. Raises RefusedError, whatever went wrong."""
+
+    async def aadmit(self, intent: Event) -> Event: ...
+
+    def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
+        """Never raises."""
+
+    def spent(self, event: Event) -> None:
+        """Count the event's tokens and cost against its session. Never raises."""
+
+    def mask(self, result: Any) -> Any: ...
+
+    def close(self) -> None:
+        """Let go of the approvals database. A call that ends later opens it again."""

@@ -1,0 +1,133 @@
+"""Sends one file's lines, and accounts for each of them."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from io import BufferedReader
+from pathlib import Path
+from typing import NamedTuple
+
+from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
+from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
+from sealtrail.ingest.forms import events_of
+from sealtrail.ingest.lines import Line, parse_line, read_documents
+from sealtrail.ingest.ranges import LineRanges
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import EventWriter
+
+STANDARD_INPUT = Path("-")
+# These bound the memory, and how many lines an outage can leave in doubt.
+MAX_EVENTS_IN_FLIGHT = 2000
+MAX_BYTES_IN_FLIGHT = 16 << 20
+MAX_REFUSED_IN_A_ROW = 10_000  # past this, the file is no log
+
+
+@dataclass
+class FileReport:
+    path: Path
+    unsent: LineRanges
+    acknowledged: int = 0
+    refused: int = 0
+    in_doubt: LineRanges = field(default_factory=LineRanges)  # sent, never acknowledged, perhaps stored
+    failure: SealtrailError | None = None
+
+
+class _Sent(NamedTuple):
+    number: int
+    size_bytes: int
+    delivery: Delivery
+
+
+@dataclass
+class Importer:
+    writer: EventWriter
+    on_refused: Callable[[Path, int, str], None]
+    on_progress: Callable[[int], None]  # takes the bytes just read
+    should_stop: Callable[[], bool]
+    conversations: ConversationFilter = BY_DEFAULT
+    _in_flight: deque[_Sent] = field(default_factory=deque, init=False)
+    _bytes_in_flight: int = field(default=0, init=False)
+    _refused_in_a_row: int = field(default=0, init=False)
+
+    def run(self, report: FileReport) -> None:
+        """Send the report's unsent lines until the file ends or Kafka fails, and bring it up to date."""
+        try:
+            with _open(report.path) as file:
+                self._read(file, report)
+        except OSError as error:
+            report.failure = ConfigError(f"Cannot read {report.path}: {error.strerror}. Check the file.")
+        self.writer.flush()
+        while self._in_flight:
+            self._settle_oldest(report, wait_seconds=0)
+
+    def _read(self, file: BufferedReader, report: FileReport) -> None:
+        done = position = self._refused_in_a_row = 0
+        seekable = file.seekable()
+        try:
+            for line in read_documents(file):
+                if self._refused_in_a_row >= MAX_REFUSED_IN_A_ROW:
+                    raise FormatError(
+                        f"{MAX_REFUSED_IN_A_ROW:,} lines in a row were refused, so nothing further was read; "
+                        f"check the file, or go on with --lines {line.number}-"
+                    )
+                if self.should_stop() or not self._send(line, report):
+                    return
+                done = line.number
+                read_bytes = file.tell() - position if seekable else line.size_bytes  # packed, in a gzip file
+                position += read_bytes
+                self.on_progress(read_bytes)
+            report.unsent = LineRanges()
+        except FormatError as error:
+            self._refuse(done + 1, error, report)
+            report.unsent = LineRanges()
+        except UnavailableError as error:
+            report.failure = error
+        finally:
+            report.unsent = report.unsent.after(done)
+
+    def _send(self, line: Line, report: FileReport) -> bool:
+        """Return False if Kafka failed before the whole line was sent."""
+        try:
+            row = parse_line(line) if line.number in report.unsent else None
+            events = [] if row is None else events_of(row, self.conversations)
+            for event in events:
+                self._make_room(report)
+                if report.failure:
+                    return False
+                size_bytes = line.size_bytes // len(events)
+                self._in_flight.append(_Sent(line.number, size_bytes, self.writer.write(event)))
+                self._bytes_in_flight += size_bytes
+                self._refused_in_a_row = 0
+        except FormatError as error:
+            self._refuse(line.number, error, report)
+        return True
+
+    def _refuse(self, number: int, error: FormatError, report: FileReport) -> None:
+        report.refused += 1
+        self._refused_in_a_row += 1
+        self.on_refused(report.path, number, str(error))
+
+    def _make_room(self, report: FileReport) -> None:
+        while self._in_flight and not report.failure:
+            full = (
+                len(self._in_flight) >= MAX_EVENTS_IN_FLIGHT or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+            )
+            if not full and not self._in_flight[0].delivery.done():
+                return
+            self._settle_oldest(report, self.writer.timeout_seconds)
+
+    def _settle_oldest(self, report: FileReport, wait_seconds: float) -> None:
+        sent = self._in_flight.popleft()
+        self._bytes_in_flight -= sent.size_bytes
+        try:
+            sent.delivery.result(wait_seconds)
+        except (UnavailableError, TimeoutError) as error:
+            report.in_doubt.add(sent.number, sent.number)
+            failure = error if isinstance(error, UnavailableError) else self.writer.timed_out()
+            report.failure = report.failure or failure
+        else:
+            report.acknowledged += 1
+
+
+def _open(path: Path) -> BufferedReader:
+    return open(0, "rb", closefd=False) if path == STANDARD_INPUT else open(path, "rb")

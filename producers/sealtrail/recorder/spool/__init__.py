@@ -1,1 +1,0 @@
-"""Keeps events on the local disk until Kafka has them."""

@@ -1,0 +1,271 @@
+"""One recorder's way to its sink in one process. It decides who waits, and what is refused or counted."""
+
+import errno
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+from sealtrail.events.schema import Event
+from sealtrail.writer.background import Backlog
+from sealtrail.writer.connection import Connection
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.event_writer import LAST_TRY_SECONDS, EventWriter, log
+from sealtrail.writer.open_files import TOO_MANY, is_out_of_files
+from sealtrail.writer.sink import RecorderSink
+from sealtrail.writer.snapshot import snapshot
+
+_REPORT_PAUSE_SECONDS = 1
+_ABANDONED_SECONDS = 0.25  # a generator that is collected with its recorder still records its outcome
+_OBSERVER_EXIT_SECONDS = 1  # how long observe mode holds up an exit for a broker that is known to be away
+
+
+class Channel:
+    def __init__(
+        self,
+        agent_id: str,
+        sink: RecorderSink,
+        writer: EventWriter,
+        *,
+        observes: bool = False,
+        connection: Connection | None = None,
+    ) -> None:
+        """Without a connection, each event is written by its caller's thread."""
+        self.observes = observes
+        self.closed = False
+        self._agent_id = agent_id
+        self._sink = sink
+        self._writer = writer
+        self._connection = connection
+        self._leaving = threading.RLock()
+        self._abandoned_at: float | None = None
+        self._waiting: set[int] = set()  # the events in the backlog
+        self._gave_up = False  # closing has counted those as dropped
+        self._dropped_recorded = 0
+        self._dropped_raised = 0
+        self._next_report = 0.0
+        self._report: Delivery | None = None
+        self._backlog = Backlog(connection.backlog_thread, self._between_jobs) if connection else None
+
+    def write(self, event: Event, *, ends: bool = False) -> bool:
+        """Never waits for the sink. False if observe mode dropped the event.
+
+        One that `ends` a call or session that has begun is let into a crowded queue.
+        """
+        if not self._admit(ends=ends):
+            return False
+        if self._backlog and (self.observes or self._backlog.jobs or _on_event_loop()):
+            self._put_off(self._backlog, event, None, snapshot(event))
+        else:
+            self._writer.write(event)
+        return True
+
+    def write_awaited(self, event: Event, *, by_this_thread: bool) -> Delivery:
+        """For an event that the caller waits for: with `wait` if `by_this_thread`, else on an event loop."""
+        self._admit(ends=False)
+        if not self._backlog or (by_this_thread and not self._backlog.jobs):
+            return self._writer.write(event)
+        delivery = Delivery()
+        self._put_off(self._backlog, event, delivery, 0)
+        return delivery
+
+    def wait(self, delivery: Delivery) -> None:
+        """Raises TimeoutError if the event is still on its way."""
+        self._sink.wait(delivery)
+        delivery.result()
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self._sink.timeout_seconds
+
+    def timed_out(self) -> UnavailableError:
+        return UnavailableError(f"It was not acknowledged within {self.timeout_seconds:g} s. {self._advice}")
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + self.timeout_seconds
+        with self._hurrying():
+            caught_up = not self._backlog or self._backlog.catch_up(self.timeout_seconds)
+            late = self._writer.flush(_until(deadline)) + (0 if caught_up else len(self._waiting))
+        dropped = self._writer.dropped
+        lost, self._dropped_raised = dropped - self._dropped_raised, dropped
+        if lost or late:
+            raise UnavailableError(f"Events dropped: {lost}; not acknowledged yet: {late}. {self._advice}")
+
+    def close(self, seconds: float | None = None) -> None:
+        Channel.close_all([self], seconds)
+
+    @staticmethod
+    def close_all(channels: Sequence["Channel"], seconds: float | None = None) -> None:
+        """Each step is taken for all before the next, so that many channels wait no longer than one."""
+        patience = {channel: channel._patience(seconds) for channel in channels if not channel.closed}
+        started = time.monotonic()
+        try:
+            with ExitStack() as hurrying:
+                for channel in patience:
+                    channel.closed = True
+                    hurrying.enter_context(channel._hurrying())
+                # 1. Write what the backlog holds. Half of the time is kept for delivering it.
+                for channel, limit in patience.items():
+                    channel._give_up_backlog(_until(started + limit / 2))
+                # 2. Wait for the deliveries, so that each stream_close has its final count.
+                late = {one for one, limit in patience.items() if one._writer.flush(_until(started + limit))}
+                # 3. End the streams, and wait again: only briefly for a sink that has just failed.
+                for channel in patience:
+                    channel._writer.end()
+                ended = time.monotonic()
+                for channel, limit in patience.items():
+                    is_failing = channel in late or channel._writer.failing
+                    last_try = min(LAST_TRY_SECONDS, limit) if is_failing else limit
+                    channel._writer.flush(_until(ended + last_try))
+        finally:
+            # 4. Give Kafka the time that is left to take what is spooled.
+            for channel, limit in patience.items():
+                channel._leave(_until(started + limit))
+
+    def abandon(self) -> None:
+        """Close in the background, once every event has had all its tries. The collector may call it."""
+        self._abandoned_at = time.monotonic()
+
+    @property
+    def _advice(self) -> str:
+        if os.strerror(errno.EMFILE) in self._sink.problem:
+            return TOO_MANY
+        cause = f"Last error: {self._sink.problem}. " if self._sink.problem else ""
+        return f"{cause}Check that Kafka is up and that kafka.bootstrap_servers is right."
+
+    def _admit(self, *, ends: bool) -> bool:
+        if self.closed:
+            if not self.observes:
+                raise ConfigError("This recorder is closed. Make a new one.")
+            self._writer.skip("This recorder is closed. Make a new one.")
+            return False
+        if ends or not (self._sink.crowded or (self._backlog and self._backlog.crowded)):
+            return True
+        full = f"The local queue or spool is full. {self._advice}"
+        if not self.observes:
+            raise UnavailableError(full)
+        self._writer.skip(full)
+        return False
+
+    def _put_off(self, backlog: Backlog, event: Event, delivery: Delivery | None, size_bytes: int) -> None:
+        event.setdefault("timestamp", time.time_ns())
+        self._waiting.add(id(event))
+        backlog.add(partial(self._write_put_off, event, delivery), size_bytes)
+
+    def _write_put_off(self, event: Event, awaited: Delivery | None) -> None:
+        try:
+            delivery = self._writer.write(event)
+        except Exception as error:
+            if awaited:
+                awaited.set_exception(error)
+            elif not isinstance(error, UnavailableError) and not self._gave_up:  # those are counted already
+                self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
+        else:
+            if awaited:
+                delivery.pass_on(awaited)
+                self._sink.hurry(delivery)
+        finally:
+            self._waiting.discard(id(event))
+
+    def _between_jobs(self) -> None:
+        if self.closed:
+            return
+        if not self._writer.ended:
+            self._report_when_due()
+        if self._abandoned_at is not None and time.monotonic() > self._abandoned_at + _ABANDONED_SECONDS:
+            self._close_without_waiting()
+
+    def _close_without_waiting(self) -> None:
+        """Take the next step, if all that came before it is settled."""
+        if self._waiting or self._writer.flush(0):
+            return
+        if not self._writer.ended:
+            self._report_dropped()
+            self._writer.end()
+        elif self._connection and self._connection.can_be_left:
+            self._leave(LAST_TRY_SECONDS if self._connection.is_last else 0)
+            self.closed = True
+
+    def _patience(self, seconds: float | None) -> float:
+        seconds = self.timeout_seconds if seconds is None else seconds
+        return min(seconds, _OBSERVER_EXIT_SECONDS) if self.observes and self._sink.problem else seconds
+
+    def _give_up_backlog(self, seconds: float) -> None:
+        if self._backlog:
+            self._backlog.catch_up(seconds)
+            self._backlog.stop()
+        self._gave_up = True
+        for _ in range(len(self._waiting)):
+            self._writer.skip("The recorder was closed before they were written.")
+        if not self._writer.ended:
+            self._report_dropped()
+
+    def _leave(self, seconds: float) -> None:
+        with self._leaving:  # a process that exits waits here for the backlog's thread
+            connection, self._connection = self._connection, None
+            if connection and self._backlog:
+                self._backlog.stop()
+                connection.leave(seconds)
+                self._writer.log_losses()
+
+    def _report_when_due(self) -> None:
+        if self._writer.dropped == self._dropped_recorded:
+            return
+        # A lost report counts as dropped too, so another follows only once something has got through.
+        retry = self._report is not None and (not self._report.done() or self._report.exception() is not None)
+        if retry and self._writer.failing:
+            return
+        if time.monotonic() >= self._next_report and not self._sink.crowded:
+            self._next_report = time.monotonic() + _REPORT_PAUSE_SECONDS
+            self._report_dropped()
+
+    def _report_dropped(self) -> None:
+        if (dropped := self._writer.dropped) == self._dropped_recorded:
+            return
+        self._dropped_recorded = dropped
+        report = {
+            "kind": "error",
+            "agent_id": self._agent_id,
+            "error_type": "events_dropped",
+            "severity": "error",
+            "message": f"Events dropped from this stream so far: {dropped}.",
+            "attributes": {"dropped": dropped},
+        }
+        try:
+            self._report = self._writer.write(report)
+        except Exception as error:
+            report_unrecorded("the count of dropped events", error)
+
+    @contextmanager
+    def _hurrying(self) -> Iterator[None]:
+        self._sink.hurry(until := Delivery())
+        try:
+            yield
+        finally:
+            until.set_result(None)
+
+
+def report_unrecorded(what: str, error: Exception) -> None:
+    if not isinstance(error, UnavailableError):  # the writer counts and reports those
+        log.error("sealtrail: %s was not recorded: %s", what, cause_of(error))
+
+
+def cause_of(error: Exception) -> object:
+    """Only sealtrail's own messages are known to hold nothing of an event."""
+    if is_out_of_files(error):
+        return TOO_MANY
+    return error if isinstance(error, SealtrailError) else type(error).__name__
+
+
+def _on_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")  # slow to import, and loaded wherever a loop runs
+    running_loop = getattr(asyncio, "_get_running_loop", None)
+    return running_loop is not None and running_loop() is not None
+
+
+def _until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())

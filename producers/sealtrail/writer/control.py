@@ -1,0 +1,35 @@
+"""Writes policy versions and operator actions to the control topic."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sealtrail.events.schema import Event
+from sealtrail.privacy.redactor import Redactor
+from sealtrail.settings.sections import Settings
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
+
+
+class _ControlRedactor(Redactor):
+    """It only masks, so that a reason cannot give an erased person a new key."""
+
+    def __init__(self, settings: Settings, spared: Collection[str]) -> None:
+        super().__init__(keep_addresses=settings.privacy.keep_addresses)
+        self._spared = spared
+
+    def redact(self, event: Event, fields: Collection[str]) -> Event:
+        return super().redact(event, [name for name in fields if name not in self._spared])
+
+
+def publish_control(settings: Settings, event: Mapping[str, Any], *, exact_details: bool = False) -> None:
+    """Return once Kafka has the event, or raise UnavailableError. It stands alone, in no stream.
+
+    Who acted is never redacted. Set `exact_details` for details that must match a hash or signature.
+
+    publish_control(settings, {"kind": "operator_action", "agent_id": "detect", "action": "policy_loaded"})
+    """
+    redactor = _ControlRedactor(settings, ("agent_id", "details") if exact_details else ("agent_id",))
+    sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).control)
+    with EventWriter(sink, redactor=redactor, numbered=False, report_losses=False) as writer:
+        writer.confirm(writer.write(event))

@@ -1,0 +1,208 @@
+"""The one way in. Recorder, ingest and the control topic all write through an EventWriter."""
+
+import logging
+import threading
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sealtrail.chain.keys import SigningKey
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.events.codec import encode
+from sealtrail.events.schema import Event
+from sealtrail.events.signing import sign_event
+from sealtrail.privacy.redactor import Redactor
+from sealtrail.writer.delivery import Delivery, wait_for_all
+from sealtrail.writer.prepare import prepare
+from sealtrail.writer.sink import Record, Sink
+
+MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
+LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
+_WARNING_PAUSE_SECONDS = 60
+
+log = logging.getLogger("sealtrail.recorder")
+
+
+@dataclass
+class _Stream:
+    agent_id: str
+    captured: str
+    stream_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    next_seq: int = 0
+    dropped: int = 0
+
+
+class EventWriter:
+    """Prepares, numbers, encodes and sends events. Safe across threads; it owns its sink."""
+
+    def __init__(
+        self,
+        sink: Sink,
+        *,
+        redactor: Redactor | None = None,
+        signing_key: SigningKey | None = None,
+        keep_content: bool = False,
+        numbered: bool = True,
+        report_losses: bool = True,
+        lock: "threading.RLock | None" = None,
+    ) -> None:
+        """Turn `report_losses` off if you watch every delivery yourself; otherwise losses are logged.
+
+        Pass `open_redactor(settings)`. Without a redactor, secrets and personal data are masked.
+        Writers that share a sink share a `lock`, and call `end` in place of `close`.
+        """
+        self.timeout_seconds = sink.timeout_seconds
+        self.dropped = 0
+        self.failing = False  # the last that was heard of a delivery is that it failed
+        self._sink = sink
+        self._redactor = redactor
+        self._signing_key = signing_key
+        self._keep_content = keep_content
+        self._numbered = numbered
+        self._report_losses = report_losses
+        # Re-entrant, as a signal handler or a collected generator may record while this thread holds it.
+        self._lock = lock or threading.RLock()
+        self._streams: OrderedDict[str, _Stream] = OrderedDict()
+        self._unsettled: dict[Delivery, _Stream] = {}
+        self._counting = threading.RLock()  # apart, so that counting never waits for an event's encoding
+        self._skipped = 0
+        self._next_warning = 0.0
+        self.ended = False
+
+    def write(self, raw: Mapping[str, Any]) -> Delivery:
+        """Send an event: `kind` and its schema's fields, with any Python values. Never waits for the sink.
+
+        Raises FormatError for a wrong field, and UnavailableError if the sink is full.
+        """
+        event = prepare(raw, self._redactor, keep_content=self._keep_content)
+        with self._lock:  # held from numbering to sending, so that numbers arrive in order
+            if self.ended:
+                raise ConfigError("This recorder is closed. Make a new one.")
+            agent_id = event["agent_id"]
+            stream = self._streams.get(agent_id) or _Stream(agent_id, event.get("captured", "live"))
+            try:
+                return self._send(event, stream)
+            finally:
+                if stream.next_seq:
+                    self._keep_open(stream)
+
+    def skip(self, why: object) -> None:
+        """Count an event that was never written. It leaves a hole in the next stream that is written to."""
+        with self._counting:
+            self._skipped += 1
+            self._count_dropped(why)
+
+    def confirm(self, delivery: Delivery) -> None:
+        """Wait until the event is safe, or raise UnavailableError."""
+        try:
+            delivery.result(self.timeout_seconds)
+        except TimeoutError:
+            raise self.timed_out() from None
+
+    def timed_out(self) -> UnavailableError:
+        return UnavailableError(
+            f"Kafka gave no acknowledgement within {self.timeout_seconds:g} s. Check that the broker is up."
+        )
+
+    def flush(self, seconds: float | None = None) -> int:
+        """Wait until all written so far is delivered or counted in `dropped`. Return how many are neither."""
+        return self._wait(self.timeout_seconds if seconds is None else seconds)
+
+    def close(self, seconds: float | None = None) -> None:
+        """End every stream with a stream_close, waiting at most twice for the sink's time, or `seconds`."""
+        seconds = self.timeout_seconds if seconds is None else seconds
+        if self.ended:
+            return
+        try:
+            late = self._wait(seconds)  # first, so that each stream_close has its final count
+            self.end()
+            self._wait(min(LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
+        finally:
+            self._sink.close()
+        self.log_losses()
+
+    def end(self) -> None:
+        """Send each stream's stream_close, and take no more events. Never waits for the sink."""
+        with self._lock:
+            self.ended = True
+            while self._streams:
+                self._end(self._streams.popitem(last=False)[1])
+
+    def log_losses(self) -> None:
+        if self._report_losses and (lost := self._wait(0) + self.dropped):
+            log.error("sealtrail: events that Kafka did not acknowledge: %d.", lost)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, event: Event, stream: _Stream) -> Delivery:
+        if self._skipped:
+            with self._counting:
+                stream.next_seq += self._skipped
+                stream.dropped += self._skipped
+                self._skipped = 0
+        if self._numbered:
+            event["stream_id"] = stream.stream_id
+            event["stream_seq"] = stream.next_seq
+        record = to_record(event, self._signing_key)
+        if self._numbered:
+            stream.next_seq += 1  # only now: a malformed event leaves no hole, and an undelivered one does
+        try:
+            delivery = self._sink.send(record)
+        except UnavailableError as error:
+            with self._counting:
+                stream.dropped += 1
+                self._count_dropped(error)
+            raise
+        self._unsettled[delivery] = stream
+        delivery.add_done_callback(self._settle)
+        return delivery
+
+    def _keep_open(self, stream: _Stream) -> None:
+        self._streams[stream.agent_id] = stream
+        self._streams.move_to_end(stream.agent_id)
+        if len(self._streams) > MAX_OPEN_STREAMS:
+            self._end(self._streams.popitem(last=False)[1])
+
+    def _end(self, stream: _Stream) -> None:
+        if stream.captured == "imported":  # an import is one record a line, and accounts for its own losses
+            return
+        fields = {"agent_id": stream.agent_id, "captured": stream.captured, "dropped": stream.dropped}
+        with suppress(UnavailableError):  # counted already
+            self._send(prepare({"kind": "stream_close", **fields}, self._redactor), stream)
+
+    def _wait(self, seconds: float) -> int:
+        wait_for_all(deliveries := self._unsettled.copy(), seconds)
+        done = [delivery for delivery in deliveries if delivery.done()]
+        for delivery in done:
+            self._settle(delivery)  # another thread may not have got to its callback yet
+        return len(deliveries) - len(done)
+
+    def _settle(self, delivery: Delivery) -> None:
+        if (error := delivery.exception()) is None:
+            if self._unsettled.pop(delivery, None):
+                self.failing = False
+            return
+        with self._counting:
+            if stream := self._unsettled.pop(delivery, None):
+                stream.dropped += 1
+                self._count_dropped(error)
+
+    def _count_dropped(self, why: object) -> None:
+        self.dropped += 1
+        self.failing = True
+        if self._report_losses and time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARNING_PAUSE_SECONDS
+            log.warning("sealtrail: events are not being recorded. %s", why)
+
+
+def to_record(event: Event, signing_key: SigningKey | None) -> Record:
+    value = encode(event)
+    return Record(event["agent_id"].encode(), value, (sign_event(signing_key, value),) if signing_key else ())

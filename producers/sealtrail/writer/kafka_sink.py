@@ -1,0 +1,261 @@
+"""Sends records to one Kafka topic."""
+
+import ctypes
+import os
+import threading
+import time
+import weakref
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.kafka_client.config import kafka_unavailable, producer_config
+from sealtrail.settings.sections import KafkaSettings
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.sink import Record
+
+MAX_QUEUED_RECORDS = 100_000
+MAX_QUEUED_KIB = 256 * 1024
+_POLL_SECONDS = 0.1
+_HURRIED_POLL_SECONDS = 0.01
+_FLUSH_SECONDS = 0.002  # a flush waits for other callers' records too
+_REBUILD_PAUSE_SECONDS = 1
+_STOP_SECONDS = 3
+_TIMEOUT_SCAN_SECONDS = 2  # librdkafka looks for expired records once a second
+_NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+# The producer failed and not the record, which the next producer sends again.
+_PRODUCER_FAILED = (
+    KafkaError._FATAL,
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._INCONSISTENT,
+    KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    KafkaError.UNKNOWN_PRODUCER_ID,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+)
+
+
+class KafkaSink:
+    def __init__(
+        self, kafka: KafkaSettings, topic: str, *, linger_ms: int = 0, retry_seconds: float | None = None
+    ) -> None:
+        """Leave `linger_ms` at 0 where callers wait for each record: they would wait that long too.
+
+        `retry_seconds` makes it a RecorderSink: it tries each record for that long. Records and reports
+        then gather only while nobody waits for one, so lingering delays no caller.
+        """
+        self.timeout_seconds = kafka.timeout_seconds + _TIMEOUT_SCAN_SECONDS
+        self.problem = ""
+        self._kafka = kafka
+        self._topic = topic
+        self._gathers = retry_seconds is not None
+        self._retry_seconds = max(kafka.timeout_seconds, retry_seconds or 0)
+        self._config = {
+            "linger.ms": linger_ms,
+            "socket.nagle.disable": True,
+            "queue.buffering.max.messages": MAX_QUEUED_RECORDS,
+            "queue.buffering.max.kbytes": MAX_QUEUED_KIB,
+            # A missing topic is then reported as that, before its records time out.
+            "topic.metadata.propagation.max.ms": int(kafka.timeout_seconds * 1000 / 3),
+            "reconnect.backoff.max.ms": 1000,
+            **producer_config(kafka),
+            **({"message.timeout.ms": int(self._retry_seconds * 1000)} if self._gathers else {}),
+        }
+        self._producer = self._new_producer()
+        self._crowded_records = int(self._config["queue.buffering.max.messages"]) // 2
+        self._crowded_bytes = int(self._config["queue.buffering.max.kbytes"]) * 1024 // 2
+        self._open: dict[Delivery, tuple[Record, float]] = {}  # each with the time at which it was sent
+        self._open_bytes = 0
+        self._linger_seconds = float(self._config["linger.ms"]) / 1000
+        self._lingers_until = 0.0
+        self._broken = False
+        self._closing = False
+        self._sending = threading.RLock()  # keeps new records behind those that are sent again
+        self._turn = threading.Lock()  # whoever polls takes every report, so one thread polls at a time
+        self._hurried: SimpleQueue[Delivery | None] = SimpleQueue()
+        self._poller = threading.Thread(target=self._serve, name="sealtrail-deliveries", daemon=True)
+        self._poller.start()
+        _sinks.add(self)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self._open) >= self._crowded_records or self._open_bytes >= self._crowded_bytes
+
+    def check(self) -> None:
+        """Raise unless the broker answers and has the topic."""
+        try:
+            topics = self._producer.list_topics(self._topic, timeout=self._kafka.timeout_seconds).topics
+        except KafkaException as error:
+            raise self._failure(error.args[0]) from None
+        if (problem := topics[self._topic].error) is not None:
+            raise self._failure(problem)
+
+    def send(self, record: Record) -> Delivery:
+        delivery = Delivery()
+        size = len(record.value)
+        with self._sending:
+            self._open[delivery] = (record, now := time.monotonic())
+            self._lingers_until = now + self._linger_seconds
+            self._open_bytes += size
+            try:
+                self._produce(record, delivery)
+            except UnavailableError:
+                self._forget(delivery)
+                raise
+        return delivery
+
+    def wait(self, delivery: Delivery) -> None:
+        """The caller polls for itself where it can: a hand-over between threads would add to its wait."""
+        if not (self._gathers and delivery in self._open and self._turn.acquire(blocking=False)):
+            self.hurry(delivery)
+            delivery.wait(self.timeout_seconds)
+            return
+        try:
+            deadline = time.monotonic() + self.timeout_seconds
+            while delivery in self._open and time.monotonic() < deadline:
+                self._poll(_POLL_SECONDS)
+        finally:
+            self._turn.release()
+        delivery.wait(_POLL_SECONDS)  # another thread may be settling it just now
+
+    def hurry(self, delivery: Delivery) -> None:
+        if self._gathers:
+            self._hurried.put(delivery)
+
+    def close(self) -> None:
+        self._closing = True
+        self._hurried.put(None)
+        self._poller.join(_STOP_SECONDS)
+
+    def _new_producer(self) -> Producer:
+        try:
+            return Producer({**self._config, "error_cb": self._note_problem})
+        except KafkaException as error:
+            raise ConfigError(f"[kafka.client] is wrong: {error.args[0].str()}. Correct it.") from None
+
+    def _produce(self, record: Record, delivery: Delivery) -> None:
+        if self._closing:
+            raise kafka_unavailable(self._kafka, "taking events", "the connection is being closed")
+        try:
+            self._producer.produce(
+                self._topic,
+                record.value,
+                record.key,
+                headers=list(record.headers) or None,
+                on_delivery=partial(self._settle, delivery),
+            )
+        except BufferError:
+            raise kafka_unavailable(self._kafka, "taking events", "the local queue is full") from None
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._FATAL:
+                raise self._failure(error.args[0]) from None
+            self._broken = True
+
+    def _serve(self) -> None:
+        next_rebuild = 0.0
+        awaited: Delivery | None = None
+        while not self._closing:
+            if self._gathers and (awaited is None or awaited.done()):
+                try:
+                    awaited = self._hurried.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    awaited = None
+                if awaited is not None and awaited.done():
+                    continue
+            # It goes on without its turn, as a signal handler may be holding up the thread that has it.
+            has_turn = self._turn.acquire(timeout=_POLL_SECONDS)
+            self._poll(_POLL_SECONDS if not self._gathers else _HURRIED_POLL_SECONDS if awaited else 0)
+            if has_turn:
+                self._turn.release()
+            if self._broken and time.monotonic() >= next_rebuild:
+                self._rebuild()
+                next_rebuild = time.monotonic() + _REBUILD_PAUSE_SECONDS
+        self._empty_producer()
+        for delivery in list(self._open):
+            self._fail(delivery, self._failure("no acknowledgement before closing"))
+        if self._turn.acquire(timeout=_REBUILD_PAUSE_SECONDS):  # for good: nobody may poll from here on
+            del self._producer  # its error_cb refers back here, so its threads would await a collection
+
+    def _poll(self, seconds: float) -> None:
+        try:
+            if seconds and self._gathers and self._open and time.monotonic() < self._lingers_until:
+                self._producer.flush(_FLUSH_SECONDS)  # somebody waits, and a flush cuts the lingering short
+            else:
+                self._producer.poll(seconds)
+        except KafkaException as error:  # how the client reports a fatal error
+            self._note_problem(error.args[0])
+            self._broken = True
+
+    def _empty_producer(self) -> None:
+        self._producer.purge()
+        for _ in range(2):  # a fatal error interrupts it once
+            with suppress(KafkaException):
+                self._producer.flush(1)
+
+    def _rebuild(self) -> None:
+        """After a fatal error a producer refuses everything. Its open records go to a new one, unchanged."""
+        self._empty_producer()
+        failed = []
+        with self._sending:
+            with suppress(ConfigError):  # such as a certificate that is being replaced: try again later
+                self._producer = self._new_producer()
+                self._broken = False
+            for delivery, (record, sent_at) in list(self._open.items()):
+                try:
+                    if time.monotonic() > sent_at + self._retry_seconds:
+                        raise self._failure("the producer keeps failing")
+                    self._produce(record, delivery)
+                except UnavailableError as error:
+                    failed.append((delivery, error))
+        for delivery, failure in failed:
+            self._fail(delivery, failure)
+
+    def _settle(self, delivery: Delivery, error: KafkaError | None, _: Message) -> None:
+        if error is None:
+            self.problem = ""
+            if self._forget(delivery):
+                delivery.set_result(None)
+        elif error.code() in _PRODUCER_FAILED:
+            self._broken = True
+        else:
+            self._fail(delivery, self._failure(error))
+
+    def _fail(self, delivery: Delivery, failure: UnavailableError) -> None:
+        if self._forget(delivery):
+            delivery.set_exception(failure)
+
+    def _forget(self, delivery: Delivery) -> bool:
+        if (entry := self._open.pop(delivery, None)) is None:
+            return False
+        size = len(entry[0].value)
+        self._open_bytes -= size
+        return True
+
+    def _note_problem(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self.problem = error.str()
+
+    def _failure(self, error: KafkaError | str) -> UnavailableError:
+        if not isinstance(error, str) and error.code() in _NO_TOPIC:
+            return UnavailableError(
+                f"Kafka at {self._kafka.bootstrap_servers} has no topic {self._topic}. Create it, or correct "
+                "kafka.topic_prefix, then try again."
+            )
+        cause = "; ".join(filter(None, (error if isinstance(error, str) else error.str(), self.problem)))
+        return kafka_unavailable(self._kafka, f"writing to {self._topic}", cause)
+
+
+_sinks: weakref.WeakSet[KafkaSink] = weakref.WeakSet()
+
+
+def _abandon_inherited_producers() -> None:
+    # Freeing a producer waits for its threads, which a forked child does not have.
+    for sink in _sinks:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(sink))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited_producers)

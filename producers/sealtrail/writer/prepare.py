@@ -1,0 +1,193 @@
+"""Turns an event with raw values into the fields that its schema takes. Every way in passes through here."""
+
+import hashlib
+import math
+import time
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Any, Literal
+
+from msgspec.json import encode as to_json
+
+from sealtrail.errors import FormatError
+from sealtrail.events.schema import Event, schema_of
+from sealtrail.privacy.redactor import Redactor
+from sealtrail.writer.ids import new_id
+from sealtrail.writer.references import find_references
+from sealtrail.writer.size_limits import cut_json, cut_list, cut_text
+from sealtrail.writer.values import Converter, Json, utf8_text
+
+KIB = 1024
+MAX_AGENT_ID_BYTES = 256
+MAX_NAME_BYTES = KIB
+MAX_LIVE_SUMMARY_BYTES = KIB  # a live call hands over its whole result; a log has summarised it already
+# With every field at its limit, each kind still fits the codec's MAX_EVENT_BYTES.
+MAX_FIELD_BYTES = {
+    **dict.fromkeys(("arguments", "inputs", "details"), 512 * KIB),
+    **dict.fromkeys(("before", "after", "prompt", "reply"), 256 * KIB),
+    **dict.fromkeys(("attributes", "result_summary", "message"), 64 * KIB),
+    **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
+}
+_ALWAYS_FITS_CHARS = min(MAX_NAME_BYTES, MAX_LIVE_SUMMARY_BYTES, *MAX_FIELD_BYTES.values()) // 4
+UNREAD = "[cut: part of the arguments was not read]"
+REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction took from the arguments
+
+Shape = Literal["json", "text", "list", "double", "other"]
+
+
+class Prepared(dict[str, Any]):
+    """An event that `prepare` has made already, and that must be sealed exactly so."""
+
+
+def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
+    """A field that is None is absent. Cutting comes last, so that it hides nothing and splits no secret.
+
+    Without a redactor, secrets and personal data are masked.
+    """
+    if isinstance(raw, Prepared):
+        return dict(raw)
+    redactor = redactor or _masking_redactor()
+    shapes = field_shapes(raw.get("kind"))
+    event, unread = _to_plain(raw, shapes)
+    if event["kind"] == "model_call":
+        _measure_content(event, redactor, keep_content)
+    raw_arguments = event.get("arguments")
+    event.update(redactor.redact(event, _free_fields(event["kind"])))
+    if raw_arguments is not None:
+        _add_references(event, raw_arguments, complete="arguments" not in unread)
+    _cut(event, shapes)
+    if not event.get("event_id"):
+        event["event_id"] = new_id()
+    event.setdefault("timestamp", time.time_ns())
+    return event
+
+
+def field_shapes(kind: object) -> Mapping[str, Shape]:
+    return _shapes(kind if isinstance(kind, str) else "")
+
+
+def check_agent_id(agent_id: object) -> None:
+    """Refused and never cut: it is the Kafka key, and what the policy matches."""
+    if not isinstance(agent_id, str) or not agent_id.strip():
+        raise FormatError("`agent_id` is missing, empty or not text")
+    if len(agent_id if agent_id.isascii() else utf8_text(agent_id).encode()) > MAX_AGENT_ID_BYTES:
+        raise FormatError(f"`agent_id` is longer than {MAX_AGENT_ID_BYTES} bytes")
+
+
+@cache
+def _shapes(kind: str) -> Mapping[str, Shape]:
+    return {field["name"]: _shape(field) for field in schema_of(kind).fields}
+
+
+@cache
+def _free_fields(kind: str) -> frozenset[str]:
+    return frozenset(name for name, shape in _shapes(kind).items() if shape in ("text", "json", "list"))
+
+
+@cache
+def _masking_redactor() -> Redactor:
+    return Redactor()
+
+
+def _shape(field: dict[str, Any]) -> Shape:
+    match field:
+        case {"content": "json"}:
+            return "json"
+        case {"type": "string"}:
+            return "text"
+        case {"type": {"type": "array"}}:
+            return "list"
+        case {"type": ["null", "double"]}:
+            return "double"
+    return "other"
+
+
+def _to_plain(raw: Mapping[str, Any], shapes: Mapping[str, Shape]) -> tuple[Event, set[str]]:
+    """Also returns the fields that could not be read to their end."""
+    check_agent_id(raw.get("agent_id"))
+    event: Event = {}
+    unread = set()
+    for name, value in raw.items():
+        if value is None:
+            continue
+        shape = shapes.get(name, "other")  # the codec refuses unknown fields
+        if shape == "text" and type(value) is str:
+            value = value if value.isascii() else utf8_text(value)
+        elif shape == "double":
+            value = finite(name, value)
+        elif shape != "other":
+            converter = Converter()
+            value = converter.convert(value)
+            if not converter.complete:
+                unread.add(name)
+            if shape == "list":
+                value = _texts(name, value)
+        event[name] = value
+    if not isinstance(event.get("attributes", {}), dict):
+        raise FormatError("`attributes` must be an object")
+    return event, unread
+
+
+def finite(name: str, value: object) -> float:
+    try:
+        if type(value) is not bool and isinstance(value, int | float | Decimal) and math.isfinite(value):
+            return float(value)
+    except (OverflowError, ValueError):
+        pass
+    raise FormatError(f"`{name}` must be a finite number")
+
+
+def _texts(name: str, value: object) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise FormatError(f"`{name}` must be a list of texts")
+    return [item for item in items if item]
+
+
+def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> None:
+    """They come from the redacted arguments, as part of a password can pass for a host."""
+    kept = find_references(event["arguments"])
+    given = kept if event["arguments"] is raw_arguments else find_references(raw_arguments)
+    if complete and kept == given == ([], []):
+        return
+    for name, found, before in zip(
+        ("credential_handles_used", "destination_hosts"), kept, given, strict=True
+    ):
+        notes = ([] if set(before) <= set(found) else [REDACTED]) + ([] if complete else [UNREAD])
+        if found or notes:
+            event[name] = list(dict.fromkeys([*event.get(name, ()), *found, *notes]))
+
+
+def _measure_content(event: Event, redactor: Redactor, keep_content: bool) -> None:
+    """A prompt or reply leaves only its size, and a hash of its masked text, which confirms no guess."""
+    for name in ("prompt", "reply"):
+        if name in event:
+            event.setdefault(f"{name}_bytes", len(as_text(event[name]).encode()))
+            event[f"{name}_hash"] = content_hash(redactor.mask(event[name]))
+            if not keep_content:
+                del event[name]
+
+
+def content_hash(masked: Json) -> str:
+    return f"sha256:{hashlib.sha256(as_text(masked).encode()).hexdigest()}"
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
+    for name, value in event.items():
+        shape = shapes.get(name)
+        if shape == "other" or (shape == "text" and type(value) is str and len(value) <= _ALWAYS_FITS_CHARS):
+            continue
+        limit = MAX_FIELD_BYTES.get(name, MAX_NAME_BYTES)
+        if name == "result_summary" and event.get("captured") != "imported":
+            limit = MAX_LIVE_SUMMARY_BYTES
+        if shape == "text":
+            event[name] = cut_text(as_text(value), limit)
+        elif shape == "json":
+            event[name] = cut_json(value, limit)
+        elif shape == "list":
+            event[name] = cut_list(value)

@@ -1,0 +1,1 @@
+"""Keeps events on the local disk while Kafka is away, and sends them later."""

@@ -1,0 +1,138 @@
+"""The thread that keeps sending a spool while its agent runs."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sealtrail.errors import SealtrailError
+from sealtrail.writer.event_writer import log
+from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.spool.appender import Appender
+from sealtrail.writer.spool.sender import BatchSender, FileSender, OrphanedSpools
+
+_PAUSE_SECONDS = 1
+_GATHER_SECONDS = 0.02  # so that a busy agent's events travel in batches
+_SEARCH_SECONDS = 5  # how often it looks for what other processes have left
+_STOP_SECONDS = 3
+_LOOK_SECONDS = 0.002
+
+
+class SpoolDrainer:
+    def __init__(
+        self,
+        root: Path,
+        kafka: KafkaSink,
+        courier: BatchSender,
+        own: Appender | None = None,
+        after_round: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._root = root
+        self._kafka = kafka
+        self._courier = courier
+        self._own = own
+        self._after_round = after_round
+        self._own_file: FileSender | None = None
+        self._leftovers = OrphanedSpools(root, courier, lambda problem: log.error("sealtrail: %s", problem))
+        self._next_search = 0.0
+        self._failing = False
+        self._finishing = False
+        self._stopped = False
+        self._bell = threading.Event()
+        self._awaited = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sealtrail-spool-sender", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._bell.set()
+
+    def catch_up(self, seconds: float) -> bool:
+        """Whether Kafka has what this process has spooled so far. It waits as long as `close` would."""
+        end, deadline = self._own and self._own.end, time.monotonic() + seconds
+        while end and not self._has_sent(*end):
+            if self._kafka.problem or self._failing or time.monotonic() >= deadline:
+                return False
+            self._awaited.set()
+            time.sleep(_LOOK_SECONDS)
+        return True
+
+    def close(self, seconds: float) -> None:
+        """Go on for at most `seconds`, and not at all while Kafka is known to be away."""
+        self._finishing = True
+        self._bell.set()
+        deadline = time.monotonic() + seconds
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            self._thread.join(0.25)
+            if self._kafka.problem or self._failing:
+                break
+        unsent = self._thread.is_alive()
+        self._stopped = True
+        self._bell.set()
+        self._kafka.close()
+        self._thread.join(_STOP_SECONDS)
+        if unsent:
+            log.warning(
+                "sealtrail: events remain in %s. Run `sealtrail spool send`, or start a recorder.",
+                self._root,
+            )
+
+    def _has_sent(self, path: Path, offset: int) -> bool:
+        file = self._own_file
+        return file.acknowledged_offset >= offset if file and file.path == path else not os.path.exists(path)
+
+    def _run(self) -> None:
+        quiet = False
+        while not self._stopped:
+            finishing = self._finishing
+            self._bell.clear()
+            # Each in turn, so that neither holds up the other.
+            busy = [self._attempt(self._send_own, quiet or finishing), self._attempt(self._send_leftovers)]
+            self._attempt(self._after_round)
+            self._failing = None in busy
+            if any(busy):
+                continue
+            if finishing and not self._failing:
+                break
+            if self._failing:
+                self._rest()
+            else:
+                quiet = not self._bell.wait(0 if self._finishing else _PAUSE_SECONDS)
+                self._awaited.wait(0 if self._finishing else _GATHER_SECONDS)
+                self._awaited.clear()
+        self._leftovers.close()
+        if self._own:
+            self._own.close()
+
+    def _rest(self) -> None:
+        deadline = time.monotonic() + _PAUSE_SECONDS
+        while not self._stopped and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def _attempt(self, step: Callable[..., bool | None], *arguments: bool) -> bool | None:
+        """None if the step failed."""
+        try:
+            return step(*arguments)
+        except (SealtrailError, OSError) as error:
+            if not self._failing and not self._stopped:
+                log.warning("sealtrail: events are waiting in the spool. %s", error)
+            return None
+
+    def _send_own(self, retire: bool) -> bool:
+        if self._own is None or (oldest := self._own.oldest()) is None:
+            return False
+        path, synced_bytes = oldest
+        if self._own_file is None or self._own_file.path != path:
+            self._own_file = FileSender(path, self._courier)
+        if self._own_file.send_batch(synced_bytes) or synced_bytes is None:
+            return synced_bytes is None or retire or self._own_file.offset < synced_bytes
+        if retire:  # an idle process holds none of the shared room
+            self._own.retire(path, self._own_file.offset)
+        return retire
+
+    def _send_leftovers(self) -> bool:
+        if time.monotonic() < self._next_search:
+            return False
+        if not (busy := self._leftovers.step()):
+            self._next_search = time.monotonic() + _SEARCH_SECONDS
+        return busy

@@ -1,0 +1,120 @@
+"""A sink whose acknowledgement means that the record is synced to the local disk."""
+
+import threading
+from pathlib import Path
+from queue import SimpleQueue
+
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.open_files import TOO_MANY, is_out_of_files
+from sealtrail.writer.sink import Record
+from sealtrail.writer.spool.appender import Appender
+from sealtrail.writer.spool.drainer import SpoolDrainer
+from sealtrail.writer.spool.folders import used_bytes
+from sealtrail.writer.spool.lines import format_line
+from sealtrail.writer.spool.sender import BatchSender
+
+MAX_FILE_BYTES = 8 << 20
+MAX_UNSYNCED_BYTES = 64 << 20
+_MAX_BATCH_BYTES = 1 << 20
+_CROWDED_SHARE = 0.9
+
+
+class SpoolSink:
+    """Every record goes through the disk, in order, so Kafka's state changes nothing for the agent."""
+
+    def __init__(self, root: Path, max_bytes: int, kafka: KafkaSink, courier: BatchSender) -> None:
+        self.timeout_seconds = kafka.timeout_seconds
+        self._root = root
+        self._max_bytes = max_bytes
+        self._kafka = kafka
+        self._unsynced_bytes = 0
+        try:
+            self._appender = Appender(root, min(MAX_FILE_BYTES, max_bytes // 16))
+            self._measure()
+        except OSError as error:
+            kafka.close()
+            if is_out_of_files(error):
+                raise ConfigError(TOO_MANY) from None
+            raise ConfigError(
+                f"Cannot use the spool {root}: {error.strerror}. Set recorder.spool_dir to a folder that "
+                "this agent may write to."
+            ) from None
+        self._queue: SimpleQueue[tuple[bytes, Delivery] | None] = SimpleQueue()
+        self.forwarder = SpoolDrainer(root, kafka, courier, self._appender, self._measure)
+        self._thread = threading.Thread(target=self._run, name="sealtrail-spool-writer", daemon=True)
+        self._thread.start()
+
+    @property
+    def crowded(self) -> bool:
+        expected = self._used_bytes + self._unsynced_bytes
+        return expected >= self._max_bytes * _CROWDED_SHARE or self._unsynced_bytes >= MAX_UNSYNCED_BYTES
+
+    @property
+    def problem(self) -> str:
+        return self._kafka.problem
+
+    def send(self, record: Record) -> Delivery:
+        delivery = Delivery()
+        size = len(line := format_line(record))
+        self._unsynced_bytes += size
+        self._queue.put((line, delivery))
+        return delivery
+
+    def wait(self, delivery: Delivery) -> None:
+        delivery.wait(self.timeout_seconds)
+
+    def hurry(self, delivery: Delivery) -> None:
+        """Each is reported as soon as it is synced."""
+
+    def close(self) -> None:
+        """Close `forwarder` after it."""
+        self._queue.put(None)
+        self._thread.join(1)
+
+    def _measure(self) -> None:
+        self._used_bytes = used_bytes(self._root)
+
+    def _run(self) -> None:
+        closing = False
+        while not closing:
+            batch: list[tuple[bytes, Delivery]] = []
+            size = 0
+            while size < _MAX_BATCH_BYTES and not (batch and self._queue.empty()):
+                if (item := self._queue.get()) is None:
+                    closing = True
+                    break
+                batch.append(item)
+                size += len(item[0])
+            failures = self._store(batch)
+            self._unsynced_bytes -= size
+            for _, delivery in batch:
+                if failure := failures.get(delivery):
+                    delivery.set_exception(failure)
+                else:
+                    delivery.set_result(None)
+            self.forwarder.wake()
+
+    def _store(self, batch: list[tuple[bytes, Delivery]]) -> dict[Delivery, UnavailableError]:
+        """One sync serves the whole batch."""
+        failures = {}
+        fitting = []
+        try:
+            used = used_bytes(self._root)
+            for line, delivery in batch:
+                if used + len(line) <= self._max_bytes:
+                    used += len(line)
+                    fitting.append(line)
+                else:
+                    failures[delivery] = UnavailableError(
+                        f"The spool {self._root} is full. Bring Kafka back or raise recorder.max_spool_bytes."
+                    )
+            if fitting:
+                self._appender.append(b"".join(fitting))
+            self._used_bytes = used
+        except OSError as error:
+            cause = TOO_MANY if is_out_of_files(error) else f"{error.strerror}. Check the disk."
+            problem = f"Cannot write to the spool {self._root}: {cause}"
+            return {delivery: UnavailableError(problem) for _, delivery in batch}
+        return failures

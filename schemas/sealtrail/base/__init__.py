@@ -1,0 +1,1 @@
+"""Small things that every package needs: times, varints, partitions, text files and scratch space."""

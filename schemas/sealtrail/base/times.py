@@ -1,0 +1,116 @@
+"""Times as people write them, and as sealtrail prints them."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sealtrail.errors import FormatError
+
+NS_PER_SECOND = 1_000_000_000
+NS_PER_MS = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_FIRST_NS = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND * 1000
+_LAST_NS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND * 1000
+_BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
+_MAX_TIME_CHARS = 100
+_ISO_DATE_ALONE = re.compile(r"\d{4}-\d\d-\d\d[+-].*")  # Python would read its offset as the time of day
+_DATE_AND_CLOCK = re.compile(
+    r"(?P<date>.*?)(?:(?<=\d)[T:_]|,? (?:AT )?)"
+    r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
+    r" ?(?P<half>[AP]M\b)? ?(?P<zone>.*?)(?P<year> \d{4})?"
+)
+# After an offset, Go, Java and JavaScript add the zone's name, and Go its monotonic clock.
+_ZONE = re.compile(
+    r"(?:Z|UTC?|GMT)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>[0-5]\d)?"
+    r"(?: [A-Z]{1,5}| [+-]\d+| ?\[.*\]| \(.*\))?)?(?:\[(?:ETC/)?UTC\])?(?: M=[+-][\d.]+)?"
+)
+_WEEKDAY = re.compile(r"\A(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_YEAR_FIRST = "write the time year first, like 2026-01-31 or 2026-01-31T14:00:00Z"
+
+
+def to_ns(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND * 1000
+
+
+def from_ns(ns: int) -> datetime:
+    """Clamps to the years 1 to 9999: a record's time is whatever its writer chose."""
+    return _EPOCH + min(max(ns, _FIRST_NS), _LAST_NS) // 1000 * _MICROSECOND
+
+
+def format_ns(ns: int) -> str:
+    """RFC 3339 in UTC, with nanoseconds only where there are any."""
+    text = from_ns(ns).replace(tzinfo=None).isoformat(timespec="microseconds")
+    return f"{text}{ns % 1000:03d}Z" if ns % 1000 else f"{text}Z"
+
+
+def parse_ns(text: str) -> int:
+    """Read a date or time that has its year first or its month by name. One with no zone is in UTC."""
+    if len(text := text.strip()) > _MAX_TIME_CHARS:
+        raise FormatError(_YEAR_FIRST)
+    text = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").upper().split())
+    if not _ISO_DATE_ALONE.fullmatch(text):
+        with suppress(ValueError):
+            return _iso_ns(text.removesuffix("UTC").rstrip())
+    try:
+        return _iso_ns(_as_iso(text))
+    except ValueError:
+        raise FormatError(_YEAR_FIRST) from None
+
+
+def _iso_ns(text: str) -> int:
+    moment = datetime.fromisoformat(text)
+    below = _BELOW_MICROSECONDS.search(text)
+    return to_ns(moment.replace(tzinfo=moment.tzinfo or UTC)) + (int(below[1].ljust(3, "0")) if below else 0)
+
+
+def _as_iso(text: str) -> str:
+    if not (parts := _DATE_AND_CLOCK.fullmatch(text)):
+        return _iso_date(text)
+    day = _iso_date(parts["date"] + (parts["year"] or ""))
+    if not (zone := _ZONE.fullmatch(parts["zone"])):
+        raise FormatError(
+            "write its zone as Z or as an offset like +02:00, as a name such as CST is ambiguous"
+        )
+    hour = int(parts["hour"])
+    if parts["half"] and hour <= 12:
+        hour = hour % 12 + (12 if parts["half"] == "PM" else 0)
+    offset = f"{zone['sign']}{zone['hours']:0>2}:{zone['minutes'] or '00'}" if zone["sign"] else ""
+    if not 0 <= hour <= 23:
+        raise FormatError("its hour is not between 0 and 23")
+    return f"{day}T{hour:02}{parts['rest']}{offset}"
+
+
+def _iso_date(text: str) -> str:
+    """01/02/2026 is refused: it is in January or in February, by who wrote it."""
+    words = re.findall(r"\d+|[A-Z]+", re.sub(r"(?<=\d)(?:ST|ND|RD|TH)\b", "", _WEEKDAY.sub("", text)))
+    named = [word for word in words if word[:3] in _MONTHS]
+    numbers = [word for word in words if word.isdigit()]
+    if len(words) == 3 and len(named) == 1 and len(numbers) == 2:
+        day, year = sorted(numbers, key=len)
+        numbers = [year, str(_MONTHS.index(named[0][:3]) + 1), day]
+    if len(words) != 3 or len(numbers) != 3 or len(numbers[0]) != 4:
+        raise FormatError(_YEAR_FIRST)
+    return "{}-{:0>2}-{:0>2}".format(*numbers)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of broker time. Manifests are chosen by their periods, so it widens to whole ones."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def holds(self, time_ms: int) -> bool:
+        started = self.since is None or to_ns(self.since) <= time_ms * NS_PER_MS
+        return started and (self.until is None or time_ms * NS_PER_MS < to_ns(self.until))
+
+
+ALL_TIME = Span()
+
+
+def format_time(moment: datetime) -> str:
+    return format_ns(to_ns(moment.replace(microsecond=0))).replace(".000000", "")

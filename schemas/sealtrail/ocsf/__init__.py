@@ -1,0 +1,1 @@
+"""Alerts, in the form of OCSF Detection Findings."""

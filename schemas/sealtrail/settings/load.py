@@ -1,0 +1,114 @@
+"""Finds the settings file and lays the environment over it."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from sealtrail.base.files import check_path, read_text
+from sealtrail.errors import ConfigError
+from sealtrail.settings.characters import describe, disguise_in, explain_disguise
+from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
+from sealtrail.settings.sections import Settings, variable_name
+from sealtrail.settings.syntax import explain_syntax
+
+DEFAULT_FILE = Path("sealtrail.toml")
+_PREFIX = "SEALTRAIL_"
+_KEYS = {name: get_type_hints(section) for name, section in get_type_hints(Settings).items()}
+# Secrets, paths and the archive's prefix may hold any character.
+_FREE_TEXT = {"secret", "secret_key", "password", "client", "file", "database", "prefix"} | {
+    key for keys in _KEYS.values() for key, kind in keys.items() if Path in get_args(kind)
+}
+
+
+def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
+    """Read `config`, else $SEALTRAIL_CONFIG, else ./sealtrail.toml if it is there.
+
+    SEALTRAIL_<SECTION>_<KEY> overrides a key. A relative path in the file is relative to the file.
+    Any value may be `{ env = "NAME" }` or `{ file = "PATH" }`, which keeps secrets out of the file.
+    """
+    named = config or os.environ.get("SEALTRAIL_CONFIG")
+    path = settings_path(config)
+    tables = _read_tables(path) if named or path.exists() else {}
+    for section, keys in _KEYS.items():
+        for key, kind in keys.items():
+            if value := _override(section, key, kind):
+                tables.setdefault(section, {})[key] = value
+            elif key in tables.get(section, ()) and key != "client":
+                tables[section][key] = resolved(f"{section}.{key}", tables[section][key], path.parent)
+            if Path in get_args(kind):
+                check_path(tables.get(section, {}).get(key), f"setting {section}.{key}")
+    if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
+        tables["kafka"]["client"] = client_table(client, path.parent)
+
+    def to_path(_: type, value: object) -> Path:
+        if not isinstance(value, str):
+            raise TypeError("Expected a path in quotes")
+        return (path.parent / os.path.expanduser(value)).absolute()
+
+    try:
+        return msgspec.convert(tables, Settings, strict=False, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", "`")
+        raise ConfigError(
+            f"A setting is wrong: {problem}. Correct it in {path}, or in its SEALTRAIL_ variable."
+        ) from None
+
+
+def settings_path(config: str | os.PathLike[str] | None = None) -> Path:
+    return Path(config or os.environ.get("SEALTRAIL_CONFIG") or DEFAULT_FILE)
+
+
+def misspelt_variables() -> dict[str, str]:
+    """Each variable that is nearly a setting's, with that one. Any other may be somebody else's."""
+    known = [variable_name(section, key).removeprefix(_PREFIX) for section in _KEYS for key in _KEYS[section]]
+    given = (
+        name for name in os.environ if name.startswith(_PREFIX) and not name.startswith(CLIENT_VARIABLES)
+    )
+    return {
+        name: _PREFIX + close
+        for name in given
+        for close in difflib.get_close_matches(name.removeprefix(_PREFIX).upper(), known, n=1, cutoff=0.8)
+        if _PREFIX + close != name
+    }
+
+
+def _override(section: str, key: str, kind: Any) -> str | list[str]:
+    """The key's variable, in the form that the file would have. Empty if it is not set."""
+    text = os.environ.get(variable_name(section, key), "")
+    # For a service named sealtrail-gateway, Kubernetes gives every pod SEALTRAIL_GATEWAY_PORT=tcp://...
+    if not text or (key == "port" and text.startswith("tcp://")):
+        return ""
+    if key not in _FREE_TEXT and (char := disguise_in(text)):
+        name = variable_name(section, key)
+        raise ConfigError(f"{name} holds {describe(char)}. Type it again in plain characters.")
+    if get_origin(kind) is tuple:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return str(Path(os.path.expanduser(text)).absolute()) if Path in get_args(kind) else text
+
+
+def _read_tables(path: Path) -> dict[str, Any]:
+    text = read_text(path, "settings file")
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}, {explain_syntax(error, text)}") from None
+    if problem := explain_disguise(text, tables, _FREE_TEXT):
+        raise ConfigError(f"{path}, {problem}")
+    for section, table in tables.items():
+        if section not in _KEYS or not isinstance(table, dict):
+            raise ConfigError(f"{path}: `{section}` is not a section. {suggestion(section, _KEYS)}")
+        for key in table:
+            if key not in _KEYS[section]:
+                raise ConfigError(f"{path}: [{section}] has no `{key}`. {suggestion(key, _KEYS[section])}")
+    return tables
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(typed.lower(), names, n=1)
+    return f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(names)}."
