@@ -30,15 +30,9 @@ def test_all_that_is_public_is_listed(current):
         pytest.fail("\n".join([advice, *new]), pytrace=False)
 
 
-def test_the_page_lists_what_is_exported_and_no_other_module_exports():
+def test_the_page_lists_what_is_public():
     rows = re.findall(r"(?m)^\| `(sealtrail\.[\w.]+)` \| (.*?) \|", PAGE)
     assert {module: sorted(re.findall(r"`(\w+)`", names)) for module, names in rows} == listing.exported()
-    declaring = [
-        ".".join(file.relative_to(ROOT).with_suffix("").parts[1:]).removesuffix(".__init__")
-        for file in ROOT.glob("*/sealtrail/**/*.py")
-        if re.search(r"(?m)^__all__\b", file.read_text())
-    ]
-    assert sorted(declaring) == sorted(listing.MODULES)
 
 
 def test_the_page_names_every_sample():

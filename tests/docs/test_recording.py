@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from unittest.mock import Mock
 
-from sealtrail.policy.privacy import personal_fields
+from sealtrail.policy.privacy import privacy_rules
 from sealtrail.recorder import MemoryRecorder
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -27,4 +27,4 @@ def test_the_recording_page_runs_from_top_to_bottom(monkeypatch):
 
 def test_the_privacy_pages_policy_loads():
     (policy,) = snippets("privacy", "toml")
-    assert "date_of_birth" in personal_fields(tomllib.loads(policy)["privacy"])
+    assert privacy_rules(tomllib.loads(policy)["privacy"]).exempt_fields == ("account_id",)

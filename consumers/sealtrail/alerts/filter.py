@@ -41,7 +41,9 @@ def find_alert(sources: Sources, prefix: str, span: Span) -> Alert:
             return found[0]
         if found:
             ids = ", ".join(alert.summary.finding_info.uid for alert in found[:_LISTED_IDS])
-            raise ConfigError(f"{len(found):,} alerts' ids start with {prefix}. Give more of one: {ids}")
+            raise ConfigError(
+                f"{len(found):,} alerts' ids start with {prefix}.", fix=f"Give more of one: {ids}"
+            )
     if sources.outage:
         raise sources.outage
     raise SealtrailError(f"No alert's id starts with {prefix}. `sealtrail alerts` lists them.")

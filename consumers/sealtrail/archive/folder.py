@@ -17,7 +17,7 @@ class FolderStore:
 
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
-            raise ConfigError(f"{root} is not a folder. Name a copy of the bucket, or s3://BUCKET.")
+            raise ConfigError(f"{root} is not a folder.", fix="Name a copy of the bucket, or s3://BUCKET.")
         self.root = root
         self.location = str(root)
 
@@ -52,7 +52,7 @@ class FolderStore:
             return Stored(file.read(version.size))
 
     def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
-        raise ConfigError(f"{self.root} is a folder, which cannot lock anything. Use the bucket.")
+        raise ConfigError(f"{self.root} is a folder, which cannot lock anything.", fix="Use the bucket.")
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -60,5 +60,5 @@ class FolderStore:
             yield
         except OSError as error:
             raise UnavailableError(
-                f"Cannot read {error.filename}: {error.strerror}. Check the folder's permissions."
+                f"Cannot read {error.filename}: {error.strerror}.", fix="Check the folder's permissions."
             ) from None

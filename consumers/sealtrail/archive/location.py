@@ -19,8 +19,9 @@ def open_store(location: str | None, archive: ArchiveSettings) -> Store:
         archive = msgspec.structs.replace(archive, bucket=bucket, prefix=prefix)
     elif not archive.bucket:
         raise ConfigError(
-            "There is no archive to read. Name a folder or s3://BUCKET, or set archive.bucket in "
-            "sealtrail.toml (or the file that --config or SEALTRAIL_CONFIG names)."
+            "There is no archive to read.",
+            fix="Name a folder or s3://BUCKET, or set archive.bucket in sealtrail.toml (or the file that "
+            "--config or SEALTRAIL_CONFIG names).",
         )
     from sealtrail.archive.s3 import S3Store  # boto3 is slow to import, and a folder needs none
 

@@ -178,7 +178,9 @@ class Manifests:
             return parse_manifest(data)
         except NewerFormatError as error:
             if error.note.signers(self._keyring):
-                raise ConfigError(f"{key} was written by a newer sealtrail. Upgrade this one.") from None
+                raise ConfigError(
+                    f"{key} was written by a newer sealtrail.", fix="Upgrade this one."
+                ) from None
             raise
 
 

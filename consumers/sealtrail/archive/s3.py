@@ -43,7 +43,9 @@ def s3_client(archive: ArchiveSettings) -> "S3Client":
             config=config,
         )
     except (BotoCoreError, ValueError) as error:
-        raise ConfigError(f"The S3 settings are wrong: {error}. Correct them under [archive].") from None
+        raise ConfigError(
+            f"The S3 settings are wrong: {error}.", fix="Correct them under [archive]."
+        ) from None
     if archive.kms_key_id:
 
         def encrypt(params: dict[str, Any], **_: Any) -> None:
@@ -156,7 +158,8 @@ class S3Store:
                     return False
                 if _code(error) == "InvalidRequest" and "objectlock" in str(error).lower().replace(" ", ""):
                     raise ConfigError(
-                        f"The bucket {self.bucket} has no Object Lock. Name one that has, in archive.bucket."
+                        f"The bucket {self.bucket} has no Object Lock.",
+                        fix="Name one that has, in archive.bucket.",
                     ) from None
                 raise
         return True
@@ -169,25 +172,30 @@ class S3Store:
             yield
         except NoCredentialsError:
             raise ConfigError(
-                "There are no S3 credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or archive.access_key and archive.secret_key."
+                "There are no S3 credentials.",
+                fix="Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                "archive.access_key and archive.secret_key.",
             ) from None
         except ParamValidationError:
-            raise ConfigError(f"{self.bucket!r} is not a bucket's name. Correct archive.bucket.") from None
+            raise ConfigError(
+                f"{self.bucket!r} is not a bucket's name.", fix="Correct archive.bucket."
+            ) from None
         except ClientError as error:
             if _code(error) == "NoSuchBucket":
-                raise ConfigError(f"{store} has no bucket {self.bucket}. Correct archive.bucket.") from None
+                raise ConfigError(
+                    f"{store} has no bucket {self.bucket}.", fix="Correct archive.bucket."
+                ) from None
             advice = _advice(error)
             raise UnavailableError(f"{store} answered {_code(error)} while {doing}. {advice}") from None
         except SSLError:
             raise UnavailableError(
-                f"{store} failed TLS while {doing}: its certificate is not trusted, or it has none. "
-                "Check archive.endpoint_url, and name a private authority's file in AWS_CA_BUNDLE."
+                f"{store} failed TLS while {doing}: its certificate is not trusted, or it has none.",
+                fix="Check archive.endpoint_url, and name a private authority's file in AWS_CA_BUNDLE.",
             ) from None
         except BotoCoreError as error:
             raise UnavailableError(
-                f"{store} could not be reached while {doing} ({type(error).__name__}). Check that it is up "
-                "and that archive.endpoint_url is right, then try again."
+                f"{store} could not be reached while {doing} ({type(error).__name__}).",
+                fix="Check that it is up and that archive.endpoint_url is right, then try again.",
             ) from None
 
 

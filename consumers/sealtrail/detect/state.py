@@ -145,7 +145,9 @@ def parse_state(
             continue
         version, _, name, entry = parts
         if version != str(FORMAT_VERSION):
-            raise ConfigError(f"A newer sealtrail has stored the state of the {rule} rule. Upgrade this one.")
+            raise ConfigError(
+                f"A newer sealtrail has stored the state of the {rule} rule.", fix="Upgrade this one."
+            )
         if name in saved:
             if value is None:
                 saved[name].pop(entry, None)

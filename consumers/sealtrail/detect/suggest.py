@@ -93,7 +93,7 @@ class Draft:
     def text(self) -> str:
         if not self._agents:
             raise ConfigError(
-                "There are no tool calls to draft a policy from. Check the source and the range."
+                "There are no tool calls to draft a policy from.", fix="Check the source and the range."
             )
         # An agent has one role, so one that claimed several gets a role of its own.
         members = defaultdict(list)

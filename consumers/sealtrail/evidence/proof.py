@@ -73,8 +73,9 @@ def prove(
                 first, text = found, _format(found, sealed, data)
             elif content_hash(found.event) != content_hash(first.event):
                 raise ConfigError(
-                    "Different events have this id. Name one by its record_hash, such as "
-                    f"{first.sealed.link.hex()} or {found.sealed.link.hex()}."
+                    "Different events have this id.",
+                    fix=f"Name one by its record_hash, such as {first.sealed.link.hex()} or "
+                    f"{found.sealed.link.hex()}.",
                 )
         advance(manifest.record_count)
     return text
@@ -134,7 +135,7 @@ def _parse(text: str) -> Proof:
     try:
         fields = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(fields, dict) and type(fields.get("format")) is int and fields["format"] > FORMAT:
-            raise ConfigError("This proof says that a newer sealtrail wrote it. Upgrade this one.")
+            raise ConfigError("This proof says that a newer sealtrail wrote it.", fix="Upgrade this one.")
         proof = msgspec.convert(fields, Proof)
     except (ValueError, msgspec.ValidationError, RecursionError):
         raise FormatError("it is cut short, or a part is missing, added or malformed") from None

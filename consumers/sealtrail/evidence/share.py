@@ -26,7 +26,7 @@ class Share:
             raise ConfigError("Name the bucket to share through, as s3://BUCKET[/PREFIX].")
         if bucket == archive.bucket:
             raise ConfigError(
-                f"{bucket} is the archive's bucket. Share through another, without Object Lock."
+                f"{bucket} is the archive's bucket.", fix="Share through another, without Object Lock."
             )
         folder = f"{prefix.strip('/')}/{secrets.token_hex(12)}"
         self._store = S3Store(replace(archive, bucket=bucket, prefix=folder))
@@ -63,9 +63,9 @@ class Share:
                     return
                 if code in ("404", "NoSuchBucket"):
                     raise ConfigError(
-                        f"There is no bucket {bucket}. Create it, without Object Lock."
+                        f"There is no bucket {bucket}.", fix="Create it, without Object Lock."
                     ) from None
                 raise
         raise ConfigError(
-            f"{bucket} has Object Lock, so a copy there may never be deleted. Use another bucket."
+            f"{bucket} has Object Lock, so a copy there may never be deleted.", fix="Use another bucket."
         )

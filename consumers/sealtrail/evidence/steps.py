@@ -35,7 +35,7 @@ def trusted_manifest(text: str, keyring: Keyring) -> Manifest:
         signers = signed.note.signers(keyring)
     except FormatError as error:
         if isinstance(error, NewerFormatError) and error.note.signers(keyring):
-            raise ConfigError("This was sealed by a newer sealtrail. Upgrade this one.") from None
+            raise ConfigError("This was sealed by a newer sealtrail.", fix="Upgrade this one.") from None
         raise FormatError(f"the sealer's manifest does not hold: {error}") from None
     if not any(signer.valid_at(to_ns(signed.manifest.sealed_at)) for signer in signers):
         signature = signed.note.signatures[0]

@@ -41,8 +41,8 @@ def destination_of(settings: ForwardSettings) -> Destination:
     secret = (settings.secret or "").strip()
     if not secret and protocol != "otlp":
         raise ConfigError(
-            f"Forwarding to {protocol} needs a secret. Put it in SEALTRAIL_FORWARD_SECRET, or in a file that "
-            "--secret-file names."
+            f"Forwarding to {protocol} needs a secret.",
+            fix="Put it in SEALTRAIL_FORWARD_SECRET, or in a file that --secret-file names.",
         )
     # Two destinations under one name would each get a part of the records, so the default differs by URL.
     name = settings.name or f"{protocol}-{stable_uid(url.url)[:8]}"
@@ -55,13 +55,17 @@ def _url(text: str, allow_plaintext: bool) -> Url:
     except LocationParseError:
         url = Url()
     if url.scheme not in ("http", "https") or not url.host:
-        raise ConfigError("The URL to forward to is not valid. Write it like https://siem.example.com:8088.")
+        raise ConfigError(
+            "The URL to forward to is not valid.", fix="Write it like https://siem.example.com:8088."
+        )
     if url.auth:
-        raise ConfigError("The URL holds a user or password. Take it out, and give the secret on its own.")
+        raise ConfigError(
+            "The URL holds a user or password.", fix="Take it out, and give the secret on its own."
+        )
     if url.scheme == "http" and not (allow_plaintext or _is_loopback(url.host)):
         raise ConfigError(
-            "Plain http would show alerts and secrets to the network. Use https, or on a network that you "
-            "trust set forward.allow_plaintext = true."
+            "Plain http would show alerts and secrets to the network.",
+            fix="Use https, or on a network that you trust set forward.allow_plaintext = true.",
         )
     return url
 

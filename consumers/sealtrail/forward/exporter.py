@@ -69,7 +69,9 @@ class Exporter(ABC):
         try:
             trust = ssl.create_default_context(cafile=settings.ca_file)
         except OSError:
-            raise ConfigError(f"Cannot read PEM certificates from {settings.ca_file}. Check it.") from None
+            raise ConfigError(
+                f"Cannot read PEM certificates from {settings.ca_file}.", fix="Check it."
+            ) from None
         self._pool = urllib3.PoolManager(ssl_context=trust, timeout=settings.timeout_seconds, retries=False)
         self._user_agent = f"sealtrail/{version('sealtrail')}"
 
@@ -95,7 +97,7 @@ class Exporter(ABC):
 
 def header_value(secret: str) -> str:
     if not (secret.isascii() and secret.isprintable()):
-        raise ConfigError("The secret must be one line of ASCII. Check its file or variable.")
+        raise ConfigError("The secret must be one line of ASCII.", fix="Check its file or variable.")
     return secret
 
 

@@ -36,8 +36,8 @@ class Webhook(Exporter):
         answer = self._post(body, headers)
         if answer.status == _GONE:
             raise ConfigError(
-                "The webhook answered 410 Gone: it wants no more. Give another URL, with the same --name to "
-                "go on from here."
+                "The webhook answered 410 Gone: it wants no more.",
+                fix="Give another URL, with the same --name to go on from here.",
             )
         answer.check()
         return 0

@@ -27,7 +27,8 @@ def refuse_if_damaged(holds: Collection[Hold], open_archive: Callable[[], Archiv
         if archive.report.verdict == "tampered":
             raise SealtrailError(
                 f"Part of what {hold.case} holds does not verify, and may hold this person's events, so "
-                "nothing was erased. Run `sealtrail verify`."
+                "nothing was erased.",
+                fix="Run `sealtrail verify`.",
             )
 
 

@@ -58,8 +58,9 @@ def _newest(chain: Manifests) -> int:
         return head.manifest.sequence
     if chain.first(0, 1 << 62, lambda slot: any(candidate.signed for candidate in slot.candidates)):
         raise ConfigError(
-            f"No manifest of {chain.partition} is signed by a trusted key, so what a hold covers there is "
-            "not known. Give the sealers' public keys with --key or archive.public_key_file, then run "
-            "`sealtrail hold apply`."
+            f"No manifest of {chain.partition} is signed by a trusted key, so what a hold covers there "
+            "is not known.",
+            fix="Give the sealers' public keys with --key or archive.public_key_file, then run `sealtrail "
+            "hold apply`.",
         )
     return -1

@@ -114,7 +114,9 @@ class HoldRegister:
         active = self.active()
         same = next((h for h in active if h.is_for(case) and (h.span, h.scope) == (span, scope)), None)
         if same is None and len(active) >= MAX_ACTIVE:
-            raise ConfigError(f"{MAX_ACTIVE:,} holds are in force, which is the limit. Release one first.")
+            raise ConfigError(
+                f"{MAX_ACTIVE:,} holds are in force, which is the limit.", fix="Release one first."
+            )
         return same
 
     def place(
@@ -140,7 +142,9 @@ class HoldRegister:
             if stored and sha256(stored.data).hexdigest() == id:
                 return _parse(history.key, stored.data)
         if not self._store.has_locks:
-            raise FormatError(f"{history.key} was altered, so the holds are not known. Read the bucket.")
+            raise FormatError(
+                f"{history.key} was altered, so the holds are not known.", fix="Read the bucket."
+            )
         log.warning("%s is no hold: none of its versions has the hash in its name.", history.key)
         return None
 
@@ -165,4 +169,4 @@ def _parse(key: str, data: bytes) -> Placing | Release:
             return entry
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
-    raise ConfigError(f"{key} is in a form that this release does not know. Upgrade sealtrail.")
+    raise ConfigError(f"{key} is in a form that this release does not know.", fix="Upgrade sealtrail.")

@@ -69,8 +69,8 @@ class Admin:
         except KafkaException as error:
             if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise MissingTopicError(
-                    f"Kafka at {self.kafka.bootstrap_servers} has no topic {topic}. Check "
-                    "kafka.topic_prefix, or run `sealtrail init`."
+                    f"Kafka at {self.kafka.bootstrap_servers} has no topic {topic}.",
+                    fix="Check kafka.topic_prefix, or run `sealtrail init`.",
                 ) from None
             raise
 
@@ -120,4 +120,6 @@ def id_of(description: Any) -> str:
 
 
 def refused_settings(error: KafkaException) -> ConfigError:
-    return ConfigError(f"Kafka's client refuses [kafka.client]: {error.args[0].str()}. Correct it there.")
+    return ConfigError(
+        f"Kafka's client refuses [kafka.client]: {error.args[0].str()}.", fix="Correct it there."
+    )

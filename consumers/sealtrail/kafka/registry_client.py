@@ -52,12 +52,16 @@ class RegistryClient:
         headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if credentials := _credentials(settings):
             if url.scheme == "http" and url.host not in _LOOPBACK:
-                raise ConfigError("Plain http would show the password to all. Use https in registry.url.")
+                raise ConfigError(
+                    "Plain http would show the password to all.", fix="Use https in registry.url."
+                )
             headers["Authorization"] = f"Basic {b64encode(credentials.encode()).decode()}"
         try:
             trust = ssl.create_default_context(cafile=settings.ca_file)
         except OSError:
-            raise ConfigError(f"Cannot read PEM certificates from {settings.ca_file}. Check it.") from None
+            raise ConfigError(
+                f"Cannot read PEM certificates from {settings.ca_file}.", fix="Check it."
+            ) from None
         self._pool = urllib3.PoolManager(
             headers=headers, ssl_context=trust, timeout=settings.timeout_seconds, retries=False
         )
@@ -112,16 +116,18 @@ def _url(text: str) -> urllib3.util.Url:
     except exceptions.LocationParseError:
         url = urllib3.util.Url()
     if url.scheme not in ("http", "https") or not url.host or url.query or "," in text:
-        raise ConfigError("registry.url is not valid. Give one URL, like https://registry.example.com:8081.")
+        raise ConfigError(
+            "registry.url is not valid.", fix="Give one URL, like https://registry.example.com:8081."
+        )
     if url.auth:
-        raise ConfigError("registry.url holds a user. Set registry.username and registry.password.")
+        raise ConfigError("registry.url holds a user.", fix="Set registry.username and registry.password.")
     return url
 
 
 def _credentials(settings: RegistrySettings) -> str | None:
     if bool(settings.username) != bool(settings.password):
         raise ConfigError(
-            "The registry needs a user and a password, or neither. Set registry.username, and "
-            "registry.password or SEALTRAIL_REGISTRY_PASSWORD."
+            "The registry needs a user and a password, or neither.",
+            fix="Set registry.username, and registry.password or SEALTRAIL_REGISTRY_PASSWORD.",
         )
     return f"{settings.username}:{settings.password}" if settings.password else None

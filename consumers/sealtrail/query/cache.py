@@ -75,8 +75,8 @@ class Cache:
             parts = [part for part in index.parts if _is_needed(part, wide)]
             if check is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
                 raise ConfigError(
-                    "The cache holds no sound copy of that range of this archive under these keys. Run the "
-                    "command once without --cached."
+                    "The cache holds no sound copy of that range of this archive under these keys.",
+                    fix="Run the command once without --cached.",
                 )
             used = [source for part in parts for source in part.sources if _has_records_in(source, wide)]
             self._archive.report.add([*check.problems, *(f for source in used for f in source.findings)])
@@ -189,7 +189,8 @@ class Cache:
                 yield
         except OSError as error:
             raise UnavailableError(
-                f"Cannot use the cache in {self.folder}: {error.strerror}. Name another folder with --cache."
+                f"Cannot use the cache in {self.folder}: {error.strerror}.",
+                fix="Name another folder with --cache.",
             ) from None
 
 

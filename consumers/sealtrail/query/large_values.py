@@ -71,7 +71,7 @@ class LargeValues:
             )
         except sqlite3.OperationalError as error:
             raise UnavailableError(
-                f"Cannot set the large values aside: {error}. Set TMPDIR to a folder with room."
+                f"Cannot set the large values aside: {error}.", fix="Set TMPDIR to a folder with room."
             ) from None
 
     def restore(self, value: Any) -> Any:

@@ -183,13 +183,17 @@ def _translating() -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
-        raise UnavailableError("The query ran out of memory. Narrow it, or raise --memory-mb.") from None
+        raise UnavailableError(
+            "The query ran out of memory.", fix="Narrow it, or raise --memory-mb."
+        ) from None
     except duckdb.PermissionException:
         raise ConfigError(
             "A query reads only the views `events` and `calls`: no files, no network."
         ) from None
     except duckdb.IOException as error:
-        raise UnavailableError(f"The query could not read or write a file: {error}. Run it again.") from None
+        raise UnavailableError(
+            f"The query could not read or write a file: {error}.", fix="Run it again."
+        ) from None
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
@@ -198,4 +202,4 @@ def _translating() -> Iterator[None]:
             problem = re.split("[:\n]", problem)[0] + ": a value does not fit. TRY_CAST gives NULL for those."
         raise ConfigError(f"{problem}\n`sealtrail query 'DESCRIBE calls'` lists a view's columns.") from None
     except UnicodeError:
-        raise ConfigError("The query is not valid UTF-8. Check the terminal's encoding.") from None
+        raise ConfigError("The query is not valid UTF-8.", fix="Check the terminal's encoding.") from None

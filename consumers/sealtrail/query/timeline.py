@@ -181,7 +181,10 @@ class Timeline:
 def _handed(condition: str) -> str:
     """The runs that name a parent."""
     events = f"(FROM {_EVENTS} WHERE (parent_agent_id <> '' OR parent_session_id <> '') AND {condition})"
-    return f"(SELECT DISTINCT {_RUN}, parent_agent_id, parent_session_id FROM {large_values.with_short_ids(events)})"
+    return (
+        f"(SELECT DISTINCT {_RUN}, parent_agent_id, parent_session_id "
+        f"FROM {large_values.with_short_ids(events)})"
+    )
 
 
 def _columns_of(event: dict[str, Any]) -> list[str]:

@@ -48,7 +48,7 @@ def _in_parallel(
         yield from ((job, future.result()) for job, future in running)
     except BrokenExecutor:
         raise UnavailableError(
-            "A worker died, perhaps for lack of memory. Try again with --workers 1."
+            "A worker died, perhaps for lack of memory.", fix="Try again with --workers 1."
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)

@@ -35,9 +35,9 @@ def timeline_page(timeline: Timeline, archive: Archive, checked_at: datetime) ->
     totals = timeline.totals()
     if totals["calls"] > MAX_TIMELINE_CALLS or totals["others"] > MAX_TIMELINE_OTHER_EVENTS:
         raise ConfigError(
-            f"A page holds {MAX_TIMELINE_CALLS:,} calls and {MAX_TIMELINE_OTHER_EVENTS:,} other events, and "
-            f"this timeline has {totals['calls']:,} and {totals['others']:,}. "
-            "Narrow it with --since and --until, or leave out --html."
+            f"A page holds {MAX_TIMELINE_CALLS:,} calls and {MAX_TIMELINE_OTHER_EVENTS:,} other events, "
+            f"and this timeline has {totals['calls']:,} and {totals['others']:,}.",
+            fix="Narrow it with --since and --until, or leave out --html.",
         )
     return _render(
         "timeline.html",

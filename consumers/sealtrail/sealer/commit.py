@@ -115,4 +115,6 @@ class Committer:
 
 
 def _contested(key: str) -> UnavailableError:
-    return UnavailableError(f"Something else keeps writing to {key}. Check who may write to the bucket.")
+    return UnavailableError(
+        f"Something else keeps writing to {key}.", fix="Check who may write to the bucket."
+    )

@@ -239,7 +239,7 @@ def _sort_into(batches: dict[tuple[Any, Any], Batch], messages: list[Any]) -> No
         if topic is None or number is None:
             if fatal := next((message.error() for message in run if message.error().fatal()), None):
                 raise ConfigError(
-                    f"Kafka's client has failed for good ({fatal.str()}). Start the sealer again."
+                    f"Kafka's client has failed for good ({fatal.str()}).", fix="Start the sealer again."
                 )
             continue
         batch = batches.setdefault((topic, number), Batch())

@@ -73,8 +73,8 @@ class OpenSegment:
         if len(block) > MAX_BLOCK_BYTES:
             del block[size_before:]
             raise UnavailableError(
-                f"The record at offset {taken.offsets[-1]} is over 100 MiB, which no verifier would read. "
-                "Save it, then delete records up to it: the sealer declares the loss and goes on."
+                f"The record at offset {taken.offsets[-1]} is over 100 MiB, which no verifier would read.",
+                fix="Save it, then delete records up to it: the sealer declares the loss and goes on.",
             )
         previous, self.link = [self.link, *links[-2:]][-2:]
         self.tree = self.tree.grown(links)
@@ -130,7 +130,9 @@ class OpenSegment:
     def data(self) -> bytes:
         spooled = self._file.read()
         if sha256(spooled).digest() != self._spooled_hash.digest():
-            raise SpoolDamagedError("The spool's disk returned damaged data. Check sealer.spool_dir's disk.")
+            raise SpoolDamagedError(
+                "The spool's disk returned damaged data.", fix="Check sealer.spool_dir's disk."
+            )
         tail = format_block(self._block_count, self._block, self._start_link) if self._block_count else b""
         return b"".join((format_header(self._start_link), spooled, tail))
 

@@ -56,7 +56,7 @@ class PartitionSealer:
         context, head, partition = self._context, self._writer.head, self.partition
         topic = context.describe(partition.topic)
         if topic is None:
-            raise UnavailableError(f"The topic {partition.topic} is gone. Create it again.")
+            raise UnavailableError(f"The topic {partition.topic} is gone.", fix="Create it again.")
         self._topic = topic
         generation = head.log.generation if head else 0
         self.open = OpenLog(context, self._writer, topic, self._log_named(0))
@@ -66,7 +66,7 @@ class PartitionSealer:
         self._earliest = context.source.earliest_offset(partition)
         end = context.source.end_offsets([partition]).get(partition)
         if end is None:
-            raise UnavailableError(f"{partition} has no leader. Check Kafka's brokers.")
+            raise UnavailableError(f"{partition} has no leader.", fix="Check Kafka's brokers.")
 
         if self.open.log != self._log_named(generation):
             self._restart("recreated")

@@ -19,7 +19,9 @@ class Spool:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise ConfigError(f"Cannot use {folder}: {error.strerror}. Set sealer.spool_dir.") from None
+            raise ConfigError(
+                f"Cannot use {folder}: {error.strerror}.", fix="Set sealer.spool_dir."
+            ) from None
 
     @property
     def nearly_full(self) -> bool:

@@ -147,8 +147,8 @@ class ManifestWriter:
         if not any(key.id == own.id and key.valid_at(to_ns(sealed_at)) for key in self.trust.keyring):
             raise ConfigError(
                 f"The signing key {own.name}+{own.id.hex()} is not listed as valid now in "
-                "archive.public_key_file, so nobody would accept what it signs. Add its public key there, "
-                "or correct sealer.signing_key_file."
+                "archive.public_key_file, so nobody would accept what it signs.",
+                fix="Add its public key there, or correct sealer.signing_key_file.",
             )
 
 

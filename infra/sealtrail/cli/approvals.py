@@ -190,7 +190,9 @@ def _find(requests: ApprovalStore, prefix: str) -> Request:
         raise click.UsageError("Give a request's ID, or its first few characters.")
     ids = requests.ids_starting(prefix, _LISTED_IDS)
     if len(ids) > 1:
-        raise ConfigError(f"Several requests' ids start with {prefix}. Give more of one: {', '.join(ids)}")
+        raise ConfigError(
+            f"Several requests' ids start with {prefix}.", fix=f"Give more of one: {', '.join(ids)}"
+        )
     if not ids or (request := requests.get(ids[0])) is None:
         raise SealtrailError(
             f"No request's id starts with {prefix}. `sealtrail approvals list --all` shows them."

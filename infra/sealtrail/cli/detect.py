@@ -52,7 +52,7 @@ def run_detectors(
 ) -> None:
     if (policy_file := policy_file or settings.policy.file) is None:
         raise ConfigError(
-            "There is no policy. Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
+            "There is no policy.", fix="Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
         )
     source = PolicyFile(policy_file, refuse_secrets)
     policy = source.load()

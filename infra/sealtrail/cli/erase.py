@@ -51,8 +51,8 @@ def command(
     settings = current_settings(policy_file)
     if policy_file and not database_exists(settings):
         raise ConfigError(
-            f"There is no approvals database at {database_location(settings)}, so nothing was erased. Check "
-            "--policy and approvals.database, or leave --policy out."
+            f"There is no approvals database at {database_location(settings)}, so nothing was erased.",
+            fix="Check --policy and approvals.database, or leave --policy out.",
         )
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
     refuse_naming(person.typed, {"--reason": reason, "--by": by})

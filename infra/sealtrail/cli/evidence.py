@@ -95,7 +95,9 @@ def staging(parent: Path) -> Iterator[Path]:
         folder.mkdir(parents=True)
         yield folder
     except OSError as error:
-        raise ConfigError(f"Cannot write in {parent}: {error.strerror}. Choose another --out.") from None
+        raise ConfigError(
+            f"Cannot write in {parent}: {error.strerror}.", fix="Choose another --out."
+        ) from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         signal.signal(signal.SIGTERM, before)

@@ -44,7 +44,7 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
     own = replace(own, host=host or own.host, port=own.port if port is None else port)
     if not (path := _tokens_file(settings)).exists():
         raise ConfigError(
-            f"There is no {path}. Make a token: sealtrail gateway token add NAME --agent PATTERN"
+            f"There is no {path}.", fix="Make a token: sealtrail gateway token add NAME --agent PATTERN"
         )
     tokens, redactor = Tokens(path), open_redactor(settings)
     key = read_signing_key(own.signing_key_file) if own.signing_key_file else None
@@ -90,7 +90,9 @@ def add(name: str, agents: tuple[str, ...], by: str, reason: str) -> None:
     settings = current_settings()
     with editing(_tokens_file(settings)) as grants:
         if name in grants:
-            raise ConfigError(f"There is a token named {name}. Remove it first, or choose another name.")
+            raise ConfigError(
+                f"There is a token named {name}.", fix="Remove it first, or choose another name."
+            )
         record_action(settings, "gateway_token_added", by, reason, {"name": name, "agents": agents})
         secret, grants[name] = new_token(agents)
     say(secret)
@@ -107,7 +109,7 @@ def remove(name: str, by: str, reason: str) -> None:
     settings = current_settings()
     with editing(_tokens_file(settings)) as grants:
         if grants.pop(name, None) is None:
-            raise ConfigError(f"There is no token named {name}. See `sealtrail gateway token list`.")
+            raise ConfigError(f"There is no token named {name}.", fix="See `sealtrail gateway token list`.")
         try:
             record_action(settings, "gateway_token_removed", by, reason, {"name": name})
         except UnavailableError as error:

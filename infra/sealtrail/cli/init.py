@@ -64,8 +64,9 @@ def command(
     lock = read_lock(store)
     if lock.configuration is None:
         raise ConfigError(
-            f"The store would not show the bucket {store.bucket}. Use an administrator's credentials, check "
-            "this host's clock, or name another bucket if this one is somebody else's."
+            f"The store would not show the bucket {store.bucket}.",
+            fix="Use an administrator's credentials, check this host's clock, or name another bucket if "
+            "this one is somebody else's.",
         )
     if lock.bucket_exists:
         found += lock_problems(store, lock)
@@ -73,7 +74,7 @@ def command(
         show(result)
     if any(result.status == "failed" for result in found):
         raise SealtrailError(
-            "What exists has wrong settings, so nothing was created. Mend it, and try again."
+            "What exists has wrong settings, so nothing was created.", fix="Mend it, and try again."
         )
 
     missing = [plan for plan in plans if plan.name not in configs]

@@ -91,13 +91,13 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        raise ConfigError(f"Cannot listen on port {port}: {error.strerror}. Choose another.") from None
+        raise ConfigError(f"Cannot listen on port {port}: {error.strerror}.", fix="Choose another.") from None
 
 
 def _stdio_transport(program: str, *arguments: str) -> ClientTransport:
     if not shutil.which(program):
         raise ConfigError(
-            f"There is no program `{program}`. Give the server's command word by word, or its URL."
+            f"There is no program `{program}`.", fix="Give the server's command word by word, or its URL."
         )
     # The server gets the environment that was meant for it, but not the recorder's passwords.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SEALTRAIL_")}
@@ -120,4 +120,4 @@ def _http_transport(url: str, lines: tuple[str, ...]) -> ClientTransport:
         is_sse = urlsplit(url).path.rstrip("/").endswith("/sse")
         return (SSETransport if is_sse else StreamableHttpTransport)(url, headers=headers)
     except ValueError:
-        raise ConfigError("SERVER is not a valid URL. Write it as https://host/mcp.") from None
+        raise ConfigError("SERVER is not a valid URL.", fix="Write it as https://host/mcp.") from None

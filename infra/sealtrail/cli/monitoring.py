@@ -80,6 +80,6 @@ def _listen(monitor: Monitor, host: str, port: int, *, may_move: bool) -> "Monit
             log.warning("monitor.port %d is taken. Give each process its own, with --monitor-port.", port)
             return _listen(monitor, host, 0, may_move=False)
         raise ConfigError(
-            f"Cannot serve metrics on {host}, port {port}: {error.strerror}. Choose another --monitor-port "
-            "or monitor.host."
+            f"Cannot serve metrics on {host}, port {port}: {error.strerror}.",
+            fix="Choose another --monitor-port or monitor.host.",
         ) from None

@@ -2,13 +2,13 @@
 
 import getpass
 import os
-import uuid
 from collections.abc import Mapping
 
 import click
 
+from sealtrail.service.control_log import record_act
+from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.sections import Settings
-from sealtrail.writer.control import publish_control
 
 
 def _login_name() -> str:
@@ -33,15 +33,4 @@ def record_action(
     *,
     exact_details: bool = False,
 ) -> str:
-    """Returns the event's id once Kafka has it. Call it first, so that no action goes unrecorded."""
-    event_id = str(uuid.uuid4())
-    event = {
-        "kind": "operator_action",
-        "event_id": event_id,
-        "agent_id": by,
-        "action": action,
-        "reason": reason,
-        "details": details,
-    }
-    publish_control(settings, event, exact_details=exact_details)
-    return event_id
+    return record_act(Deployment(settings), Actor(by), action, reason, details, exact_details=exact_details)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from sealtrail.cli.output import progress, warn
 from sealtrail.errors import FormatError
 
 if TYPE_CHECKING:
+    from sealtrail.service.deployment import Deployment
     from sealtrail.settings.sections import Settings
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -43,6 +45,13 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
 
     settings = load_settings(click.get_current_context().meta.get("config"))
     return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
+
+
+def current_deployment(policy_file: Path | None = None) -> "Deployment":
+    """What a command hands to a service. Warnings and progress go to stderr."""
+    from sealtrail.service.deployment import Deployment
+
+    return Deployment(current_settings(policy_file), warn, progress)
 
 
 def settings_file() -> Path:

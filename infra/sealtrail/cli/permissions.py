@@ -68,7 +68,7 @@ def _key_arn(archive: ArchiveSettings) -> str | None:
     if archive.endpoint_url:
         return None  # other stores use their keys on the caller's behalf
     raise ConfigError(
-        "A policy cannot name a key by its alias or id. Set archive.kms_key_id to the key's ARN."
+        "A policy cannot name a key by its alias or id.", fix="Set archive.kms_key_id to the key's ARN."
     )
 
 

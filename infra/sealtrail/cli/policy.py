@@ -34,7 +34,7 @@ def check(file: Path | None) -> None:
     """Check FILE, by default the setting policy.file. Exits 2 on a mistake, and names its line."""
     if (file := file or current_settings().policy.file) is None:
         raise ConfigError(
-            "There is no policy. Name its file, or set `file` under [policy] in sealtrail.toml."
+            "There is no policy.", fix="Name its file, or set `file` under [policy] in sealtrail.toml."
         )
     policy = PolicyFile(file, refuse_secrets).load()
     for doubt in doubts_about(policy):
@@ -102,4 +102,4 @@ def _events_in(path: Path) -> Iterator[Event]:
     except FormatError as error:
         raise FormatError(f"{place}: {error}.") from None
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.", fix="Check the path.") from None

@@ -32,8 +32,8 @@ def refuse_secrets(policy: Policy) -> None:
         if found := next(find(policy.text), None):
             line = policy.text.count("\n", 0, found.start) + 1
             raise ConfigError(
-                f"line {line}: it holds a key or token, and a policy is sealed for good. Remove it, and "
-                "name credentials by their handles."
+                f"line {line}: it holds a key or token, and a policy is sealed for good.",
+                fix="Remove it, and name credentials by their handles.",
             )
 
 

@@ -73,7 +73,7 @@ def _make(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise ConfigError(f"Cannot make {folder}: {error.strerror}. Name another folder.") from None
+        raise ConfigError(f"Cannot make {folder}: {error.strerror}.", fix="Name another folder.") from None
 
 
 def _print_lines(result: Result) -> None:

@@ -109,6 +109,6 @@ def write_page(path: Path, html: Iterable[str]) -> None:
                 shutil.copyfileobj(draft, page)
     except OSError as error:
         raise ConfigError(
-            f"Cannot write {path}: {error.strerror}. Name a file in a folder that exists."
+            f"Cannot write {path}: {error.strerror}.", fix="Name a file in a folder that exists."
         ) from None
     warn(f"Wrote {path}.")

@@ -49,8 +49,9 @@ def trusted_keys(key_files: Collection[Path], settings: Settings) -> Keyring:
     paths = key_files or [path for path in [settings.archive.public_key_file] if path]
     if not paths:
         raise ConfigError(
-            "There is no public key to check with. Pass the sealer's .pub file with --key, or set "
-            "archive.public_key_file. A key found in the archive itself would prove nothing."
+            "There is no public key to check with.",
+            fix="Pass the sealer's .pub file with --key, or set archive.public_key_file. A key found in "
+            "the archive itself would prove nothing.",
         )
     return [key for path in paths for key in read_keyring(path)]
 
@@ -82,7 +83,7 @@ def read_file(path: Path, what: str, parse: Callable[[str], T]) -> T:
         return parse(read_text(path, what))
     except FormatError as error:
         raise ConfigError(
-            f"{path} is not a valid {what}: {error}. Check that it is the right file."
+            f"{path} is not a valid {what}: {error}.", fix="Check that it is the right file."
         ) from None
 
 

@@ -57,7 +57,8 @@ def command(
         write_page(page_file, report_page(contents))
     if unsealed_from := contents.picture.unsealed_from:
         warn(
-            f"Not all of that period is sealed: the report may lack events from {format_time(unsealed_from)} on."
+            f"Not all of that period is sealed: the report may lack events "
+            f"from {format_time(unsealed_from)} on."
         )
     say(report.verdict)
     raise SystemExit(EXIT_CODES[report.verdict])

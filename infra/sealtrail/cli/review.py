@@ -88,7 +88,8 @@ def command(
     review = review_of(archive, span.since, span.until)
     record_action(settings, ACTION, by.strip(), reason, msgspec.to_builtins(review))
     say(
-        f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} to {format_time(review.until)}."
+        f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} "
+        f"to {format_time(review.until)}."
     )
     if review.sealed_until and review.sealed_until < review.until:
         say(f"Not all of that period is sealed: only until {format_time(review.sealed_until)}.")
@@ -105,5 +106,5 @@ def _save(path: Path, pin: bytes) -> None:
         path.write_bytes(pin)
     except OSError as error:
         raise ConfigError(
-            f"The review is recorded, but {path} was not written: {error.strerror}. Use `checkpoint`."
+            f"The review is recorded, but {path} was not written: {error.strerror}.", fix="Use `checkpoint`."
         ) from None

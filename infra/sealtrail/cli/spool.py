@@ -37,7 +37,9 @@ def send(folder: Path | None) -> None:
         spool_dir = folder.parent if folder.name == topic else folder  # as the recorder's warning has it
         settings = replace(settings, recorder=replace(settings.recorder, spool_dir=spool_dir))
         if not (spool_dir / topic).is_dir():
-            raise ConfigError(f"{folder} holds no spool for {topic}. Check --dir and kafka.topic_prefix.")
+            raise ConfigError(
+                f"{folder} holds no spool for {topic}.", fix="Check --dir and kafka.topic_prefix."
+            )
     root = spool_root(settings)
     key = signing_key_of(settings)
     unreadable: list[str] = []

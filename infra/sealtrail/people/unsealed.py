@@ -45,5 +45,5 @@ def unsealed_records(
 
 def _unreadable(partition: Partition) -> UnavailableError:
     return UnavailableError(
-        f"Kafka does not deliver {partition}. Check its brokers, and that you may read the topic."
+        f"Kafka does not deliver {partition}.", fix="Check its brokers, and that you may read the topic."
     )

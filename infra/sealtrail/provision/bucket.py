@@ -31,12 +31,12 @@ def create_bucket(archive: ArchiveSettings) -> None:
     except (BotoCoreError, ClientError) as error:
         if isinstance(error, ClientError) and _code(error) == "ObjectLockConfigurationNotFoundError":
             raise ConfigError(
-                f"The bucket {bucket} exists without Object Lock. Turn that on, or name a new bucket in "
-                "archive.bucket."
+                f"The bucket {bucket} exists without Object Lock.",
+                fix="Turn that on, or name a new bucket in archive.bucket.",
             ) from None
         raise UnavailableError(
-            f"The store at {client.meta.endpoint_url} failed while creating the bucket {bucket} ({error}). "
-            "Check that it is up and that the [archive] settings are right, then try again."
+            f"The store at {client.meta.endpoint_url} failed while creating the bucket {bucket} ({error}).",
+            fix="Check that it is up and that the [archive] settings are right, then try again.",
         ) from None
 
 

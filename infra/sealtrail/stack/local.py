@@ -116,7 +116,7 @@ class LocalStack:
     ) -> None:
         if not self.exists:
             if self.config.exists():
-                raise ConfigError(f"{self.config} is not a local stack's. Choose another --dir.")
+                raise ConfigError(f"{self.config} is not a local stack's.", fix="Choose another --dir.")
             write_privately(self._state_file, msgspec.json.encode(State.generate(brokers)))
         # Another process may have moved a port since this object read the file.
         for remembered in ("_state", "store", "brokers"):
@@ -186,6 +186,6 @@ def _explaining_file_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise ConfigError(
-            f"The stack cannot use {error.filename or 'its files'}: {error.strerror}. "
-            "Check the path, its permissions and the free disk space."
+            f"The stack cannot use {error.filename or 'its files'}: {error.strerror}.",
+            fix="Check the path, its permissions and the free disk space.",
         ) from None

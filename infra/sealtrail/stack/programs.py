@@ -101,8 +101,9 @@ def from_conda_forge(package: str, version: str, *, alone: bool = False) -> Path
             raise
         except Exception as error:  # rattler's errors share no base class
             raise UnavailableError(
-                f"Cannot fetch {package} from conda-forge ({error}). Check the network and try again. "
-                "Behind a proxy, set HTTPS_PROXY, and SSL_CERT_FILE if it has its own certificate."
+                f"Cannot fetch {package} from conda-forge ({error}).",
+                fix="Check the network and try again. Behind a proxy, set HTTPS_PROXY, and SSL_CERT_FILE "
+                "if it has its own certificate.",
             ) from None
 
     return cached(f"{package}-{version}", f"{package} {version} from conda-forge", fill)

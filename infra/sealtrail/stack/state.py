@@ -62,14 +62,14 @@ def read_state(path: Path) -> State:
     try:
         content = path.read_bytes()
         if msgspec.json.decode(content, type=_Versioned).version > FORMAT:
-            raise ConfigError(f"A newer sealtrail wrote {path}. Upgrade, or use another --dir.")
+            raise ConfigError(f"A newer sealtrail wrote {path}.", fix="Upgrade, or use another --dir.")
         return msgspec.json.decode(content, type=State)
     except FileNotFoundError:
         raise ConfigError(
-            f"There is no stack in {path.parent}. Check --dir, or start one with `sealtrail stack up`."
+            f"There is no stack in {path.parent}.", fix="Check --dir, or start one with `sealtrail stack up`."
         ) from None
     except msgspec.DecodeError as error:
-        raise ConfigError(f"{path} is damaged ({error}). Restore it, or use another --dir.") from None
+        raise ConfigError(f"{path} is damaged ({error}).", fix="Restore it, or use another --dir.") from None
 
 
 def write_privately(path: Path, content: bytes) -> None:
@@ -93,4 +93,4 @@ def free_port(taken: Collection[int]) -> int:
         port = secrets.choice(_PORTS)
         if port not in taken and is_free(port):
             return port
-    raise UnavailableError(f"Cannot listen on {LOOPBACK}. Check that the loopback interface is up.")
+    raise UnavailableError(f"Cannot listen on {LOOPBACK}.", fix="Check that the loopback interface is up.")

@@ -79,12 +79,12 @@ def decide(request: Request, verdict: Verdict, policy: Policy, key: SigningKey) 
     )
     if not rule or not any(one.raw == key.public.raw and one.valid_at(now * NS_PER_MS) for one in listed):
         raise SealtrailError(
-            f"The key {key.public.name} is no current reviewer under [approvals.{name}] in the policy. "
-            "Ask one who is."
+            f"The key {key.public.name} is no current reviewer under [approvals.{name}] in the policy.",
+            fix="Ask one who is.",
         )
     actor = values["actor"] if values else {"agent_id": request.agent_id}
     if is_own(key.public, (actor.get("agent_id"), actor.get("parent_agent_id"))):
-        raise SealtrailError("No agent can decide on its own call. Ask another reviewer.")
+        raise SealtrailError("No agent can decide on its own call.", fix="Ask another reviewer.")
     return Decision(
         version=1,
         approval_id=request.approval_id,

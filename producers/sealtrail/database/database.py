@@ -101,7 +101,8 @@ class Database:
         if version != self._version:
             raise ConfigError(
                 f"The {self._name} at {self._place} has format {version}, and this release reads "
-                f"{self._version}. Upgrade sealtrail."
+                f"{self._version}.",
+                fix="Upgrade sealtrail.",
             )
         self._ready = True
 
@@ -125,8 +126,8 @@ class Database:
             # Only the first line: PostgreSQL's details quote the row.
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
             raise UnavailableError(
-                f"The {self._name} at {self._place} failed ({cause}). Check that it is there and that you "
-                "may write to it, then try again."
+                f"The {self._name} at {self._place} failed ({cause}).",
+                fix="Check that it is there and that you may write to it, then try again.",
             ) from None
 
 
@@ -176,7 +177,9 @@ def _postgresql(location: str, name: str, timeout_seconds: float) -> sql.Engine:
     except (ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise ConfigError(f"The {name} must be a SQLite file's path or a postgresql:// URL. Correct it.")
+        raise ConfigError(
+            f"The {name} must be a SQLite file's path or a postgresql:// URL.", fix="Correct it."
+        )
     try:
         return sql.create_engine(
             url.set(drivername="postgresql+psycopg"),
@@ -191,4 +194,6 @@ def _postgresql(location: str, name: str, timeout_seconds: float) -> sql.Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise ConfigError(f"A {name} in PostgreSQL needs sealtrail's [postgres] extra. Install it.") from None
+        raise ConfigError(
+            f"A {name} in PostgreSQL needs sealtrail's [postgres] extra.", fix="Install it."
+        ) from None

@@ -22,11 +22,12 @@ def tls_context(settings: GatewaySettings) -> ssl.SSLContext | None:
     """None for plain HTTP, which leaves this machine only if the settings say so."""
     if settings.tls_cert_file is None:
         if settings.tls_key_file is not None:
-            raise ConfigError("gateway.tls_key_file is set. Set gateway.tls_cert_file too.")
+            raise ConfigError("gateway.tls_key_file is set.", fix="Set gateway.tls_cert_file too.")
         if not (settings.allow_plaintext or _is_loopback(settings.host)):
             raise ConfigError(
-                f"On {settings.host}, tokens would cross the network unencrypted. Set gateway.tls_cert_file "
-                "and gateway.tls_key_file, or gateway.allow_plaintext = true behind a proxy that ends TLS."
+                f"On {settings.host}, tokens would cross the network unencrypted.",
+                fix="Set gateway.tls_cert_file and gateway.tls_key_file, or gateway.allow_plaintext = true "
+                "behind a proxy that ends TLS.",
             )
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -62,8 +63,8 @@ async def serve(
             await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=1024).start()
         except OSError as error:
             raise ConfigError(
-                f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "
-                "Choose another --host or --port."
+                f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}.",
+                fix="Choose another --host or --port.",
             ) from None
         host, port = runner.addresses[0][:2]
         on_listening(f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")

@@ -52,8 +52,10 @@ def read_grants(path: Path) -> dict[str, Grant]:
         return msgspec.json.decode(read_text(path, "tokens file"), type=_File).tokens
     except msgspec.DecodeError as error:
         if str(error).endswith("`$.version`"):
-            raise ConfigError(f"The tokens file {path} is not of format 1. Upgrade sealtrail.") from None
-        raise ConfigError(f"The tokens file {path} is wrong: {error}. Correct it.") from None
+            raise ConfigError(
+                f"The tokens file {path} is not of format 1.", fix="Upgrade sealtrail."
+            ) from None
+        raise ConfigError(f"The tokens file {path} is wrong: {error}.", fix="Correct it.") from None
 
 
 @contextmanager
@@ -71,7 +73,9 @@ def editing(path: Path) -> Iterator[dict[str, Grant]]:
                 os.fsync(file.fileno())
             draft.replace(path)
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}. Check gateway.tokens_file.") from None
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}.", fix="Check gateway.tokens_file."
+        ) from None
 
 
 class Tokens:

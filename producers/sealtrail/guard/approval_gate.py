@@ -76,7 +76,7 @@ class ApprovalGate:
         for _ in range(_MAX_TRIES):
             with suppress(_OvertakenError):
                 return self._try(proposal)
-        raise UnavailableError("Too many processes ask for approval in one session. Try again.")
+        raise UnavailableError("Too many processes ask for approval in one session.", fix="Try again.")
 
     def is_pending(self, approval_id: str) -> bool:
         request = self._requests.get(approval_id)

@@ -135,7 +135,9 @@ class Guard:
         if rule is None:
             return intent
         if self._settings.recorder.mode == "observe":
-            raise ConfigError("Observe mode may drop the proof of an approval. Use the mode block or spool.")
+            raise ConfigError(
+                "Observe mode may drop the proof of an approval.", fix="Use the mode block or spool."
+            )
         from sealtrail.guard.frozen_call import freeze
 
         frozen = freeze(policy, rule, intent, allowed)

@@ -60,7 +60,7 @@ class SessionUsage:
             self._unwritten.extend(entry for entry in entries if entry[2] or entry[3])
             cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else error
             raise UnavailableError(
-                f"Sessions' totals cannot be kept in {self._path} ({cause}). Check guard.state_dir."
+                f"Sessions' totals cannot be kept in {self._path} ({cause}).", fix="Check guard.state_dir."
             ) from None
 
 

@@ -55,7 +55,9 @@ class Importer:
             with _open(report.path) as file:
                 self._read(file, report)
         except OSError as error:
-            report.failure = ConfigError(f"Cannot read {report.path}: {error.strerror}. Check the file.")
+            report.failure = ConfigError(
+                f"Cannot read {report.path}: {error.strerror}.", fix="Check the file."
+            )
         self.writer.flush()
         while self._in_flight:
             self._settle_oldest(report, wait_seconds=0)

@@ -62,8 +62,10 @@ def read_privacy_key(path: Path) -> PrivacyKey:
     if match := _FILE.fullmatch(text):
         return PrivacyKey(bytes.fromhex(match[1] or match[2]), (match[3] or "").split(":")[1:])
     if re.match(rf"{_PREFIX}(?![12]:)\d+:", text):
-        raise ConfigError(f"{path} was written by a newer sealtrail. Upgrade this one.")
-    raise ConfigError(f"{path} is not a privacy key. Use the file that `sealtrail privacy keygen` wrote.")
+        raise ConfigError(f"{path} was written by a newer sealtrail.", fix="Upgrade this one.")
+    raise ConfigError(
+        f"{path} is not a privacy key.", fix="Use the file that `sealtrail privacy keygen` wrote."
+    )
 
 
 def write_privacy_key(path: Path, key: PrivacyKey | None = None) -> None:
@@ -75,9 +77,11 @@ def write_privacy_key(path: Path, key: PrivacyKey | None = None) -> None:
             file.flush()
             os.fsync(file.fileno())
     except FileExistsError:
-        raise ConfigError(f"{path} exists, and a key is never replaced. Choose another name.") from None
+        raise ConfigError(
+            f"{path} exists, and a key is never replaced.", fix="Choose another name."
+        ) from None
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.", fix="Choose another place.") from None
 
 
 def _code(digest: bytes) -> str:

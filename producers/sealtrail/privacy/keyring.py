@@ -36,7 +36,7 @@ def open_keys(privacy: PrivacySettings) -> PrivacyKeys:
             keys.old.append(key)
         else:
             raise ConfigError(
-                f"{path} is not this deployment's privacy key {number}. Restore it from a backup."
+                f"{path} is not this deployment's privacy key {number}.", fix="Restore it from a backup."
             )
     return keys
 

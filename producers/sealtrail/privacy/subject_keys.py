@@ -72,7 +72,9 @@ class SubjectKeys:
         if create and (new := sorted(subjects.keys() - keys.keys())):  # sorted, or two writers could deadlock
             with self._database.transaction() as connection:
                 if _owners(connection)[self._key.number].startswith(_RETIRED):
-                    raise ConfigError("This privacy key is retired. Put the newest one at privacy.key_file.")
+                    raise ConfigError(
+                        "This privacy key is retired.", fix="Put the newest one at privacy.key_file."
+                    )
                 rows = [{"subject": subject, "key": os.urandom(_KEY_BYTES)} for subject in new]
                 connection.execute(self._database.insert_if_absent(_KEYS), rows)
                 keys |= _read(connection, new)
@@ -144,7 +146,8 @@ class SubjectKeys:
         owners = _owners(connection)
         if any(owners.get(n, id).removeprefix(_RETIRED) != id for n, id in enumerate(self._key.ids, 1)):
             raise ConfigError(
-                "The key store belongs to another privacy key. Check privacy.key_file and privacy.database."
+                "The key store belongs to another privacy key.",
+                fix="Check privacy.key_file and privacy.database.",
             )
         return owners
 
@@ -155,8 +158,9 @@ class SubjectKeys:
         with self._database.transaction(exclusive=True) as connection:
             if (newest := max(_owners(connection))) > self._key.number:
                 raise ConfigError(
-                    f"The privacy key was rotated: the key store knows key {newest}, and privacy.key_file "
-                    f"holds key {self._key.number}. Put the newest key there, with the old ones beside it."
+                    f"The privacy key was rotated: the key store knows key {newest}, and "
+                    f"privacy.key_file holds key {self._key.number}.",
+                    fix="Put the newest key there, with the old ones beside it.",
                 )
             yield connection
 

@@ -155,7 +155,7 @@ class Call:
 
     def _new_intent(self) -> Event:
         if self._begun or self._finished:
-            raise ConfigError("A call is recorded once. Use recorder.call(...) again for the next.")
+            raise ConfigError("A call is recorded once.", fix="Use recorder.call(...) again for the next.")
         self._begun = True
         self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
         return {**self._fields, "event_id": self._intent_id, "execution_status": "started"}

@@ -17,5 +17,7 @@ def parent_fields(hand_off: str) -> Event:
         case [version, agent_id, session_id] if version == _VERSION and agent_id:
             return {"parent_agent_id": unquote(agent_id), "parent_session_id": unquote(session_id)}
         case [version, _, _, *_] if version.isdecimal() and version != _VERSION:
-            raise FormatError("`hand_off` comes from a newer sealtrail. Upgrade this one.")
-    raise FormatError("`hand_off` is not what recorder.hand_off(...) returned. Pass that text unchanged.")
+            raise FormatError("`hand_off` comes from a newer sealtrail.", fix="Upgrade this one.")
+    raise FormatError(
+        "`hand_off` is not what recorder.hand_off(...) returned.", fix="Pass that text unchanged."
+    )

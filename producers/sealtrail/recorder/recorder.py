@@ -56,9 +56,9 @@ class Recorder:
         try:
             check_agent_id(agent_id)
         except FormatError as error:
-            raise ConfigError(f"{error}. Give the recorder its agent's name.") from None
+            raise ConfigError(f"{error}.", fix="Give the recorder its agent's name.") from None
         if not isinstance(full_prompts, bool | None):  # the text "false" would switch it on
-            raise ConfigError("`full_prompts` must be True or False. Correct it in Recorder(...).")
+            raise ConfigError("`full_prompts` must be True or False.", fix="Correct it in Recorder(...).")
         check_names(fields, INHERITED)
         with naming_the_limit_on_files():
             settings = _with_options(
@@ -138,7 +138,7 @@ class Recorder:
         In another process also pass its `arguments`, so that their secrets are replaced in its result.
         """
         if not intent_id:
-            raise ConfigError("`intent_id` is empty. Give the one of the call that began.")
+            raise ConfigError("`intent_id` is empty.", fix="Give the one of the call that began.")
         event = self._event("tool_call", {"tool_name": tool_name, **fields})
         if "arguments" in event:
             arguments = Converter().convert(event["arguments"])
@@ -244,7 +244,7 @@ def _with_options(settings: Settings, **options: object) -> Settings:
     try:
         return replace(settings, recorder=RecorderSettings(**{**asdict(settings.recorder), **given}))
     except ValueError as error:
-        raise ConfigError(f"{error}. Correct it in Recorder(...).") from None
+        raise ConfigError(f"{error}.", fix="Correct it in Recorder(...).") from None
 
 
 async def _in_thread(work: Callable[[], None]) -> None:

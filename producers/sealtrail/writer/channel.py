@@ -140,7 +140,7 @@ class Channel:
     def _admit(self, *, ends: bool) -> bool:
         if self.closed:
             if not self.observes:
-                raise ConfigError("This recorder is closed. Make a new one.")
+                raise ConfigError("This recorder is closed.", fix="Make a new one.")
             self._writer.skip("This recorder is closed. Make a new one.")
             return False
         if ends or not (self._sink.crowded or (self._backlog and self._backlog.crowded)):

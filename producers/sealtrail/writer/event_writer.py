@@ -81,7 +81,7 @@ class EventWriter:
         event = prepare(raw, self._redactor, keep_content=self._keep_content)
         with self._lock:  # held from numbering to sending, so that numbers arrive in order
             if self.ended:
-                raise ConfigError("This recorder is closed. Make a new one.")
+                raise ConfigError("This recorder is closed.", fix="Make a new one.")
             agent_id = event["agent_id"]
             stream = self._streams.get(agent_id) or _Stream(agent_id, event.get("captured", "live"))
             try:
@@ -105,7 +105,8 @@ class EventWriter:
 
     def timed_out(self) -> UnavailableError:
         return UnavailableError(
-            f"Kafka gave no acknowledgement within {self.timeout_seconds:g} s. Check that the broker is up."
+            f"Kafka gave no acknowledgement within {self.timeout_seconds:g} s.",
+            fix="Check that the broker is up.",
         )
 
     def flush(self, seconds: float | None = None) -> int:

@@ -134,7 +134,7 @@ class KafkaSink:
         try:
             return Producer({**self._config, "error_cb": self._note_problem})
         except KafkaException as error:
-            raise ConfigError(f"[kafka.client] is wrong: {error.args[0].str()}. Correct it.") from None
+            raise ConfigError(f"[kafka.client] is wrong: {error.args[0].str()}.", fix="Correct it.") from None
 
     def _produce(self, record: Record, delivery: Delivery) -> None:
         if self._closing:
@@ -241,8 +241,8 @@ class KafkaSink:
     def _failure(self, error: KafkaError | str) -> UnavailableError:
         if not isinstance(error, str) and error.code() in _NO_TOPIC:
             return UnavailableError(
-                f"Kafka at {self._kafka.bootstrap_servers} has no topic {self._topic}. Create it, or correct "
-                "kafka.topic_prefix, then try again."
+                f"Kafka at {self._kafka.bootstrap_servers} has no topic {self._topic}.",
+                fix="Create it, or correct kafka.topic_prefix, then try again.",
             )
         cause = "; ".join(filter(None, (error if isinstance(error, str) else error.str(), self.problem)))
         return kafka_unavailable(self._kafka, f"writing to {self._topic}", cause)

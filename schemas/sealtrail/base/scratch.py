@@ -19,5 +19,5 @@ def explaining_scratch_errors() -> Iterator[None]:
         yield
     except sqlite3.OperationalError as error:
         raise UnavailableError(
-            f"Cannot use a temporary file: {error}. Set TMPDIR to a folder with room."
+            f"Cannot use a temporary file: {error}.", fix="Set TMPDIR to a folder with room."
         ) from None

@@ -30,14 +30,14 @@ def _signed(region: str, _interval: float) -> tuple[str, float]:
         from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
     except ImportError:
         raise ConfigError(
-            "kafka.msk_iam_region needs AWS's signer. Install sealtrail with its [msk] extra."
+            "kafka.msk_iam_region needs AWS's signer.", fix="Install sealtrail with its [msk] extra."
         ) from None
     try:
         token, expiry_ms = MSKAuthTokenProvider.generate_auth_token(region)
     except Exception as error:  # with no credentials at all, it is an AttributeError
         cause = "none were found" if isinstance(error, AttributeError) else type(error).__name__
         raise UnavailableError(
-            f"There are no usable AWS credentials for the MSK login ({cause}). Give this process a role, "
-            "or set AWS_PROFILE, then try again."
+            f"There are no usable AWS credentials for the MSK login ({cause}).",
+            fix="Give this process a role, or set AWS_PROFILE, then try again.",
         ) from None
     return token, expiry_ms / 1000

@@ -61,7 +61,7 @@ def passed_through(kafka: KafkaSettings) -> dict[str, Any]:
         name = typed if typed.startswith(_BEGIN_WITH_TOPIC) else typed.removeprefix("topic.")
         name = _ALIASES.get(name, name)
         if reason := _REASONS.get("logger" if name.endswith("_cb") else name):
-            raise ConfigError(f"[kafka.client] may not set {typed}: {reason}. Remove it.")
+            raise ConfigError(f"[kafka.client] may not set {typed}: {reason}.", fix="Remove it.")
         settings[name] = value
     if kafka.msk_iam_region:
         _require_no_other_login(settings)
@@ -85,5 +85,5 @@ def _require_no_other_login(settings: dict[str, Any]) -> None:
     for name in settings:
         if name.startswith("sasl.") or name == "security.protocol":
             raise ConfigError(
-                f"kafka.msk_iam_region sets the login itself. Remove {name} from [kafka.client]."
+                "kafka.msk_iam_region sets the login itself.", fix=f"Remove {name} from [kafka.client]."
             )

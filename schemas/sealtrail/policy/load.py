@@ -83,7 +83,9 @@ def load_policy(path: Path) -> Policy:
 def parse_policy(text: str, *, typed: bool = False) -> Policy:
     """`typed` also refuses look-alike characters in names. A sealed policy must open whatever it holds."""
     if len(text.encode()) > MAX_POLICY_BYTES:
-        raise ConfigError(f"it is over {MAX_POLICY_BYTES:,} bytes. Use patterns in place of long lists.")
+        raise ConfigError(
+            f"it is over {MAX_POLICY_BYTES:,} bytes.", fix="Use patterns in place of long lists."
+        )
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -25,7 +25,9 @@ def privacy_rules(table: Any) -> PrivacyRules:
             raise ConfigError(f"[privacy] has no `{key}`. {suggestion(key, PrivacyRules._fields)}")
     rules = PrivacyRules(*(_names(key, table.get(key, [])) for key in PrivacyRules._fields))
     if both := set(rules.personal_fields) & set(rules.exempt_fields):
-        raise ConfigError(f"`{min(both)}` in [privacy] is both personal and exempt. Remove it from one list.")
+        raise ConfigError(
+            f"`{min(both)}` in [privacy] is both personal and exempt.", fix="Remove it from one list."
+        )
     return rules
 
 
@@ -33,11 +35,11 @@ def _names(key: str, names: Any) -> tuple[str, ...]:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f'`{key}` in [privacy] takes a list of names. Write {key} = ["customer_id"].')
     if len(names) > MAX_FIELDS:
-        raise ConfigError(f"`{key}` in [privacy] names more than {MAX_FIELDS} fields. Name fewer.")
+        raise ConfigError(f"`{key}` in [privacy] names more than {MAX_FIELDS} fields.", fix="Name fewer.")
     for name in names:
         if not _NAME.fullmatch(name):
             raise ConfigError(
-                f"`{name}` in [privacy] is not a field's name. Write the name alone, with no path or "
-                "pattern: it is found at any depth."
+                f"`{name}` in [privacy] is not a field's name.",
+                fix="Write the name alone, with no path or pattern: it is found at any depth.",
             )
     return tuple(names)

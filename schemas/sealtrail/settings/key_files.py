@@ -12,7 +12,9 @@ def read_signing_key(path: Path) -> SigningKey:
     try:
         return parse_signing_key(read_text(path, "signing key"))
     except FormatError as error:
-        raise ConfigError(f"{path}: {error}. Use the .key file that `sealtrail keygen` wrote.") from None
+        raise ConfigError(
+            f"{path}: {error}.", fix="Use the .key file that `sealtrail keygen` wrote."
+        ) from None
 
 
 def read_keyring(path: Path) -> list[PublicKey]:
@@ -26,11 +28,13 @@ def write_key_pair(key: SigningKey, private_file: Path, public_file: Path) -> No
     """Never replaces a key: what it signed could not be checked again."""
     for path in (private_file, public_file):
         if path.exists():
-            raise ConfigError(f"{path} exists, and a key is never replaced. Choose another name.")
+            raise ConfigError(f"{path} exists, and a key is never replaced.", fix="Choose another name.")
     try:
         private_file.parent.mkdir(parents=True, exist_ok=True)
         with open(private_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(key.format() + "\n")
         public_file.write_text(key.public.format() + "\n")
     except OSError as error:
-        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another place.") from None
+        raise ConfigError(
+            f"Cannot write {error.filename}: {error.strerror}.", fix="Choose another place."
+        ) from None

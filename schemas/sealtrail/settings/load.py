@@ -55,7 +55,7 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`")
         raise ConfigError(
-            f"A setting is wrong: {problem}. Correct it in {path}, or in its SEALTRAIL_ variable."
+            f"A setting is wrong: {problem}.", fix=f"Correct it in {path}, or in its SEALTRAIL_ variable."
         ) from None
 
 

@@ -33,7 +33,9 @@ def read_value(name: str, path: Path) -> str:
 
 def _filled(name: str, text: str, where: str) -> str:
     if not text:
-        raise ConfigError(f"{where} is empty or not set, and {name} comes from it. Put the value there.")
+        raise ConfigError(
+            f"{where} is empty or not set, and {name} comes from it.", fix="Put the value there."
+        )
     return text
 
 

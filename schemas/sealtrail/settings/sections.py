@@ -182,8 +182,9 @@ def required(value: T | None, name: str) -> T:
     if value is None or value == "":
         section, key = name.split(".")
         raise ConfigError(
-            f"The setting {name} is missing. Set `{key}` under [{section}] in sealtrail.toml (or the file "
-            f"that --config or SEALTRAIL_CONFIG names), or set {variable_name(section, key)}. "
-            "For a local trial, `sealtrail stack up` writes such a file."
+            f"The setting {name} is missing.",
+            fix=f"Set `{key}` under [{section}] in sealtrail.toml (or the file that --config or "
+            f"SEALTRAIL_CONFIG names), or set {variable_name(section, key)}. For a local trial, "
+            "`sealtrail stack up` writes such a file.",
         )
     return value

@@ -84,7 +84,7 @@ class History:
                 self.policies[policy.sha256] = policy
         elif action == TERMS_ACTION:
             if msgspec.json.decode(details, type=_Versioned).format > FORMAT_VERSION:
-                raise ConfigError("a newer sealtrail wrote it. Upgrade this one.")
+                raise ConfigError("a newer sealtrail wrote it.", fix="Upgrade this one.")
             begun = msgspec.json.decode(details, type=PolicyActivations)
             for term in begun.terms:
                 self._terms[begun.rule, term.partition].add(term)

@@ -46,7 +46,8 @@ class Replay:
         policies = [policy] if policy else list(self._history.policies.values())
         if not policies:
             raise ConfigError(
-                "The archive holds no sealed policy. Pass --policy FILE, or run `detect` and then `seal`."
+                "The archive holds no sealed policy.",
+                fix="Pass --policy FILE, or run `detect` and then `seal`.",
             )
         self._least_quiet_ms = 1000 * min(one.episodes.quiet_seconds for one in policies)
         # Long enough for all that the rules remember to be as it was live when the range begins.

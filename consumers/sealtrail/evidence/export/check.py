@@ -60,7 +60,9 @@ def check_export(
         if manifest and all((folder / name).is_file() for name in layout.FILES):
             _check_files(folder, manifest, keyring, report, advance)
     except OSError as error:
-        raise UnavailableError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
+        raise UnavailableError(
+            f"Cannot read {folder}: {error.strerror}.", fix="Check its permissions."
+        ) from None
     if pins:
         which = "selected event" if manifest and manifest.selection.format > 1 else "event in the range"
         report.unchecked.append(f"That no {which} was left out is the word of the pin's sender.")
@@ -91,7 +93,7 @@ def _check_names(folder: Path, report: Report) -> None:
 def _parse(data: bytes, report: Report) -> ExportManifest | None:
     try:
         if msgspec.json.decode(data, type=_Versioned).format > layout.FORMAT and not report.problems:
-            raise ConfigError("This export says that a newer sealtrail wrote it. Upgrade this one.")
+            raise ConfigError("This export says that a newer sealtrail wrote it.", fix="Upgrade this one.")
         manifest = msgspec.json.decode(data, type=ExportManifest)
         if (manifest.kind, manifest.format) == (layout.KIND, manifest.selection.format):
             return manifest

@@ -15,7 +15,7 @@ class HashedFile:
 
     def write(self, line: bytes) -> None:
         if len(line) > MAX_LINE_BYTES:
-            raise FormatError("An event takes more than 64 MiB as a line. Choose a range without it.")
+            raise FormatError("An event takes more than 64 MiB as a line.", fix="Choose a range without it.")
         self._file.write(self._passing(line))
 
     def read_line(self) -> bytes:

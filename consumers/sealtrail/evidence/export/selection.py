@@ -51,7 +51,9 @@ def choose(events: Iterable[SealedEvent], matches: Callable[[Event], bool]) -> s
             for _, same_id in groupby(halves, lambda half: half.call):
                 chosen.update(_of_matching_turns(list(same_id)))
     except sqlite3.OperationalError as error:
-        raise UnavailableError(f"Cannot note the calls: {error}. Set TMPDIR to a folder with room.") from None
+        raise UnavailableError(
+            f"Cannot note the calls: {error}.", fix="Set TMPDIR to a folder with room."
+        ) from None
     return chosen
 
 

@@ -89,5 +89,5 @@ def _explaining_disk_errors() -> Iterator[None]:
         yield
     except sqlite3.OperationalError as error:
         raise UnavailableError(
-            f"--deep cannot keep its notes: {error}. Set TMPDIR to a folder with room."
+            f"--deep cannot keep its notes: {error}.", fix="Set TMPDIR to a folder with room."
         ) from None

@@ -24,7 +24,7 @@ def read_hook(stream: BinaryIO) -> ToolHook | None:
     """None for an event that is not about a tool call."""
     data = stream.read((MAX_INPUT_MIB << 20) + 1)
     if len(data) > MAX_INPUT_MIB << 20:
-        raise FormatError(f"The hook's input is larger than {MAX_INPUT_MIB} MiB. Make smaller calls.")
+        raise FormatError(f"The hook's input is larger than {MAX_INPUT_MIB} MiB.", fix="Make smaller calls.")
     try:
         members = json.loads(data)  # unlike msgspec it takes the lone surrogates that JavaScript writes
     except (ValueError, RecursionError):

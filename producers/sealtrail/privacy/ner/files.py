@@ -22,8 +22,9 @@ def model_file(model: str, name: str) -> Path:
         return _from_hub(model, name)
     if not (folder / name).is_file():
         raise ConfigError(
-            f"There is no {folder / name}. Set privacy.names_model to a model's name on the Hugging Face "
-            "hub, or to a folder with config.json, tokenizer_config.json, vocab.txt and model.safetensors."
+            f"There is no {folder / name}.",
+            fix="Set privacy.names_model to a model's name on the Hugging Face hub, or to a folder with "
+            "config.json, tokenizer_config.json, vocab.txt and model.safetensors.",
         )
     return folder / name
 
@@ -40,8 +41,9 @@ def _from_hub(model: str, name: str) -> Path:
     except Exception as error:  # the hub's errors and its HTTP client's share no base class
         raise ConfigError(
             f"{model!r} is not a folder, and the Hugging Face hub did not give its {name} "
-            f"({type(error).__name__}). Check privacy.names_model and the network, or download the model "
-            "elsewhere and name its folder."
+            f"({type(error).__name__}).",
+            fix="Check privacy.names_model and the network, or download the model elsewhere and name its "
+            "folder.",
         ) from None
 
 

@@ -53,8 +53,8 @@ class NameFinder:
             return []
         if len(text) > MAX_TEXT_CHARS:
             raise FormatError(
-                f"A text of {len(text):,} characters is too long to search for names. "
-                f"Record at most {MAX_TEXT_CHARS:,} in one string."
+                f"A text of {len(text):,} characters is too long to search for names.",
+                fix=f"Record at most {MAX_TEXT_CHARS:,} in one string.",
             )
         search = self._cached_search if len(text) <= MAX_CACHED_CHARS else self._search
         if "name" not in key[-_KEY_CHARS:].lower():  # other keys say too little to be worth their cost
@@ -72,8 +72,8 @@ class NameFinder:
                     return model.judge(window)
             except Exception as error:  # onnxruntime's share no base class, and may quote the input
                 raise UnavailableError(
-                    f"The name model failed ({type(error).__name__}). Check privacy.names_model, "
-                    "and that the process has memory to spare."
+                    f"The name model failed ({type(error).__name__}).",
+                    fix="Check privacy.names_model, and that the process has memory to spare.",
                 ) from None
 
         words = split_words(text)
@@ -101,11 +101,11 @@ def _load(name: str) -> "Model":
         raise
     except ImportError as error:
         raise ConfigError(
-            f"privacy.find_names needs {error.name or 'onnxruntime'}. "
-            "Install sealtrail with its [names] extra."
+            f"privacy.find_names needs {error.name or 'onnxruntime'}.",
+            fix="Install sealtrail with its [names] extra.",
         ) from None
     except Exception as error:  # each library has errors of its own for a damaged file
         raise ConfigError(
-            f"Cannot load the name model {name} ({type(error).__name__}: {error}). "
-            "Download its files again, or set privacy.names_model to another."
+            f"Cannot load the name model {name} ({type(error).__name__}: {error}).",
+            fix="Download its files again, or set privacy.names_model to another.",
         ) from None

@@ -31,8 +31,8 @@ class Model:
         self._person = [n for n, label in labels.items() if label.rpartition("-")[2] in _PERSON_LABELS]
         if not self._person or not is_supported(config):
             raise ConfigError(
-                f"{model} is not a BERT or DistilBERT token classifier with the label PER or PERSON. "
-                "Set privacy.names_model to one, such as dslim/bert-base-NER."
+                f"{model} is not a BERT or DistilBERT token classifier with the label PER or PERSON.",
+                fix="Set privacy.names_model to one, such as dslim/bert-base-NER.",
             )
         self._outside = [n for n, label in labels.items() if label == "O"]
         pieces = model_file(model, "vocab.txt").read_text("utf-8-sig").removesuffix("\n").split("\n")

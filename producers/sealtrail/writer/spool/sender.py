@@ -44,7 +44,7 @@ class BatchSender:
         batch[:] = [record for at, record in enumerate(batch) if at not in acknowledged]
         self.sent += len(acknowledged)
         if batch:
-            timed_out = UnavailableError("Kafka gave no acknowledgement. Check that the broker is up.")
+            timed_out = UnavailableError("Kafka gave no acknowledgement.", fix="Check that the broker is up.")
             raise next(filter(None, (*failures.values(), failure)), timed_out)
 
     def damage_report(self, path: Path, offset: int, records: int, size_bytes: int) -> Record:
@@ -98,7 +98,9 @@ class FileSender:
         with self.path.open("rb") as file:
             first_line = file.readline(100)
             if lines.is_other_version(first_line):
-                raise FormatError(f"{self.path} was written by a newer sealtrail. Send it with that release.")
+                raise FormatError(
+                    f"{self.path} was written by a newer sealtrail.", fix="Send it with that release."
+                )
             file.seek(offset := self.offset or (len(first_line) if first_line == lines.FIRST_LINE else 0))
             while len(batch) < MAX_BATCH_RECORDS and offset - self.offset < MAX_BATCH_BYTES:
                 if (end is not None and offset >= end) or not (line := file.readline(lines.MAX_LINE_BYTES)):

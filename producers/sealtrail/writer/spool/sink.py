@@ -38,8 +38,8 @@ class SpoolSink:
             if is_out_of_files(error):
                 raise ConfigError(TOO_MANY) from None
             raise ConfigError(
-                f"Cannot use the spool {root}: {error.strerror}. Set recorder.spool_dir to a folder that "
-                "this agent may write to."
+                f"Cannot use the spool {root}: {error.strerror}.",
+                fix="Set recorder.spool_dir to a folder that this agent may write to.",
             ) from None
         self._queue: SimpleQueue[tuple[bytes, Delivery] | None] = SimpleQueue()
         self.forwarder = SpoolDrainer(root, kafka, courier, self._appender, self._measure)
@@ -108,7 +108,8 @@ class SpoolSink:
                     fitting.append(line)
                 else:
                     failures[delivery] = UnavailableError(
-                        f"The spool {self._root} is full. Bring Kafka back or raise recorder.max_spool_bytes."
+                        f"The spool {self._root} is full.",
+                        fix="Bring Kafka back or raise recorder.max_spool_bytes.",
                     )
             if fitting:
                 self._appender.append(b"".join(fitting))
