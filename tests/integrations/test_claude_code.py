@@ -204,7 +204,7 @@ def test_any_other_failure_blocks(away, preamble, words):
 def test_it_needs_no_extra_and_no_heavy_import(deployment):
     absent = ["boto3", "rich", "sqlalchemy", "zstandard", "backports.zstd", "aiohttp", "fastmcp", "pydantic"]
     absent += ["cryptography.x509", "importlib.metadata", "prometheus_client", "sqlite3"]
-    absent += [f"sealtrail.{name}" for name in ("archive", "auditor", "guard", "ingest", "policy.loading")]
+    absent += [f"sealtrail.{name}" for name in ("archive", "reader", "guard.guard", "ingest", "policy.load")]
     done = run_after(f"sys.modules.update(dict.fromkeys({absent}))", {"SEALTRAIL_CONFIG": deployment.config})
     assert (done.returncode, done.stderr) == (0, "")
 

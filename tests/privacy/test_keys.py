@@ -190,9 +190,9 @@ def test_a_key_of_a_newer_format_is_called_that(tmp_path):
 
 def test_sqlalchemy_is_not_imported_until_a_pseudonym_is_needed(keyed_settings):
     code = (
-        "import sys; from sealtrail.recorder.preparing import prepare;"
+        "import sys; from sealtrail.writer.prepare import prepare;"
         "from sealtrail.privacy.opening import open_redactor;"
-        "from sealtrail.settings.loading import load_settings;"
+        "from sealtrail.settings.load import load_settings;"
         "prepare({'kind': 'log', 'agent_id': 'a', 'message': 'password=x1'}, open_redactor(load_settings()));"
         "sys.exit('sqlalchemy' in sys.modules)"
     )
