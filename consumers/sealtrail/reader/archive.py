@@ -67,6 +67,18 @@ class Archive:
         self.report = Report(accepted_ids)
         self._schemas: dict[str, Schema | None] = {}
 
+    def with_new_report(self) -> "Archive":
+        """For a second pass. It ends at the same manifests, and leaves this one's report alone."""
+        again = Archive(
+            self.store,
+            self.keyring,
+            retain_days=self.retention.days,
+            accepted_ids=self.report.accepted_ids,
+            now=self.retention.now,
+        )
+        again.heads, again._schemas = self.heads, self._schemas
+        return again
+
     def chain(self, partition: Partition) -> Manifests:
         return Manifests(self.store, partition, self.keyring)
 

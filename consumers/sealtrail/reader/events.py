@@ -1,6 +1,6 @@
 """Decodes verified records, one at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +23,11 @@ class SealedEvent:
     sealed: SealedRecord
     resent: bool = False  # an event read before has this id and this content
     id_conflict: bool = False  # an event read before has this id and another content
+
+    def mark(self, duplicates: Deduplicator) -> None:
+        """Sets `resent` and `id_conflict` by the events that `duplicates` has seen, and adds this one."""
+        status = duplicates.see(self.event)
+        self.resent, self.id_conflict = status == "resent", status == "conflict"
 
     def row(self) -> dict[str, Any]:
         place = place_row(self.manifest, self.sealed)
@@ -56,21 +61,37 @@ def decode_records(
             yield SealedEvent(event, schema, manifest, sealed)
 
 
+def select_records(
+    records: Iterable[SealedRecord], span: Span, containing: Collection[bytes] = ()
+) -> Iterator[SealedRecord]:
+    """The records in the span. With `containing`, only those whose value holds one of these byte strings."""
+    for sealed in records:
+        value = sealed.record.value or b""
+        if span.holds(sealed.record.time_ms) and (
+            not containing or any(part in value for part in containing)
+        ):
+            yield sealed
+
+
 def read_events(
     archive: Archive,
     content: Content = "events",
     span: Span = ALL_TIME,
     *,
     on_undecodable: Callable[[Undecodable], None],
+    containing: Collection[bytes] = (),
     keep_resent: bool = False,
 ) -> Iterator[SealedEvent]:
-    """In offset order within each partition. Of a re-sent event, the first copy in the span is given."""
-    with closing(Deduplicator()) as merger:
-        for sealed in archive.manifests(content, span):
-            manifest, schemas = sealed.manifest, archive.schemas(sealed.manifest)
-            records = (entry for entry in archive.records(sealed) if span.holds(entry.record.time_ms))
+    """Yields the span's events, in offset order within each partition, and a re-sent event only once.
+
+    Avro stores text as plain UTF-8, so `containing` can skip records without decoding them. The caller still
+    has to check which field matched. Skipped records play no part in finding re-sent copies or id conflicts.
+    """
+    with closing(Deduplicator()) as duplicates:
+        for entry in archive.manifests(content, span):
+            manifest, schemas = entry.manifest, archive.schemas(entry.manifest)
+            records = select_records(archive.records(entry), span, containing)
             for found in decode_records(manifest, records, schemas, on_undecodable):
-                sighting = merger.see(found.event)
-                found.resent, found.id_conflict = sighting == "resent", sighting == "conflict"
+                found.mark(duplicates)
                 if keep_resent or not found.resent:
                     yield found

@@ -88,6 +88,11 @@ class Finding:
             ascii([self.kind, self.object, str(self.partition), self.offset, self.evidence]).encode()
         ).hexdigest()[:32]
 
+    def __str__(self) -> str:
+        return ": ".join(
+            str(part) for part in (self.kind, self.object or self.partition, self.message) if part
+        )
+
 
 @dataclass
 class Report:
