@@ -3,7 +3,7 @@
 It never removes a line. `--afresh` does, and is only for facts that no release has had.
 """
 
-import importlib
+import importlib.util
 import inspect
 import re
 import sys
@@ -149,6 +149,10 @@ def _columns():
 
 
 def _deployed():
+    if importlib.util.find_spec(
+        "sealtrail.cli.__main__"
+    ):  # `hook --print-settings` writes it into users' files
+        yield "command python -m sealtrail.cli"
     yield from (f"topic {plan.name}" for plan in plan_topics(Topics("PREFIX"), partitions=1))
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     yield from (f"extra {name}" for name in extras.keys() - {"dev", "fuzz"})
