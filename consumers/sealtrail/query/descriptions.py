@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_SECOND, parse_ns
 from sealtrail.events.schema import schema_of
 from sealtrail.evidence.steps import PLACE_FIELDS
@@ -55,10 +56,6 @@ def describe(rows: Iterable[dict[str, Any]], max_chars: int) -> Iterator[Describ
             title, facts = row["kind"], _event_facts(row, max_chars)
         shown = [(label, cut(text, max_chars)) for label, text in facts if text]
         yield Described(row, status, title, _measures(row), hand_off, shown, list(_warnings(row)))
-
-
-def cut(text: str, max_chars: int) -> str:
-    return text if len(text) <= max_chars else f"{text[:max_chars]}... ({len(text):,} characters)"
 
 
 def dollars(amount: object) -> str:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.alerts.topics import Summary
+from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, Span, from_ns
-from sealtrail.query.descriptions import cut
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.events import SealedEvent, Undecodable, read_events
 from sealtrail.reports.reviews import NewerReviewError, Review, read_review

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 import jinja2
 from markupsafe import Markup
 
+from sealtrail.base.text import cut, visible
 from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.base.times import format_time as when
 from sealtrail.errors import ConfigError
-from sealtrail.query.descriptions import cut, describe, dollars
+from sealtrail.query.descriptions import describe, dollars
 from sealtrail.query.timeline import Timeline
 from sealtrail.reader.archive import Archive
 from sealtrail.reports import charts
@@ -80,9 +81,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _visible(value: object) -> object:
-    if isinstance(value, Markup) or (text := str(value)).isprintable():
-        return value
-    return text.translate({ord(char): ascii(char)[1:-1] for char in set(text) if not char.isprintable()})
+    return value if isinstance(value, Markup) else visible(str(value))
 
 
 def _time(moment: datetime) -> str:

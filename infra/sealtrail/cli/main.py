@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import click
 
+from sealtrail.base.text import closest, visible
 from sealtrail.cli.options import config_option
-from sealtrail.cli.output import log, logs_are_json, start_logging, terminal_safe
+from sealtrail.cli.output import log, logs_are_json, start_logging
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 
 EXIT_FAILED = 1
@@ -17,47 +18,49 @@ EXIT_UNAVAILABLE = 4
 EXIT_INTERRUPTED = 130
 
 
-class Entry(NamedTuple):
+class Subcommand(NamedTuple):
     extra: str | None  # None if the base install is enough
     summary: str
 
 
-# A command is `command` in the module of its name. It is imported only when it runs.
+# Each is the object `command` in the module of its name. Only the one that runs is imported.
 COMMANDS = {
-    "alerts": Entry("server", "Print the detectors' findings."),
-    "approvals": Entry(None, "Review the calls that wait for a human's approval."),
-    "cat": Entry("server", "Print the sealed events as JSON Lines."),
-    "checkpoint": Entry("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
-    "demo": Entry("stack", "Run the whole story on a local stack."),
-    "detect": Entry("server", "Apply the policy's rules and publish alerts."),
-    "doctor": Entry("server", "Check a deployment, and say how to mend what is wrong."),
-    "erase": Entry("server", "Destroy a person's keys, so that their pseudonyms name nobody."),
-    "export": Entry("server", "Write events with their proofs, to be checked offline."),
-    "find": Entry("server", "Print the sealed events that hold a person or a secret."),
-    "forward": Entry("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
-    "gateway": Entry("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
-    "hold": Entry("server", "Place, list and release legal holds."),
-    "hook": Entry(None, "Record Claude Code's tool calls from its hooks."),
-    "ingest": Entry("server", "Record events from log files."),
-    "init": Entry("server", "Create the topics and the locked bucket."),
-    "keygen": Entry(None, "Make a signing key and its public key."),
-    "mcp": Entry("mcp", "Put an MCP server behind the recorder and the guard."),
-    "permissions": Entry(None, "Print a role's Kafka ACLs or IAM policy."),
-    "policy": Entry("server", "Check a policy, or draft one from past calls."),
-    "privacy": Entry("server", "Make or rotate the privacy key, or preview what a file would have redacted."),
-    "prove": Entry("server", "Write a proof of one event."),
-    "query": Entry("query", "Run SQL over the sealed events."),
-    "replay": Entry("server", "Run a policy over the archive, and find alerts that are missing."),
-    "report": Entry("query", "Write a period's audit report as one HTML file."),
-    "review": Entry("server", "Verify a period, and record who examined it."),
-    "run": Entry("server", "Run a sealer and all detectors in one process."),
-    "seal": Entry("server", "Chain the topics' records into locked segments."),
-    "share": Entry("server", "Upload an export, and print URLs that expire."),
-    "spool": Entry(None, "Send the events that stopped agents left in their spool."),
-    "stack": Entry("stack", "Start or stop a local Kafka and S3."),
-    "status": Entry("server", "Show how far sealers and detectors have come."),
-    "timeline": Entry("query", "Show what a session, agent or trace did."),
-    "verify": Entry("server", "Check an archive, an export or a proof."),
+    "alerts": Subcommand("server", "Print the detectors' findings."),
+    "approvals": Subcommand(None, "Review the calls that wait for a human's approval."),
+    "cat": Subcommand("server", "Print the sealed events as JSON Lines."),
+    "checkpoint": Subcommand("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
+    "demo": Subcommand("stack", "Run the whole story on a local stack."),
+    "detect": Subcommand("server", "Apply the policy's rules and publish alerts."),
+    "doctor": Subcommand("server", "Check a deployment, and say how to mend what is wrong."),
+    "erase": Subcommand("server", "Destroy a person's keys, so that their pseudonyms name nobody."),
+    "export": Subcommand("server", "Write events with their proofs, to be checked offline."),
+    "find": Subcommand("server", "Print the sealed events that hold a person or a secret."),
+    "forward": Subcommand("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
+    "gateway": Subcommand("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
+    "hold": Subcommand("server", "Place, list and release legal holds."),
+    "hook": Subcommand(None, "Record Claude Code's tool calls from its hooks."),
+    "ingest": Subcommand("server", "Record events from log files."),
+    "init": Subcommand("server", "Create the topics and the locked bucket."),
+    "keygen": Subcommand(None, "Make a signing key and its public key."),
+    "mcp": Subcommand("mcp", "Put an MCP server behind the recorder and the guard."),
+    "permissions": Subcommand(None, "Print a role's Kafka ACLs or IAM policy."),
+    "policy": Subcommand("server", "Check a policy, or draft one from past calls."),
+    "privacy": Subcommand(
+        "server", "Make or rotate the privacy key, or preview what a file would have redacted."
+    ),
+    "prove": Subcommand("server", "Write a proof of one event."),
+    "query": Subcommand("query", "Run SQL over the sealed events."),
+    "replay": Subcommand("server", "Run a policy over the archive, and find alerts that are missing."),
+    "report": Subcommand("query", "Write a period's audit report as one HTML file."),
+    "review": Subcommand("server", "Verify a period, and record who examined it."),
+    "run": Subcommand("server", "Run a sealer and all detectors in one process."),
+    "seal": Subcommand("server", "Chain the topics' records into locked segments."),
+    "share": Subcommand("server", "Upload an export, and print URLs that expire."),
+    "spool": Subcommand(None, "Send the events that stopped agents left in their spool."),
+    "stack": Subcommand("stack", "Start or stop a local Kafka and S3."),
+    "status": Subcommand("server", "Show how far sealers and detectors have come."),
+    "timeline": Subcommand("query", "Show what a session, agent or trace did."),
+    "verify": Subcommand("server", "Check an archive, an export or a proof."),
 }
 
 
@@ -73,11 +76,8 @@ class Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         ctx.meta["command"] = name = args[0]
-        if name not in COMMANDS and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            for close in get_close_matches(name.lower(), COMMANDS, n=1):
-                ctx.fail(f"No such command {name!r}. Did you mean {close!r}?")
+        if name not in COMMANDS and not ctx.resilient_parsing and (meant := closest(name, COMMANDS)):
+            ctx.fail(f"No such command {name!r}. Did you mean {meant!r}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -117,7 +117,7 @@ def _failure(problem: object, exit_code: int) -> Exception:
     if logs_are_json():
         log.error("%s", problem)
         return click.exceptions.Exit(exit_code)
-    failure = click.ClickException("\n".join(map(terminal_safe, str(problem).split("\n"))))
+    failure = click.ClickException("\n".join(map(visible, str(problem).split("\n"))))
     failure.exit_code = exit_code  # type: ignore[misc]
     return failure
 

@@ -1,40 +1,36 @@
-"""Printing. Results go to stdout, progress to stderr, and agents' text stays text."""
+"""Prints results to stdout and progress to stderr, with invisible characters spelt out."""
 
 import json
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.util import find_spec
 
 import click
 
+from sealtrail.base.text import visible
+
 log = logging.getLogger("sealtrail")
-
-
-def terminal_safe(text: str) -> str:
-    """Spell out control, direction and other invisible characters."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+terminal_safe = visible
 
 
 def say(text: str = "") -> None:
-    click.echo(terminal_safe(text))
+    click.echo(visible(text))
 
 
 def warn(text: str) -> None:
     if logs_are_json():
         log.info("%s", text)
     else:
-        click.echo(terminal_safe(text), err=True)
+        click.echo(visible(text), err=True)
 
 
 class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return terminal_safe(record.getMessage())
+        return visible(record.getMessage())
 
 
 class _JsonFormatter(logging.Formatter):
@@ -65,6 +61,25 @@ def print_json(value: object) -> None:
     """One line of ASCII, so that it is safe in a terminal and under any line splitter."""
     line = json.dumps(value, separators=(",", ":"), allow_nan=False)
     sys.stdout.write(line + "\n")
+
+
+def print_table(
+    titles: Sequence[str], rows: Sequence[Sequence[str]], *, right: Collection[int] = (), rule: bool = False
+) -> None:
+    """`right` numbers the columns to align right, and `rule` underlines the titles.
+
+    A row is always one line, however narrow the terminal, so that grep finds it whole.
+    """
+    from rich.cells import cell_len
+
+    lines = [list(map(visible, line)) for line in (titles, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if rule:
+        lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (gap + line[n] if n in right else line[n] + gap for n, gap in enumerate(gaps))
+        say("  ".join(cells).rstrip())
 
 
 @contextmanager

@@ -10,8 +10,9 @@ from typing import Any
 
 import click
 
+from sealtrail.base.text import visible
 from sealtrail.cli.options import config_option, json_option, since_option, until_option
-from sealtrail.cli.output import print_json, say, terminal_safe, warn
+from sealtrail.cli.output import print_json, print_table, warn
 from sealtrail.cli.querying import Source, cached_option, source_options
 from sealtrail.cli.reading import exit_if_tampered, span_of
 from sealtrail.errors import ConfigError
@@ -95,37 +96,28 @@ def _print_csv(result: Result) -> None:
 def _csv_cell(value: Any) -> Any:
     if _is_number(value):
         return value
-    text = terminal_safe(_text(value))
+    text = visible(_text(value))
     # Spreadsheets skip leading spaces, and some read a full-width sign as the plain one.
     start = unicodedata.normalize("NFKC", text.lstrip()[:1])
     return f"'{text}" if start.startswith(_FORMULA_MARKS) else text
 
 
 def _print_table(result: Result) -> None:
-    from rich.cells import cell_len
-
     # Each value is cut as it arrives, since a thousand whole rows may not fit in memory.
     rows = [
         [value if _is_number(value) else _table_cell(value) for value in row]
         for row in islice(result.rows, MAX_TABLE_ROWS + 1)
     ]
     more, rows = len(rows) > MAX_TABLE_ROWS, rows[:MAX_TABLE_ROWS]
-    cells = [list(map(_table_cell, row)) for row in [result.columns, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    numeric = [any(_is_number(row[number]) for row in rows) for number in range(len(widths))]
-    cells.insert(1, ["-" * width for width in widths])
-    for line in cells:
-        padded = (
-            " " * (width - cell_len(cell)) + cell if right else cell + " " * (width - cell_len(cell))
-            for cell, width, right in zip(line, widths, numeric, strict=True)
-        )
-        say("  ".join(padded).rstrip())
+    numeric = {number for row in rows for number, value in enumerate(row) if _is_number(value)}
+    titles, *cells = (list(map(_table_cell, row)) for row in [result.columns, *rows])
+    print_table(titles, cells, right=numeric, rule=True)
     if more:
         warn(f"These are the first {MAX_TABLE_ROWS:,} rows. --json and --csv print them all.")
 
 
 def _table_cell(value: Any) -> str:
-    text = terminal_safe(f"{value:.12g}" if isinstance(value, float) else _text(value)[: MAX_CELL_CHARS + 1])
+    text = visible(f"{value:.12g}" if isinstance(value, float) else _text(value)[: MAX_CELL_CHARS + 1])
     return text if len(text) <= MAX_CELL_CHARS else text[: MAX_CELL_CHARS - 3] + "..."
 
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from sealtrail.base.text import cut
 from sealtrail.base.times import ALL_TIME
 from sealtrail.cli.options import (
     FILE,
@@ -15,7 +16,7 @@ from sealtrail.cli.output import print_json, progress, say, warn
 from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.querying import Source, cached_option, source_options, write_page
 from sealtrail.cli.reading import exit_if_tampered, span_of
-from sealtrail.query.descriptions import cut, describe, dollars
+from sealtrail.query.descriptions import describe, dollars
 from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
 
 MAX_FIELD_CHARS = 300

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import msgspec
 
 from sealtrail.base.files import check_path, read_text
+from sealtrail.base.text import closest
 from sealtrail.errors import ConfigError
 from sealtrail.settings.characters import describe, disguise_in, explain_disguise
 from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
@@ -110,5 +111,5 @@ def _read_tables(path: Path) -> dict[str, Any]:
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
     names = sorted(known)
-    close = difflib.get_close_matches(typed.lower(), names, n=1)
-    return f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(names)}."
+    meant = closest(typed, names)
+    return f"Did you mean `{meant}`?" if meant else f"Use one of: {', '.join(names)}."
