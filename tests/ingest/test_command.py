@@ -36,7 +36,7 @@ def test_the_shared_calls_arrive_once_each_and_intact(deployment, shared_data):
 
     never_sensitive = rows[0].keys() - {"arguments", "result_summary"}
     assert counted(calls, never_sensitive) == counted(rows, never_sensitive)
-    assert (counted(calls, rows[0]) & counted(rows, rows[0])).total() > 4000  # the rest are redacted
+    assert (counted(calls, rows[0]) & counted(rows, rows[0])).total() > 3000  # the rest are redacted
 
 
 def test_refused_lines_are_named_and_can_be_sent_alone_once_mended(deployment, tmp_path):

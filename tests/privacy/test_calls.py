@@ -99,6 +99,15 @@ def test_a_field_that_the_caller_declares_is_replaced(declared):
     assert json.loads(event["arguments"]) == {"rows": [{"who": "[personal]"}], "n": "one"}
 
 
+def test_a_path_that_names_no_argument_is_not_listed_as_replaced(caplog):
+    fields = {
+        "arguments": {"nick": "zed", "who": "xi"},
+        "personal_data_fields": ["arguments.nik", "arguments.who"],
+    }
+    assert recorded(tool_name="misspelt", **fields)["personal_data_fields"] == ["arguments.who"]
+    assert "lacks an argument" in caplog.text
+
+
 def test_a_declared_path_reaches_into_json_text_and_the_events_own_fields():
     event = recorded(
         execution_status="success",

@@ -13,6 +13,8 @@ REDACTOR = Redactor()
 
 # In each text, «kind|value» must become [kind].
 OBJECTS = [
+    '{"author": "«name|Tove Ek»", "owner": "Acme", "name": "Grace Hotel"}',
+    '{"customer": {"items": [{"name": "Desk Lamp"}]}}',
     '{"firstName": "«name|zed»", "Last Name": "«name|Quill»", "DOB": "«birth_date|2 Jan 1990»", '
     '"seat": "3A"}',
     '{"ssn": "«national_id|019-09-9999»", "Passport No.": "«passport|TK1234567»", "tax_id": '
@@ -35,6 +37,7 @@ OBJECTS = [
     '{"first": "«name|Zed»", "last": "«name|Quill»", "age": "31", "customer": "«user_id|cus_Nf83hQp0Zm»"}',
 ]
 TEXTS = [
+    "From: «name|Tove Ek» <«email|te@example.com»>, Support Team <«email|help@example.com»>",
     "| Name | «name|Zed Quill» |\n| DOB | «birth_date|1990-01-02» |\n| Plan | Gold |",
     "-[ RECORD 1 ]---\nlast_name | «name|Quill»\nplan      | Gold",
     "<tr><th>Last name</th><td>«name|Quill»</td></tr>",

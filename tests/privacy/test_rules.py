@@ -149,6 +149,7 @@ CUT_OFF = [
     ("iban", "to «DE893704004405»"),
 ]
 ORDINARY = [
+    {"pin": "9bcf2a6cf17d59312adcc3e9960aaa6a7568ce09bb1409a23246110e36889a2b"},
     {"order_id": "#W4421486", "imei": "490154203237518", "product_id": "6817146515"},
     {"tokens_in": 12, "max_tokens": 4096, "key": "Enter", "cache_key": "a1b2c3d4e5f6a7b8c9", "token": "ETH"},
     {"next_page_token": "CAESBk5leHQx", "has_password": "yes", "password": "", "secret": False},
@@ -261,6 +262,7 @@ def test_ordinary_values_stay(value):
         ([["Authorization", "Bearer abc"]], [["Authorization", "Bearer [secret]"]]),
         (["login", "--password", "a b", "x"], ["login", "--password", "[secret]", "x"]),
         (["curl", "-s", "-u", "ann:pw", "x"], ["curl", "-s", "-u", "ann:[secret]", "x"]),
+        ({"cmd": "mysql", "args": "-u a -phunter2"}, {"cmd": "mysql", "args": "-u a -p[secret]"}),
         (["mysql", "-phunter2", "shop"], ["mysql", "-p[secret]", "shop"]),
         ({"n": 4111111111111111, "tel": 4155552671}, {"n": "[card]", "tel": "[phone]"}),
         (

@@ -104,6 +104,14 @@ def command_secrets(text: str) -> Iterator[Found]:
             yield Found(spans[index][0] + start, spans[index][0] + end, "secret", words[index][start:end])
 
 
+def argument_secrets(command: Sequence[str], arguments: str) -> Iterator[Found]:
+    """In a command's arguments that are given as one text, apart from the command."""
+    before = " ".join(command) + " "
+    for found in command_secrets(before + arguments):
+        if found.start >= len(before):
+            yield found._replace(start=found.start - len(before), end=found.end - len(before))
+
+
 def secret_parts(words: Sequence[str], *, quoted: bool = False) -> dict[int, tuple[int, int]]:
     """For each word that holds a secret, where in the word it is. `quoted` words have the shell's quotes."""
     parts: dict[int, tuple[int, int]] = {}

@@ -36,7 +36,8 @@ _NOT_PEOPLE = _words("""
     client corp customer daemon data db default deploy dev ec2 everyone general git guest inc llc ltd me
     name nobody none null object only operator ops optional plan postgres prod read readonly robot root
     runner sa self service string support svc system team test the true false ubuntu unknown user users
-    web worker www you hello hi hey thanks thank yes ok okay please sorry
+    web worker www you hello hi hey thanks thank yes ok okay please sorry hotel inn cafe restaurant store
+    shop bank church school university hospital street avenue
 """)
 _GIVEN_NAMES = _words("""
     aaron aarav abdul abigail adam ahmed aisha akira alan albert alejandro alex alexander alexandra ali

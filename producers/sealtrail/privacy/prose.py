@@ -8,7 +8,7 @@ from sealtrail.privacy.labels import bare_value
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words
 from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.person_names import WRITTEN_NAME, is_common_name
+from sealtrail.privacy.person_names import WRITTEN_NAME, is_common_name, is_written_like_a_name
 from sealtrail.privacy.personal import found_as
 from sealtrail.privacy.randomness import is_random
 from sealtrail.privacy.secrets import is_reference
@@ -41,10 +41,10 @@ _NAMED_AFTER = lazy_pattern(
 _GAP = "[ _-]?"
 _LINK = r"[はが]、? ?| - |(?:(?<=[Nn]o)\.)?(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
 _PASSWORD = lazy_pattern(
-    rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key|\b(?:requirepass"
-    rf"|masterauth|bindpw|wpa-psk))"
-    r"(?:(?: (?:for|of|on) [^\s:]{1,64}+(?: \w{1,20}+){0,2}?)?(?: (?:has been|was"
-    r"|is))?(?: (?:re)?set| changed| updated)?"
+    rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key"
+    r"|\b(?:requirepass|masterauth|bindpw|wpa-psk))"
+    r"(?:(?: (?:for|of|on) [^\s:]{1,64}+(?: \w{1,20}+){0,2}?)?"  # for the admin account
+    r"(?: (?:has been|was|is))?(?: (?:re)?set| changed| updated)?"
     r"(?: is| was| to| now| ->| -|:){0,2} {1,4}|は ?|を ?))"
     r"""(?:(?P<quote>["'`\u300c\u201c])(?P<quoted>[^\s"'`\u300d\u201d]{4,128}+)["'`\u300d\u201d]"""
     r"""|(?P<bare>(?!["'`])[!-~]{4,128}?)[.,;]?(?:["')\]}]{1,8}[.,]?)?(?![!-~]))"""
@@ -75,17 +75,18 @@ _SPOKEN = lazy_pattern(
 )
 _WHO = "customer|user|patient|passenger|guest|member|employee|caller|cardholder|client"
 _INTRODUCED = lazy_pattern(
-    rf"""\b(?i:{_WHO})(?: named| is|,)? ['"]?(?:(?P<name>{WRITTEN_NAME})(?: \((?:ID"""
-    rf"""|id):? (?P<id>[\w.-]{{3,64}})\))?"""
+    rf"""\b(?i:{_WHO})(?: named| is|,)? ['"]?"""
+    rf"(?:(?P<name>{WRITTEN_NAME})(?: \((?:ID|id):? (?P<id>[\w.-]{{3,64}})\))?"
     r"|(?P<login>[a-z]{1,20}+[._][a-z]{1,20}+[._]?\d{2,8}+)\b)"
 )
-# Whatever `spoken_values` finds holds one of these.
+# The e-mail address between the brackets has been taken already.
+_MAILBOX = lazy_pattern(r"""(?<![\w.-])((?:[A-Z][\w.'-]{0,30}+ ){1,3}[A-Z][\w'-]{1,30}+)"? <\0{5,}+>""")
+# Whatever `spoken_values`, `introduced_people` and `mailbox_names` find holds one of these.
 SPOKEN_STARTS = (
     rf"(?i:{_SPOKEN_TERMS})(?: is| was| are| of| reads| now| no\.| - | ?#| [^\x00-\x7f]"
-    rf"|[ .:#\\\x22\x27`]*[A-Z]{{0,12}}[ _-]?\d| [\w.-]*\d|は|が"
-    rf"| [A-Z][a-z]+\.? \d)|name is|名前は|{_BEFORE_A_STREET}\d"
-    rf"|\x{{3012}}|(?i:{_WHO})(?: named| is"
-    rf"|,)? [\\\x22\x27]*(?:[A-Z]|\w+[._]\w)"
+    r"|[ .:#\\\x22\x27`]*[A-Z]{0,12}[ _-]?\d| [\w.-]*\d|は|が| [A-Z][a-z]+\.? \d)"
+    rf"|name is|名前は|{_BEFORE_A_STREET}\d|\x{{3012}}| <\S+@"
+    rf"|(?i:{_WHO})(?: named| is|,)? [\\\x22\x27]*(?:[A-Z]|\w+[._]\w)"
 )
 # These have no shape of their own, so "is" must announce them.
 _NEED_A_VERB = frozenset({"name", "address", "address_part"})
@@ -96,20 +97,20 @@ def random_words(text: str, names: Names) -> Iterator[Found]:
     position = 0
     for run in _RUN.finditer(text):
         for start, end in _random_parts(run):
-            if start >= position and (
+            if start < position or not (
                 _follows_a_name(text, start, end, names) or _NAMED_AFTER.match(text, end)
             ):
-                if not text.endswith("/", 0, start):  # a password's punctuation is part of it
-                    before = _PUNCTUATED.match(
-                        text[max(position, start - 64) : start][::-1].partition("=")[0].partition(":")[0]
-                    )
-                    after = _PUNCTUATED.match(text, end)
-                    start, end = (
-                        start - len(before[0].rstrip("*") if before else ""),
-                        end + len(after[0].rstrip("*") if after else ""),
-                    )
-                position = end
-                yield Found(start, end, "secret", text[start:end])
+                continue
+            if not text.endswith("/", 0, start):  # a password's punctuation is part of it, unlike a path's
+                backwards = re.split("[=:]", text[max(position, start - 64) : start][::-1])[0]
+                start, end = start - _punctuated_chars(backwards, 0), end + _punctuated_chars(text, end)
+            position = end
+            yield Found(start, end, "secret", text[start:end])
+
+
+def _punctuated_chars(text: str, start: int) -> int:
+    match = _PUNCTUATED.match(text, start)
+    return len(match[0].rstrip("*")) if match else 0  # those stars are Markdown's
 
 
 def spoken_passwords(text: str) -> Iterator[Found]:
@@ -141,6 +142,13 @@ def introduced_people(text: str, names: Names) -> Iterator[Found]:
         for group in ("id", "login"):
             if match[group] and names.role_of("user_id") != "exempt":
                 yield found_as("user_id", match[group], *match.span(group))
+
+
+def mailbox_names(text: str) -> Iterator[Found]:
+    """As in "Ann Lee <ann@example.com>"."""
+    for match in _MAILBOX.finditer(text):
+        if is_written_like_a_name(match[1]):
+            yield found_as("name", match[1], *match.span(1))
 
 
 def spoken_values(text: str, names: Names) -> Iterator[Found]:

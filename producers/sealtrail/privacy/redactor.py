@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns
 from sealtrail.privacy import repeats
-from sealtrail.privacy.event_texts import CONTENT, DECLARABLE, MAY_BE_PERSONAL, EventTexts, Marks
+from sealtrail.privacy.event_texts import CONTENT, DECLARABLE, MAY_BE_PERSONAL, EventTexts, Marks, log
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.marks import Found, Identifier
 from sealtrail.privacy.names import Names
@@ -61,30 +62,30 @@ class Redactor:
 
     def redact(self, event: Event, fields: Collection[str]) -> Event:
         """Return what changes in these fields, whose values are plain JSON, and the lists that say so."""
-        known = (
-            dict(_OPEN_CALLS.end((event["agent_id"], event["intent_id"]))) if event.get("intent_id") else {}
-        )
+        intent_id = event.get("intent_id")
+        known = dict(_OPEN_CALLS.end((event["agent_id"], intent_id))) if intent_id else {}
         suspects = self._suspects(event, fields)
         if not suspects and not known:
             return {}
-        texts = self._read(event, fields, suspects, known)
+        paths = event.get("personal_data_fields")
+        declared = Declared(paths, DECLARABLE) if paths else None
+        texts = self._read(event, fields, suspects, known, declared)
         if known and event.get("execution_status") == "started" and event.get("event_id"):
             _OPEN_CALLS.begin((event["agent_id"], event["event_id"]), known)
         marks = Marks(self._key, self._codes(texts.found()))
         changes = texts.changes(marks)
-        for name, added in (
-            ("personal_data_fields", marks.paths),
-            ("secret_fingerprints", marks.fingerprints),
-        ):
+        if declared and declared.not_met and "arguments" in event:
+            changes["personal_data_fields"] = _without(declared.not_met.values(), {**event, **changes})
+        lists = {"personal_data_fields": marks.paths, "secret_fingerprints": marks.fingerprints}
+        for name, added in lists.items():
             if added and name in fields:
-                given = changes.get(name) or event.get(name) or []
-                changes[name] = list(dict.fromkeys([*given, *added]))
+                changes[name] = list(dict.fromkeys([*changes.get(name, event.get(name, ())), *added]))
         return changes
 
     def note_intent(self, agent_id: str, intent_id: str, arguments: Any) -> None:
         """Learn the values in the arguments of a call that began in another process, for its outcome."""
         known: repeats.Known = {}
-        self._read({"arguments": arguments}, (), ["arguments"], known)
+        self._read({"arguments": arguments}, (), ["arguments"], known, None)
         if known:
             _OPEN_CALLS.begin((agent_id, intent_id), known)
 
@@ -118,11 +119,14 @@ class Redactor:
         return self._scanner.suspects(value) or (name in _OF_THE_TOOL and self._scope(event, name) != PLAIN)
 
     def _read(
-        self, event: Event, fields: Collection[str], suspects: list[str], known: repeats.Known
+        self,
+        event: Event,
+        fields: Collection[str],
+        suspects: list[str],
+        known: repeats.Known,
+        declared: Declared | None,
     ) -> EventTexts:
         """Find all that must go. What is found is added to `known`."""
-        paths = event.get("personal_data_fields")
-        declared = Declared(paths, DECLARABLE) if paths else None
         texts = EventTexts(self._scanner, self._kept, declared, self._find_names)
         for name in suspects:
             texts.add(name, event[name], self._scope(event, name))
@@ -154,3 +158,14 @@ class Redactor:
             islice((identifier for identifier in wanted if identifier not in codes), MAX_NEW_IDENTIFIERS)
         )
         return {**codes, **self._pseudonyms.fetch(unknown)} if unknown else codes
+
+
+def _without(paths: Collection[str], event: Event) -> list[str]:
+    """A path that names no argument may be misspelt, so the event must not say that it was replaced."""
+    _warn_once(str(event.get("tool_name", ""))[:64])
+    return [path for path in event["personal_data_fields"] if path not in paths]
+
+
+@lru_cache(1024)
+def _warn_once(tool_name: str) -> None:
+    log.warning("sealtrail: a call of %r lacks an argument that its personal_data_fields names.", tool_name)

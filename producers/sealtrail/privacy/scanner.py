@@ -71,7 +71,7 @@ class Scanner:
         `declared` names further personal fields to look for inside it.
         """
         hints = self._hints_in(text, declared)
-        if not hints and not scope.role and not scope.secret_part and not find_names:
+        if not hints and not scope.role and not scope.secret_part and not scope.command and not find_names:
             return []
         names = self.names.with_personal(declared) if declared else self.names
         view = View(text)
@@ -80,6 +80,8 @@ class Scanner:
             view.take([whole])
             if whole[:2] == (0, len(text)):
                 return view.found
+        if scope.command:
+            view.take(commands.argument_secrets(scope.command, view.text))
         if not text.isascii():
             hints = self._hints_in(view.text, declared)
         outer = Scope("exempt" if scope.role == "exempt" else None, scope.of_people)
@@ -166,6 +168,7 @@ def _take_personal(view: View, hints: Collection[int], name: str, names: Names) 
     if Hint.SPOKEN in hints:
         view.take(prose.spoken_values(view.text, names))
         view.take(prose.introduced_people(view.text, names))
+        view.take(prose.mailbox_names(view.text))
     if _NUMBER_HINTS.isdisjoint(hints):
         return
     view.take(personal.uuids(view.text))

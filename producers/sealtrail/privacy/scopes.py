@@ -20,11 +20,17 @@ class Scope(NamedTuple):
     role: Role | None = None
     of_people: bool = False  # an object here describes a person
     columns: tuple[str, ...] = ()  # a list here is a row under this header, or a list of such rows
-    command: tuple[str, ...] = ()  # a list here holds this command's arguments
+    command: tuple[str, ...] = ()  # a list or a text here holds this command's arguments
     secret_part: tuple[int, int] | None = None  # of one word of a command
 
 
 PLAIN = Scope()
+
+
+class _Siblings(NamedTuple):
+    values: dict[str, Any]
+    are_an_address: bool
+    are_a_person: bool
 
 
 def _words(text: str) -> frozenset[str]:
@@ -53,6 +59,7 @@ _THING_KEYS = _words("""
 """)
 _LOGIN_KEYS = _words("user username user_name login")
 _NAME_PARTS = _words("first last given family middle full formatted kana kanji")
+_ADDRESS_SIGNS = _words("address_part postcode")
 _ADDRESS_KEYS = _words("unit suite apt building floor region")
 _TOOL_NOUN = re.compile(r"(?:.*__)?(?:[a-z]+_)?(.*?)(?:_(?:by|for|from)_.*)?")
 
@@ -73,45 +80,44 @@ def member_scopes(members: Members, parent: Scope, names: Names) -> list[Scope]:
     roles = [names.role_of(key) for key, _ in members]
     if parent.role == "exempt":
         return [Scope(role if role in SECRET_ROLES else "exempt") for role in roles]
-    values = dict(zip(keys, (value for _, value in members), strict=True))
-    in_address = parent.role in ("address", "address_part") or "address_part" in roles or "postcode" in roles
-    is_person = _THING_KEYS.isdisjoint(keys) and (
-        parent.of_people or not PERSON_SIGNS.isdisjoint(roles) or not _PERSON_KEYS.isdisjoint(keys)
+    siblings = _Siblings(
+        values={key: value for key, (_, value) in zip(keys, members, strict=True)},
+        are_an_address=parent.role == "address" or not _ADDRESS_SIGNS.isdisjoint([parent.role, *roles]),
+        are_a_person=_THING_KEYS.isdisjoint(keys)
+        and (parent.of_people or not PERSON_SIGNS.isdisjoint(roles) or not _PERSON_KEYS.isdisjoint(keys)),
     )
     labelled = _labelled_values(members, keys, names)
     scopes = []
-    for index, (key, role) in enumerate(zip(keys, roles, strict=True)):
-        value = members[index][1]
-        if index in labelled:
-            role = labelled[index]
-        elif in_address and role != "exempt" and (role == "locality" or key in _ADDRESS_KEYS):
-            role = "address_part"
-        elif role == "any_name" and isinstance(value, str):
-            role = "name" if is_person and is_written_like_a_name(value.strip()) else role
-        elif key in ("first", "last") and is_person and "first" in values and "last" in values:
-            role = "name" if is_written_like_a_name(_text_of(value)) else role
-        elif key in ("pass", "pw") and not _LOGIN_KEYS.isdisjoint(values):
-            role = "password" if isinstance(value, str) else role
-        elif key == "id" and parent.of_people and not role:
+    for index, (key, own, (name, value)) in enumerate(zip(keys, roles, members, strict=True)):
+        role = labelled.get(index) or _role_among(siblings, key, value, own) or own
+        if key == "id" and parent.of_people and not role:
             role = "user_id"
-        elif (key in ("data", "string_data") and values.get("kind") == "Secret") or (
-            key in ("d", "p", "q", "dp", "dq", "qi", "k") and "kty" in values
-        ):  # Kubernetes
-            role = "password"
         if parent.role:
             role = _inherited(parent.role, key, role) or role
-        scopes.append(
-            Scope(
-                role,
-                of_people=means_people(members[index][0])
-                or (parent.of_people and key in ("data", "items", "results")),
-                columns=_texts(values.get("columns", values.get("headers")))
-                if key in ("rows", "data", "values")
-                else (),
-                command=_command_of(values) if key in ("args", "arguments", "argv") else (),
-            )
-        )
+        of_people = means_people(name) or (parent.of_people and key in ("data", "results"))
+        if key in ("rows", "data", "values"):
+            header = siblings.values.get("columns", siblings.values.get("headers"))
+            scopes.append(Scope(role, of_people, columns=_texts(header)))
+        elif key in ("args", "arguments", "argv"):
+            scopes.append(Scope(role, command=_command_of(siblings.values)))
+        else:
+            scopes.append(Scope(role, of_people))
     return scopes
+
+
+def _role_among(siblings: _Siblings, key: str, value: Any, own: Role | None) -> Role | None:
+    """The role that the other members of its object give a member whose own name leaves doubt."""
+    values = siblings.values
+    if siblings.are_an_address and own != "exempt" and (own == "locality" or key in _ADDRESS_KEYS):
+        return "address_part"
+    if own == "any_name" or (key in ("first", "last") and "first" in values and "last" in values):
+        text = _text_of(value).strip()
+        means_a_person = siblings.are_a_person or (key in ("author", "owner", "assignee") and " " in text)
+        return "name" if means_a_person and is_written_like_a_name(text) else None
+    is_login = key in ("pass", "pw") and isinstance(value, str) and not _LOGIN_KEYS.isdisjoint(values)
+    is_kubernetes_secret = key in ("data", "string_data") and values.get("kind") == "Secret"
+    is_json_web_key = "kty" in values and key in ("d", "p", "q", "dp", "dq", "qi", "k")
+    return "password" if is_login or is_kubernetes_secret or is_json_web_key else None
 
 
 def item_scopes(items: Sequence[Any], parent: Scope, names: Names) -> list[Scope]:

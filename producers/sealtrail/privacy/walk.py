@@ -1,17 +1,19 @@
 """Reads the texts of one event, keys as well as values, and writes them again with marks."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sealtrail.errors import FormatError
 from sealtrail.privacy.marks import Found
 from sealtrail.privacy.names import key_words
 from sealtrail.privacy.personal import is_card
 from sealtrail.privacy.scanner import FindNames, Scanner
 from sealtrail.privacy.scopes import PLAIN, Scope, holds_ids_as_keys, item_scopes, member_scopes
 
-MAX_DECLARED_FIELDS = 500
+MAX_DECLARED_FIELDS = 1000
 MAX_PATH_CHARS = 256
 _INDEX = re.compile(r"\[(?:\d*|\*)\]|\.(?:\d+|\*)(?=\.|\Z)|\A\$\.")
 _ALIASES = {"args": "arguments", "result": "result_summary"}
@@ -32,27 +34,37 @@ class Text:
 class Declared:
     """The fields that the caller says are personal: paths such as `arguments.name`, or names at any depth."""
 
-    def __init__(self, paths: Iterable[str], event_fields: Iterable[str]) -> None:
-        self.paths: set[Path] = set()
-        self.names: set[str] = set()
+    def __init__(self, paths: Sequence[str], event_fields: Collection[str]) -> None:
+        if len(paths) > MAX_DECLARED_FIELDS:
+            raise FormatError(f"`personal_data_fields` names more than {MAX_DECLARED_FIELDS:,} fields")
+        self.not_met: dict[str, str] = {}  # the paths into `arguments` that have led to nothing so far
+        # Steps are joined as words are, since a key may hold dots itself, as OpenTelemetry's attributes do.
+        self._paths: set[str] = set()
+        self._names: set[str] = set()
+        self._reaching_into: dict[Path, list[Path]] = defaultdict(list)
         for path in paths:
             first, *rest = _INDEX.sub("", path[:MAX_PATH_CHARS].replace("/", ".")).strip(". ").split(".")
             steps = tuple(map(key_words, [_ALIASES.get(first, first) if rest else first, *rest]))
-            if steps[0] in event_fields:
-                self.paths.add(steps)
             if steps[0] not in event_fields or not rest:
-                self.names.add(steps[-1])
+                self._names.add(steps[-1])
+            if steps[0] in event_fields:
+                self._paths.add("_".join(steps))
+                for length in range(1, len(steps)):
+                    self._reaching_into[steps[:length]].append(steps)
+            if steps[0] == "arguments":
+                self.not_met["_".join(steps)] = path
 
     def covers(self, path: Path) -> bool:
-        """A key may hold dots itself, as OpenTelemetry's attributes do."""
-        joined = "_".join(path)
-        return any(joined == "_".join(steps) for steps in self.paths) or (
-            len(path) > 1 and path[-1] in self.names
-        )
+        self.not_met.pop(joined := "_".join(path), None)
+        return joined in self._paths or (len(path) > 1 and path[-1] in self._names)
 
-    def inside(self, path: Path) -> list[str]:
-        """The names to look for in a text, which may be JSON that the declared path reaches into."""
-        return [*self.names, *(steps[-1] for steps in self.paths if steps[: len(path)] == path != steps)]
+    def inside(self, path: Path) -> Collection[str]:
+        """The names to look for in a text, which may be JSON that a declared path reaches into."""
+        if not (longer := self._reaching_into.get(path)):
+            return self._names
+        for steps in longer:
+            self.not_met.pop("_".join(steps), None)
+        return [*self._names, *(steps[-1] for steps in longer)]
 
 
 class Reader:
@@ -65,7 +77,7 @@ class Reader:
         self._find_names = find_names
 
     def read(self, value: Any, path: Path, scope: Scope) -> Any:
-        if self._declared and scope.role != "password" and self._declared.covers(path):
+        if self._declared and self._declared.covers(path) and scope.role != "password":
             scope = Scope("personal")
         if isinstance(value, dict):
             return self._object(value, path, scope)
