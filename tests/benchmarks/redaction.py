@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from sealtrail.ingest.rows import to_event
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.key import write_privacy_key
-from sealtrail.privacy.opening import open_redactor
 from sealtrail.settings.sections import PrivacySettings, Settings
 
 ROUNDS = 5

@@ -8,8 +8,8 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import to_ns
 from sealtrail.errors import UnavailableError
 from sealtrail.events.codec import encode
+from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.keyring import open_key, open_subject_keys
-from sealtrail.privacy.personal import identifiers_typed
 from sealtrail.recorder import Recorder
 from tests.evidence.archives import HOUR, Sealing, call, hour, run
 from tests.support.recording import events_in

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
-from sealtrail.privacy import repeats
+from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.finders import repeats
 from sealtrail.privacy.marks import WITHHELD
-from sealtrail.privacy.opening import open_redactor
 from sealtrail.recorder import MemoryRecorder
 from tests.privacy.test_events import recorded
 

@@ -9,9 +9,9 @@ from sealtrail.errors import ConfigError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
 from sealtrail.policy.load import parse_policy
-from sealtrail.privacy import personal
+from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.finders import personal
 from sealtrail.privacy.marks import WITHHELD
-from sealtrail.privacy.opening import open_redactor
 from sealtrail.settings.sections import PolicySettings, Settings
 from sealtrail.writer.prepare import MAX_FIELD_BYTES, MAX_LIVE_SUMMARY_BYTES, REDACTED, field_shapes, prepare
 from tests.privacy.test_rules import AWS, GITHUB, PEM

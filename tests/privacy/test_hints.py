@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sealtrail.privacy import scanner
-from sealtrail.privacy.hints import Hint
+from sealtrail.privacy.finders import scanner
+from sealtrail.privacy.finders.hints import Hint
 from sealtrail.privacy.redactor import Redactor
 from tests.privacy import corpus, test_personal, test_rules
 

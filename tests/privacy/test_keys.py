@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.key import PrivacyKey, read_privacy_key
 from sealtrail.privacy.marks import Identifier
-from sealtrail.privacy.opening import open_redactor
-from sealtrail.privacy.personal import identifiers_typed
 from sealtrail.privacy.pseudonyms import RETRY_SECONDS, Pseudonyms
 from sealtrail.privacy.subject_keys import SubjectKeys
 
@@ -191,7 +191,7 @@ def test_a_key_of_a_newer_format_is_called_that(tmp_path):
 def test_sqlalchemy_is_not_imported_until_a_pseudonym_is_needed(keyed_settings):
     code = (
         "import sys; from sealtrail.writer.prepare import prepare;"
-        "from sealtrail.privacy.opening import open_redactor;"
+        "from sealtrail.privacy.factory import open_redactor;"
         "from sealtrail.settings.load import load_settings;"
         "prepare({'kind': 'log', 'agent_id': 'a', 'message': 'password=x1'}, open_redactor(load_settings()));"
         "sys.exit('sqlalchemy' in sys.modules)"

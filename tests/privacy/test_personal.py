@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from sealtrail.privacy.personal import identifiers_typed
+from sealtrail.privacy.finders.personal import identifiers_typed
+from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.privacy.scanner import Scanner
 
 REDACTOR = Redactor()
 

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sealtrail.privacy.finders.patterns import lazy_pattern
 from sealtrail.privacy.key import PrivacyKey
-from sealtrail.privacy.patterns import lazy_pattern
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.writer.values import Converter
 from tests.privacy import corpus

@@ -16,7 +16,7 @@ from sealtrail.cli.output import print_json, say, warn
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.policy.decisions import Verdict, parse_decision
 from sealtrail.policy.load import load_policy
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings, required
 from sealtrail.writer.control import publish_control

@@ -13,7 +13,7 @@ from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
 from sealtrail.ingest.conversations import ConversationFilter
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics

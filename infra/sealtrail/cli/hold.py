@@ -44,7 +44,7 @@ from sealtrail.holds.register import (
 )
 from sealtrail.monitoring.monitor import Heartbeat
 from sealtrail.people.holds import person_to_hold, session_as_recorded
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.settings.sections import Settings, required
 from sealtrail.writer.prepare import prepare
 

@@ -10,7 +10,7 @@ from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.kafka_sink import KafkaSink

@@ -15,7 +15,7 @@ from sealtrail.kafka.client import KafkaClient
 from sealtrail.ocsf.alert import pipeline_finding
 from sealtrail.policy.model import Policy
 from sealtrail.policy.policy_file import PolicyFile
-from sealtrail.privacy.secrets import private_keys, shaped_secrets, web_tokens
+from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.control import publish_control
 

@@ -17,10 +17,10 @@ from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
 from sealtrail.privacy import rotation
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.key import PrivacyKey, write_privacy_key
 from sealtrail.privacy.keyring import old_key_file
 from sealtrail.privacy.marks import MARK
-from sealtrail.privacy.opening import open_redactor
 from sealtrail.reader.rows import parse_json_field
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import field_shapes, prepare

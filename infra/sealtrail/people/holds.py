@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from sealtrail.people.person import Person, identifiers_of, look_up_person, words_of_name
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
-from sealtrail.privacy.opening import open_redactor
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import prepare

@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
+from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.marks import Identifier
-from sealtrail.privacy.personal import identifiers_typed
 from sealtrail.privacy.spellings import Spellings, comparable, texts_in
 from sealtrail.settings.sections import PrivacySettings
 

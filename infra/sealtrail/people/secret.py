@@ -3,8 +3,8 @@
 from urllib.parse import unquote
 
 from sealtrail.people.person import NO_KEY, Codes, Wanted, lacking
+from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.keyring import open_keys
-from sealtrail.privacy.scanner import Scanner
 from sealtrail.privacy.spellings import Spellings
 from sealtrail.settings.sections import PrivacySettings
 

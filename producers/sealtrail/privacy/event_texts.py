@@ -8,12 +8,12 @@ from typing import Any
 from sealtrail.errors import SealtrailError
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns
-from sealtrail.privacy import repeats
+from sealtrail.privacy.finders import repeats
+from sealtrail.privacy.finders.scanner import FindNames, Scanner
+from sealtrail.privacy.finders.scopes import Scope
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.marks import WITHHELD, Found, Identifier, mark
-from sealtrail.privacy.scanner import FindNames, Scanner
-from sealtrail.privacy.scopes import Scope
-from sealtrail.privacy.walk import Declared, Reader, Text, write
+from sealtrail.privacy.walk import Declared, Text, ValueReader, write
 
 MASKED_SECRET = "masked"  # in `secret_fingerprints`, when there is no key
 # What the agent said and did. The other fields are ids that rules and queries go by, so a value that
@@ -51,7 +51,7 @@ class EventTexts:
 
     def add(self, name: str, value: Any, scope: Scope) -> None:
         is_content = name in CONTENT
-        reader = Reader(
+        reader = ValueReader(
             self._scanner,
             self._declared if name in DECLARABLE else None,
             self._find_names if is_content else None,

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError
+from sealtrail.privacy.finders.secrets import normal_secret
 from sealtrail.privacy.marks import Identifier
-from sealtrail.privacy.secrets import normal_secret
 
 _PREFIX = "sealtrail-privacy-key-v"
 # A deployment's first key has version 1. Each later one has version 2, and lists the ids of those before it.

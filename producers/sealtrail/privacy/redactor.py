@@ -8,14 +8,14 @@ from typing import Any
 
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns
-from sealtrail.privacy import repeats
 from sealtrail.privacy.event_texts import CONTENT, DECLARABLE, MAY_BE_PERSONAL, EventTexts, Marks, log
+from sealtrail.privacy.finders import repeats
+from sealtrail.privacy.finders.field_names import FieldNames
+from sealtrail.privacy.finders.scanner import FindNames, Scanner
+from sealtrail.privacy.finders.scopes import PLAIN, Scope, scope_of_tool
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.marks import Found, Identifier
-from sealtrail.privacy.names import Names
 from sealtrail.privacy.pseudonyms import Pseudonyms
-from sealtrail.privacy.scanner import FindNames, Scanner
-from sealtrail.privacy.scopes import PLAIN, Scope, scope_of_tool
 from sealtrail.privacy.walk import Declared
 
 MAX_NEW_IDENTIFIERS = 1000  # in one event; further ones are masked
@@ -51,7 +51,7 @@ class Redactor:
     ) -> None:
         self._key = key
         self._pseudonyms = pseudonyms
-        self._names = Names(personal_fields, exempt_fields)
+        self._names = FieldNames(personal_fields, exempt_fields)
         self._scanner = Scanner(self._names)
         self._kept = Patterns(pattern.casefold() for pattern in keep_addresses)
         self._find_names = find_names
@@ -140,11 +140,11 @@ class Redactor:
     def _scope(self, event: Event, name: str) -> Scope:
         """A state's name speaks for its values, as a key does, and a tool's name for what it returns."""
         if name in ("before", "after") and isinstance(state := event.get("name"), str):
-            return Scope(self._names.role_of(state))
+            return Scope(self._names.meaning_of(state))
         if name in _OF_THE_TOOL and isinstance(tool := event.get("tool_name"), str):
             scope, value = scope_of_tool(tool, self._names), event[name]
             is_the_value = name == "result_summary" and isinstance(value, str) and _ONE_VALUE.fullmatch(value)
-            return scope if is_the_value else scope._replace(role=None)
+            return scope if is_the_value else scope._replace(meaning=None)
         return self._own_scopes.get(name, PLAIN)
 
     def _codes(self, found: Iterable[Found]) -> Mapping[Identifier, str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
-from sealtrail.privacy.view import fold
+from sealtrail.privacy.finders.normalized_text import fold
 
 MAX_LAYERS = 8
 

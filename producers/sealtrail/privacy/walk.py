@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sealtrail.errors import FormatError
+from sealtrail.privacy.finders.field_names import key_words
+from sealtrail.privacy.finders.personal import is_card
+from sealtrail.privacy.finders.scanner import FindNames, Scanner
+from sealtrail.privacy.finders.scopes import PLAIN, Scope, holds_ids_as_keys, item_scopes, member_scopes
 from sealtrail.privacy.marks import Found
-from sealtrail.privacy.names import key_words
-from sealtrail.privacy.personal import is_card
-from sealtrail.privacy.scanner import FindNames, Scanner
-from sealtrail.privacy.scopes import PLAIN, Scope, holds_ids_as_keys, item_scopes, member_scopes
 
 MAX_DECLARED_FIELDS = 1000
 MAX_PATH_CHARS = 256
@@ -67,7 +67,7 @@ class Declared:
         return [*self._names, *(steps[-1] for steps in longer)]
 
 
-class Reader:
+class ValueReader:
     """Turns a JSON value into one of the same shape, with a Text for each key, string and number."""
 
     def __init__(self, scanner: Scanner, declared: Declared | None, find_names: FindNames | None) -> None:
@@ -77,7 +77,7 @@ class Reader:
         self._find_names = find_names
 
     def read(self, value: Any, path: Path, scope: Scope) -> Any:
-        if self._declared and self._declared.covers(path) and scope.role != "password":
+        if self._declared and self._declared.covers(path) and scope.meaning != "password":
             scope = Scope("personal")
         if isinstance(value, dict):
             return self._object(value, path, scope)
@@ -86,14 +86,14 @@ class Reader:
             return [self.read(item, path, inner) for item, inner in zip(value, scopes, strict=True)]
         if isinstance(value, str):
             declared = self._declared.inside(path) if self._declared else ()
-            find_names = None if scope.role == "exempt" else self._find_names
+            find_names = None if scope.meaning == "exempt" else self._find_names
             found = self._scanner.scan(value, path[-1], scope, declared=declared, find_names=find_names)
         elif type(value) in (int, float):
-            is_suspect = scope.role or (type(value) is int and is_card(str(value)))
+            is_suspect = scope.meaning or (type(value) is int and is_card(str(value)))
             found = self._scanner.scan(str(value), path[-1], scope) if is_suspect else []
         else:
             return value
-        return self._keep(Text(value, found, is_exempt=scope.role == "exempt"))
+        return self._keep(Text(value, found, is_exempt=scope.meaning == "exempt"))
 
     def _object(self, value: dict[str, Any], path: Path, scope: Scope) -> tuple[tuple[Text, Any], ...]:
         members = list(value.items())
@@ -103,15 +103,18 @@ class Reader:
             members, member_scopes(members, scope, self._scanner.names), strict=True
         ):
             key_scope = PLAIN
-            if holds_ids_as_keys(scope) and not inner.role:
-                key_scope, inner = Scope(scope.role), Scope(scope.role) if isinstance(item, dict) else inner
+            if holds_ids_as_keys(scope) and not inner.meaning:
+                key_scope, inner = (
+                    Scope(scope.meaning),
+                    Scope(scope.meaning) if isinstance(item, dict) else inner,
+                )
             name = self._keep(Text(key, self._in_key(key, key_scope), is_key=True))
             read.append((name, self.read(item, (*path, key_words(key)), scope if is_wrapper else inner)))
         return tuple(read)
 
     def _in_key(self, key: str, scope: Scope) -> list[Found]:
         find_names = self._find_names if " " in key else None
-        if scope.role or find_names or not self._scanner.is_harmless(key):
+        if scope.meaning or find_names or not self._scanner.is_harmless(key):
             return self._scanner.scan(key, "", scope, find_names=find_names)
         return []
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.guard.gate import Gate
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.recorder.recorder import Recorder
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.channel import Channel

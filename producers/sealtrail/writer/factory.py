@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from sealtrail.chain.keys import SigningKey
-from sealtrail.privacy.opening import open_redactor
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings

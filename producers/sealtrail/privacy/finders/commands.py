@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from sealtrail.privacy.finders.field_names import FieldNames
+from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.randomness import is_random
+from sealtrail.privacy.finders.secrets import is_reference
 from sealtrail.privacy.marks import Found
-from sealtrail.privacy.names import Names
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.randomness import is_random
-from sealtrail.privacy.secrets import is_reference
 
 MAX_COMMAND_WORDS = 200  # how far after a program's name its flags are read
 
@@ -81,7 +81,7 @@ _SHELL_WORD = lazy_pattern(
     r"""|["'](?=[^\s,:;)\]}]))+))"""
 )
 _SWITCHES = "sSkLivfgGIjJlnNOqRZ#"  # curl's flags that take no value, which may come first, as in -su
-_NAMES = Names()
+_NAMES = FieldNames()
 
 
 def command_secrets(text: str) -> Iterator[Found]:
@@ -146,10 +146,14 @@ def _candidates(words: list[str]) -> Iterator[tuple[int, int, str]]:
 
 def _sets_a_secret(name: str, value: str, *, is_last: bool) -> bool:
     """False of a sentence such as "set password policy first"."""
-    role, is_variable = _NAMES.role_of(name), re.fullmatch(r"\S*[_.A-Z]\S*|\w+pass", name)
+    meaning, is_variable = _NAMES.meaning_of(name), re.fullmatch(r"\S*[_.A-Z]\S*|\w+pass", name)
     if "=" in name or value in ("=", "to") or not (is_variable or is_last):
         return False
-    return role in ("password", "token") if not value.isalpha() else role == "password" and not name.isalpha()
+    return (
+        meaning in ("password", "token")
+        if not value.isalpha()
+        else meaning == "password" and not name.isalpha()
+    )
 
 
 def _flag_values(words: list[str], names: list[str], flag: Flag) -> Iterator[tuple[int, int, str]]:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.view import AT_END, TAKEN, unescape
+from sealtrail.privacy.finders.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.finders.normalized_text import AT_END, TAKEN, unescape
+from sealtrail.privacy.finders.patterns import lazy_pattern
 
 # A quote that a letter follows is inside the value, whatever escaping it had or lacked.
 STRING = (

@@ -7,10 +7,10 @@ from pathlib import Path
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError
 from sealtrail.policy.privacy import PrivacyRules, privacy_rules
+from sealtrail.privacy.finders.scanner import FindNames
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.privacy.scanner import FindNames
 from sealtrail.settings.sections import Settings
 
 

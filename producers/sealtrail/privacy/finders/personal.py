@@ -7,9 +7,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from sealtrail.privacy.finders.normalized_text import AT_END, fold
+from sealtrail.privacy.finders.patterns import lazy_pattern
 from sealtrail.privacy.marks import Found, Identifier, Kind
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.view import AT_END, fold
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0300-\u04ff"
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"

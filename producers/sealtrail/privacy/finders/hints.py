@@ -5,8 +5,8 @@ from functools import cache
 
 import re2
 
-from sealtrail.privacy import commands, personal, prose, secrets, vocabulary
-from sealtrail.privacy.vocabulary import with_gaps
+from sealtrail.privacy.finders import commands, personal, prose, secrets, vocabulary
+from sealtrail.privacy.finders.vocabulary import with_gaps
 
 _GAP = "[^a-z0-9]{0,3}"
 _WORD_START = r"(?:^|[^a-zA-Z0-9_]|\\[nrt])"
@@ -74,7 +74,9 @@ def _secret_names() -> str:
 def _personal_names(personal_fields: frozenset[str]) -> str:
     """A city counts only beside an address, and `name` only as a word of its own, unlike in hotel_name."""
     terms = [
-        terms for role, terms in vocabulary.PERSONAL_TERMS.items() if role not in ("locality", "any_name")
+        terms
+        for meaning, terms in vocabulary.PERSONAL_TERMS.items()
+        if meaning not in ("locality", "any_name")
     ]
     built_in = with_gaps("|".join([*terms, *vocabulary.WHOLE_NAMES, "owner|author|assignee"]), _GAP)
     people = with_gaps(f"(?:{vocabulary.PEOPLE}){vocabulary.ABOUT_PEOPLE}(?:_names?)?", _GAP)

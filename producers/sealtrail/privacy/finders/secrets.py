@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
+from sealtrail.privacy.finders.normalized_text import AT_END, TAKEN, fold
+from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.randomness import is_random
 from sealtrail.privacy.marks import Found
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.randomness import is_random
-from sealtrail.privacy.view import AT_END, TAKEN, fold
 
 _MIN_CUT_CHARS = 4
 _WORD, _ALNUM = r"[A-Za-z0-9_-]", r"[A-Za-z0-9]"

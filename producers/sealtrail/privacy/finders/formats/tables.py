@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from sealtrail.privacy.formats.nodes import Node, Object, Value
-from sealtrail.privacy.patterns import lazy_pattern
+from sealtrail.privacy.finders.formats.nodes import Node, Object, Value
+from sealtrail.privacy.finders.patterns import lazy_pattern
 
 _MAX_WRAPPED_LINES = 3  # a long row may go on over this many lines
 _MAX_ROW_GAP_CHARS = 64  # rows that stand further apart belong to two records

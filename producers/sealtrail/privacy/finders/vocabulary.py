@@ -6,7 +6,7 @@ and "First name". In Japanese, `.` stands for the long vowel mark, which `fold` 
 
 from typing import Literal
 
-SecretRole = Literal[
+SecretMeaning = Literal[
     "password",  # any value is a secret
     "token",  # a secret, unless it is an ordinary word or a path
     "authorization",  # the same, after any scheme such as Bearer
@@ -16,7 +16,7 @@ SecretRole = Literal[
     "pin",  # a secret if it is four to eight digits, or random
     "random",  # a secret only if it looks random
 ]
-PersonalRole = Literal[
+PersonalMeaning = Literal[
     "personal",  # named by the policy or the caller: any value is personal
     "name",
     "person",  # a user, sender or owner: personal if it looks like a name or a person's login
@@ -37,7 +37,7 @@ PersonalRole = Literal[
     "iban",
     "my_number",
 ]
-Role = Literal[SecretRole, PersonalRole, "exempt"]
+Meaning = Literal[SecretMeaning, PersonalMeaning, "exempt"]
 
 PASSWORDS = (
     "passwords?|passwd|pass_phrase|pass_code|passwort|kennwort|contraseña|senha|mot_de_passe"
@@ -52,7 +52,7 @@ ONE_TIME_CODES = (
     "(?:verification|security|one_time|otp|totp|2fa|mfa|sms|login|recovery|backup|reset|access|auth"
     "|authentication|authorization|pin)_codes?|(?:認証|確認|セキュリティ)(?:コ.ド|番号)"
 )
-SECRET_TERMS: dict[Role, str] = {
+SECRET_TERMS: dict[Meaning, str] = {
     "password": (
         rf"[a-z]*(?:{PASSWORDS}|secrets?|apikey)|(?:{_KEY_KINDS})_keys?|cvv2?|cvc|totp|otp"
         "|(?:db|smtp|ftp|mysql|redis|user|admin|root|mail|proxy|ssh|store|key|require|bind|master|login)_(?:pass|pw)"
@@ -100,8 +100,8 @@ ABOUT_PEOPLE = "s?(?:_(?:details?|info|information|data|record|profile|list|情�
 WHOSE_NAME = "display|new|old|my|your|his|her|their"
 _NUMBER = "(?:numbers?|num|no|nr|ids?)"
 _PHONE = "(?:tele|cell)?phones?|tel|mobile|fax|msisdn|電話|電話番号|携帯番号"
-# The first role whose pattern ends a name is that name's role.
-PERSONAL_TERMS: dict[Role, str] = {
+# The first meaning whose pattern ends a name is that name's meaning.
+PERSONAL_TERMS: dict[Meaning, str] = {
     "email": "e_mails?(?:_address)?|メ.ルアドレス",
     "phone": rf"(?:{_PHONE})(?:_(?:numbers?|no))?",
     "card": "(?:card|cc)_(?:number|num|no)|カ.ド番号",
@@ -162,7 +162,13 @@ PERSONAL_TERMS: dict[Role, str] = {
     "any_name": "names?|owner|author|assignee",
 }
 # These count only as a whole name: 名 is a given name, but 商品名 is a product's.
-WHOLE_NAMES: dict[str, Role] = {"姓": "name", "名": "name", "セイ": "name", "メイ": "name", "cell": "phone"}
+WHOLE_NAMES: dict[str, Meaning] = {
+    "姓": "name",
+    "名": "name",
+    "セイ": "name",
+    "メイ": "name",
+    "cell": "phone",
+}
 PERSONAL_QUALIFIERS = (
     r"\d|kana|kanji|romaji|ja|jp|en|カナ|かな|漢字|value|str|text|formatted|line|last_?4"
     "|c|i?exact|i?contains"  # as Salesforce and Django add them: Last_Name__c, last_name__iexact

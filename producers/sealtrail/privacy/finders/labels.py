@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote, unquote_plus
 
-from sealtrail.privacy.formats.brackets import STRING
+from sealtrail.privacy.finders.field_names import SECRET_MEANINGS, FieldNames
+from sealtrail.privacy.finders.formats.brackets import STRING
+from sealtrail.privacy.finders.named_values import NUMBER, judge, scheme_length
+from sealtrail.privacy.finders.normalized_text import AT_END, unescape
+from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.person_names import SURNAME_FIRST, WRITTEN_NAME
+from sealtrail.privacy.finders.randomness import holds_random, is_word
+from sealtrail.privacy.finders.scopes import PERSON_SIGNS
+from sealtrail.privacy.finders.source_code import is_expression, is_plain_data, is_prose, is_variable
+from sealtrail.privacy.finders.vocabulary import Meaning
 from sealtrail.privacy.marks import Found
-from sealtrail.privacy.named_values import NUMBER, judge, scheme_length
-from sealtrail.privacy.names import SECRET_ROLES, Names
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.person_names import SURNAME_FIRST, WRITTEN_NAME
-from sealtrail.privacy.randomness import holds_random, is_word
-from sealtrail.privacy.scopes import PERSON_SIGNS
-from sealtrail.privacy.source_code import is_expression, is_plain_data, is_prose, is_variable
-from sealtrail.privacy.view import AT_END, unescape
-from sealtrail.privacy.vocabulary import Role
 
 _MAX_REREAD_CHARS = 512  # a value that is no secret is searched for further labels, if it is this short
 _LABEL = lazy_pattern(
@@ -36,7 +36,7 @@ _MAY_BE_PART = (
     "address",
 )  # of a longer label, as in "API key:" and "IP address:"
 # A parser compares its `token` with many a text, and none is a secret.
-_COMPARED_IN_CODE = (SECRET_ROLES - {"password"}) | {"person", "any_name"}
+_COMPARED_IN_CODE = (SECRET_MEANINGS - {"password"}) | {"person", "any_name"}
 _WORDS_BEFORE = lazy_pattern(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
 _PAIR_BEFORE = lazy_pattern(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]+)["']?,?\s*["']?\Z""")
 _QUOTED = lazy_pattern(rf"""[bfru@]?(?:""(?="[^"\s,])|''(?='[^'\s,]))?{STRING}""", re.DOTALL)
@@ -75,7 +75,7 @@ _ADDRESS_LINES = lazy_pattern(
 _LOWER_CASE_NAME = lazy_pattern(r"""[a-z]{2,20}+(?: [a-z]{2,20}+)?(?=[\r\n"]|\Z| \w+=)""")
 _TEST_RESULT = lazy_pattern(r"PASS: +(?:[Tt]est|Example|Benchmark|Fuzz)")
 # How a bare value of each kind is written. It shows where the value ends, and keeps code out.
-_WRITTEN: dict[Role, re.Pattern[str]] = {
+_WRITTEN: dict[Meaning, re.Pattern[str]] = {
     "name": lazy_pattern(rf"{SURNAME_FIRST}|{WRITTEN_NAME}"),
     "any_name": lazy_pattern(WRITTEN_NAME),
     "person": lazy_pattern(rf"{SURNAME_FIRST}|{WRITTEN_NAME}|{_ID}"),
@@ -92,38 +92,40 @@ _WRITTEN: dict[Role, re.Pattern[str]] = {
 }
 
 
-def quoted_values(text: str, names: Names) -> Iterator[Found]:
+def quoted_values(text: str, names: FieldNames) -> Iterator[Found]:
     """These are read before escapes are decoded, while it is still clear where each ends."""
     if not any(quote in text for quote in "\"'`"):
         return
     position = 0
-    for label, role in _labels(text, names):
+    for label, meaning in _labels(text, names):
         start = label.end()
         if start < position or (not label["quoted"] and _ENDS_A_STRING.match(text, start)):
             continue
         if string := _QUOTED.match(text, start):
             if string["quote"] == "`" and is_expression(string["inside"]):  # code, in Markdown
                 continue
-            found = judge(role, unescape(string["inside"]), *string.span("inside"), cut=not string["closed"])
+            found = judge(
+                meaning, unescape(string["inside"]), *string.span("inside"), cut=not string["closed"]
+            )
             if found or string.end() - start > _MAX_REREAD_CHARS:
                 position = string.end()
             if found:
                 yield found
 
 
-def bare_values(text: str, names: Names) -> Iterator[Found]:
+def bare_values(text: str, names: FieldNames) -> Iterator[Found]:
     position = 0
-    for label, role in _labels(text, names):
+    for label, meaning in _labels(text, names):
         start = label.end()
         if start < position or _QUOTED.match(text, start, start + 2):
             continue
         if label["quoted"] and text.startswith(("[", "{"), start):
             continue
-        if role in SECRET_ROLES:
-            end = _secret_end(text, label, role)
-            found = _bare_secret(text, label, role, end, names)
+        if meaning in SECRET_MEANINGS:
+            end = _secret_end(text, label, meaning)
+            found = _bare_secret(text, label, meaning, end, names)
         else:
-            found = _bare_personal(text, label, role, names)
+            found = _bare_personal(text, label, meaning, names)
             end = start
         if found or end - start > _MAX_REREAD_CHARS:
             position = found.end if found else end
@@ -131,78 +133,78 @@ def bare_values(text: str, names: Names) -> Iterator[Found]:
             yield found
 
 
-def bare_value(text: str, role: Role, start: int, end: int) -> Found | None:
+def bare_value(text: str, meaning: Meaning, start: int, end: int) -> Found | None:
     """The personal value that starts here, if it is written as values of its kind are."""
-    written = _WRITTEN[role].match(text, start, end) if role in _WRITTEN else None
+    written = _WRITTEN[meaning].match(text, start, end) if meaning in _WRITTEN else None
     value = written[0].rstrip(" ,.") if written else ""
     if not value or is_expression(value):
         return None
     end = start + len(value)
-    if role == "person" and value.isalpha() and re.match(r" [a-z]+[ .?]", text[end : end + 24]):
+    if meaning == "person" and value.isalpha() and re.match(r" [a-z]+[ .?]", text[end : end + 24]):
         return None  # a line of a dialogue, as in "Customer: Where is my order?"
-    is_cut = role == "phone" and len(value) < 7 and bool(AT_END.match(text, end))
-    return judge(role, value, start, end, cut=is_cut)
+    is_cut = meaning == "phone" and len(value) < 7 and bool(AT_END.match(text, end))
+    return judge(meaning, value, start, end, cut=is_cut)
 
 
-def _labels(text: str, names: Names) -> Iterator[tuple[re.Match[str], Role]]:
+def _labels(text: str, names: FieldNames) -> Iterator[tuple[re.Match[str], Meaning]]:
     for label in _LABEL.finditer(text):
         name, start = label["name"] or label["flag"], label.start()
-        role = names.role_of(name)
+        meaning = names.meaning_of(name)
         if name.lower() == "value" and (pair := _PAIR_BEFORE.search(text, max(0, start - 100), start)):
-            role = names.role_of(pair[1])
+            meaning = names.meaning_of(pair[1])
         elif (
             (label["colon"] or label["quoted"])
-            and role in _MAY_BE_PART
+            and meaning in _MAY_BE_PART
             and (words := _words_before(text, start))
         ):
-            role = names.role_of(words[0] + name)
-            role = role or names.role_of(f"{words[2]} {name}")
-        if role == "any_name" and label["colon"] and _amid_personal_data(text, label, names):
-            role = "person"
-        if label["compared"] and role in _COMPARED_IN_CODE:
+            meaning = names.meaning_of(words[0] + name)
+            meaning = meaning or names.meaning_of(f"{words[2]} {name}")
+        if meaning == "any_name" and label["colon"] and _amid_personal_data(text, label, names):
+            meaning = "person"
+        if label["compared"] and meaning in _COMPARED_IN_CODE:
             continue
-        if role and role not in ("exempt", "locality"):
-            yield label, role
+        if meaning and meaning not in ("exempt", "locality"):
+            yield label, meaning
 
 
-def _amid_personal_data(text: str, label: re.Match[str], names: Names) -> bool:
+def _amid_personal_data(text: str, label: re.Match[str], names: FieldNames) -> bool:
     """As in "Name: Zed Quill, DOB: ...". Where each has a line of its own, `outlines` sees that."""
     line = text[label.end() : label.end() + 160].partition("\n")[0]
-    return any(names.role_of(name) in PERSON_SIGNS for name in re.findall(r"[,;|] ?([\w -]{1,30}):", line))
+    return any(names.meaning_of(name) in PERSON_SIGNS for name in re.findall(r"[,;|] ?([\w -]{1,30}):", line))
 
 
 def _words_before(text: str, start: int) -> re.Match[str] | None:
     return _WORDS_BEFORE.search(text, max(0, start - 32), start) if text.endswith(" ", 0, start) else None
 
 
-def _bare_personal(text: str, label: re.Match[str], role: Role, names: Names) -> Found | None:
+def _bare_personal(text: str, label: re.Match[str], meaning: Meaning, names: FieldNames) -> Found | None:
     start = label.end()
-    if _in_query(text, label) or (role == "personal" and not label["colon"]):
+    if _in_query(text, label) or (meaning == "personal" and not label["colon"]):
         end = _word_end(text, label, start)
         value = text[start:end]
-        return None if is_expression(value) else judge(role, unquote_plus(value), start, end)
+        return None if is_expression(value) else judge(meaning, unquote_plus(value), start, end)
     if (
         label["colon"]
-        and role in ("name", "any_name", "person")
+        and meaning in ("name", "any_name", "person")
         and re.match(r"\w+ [|=] ", text[start : start + 64])
     ):
         return None  # a type
     if (
-        role in ("address", "address_part")
+        meaning in ("address", "address_part")
         and label["colon"]
         and (lines := _ADDRESS_LINES.match(text, start))
     ):
         has_number = re.search(r"[\d\0]", lines[1])
         return judge("address_part", lines[1], *lines.span(1)) if has_number else None
     if (
-        role == "name"
+        meaning == "name"
         and not (label["spaced"] or label["quoted"])
         and (name := _LOWER_CASE_NAME.match(text, start))
     ):
         is_data = is_plain_data(name[0], names) and name[0] not in label[0].lower()
-        return judge(role, name[0], *name.span()) if is_data else None
-    found = bare_value(text, role, start, len(text))
-    if found is None or label["colon"] or role == "personal":
+        return judge(meaning, name[0], *name.span()) if is_data else None
+    found = bare_value(text, meaning, start, len(text))
+    if found is None or label["colon"] or meaning == "personal":
         return found
     # After `=`, a short number is a test's or a default, and a lone word a variable.
     value = text[found.start : found.end]
@@ -216,29 +218,35 @@ def _in_query(text: str, label: re.Match[str]) -> bool:
     return text.endswith(("?", "&"), 0, label.start()) and label[0].endswith("=")
 
 
-def _bare_secret(text: str, label: re.Match[str], role: Role, end: int, names: Names) -> Found | None:
+def _bare_secret(
+    text: str, label: re.Match[str], meaning: Meaning, end: int, names: FieldNames
+) -> Found | None:
     start = label.end()
     value = text[start:end]
     if not value or _is_code(text, label, value, names):
         return None
-    is_encoded = _in_query(text, label) and not scheme_length(role, value)
-    return judge(role, unquote(value) if is_encoded else value, start, end)
+    is_encoded = _in_query(text, label) and not scheme_length(meaning, value)
+    return judge(meaning, unquote(value) if is_encoded else value, start, end)
 
 
-def _secret_end(text: str, label: re.Match[str], role: Role) -> int:
+def _secret_end(text: str, label: re.Match[str], meaning: Meaning) -> int:
     start = label.end()
-    if role in ("authorization", "cookie", "token"):
+    if meaning in ("authorization", "cookie", "token"):
         line = _match_text(_LINE, text, start, _MAX_REREAD_CHARS)
-        scheme = scheme_length(role, line)
+        scheme = scheme_length(meaning, line)
         has_parameters = re.match(r"[\w.-]+=(?![=\s]|\Z)", line[scheme:])
         if has_parameters and (
-            scheme or (label["colon"] and role != "token")
+            scheme or (label["colon"] and meaning != "token")
         ):  # cookies, or a signed request
             quoted_too = r"""(?>(?:[^\r\n"'=]++|="[^"\r\n]*+"|=|""" + _INNER_QUOTE + ")*)"
             return start + len(_match_text(re.compile(quoted_too), text, start).rstrip())
         start += scheme
     end = _word_end(text, label, start)
-    if role == "password" and text.startswith((" ", ", ", "; "), end) and _takes_its_line(text, label, end):
+    if (
+        meaning == "password"
+        and text.startswith((" ", ", ", "; "), end)
+        and _takes_its_line(text, label, end)
+    ):
         line = _match_text(_LINE, text, start).rstrip()
         return start + len(line) if not is_prose(line) or not holds_random(text[start:end]) else end
     return end
@@ -278,7 +286,7 @@ def _word_end(text: str, label: re.Match[str], start: int) -> int:
     return start + len(value)
 
 
-def _is_code(text: str, label: re.Match[str], value: str, names: Names) -> bool:
+def _is_code(text: str, label: re.Match[str], value: str, names: FieldNames) -> bool:
     if is_expression(value) or _TEST_RESULT.match(text, label.start()):
         return True
     if " " in value and is_prose(value):
@@ -292,7 +300,7 @@ def _is_code(text: str, label: re.Match[str], value: str, names: Names) -> bool:
     end, name = label.end() + len(value), label["name"] or ""
     if label["colon"] and _TYPE.match(text, label.end()):
         return True
-    if (argument := re.match(r"([A-Za-z_.]+)\)[.,:\[)]", value)) and names.role_of(argument[1]):
+    if (argument := re.match(r"([A-Za-z_.]+)\)[.,:\[)]", value)) and names.meaning_of(argument[1]):
         return True
     if not is_variable(value):
         return False
@@ -302,7 +310,7 @@ def _is_code(text: str, label: re.Match[str], value: str, names: Names) -> bool:
     if label["quoted"]:  # data would have its value in quotes too
         return True
     is_argument = text.startswith((",", ")", ";", " }"), end)
-    if names.role_of(value):  # as in login(password=password)
+    if names.meaning_of(value):  # as in login(password=password)
         return bool(is_argument or label["spaced"] or ("." in value and not name.isupper()))
     is_compound = re.search(r"[_.]|[a-z][A-Z]", value) is not None
     if label["spaced"] and (

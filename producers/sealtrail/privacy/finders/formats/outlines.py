@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sealtrail.privacy.formats.brackets import STRING
-from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.view import unescape
+from sealtrail.privacy.finders.formats.brackets import STRING
+from sealtrail.privacy.finders.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.finders.normalized_text import unescape
+from sealtrail.privacy.finders.patterns import lazy_pattern
 
 _CODE_WORDS = "if|elif|else|for|while|with|class|def|case|try|except|match|return|lambda|async"
 _LINE = lazy_pattern(

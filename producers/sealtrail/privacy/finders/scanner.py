@@ -7,18 +7,18 @@ from contextlib import suppress
 
 from msgspec.json import encode as to_json
 
-from sealtrail.privacy import commands, labels, personal, prose, secrets
-from sealtrail.privacy.formats.brackets import bracketed, inserted_rows
-from sealtrail.privacy.formats.markup import elements
-from sealtrail.privacy.formats.outlines import outlines
-from sealtrail.privacy.formats.tables import aligned_tables, labelled_rows, tables
-from sealtrail.privacy.hints import Hint, compile_hints
+from sealtrail.privacy.finders import commands, labels, personal, prose, secrets
+from sealtrail.privacy.finders.field_names import FieldNames
+from sealtrail.privacy.finders.formats.brackets import bracketed, inserted_rows
+from sealtrail.privacy.finders.formats.markup import elements
+from sealtrail.privacy.finders.formats.outlines import outlines
+from sealtrail.privacy.finders.formats.tables import aligned_tables, labelled_rows, tables
+from sealtrail.privacy.finders.hints import Hint, compile_hints
+from sealtrail.privacy.finders.named_values import judge
+from sealtrail.privacy.finders.normalized_text import MAX_ESCAPE_LAYERS, NormalizedText
+from sealtrail.privacy.finders.scopes import PLAIN, Scope
+from sealtrail.privacy.finders.structures import values_in
 from sealtrail.privacy.marks import MARK, Found
-from sealtrail.privacy.named_values import judge
-from sealtrail.privacy.names import Names
-from sealtrail.privacy.scopes import PLAIN, Scope
-from sealtrail.privacy.structures import values_in
-from sealtrail.privacy.view import MAX_ESCAPE_LAYERS, View
 
 FindNames = Callable[[str, str], Iterable[tuple[int, int]]]
 
@@ -34,8 +34,8 @@ _NAME_HINTS = frozenset({Hint.SECRET_NAME, Hint.PERSONAL_NAME})
 
 
 class Scanner:
-    def __init__(self, names: Names | None = None) -> None:
-        self.names = names or Names()
+    def __init__(self, names: FieldNames | None = None) -> None:
+        self.names = names or FieldNames()
         self._hints = compile_hints(self.names.personal)
         self._harmless: set[str] = set()
 
@@ -71,10 +71,10 @@ class Scanner:
         `declared` names further personal fields to look for inside it.
         """
         hints = self._hints_in(text, declared)
-        if not hints and not scope.role and not scope.secret_part and not scope.command and not find_names:
+        if not hints and not scope.meaning and not scope.secret_part and not scope.command and not find_names:
             return []
         names = self.names.with_personal(declared) if declared else self.names
-        view = View(text)
+        view = NormalizedText(text)
         view.take(marks_and_handles(view.text))
         if whole := _by_its_field(view.text, scope):
             view.take([whole])
@@ -84,7 +84,7 @@ class Scanner:
             view.take(commands.argument_secrets(scope.command, view.text))
         if not text.isascii():
             hints = self._hints_in(view.text, declared)
-        outer = Scope("exempt" if scope.role == "exempt" else None, scope.of_people)
+        outer = Scope("exempt" if scope.meaning == "exempt" else None, scope.of_people)
         for _ in range(MAX_ESCAPE_LAYERS):
             _take_quoted(view, hints, outer, names)
             if not view.decode_backslashes():
@@ -105,7 +105,9 @@ class Scanner:
         hints = self._hints.Match(text.encode()) or ()
         return {*hints, Hint.PERSONAL_NAME} if declared else hints
 
-    def _take_bare(self, view: View, hints: Collection[int], scope: Scope, names: Names) -> None:
+    def _take_bare(
+        self, view: NormalizedText, hints: Collection[int], scope: Scope, names: FieldNames
+    ) -> None:
         """The rules that need the escapes decoded. Those that know best where a value ends come first."""
         if Hint.PEM in hints:
             view.take(secrets.private_keys(view.text))
@@ -114,10 +116,10 @@ class Scanner:
         if not _NAME_HINTS.isdisjoint(hints):
             if "<" in view.text:
                 view.take(values_in(elements(view.text), view.text, scope, names))
-            view.take(values_in(labelled_rows(view.text, names.role_of), view.text, scope, names))
+            view.take(values_in(labelled_rows(view.text, names.meaning_of), view.text, scope, names))
             if "\n" in view.text:
-                view.take(values_in(aligned_tables(view.text, names.role_of), view.text, scope, names))
-                view.take(values_in(tables(view.text, names.role_of), view.text, scope, names))
+                view.take(values_in(aligned_tables(view.text, names.meaning_of), view.text, scope, names))
+                view.take(values_in(tables(view.text, names.meaning_of), view.text, scope, names))
                 view.take(values_in(outlines(view.text), view.text, scope, names))
             view.take(labels.bare_values(view.text, names))
         if Hint.PLACE in hints:
@@ -149,10 +151,10 @@ def _by_its_field(text: str, scope: Scope) -> Found | None:
     if scope.secret_part:
         start, end = scope.secret_part
         return Found(start, end, "secret", text[start:end])
-    return judge(scope.role, text, 0, len(text)) if scope.role else None
+    return judge(scope.meaning, text, 0, len(text)) if scope.meaning else None
 
 
-def _take_quoted(view: View, hints: Collection[int], scope: Scope, names: Names) -> None:
+def _take_quoted(view: NormalizedText, hints: Collection[int], scope: Scope, names: FieldNames) -> None:
     """The rules that read quotes, while escapes still show which of those end a value."""
     if Hint.COMMAND in hints or not _NAME_HINTS.isdisjoint(hints):
         view.take(values_in(bracketed(view.text), view.text, scope, names))
@@ -162,7 +164,7 @@ def _take_quoted(view: View, hints: Collection[int], scope: Scope, names: Names)
         view.take(labels.quoted_values(view.text, names))
 
 
-def _take_personal(view: View, hints: Collection[int], name: str, names: Names) -> None:
+def _take_personal(view: NormalizedText, hints: Collection[int], name: str, names: FieldNames) -> None:
     if Hint.EMAIL in hints:
         view.take(personal.emails(view.text))
     if Hint.SPOKEN in hints:

@@ -2,9 +2,9 @@
 
 import re
 
-from sealtrail.privacy.names import Names
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.randomness import holds_random
+from sealtrail.privacy.finders.field_names import FieldNames
+from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.randomness import holds_random
 
 _OBJECTS = (
     "self|this|cls|args|opts|options|os|process|env|config|conf|cfg|settings|request|req|user|var"
@@ -48,7 +48,7 @@ def is_prose(value: str) -> bool:
     return _PROSE.search(value[:256]) is not None
 
 
-def is_plain_data(value: str, names: Names) -> bool:
+def is_plain_data(value: str, names: FieldNames) -> bool:
     """Of a bare value in an object or list, which has no label right before it to go by."""
     if (
         not value
@@ -57,4 +57,4 @@ def is_plain_data(value: str, names: Names) -> bool:
         or re.search(r"[,;({:]\Z|\A(?:def|import|from|return|const) ", value)
     ):
         return False
-    return not (is_variable(value) and (re.search(r"[_.]", value) or names.role_of(value)))
+    return not (is_variable(value) and (re.search(r"[_.]", value) or names.meaning_of(value)))

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from sealtrail.privacy import vocabulary
-from sealtrail.privacy.labels import bare_value
+from sealtrail.privacy.finders import vocabulary
+from sealtrail.privacy.finders.field_names import SECRET_MEANINGS, FieldNames, is_about_a_secret, key_words
+from sealtrail.privacy.finders.labels import bare_value
+from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.person_names import WRITTEN_NAME, is_common_name, is_written_like_a_name
+from sealtrail.privacy.finders.personal import found_as
+from sealtrail.privacy.finders.randomness import is_random
+from sealtrail.privacy.finders.secrets import is_reference
+from sealtrail.privacy.finders.source_code import is_expression
+from sealtrail.privacy.finders.vocabulary import Meaning, with_gaps
 from sealtrail.privacy.marks import Found
-from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words
-from sealtrail.privacy.patterns import lazy_pattern
-from sealtrail.privacy.person_names import WRITTEN_NAME, is_common_name, is_written_like_a_name
-from sealtrail.privacy.personal import found_as
-from sealtrail.privacy.randomness import is_random
-from sealtrail.privacy.secrets import is_reference
-from sealtrail.privacy.source_code import is_expression
-from sealtrail.privacy.vocabulary import Role, with_gaps
 
 # How many words may stand between a name and a random word. `key` is a weaker sign than `password`.
-_REACH: dict[Role | None, int] = {"password": 8, "token": 6, "credential": 6}
+_REACH: dict[Meaning | None, int] = {"password": 8, "token": 6, "credential": 6}
 _WEAK_REACH = 4
 _LOOK_BACK_CHARS = 100
 
@@ -62,11 +62,11 @@ _CODE_FIRST = lazy_pattern(
     r"| to (?:verify|log in|sign in))"
 )
 _CARD_CODE = lazy_pattern(r"(?i:\b(?:cv[vc]2?|security code)(?: is)?) (?P<code>\d{3})\b(?![ .,-]?\d)")
-_SPOKEN_ROLES: tuple[Role, ...] = (
+_SPOKEN_MEANINGS: tuple[Meaning, ...] = (
     *("name", "birth_date", "postcode", "address_part", "address", "passport", "national_id"),
     *("account", "payment", "user_id", "my_number"),
 )
-_SPOKEN_TERMS = with_gaps("|".join(vocabulary.PERSONAL_TERMS[role] for role in _SPOKEN_ROLES), _GAP)
+_SPOKEN_TERMS = with_gaps("|".join(vocabulary.PERSONAL_TERMS[meaning] for meaning in _SPOKEN_MEANINGS), _GAP)
 _BEFORE_A_STREET = r"(?i:lives? at|living at|moved to|(?:ship|shipped|deliver|delivered)(?: it| them)? to) "
 _SPOKEN = lazy_pattern(
     rf"(?:(?<![A-Za-z0-9_])|(?=[^\0-\x7f]))(?P<name>(?i:{_SPOKEN_TERMS}|(?:my|his|her|whose"
@@ -92,7 +92,7 @@ SPOKEN_STARTS = (
 _NEED_A_VERB = frozenset({"name", "address", "address_part"})
 
 
-def random_words(text: str, names: Names) -> Iterator[Found]:
+def random_words(text: str, names: FieldNames) -> Iterator[Found]:
     """Keys and generated passwords, by their randomness and a telling word nearby."""
     position = 0
     for run in _RUN.finditer(text):
@@ -134,13 +134,13 @@ def one_time_codes(text: str) -> list[Found]:
     return sorted(Found(*match.span("code"), "secret", match["code"]) for match in matches)
 
 
-def introduced_people(text: str, names: Names) -> Iterator[Found]:
+def introduced_people(text: str, names: FieldNames) -> Iterator[Found]:
     """As in "Customer Ann Lee (ID: C1001)". The name must be a common one, as "Customer Care Team" is not."""
-    for match in _INTRODUCED.finditer(text) if names.role_of("customer") != "exempt" else ():
+    for match in _INTRODUCED.finditer(text) if names.meaning_of("customer") != "exempt" else ():
         if match["name"] and (match["id"] or is_common_name(match["name"])):
             yield found_as("name", match["name"], *match.span("name"))
         for group in ("id", "login"):
-            if match[group] and names.role_of("user_id") != "exempt":
+            if match[group] and names.meaning_of("user_id") != "exempt":
                 yield found_as("user_id", match[group], *match.span(group))
 
 
@@ -151,22 +151,22 @@ def mailbox_names(text: str) -> Iterator[Found]:
             yield found_as("name", match[1], *match.span(1))
 
 
-def spoken_values(text: str, names: Names) -> Iterator[Found]:
+def spoken_values(text: str, names: FieldNames) -> Iterator[Found]:
     """As in "my customer ID is C1001" and "passport number X1234567"."""
     for match in _SPOKEN.finditer(text):
         name, link = match["name"] or "住所", match["link"] or ""
-        role = "name" if name.endswith((" name", "名前")) else names.role_of(name)
+        meaning = "name" if name.endswith((" name", "名前")) else names.meaning_of(name)
         has_verb = not match["name"] or bool(re.search(r"is|was|[はが]| - ", link))
         # A Japanese form sets the value off from its label by a space alone.
         has_verb = has_verb or (link == " " and not name.isascii() and not text[match.end()].isascii())
         if (
-            role is None
+            meaning is None
             or (match["name"] and not link and name.isascii())
-            or (role in _NEED_A_VERB and not has_verb)
+            or (meaning in _NEED_A_VERB and not has_verb)
         ):
             continue
-        found = bare_value(text, role, match.end(), len(text)) if role != "personal" else None
-        is_next_label = found and link == " " and names.role_of(text[found.start : found.end])
+        found = bare_value(text, meaning, match.end(), len(text)) if meaning != "personal" else None
+        is_next_label = found and link == " " and names.meaning_of(text[found.start : found.end])
         if found and not is_next_label and (has_verb or found.end - found.start >= 5):
             yield found
 
@@ -182,7 +182,7 @@ def _random_parts(run: re.Match[str]) -> Iterator[tuple[int, int]]:
             yield run.start() + segment.start(), run.start() + segment.end()
 
 
-def _follows_a_name(text: str, start: int, end: int, names: Names) -> bool:
+def _follows_a_name(text: str, start: int, end: int, names: FieldNames) -> bool:
     before = text[max(0, start - _LOOK_BACK_CHARS) : start]
     before = "\n".join(before.split("\n")[-3:])
     label = _OWN_LABEL.search(before)
@@ -195,8 +195,10 @@ def _follows_a_name(text: str, start: int, end: int, names: Names) -> bool:
     is_hash_like = _HEX.fullmatch(text, start, end)
     words = [word.strip(".-") for word in _WORD.findall(before)][::-1]
     for distance, word in enumerate(words[: max(_REACH.values())], 1):
-        role = _role_of_word(word, words[distance] if distance < len(words) else "", names)
-        if role in SECRET_ROLES and distance <= _REACH.get(role, _WEAK_REACH) - (2 if is_hash_like else 0):
+        meaning = _meaning_of_word(word, words[distance] if distance < len(words) else "", names)
+        if meaning in SECRET_MEANINGS and distance <= _REACH.get(meaning, _WEAK_REACH) - (
+            2 if is_hash_like else 0
+        ):
             return True
         if _OTHER_THING.fullmatch(key_words(word)) or (
             distance == 1 and "_" in word and is_about_a_secret(word)
@@ -205,8 +207,10 @@ def _follows_a_name(text: str, start: int, end: int, names: Names) -> bool:
     return False
 
 
-def _role_of_word(word: str, earlier: str, names: Names) -> Role | None:
+def _meaning_of_word(word: str, earlier: str, names: FieldNames) -> Meaning | None:
     if not word.isascii():  # Japanese particles part the words
-        return next(filter(None, map(names.role_of, re.split(r"[\u3041-\u3096]+", word)[::-1])), None)
-    role = names.role_of(word)
-    return names.role_of(f"{earlier} {word}") if role and word.isalpha() else role  # "API key", "public key"
+        return next(filter(None, map(names.meaning_of, re.split(r"[\u3041-\u3096]+", word)[::-1])), None)
+    meaning = names.meaning_of(word)
+    return (
+        names.meaning_of(f"{earlier} {word}") if meaning and word.isalpha() else meaning
+    )  # "API key", "public key"

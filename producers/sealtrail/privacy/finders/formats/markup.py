@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from sealtrail.privacy.formats.nodes import MAX_DEPTH, Node, Object, Value
-from sealtrail.privacy.patterns import lazy_pattern
+from sealtrail.privacy.finders.formats.nodes import MAX_DEPTH, Node, Object, Value
+from sealtrail.privacy.finders.patterns import lazy_pattern
 
 _TAG = lazy_pattern(
     r"<(?P<closing>/)?(?:[\w-]{1,32}+:)?(?P<name>[^\W\d][\w.-]{0,64}+)(?P<attributes>\s[^<>]*+|/)?>"

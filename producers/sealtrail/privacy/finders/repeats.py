@@ -9,10 +9,16 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
+from sealtrail.privacy.finders.normalized_text import (
+    AT_END,
+    MAX_ESCAPE_LAYERS,
+    NormalizedText,
+    fold,
+    unescape,
+)
+from sealtrail.privacy.finders.person_names import is_written_like_a_name
+from sealtrail.privacy.finders.scanner import marks_and_handles
 from sealtrail.privacy.marks import Found, Kind
-from sealtrail.privacy.person_names import is_written_like_a_name
-from sealtrail.privacy.scanner import marks_and_handles
-from sealtrail.privacy.view import AT_END, MAX_ESCAPE_LAYERS, View, fold, unescape
 
 MAX_KNOWN_VALUES = 2000  # in one call; secrets come first
 MAX_KNOWN_CHARS = 2048  # of one value
@@ -65,7 +71,7 @@ def find_repeats(texts: Sequence[str], known: Known) -> Iterator[tuple[int, Foun
     """Each place where a known value stands, with the index of its text. Places may overlap."""
     wanted = _wanted(known)
     starts = [0, *accumulate(len(text) + 1 for text in texts)]
-    view = View(_BETWEEN_TEXTS.join(texts) + _BETWEEN_TEXTS)
+    view = NormalizedText(_BETWEEN_TEXTS.join(texts) + _BETWEEN_TEXTS)
     for _ in range(MAX_ESCAPE_LAYERS):
         view.take(marks_and_handles(view.text))
         lower = _lower(view.text)

@@ -2,7 +2,7 @@
 
 import re
 
-from sealtrail.privacy.patterns import lazy_pattern
+from sealtrail.privacy.finders.patterns import lazy_pattern
 
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-žΑ-ΩА-Я", "a-zß-öø-ÿĀ-žά-ωа-я\u1e00-\u1eff"
 _WORD = rf"[{_UPPER}](?:[{_UPPER}{_LOWER}'\u2019-]{{1,30}}+|\.)?(?![\w(\[])"

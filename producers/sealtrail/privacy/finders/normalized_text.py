@@ -22,7 +22,7 @@ _ENTITY = re.compile(r"&(?:quot|apos|amp|lt|gt|#0?3[49]|#x2[27]);")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-class View:
+class NormalizedText:
     def __init__(self, text: str) -> None:
         self.text = fold(text)
         self.found: list[Found] = []  # in the original text's positions

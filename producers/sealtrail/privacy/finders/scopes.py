@@ -8,16 +8,22 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sealtrail.privacy.commands import secret_parts
-from sealtrail.privacy.names import SECRET_ROLES, Names, is_about_a_secret, key_words, means_people
-from sealtrail.privacy.person_names import is_written_like_a_name
-from sealtrail.privacy.vocabulary import Role
+from sealtrail.privacy.finders.commands import secret_parts
+from sealtrail.privacy.finders.field_names import (
+    SECRET_MEANINGS,
+    FieldNames,
+    is_about_a_secret,
+    key_words,
+    means_people,
+)
+from sealtrail.privacy.finders.person_names import is_written_like_a_name
+from sealtrail.privacy.finders.vocabulary import Meaning
 
 Members = Sequence[tuple[str, Any]]
 
 
 class Scope(NamedTuple):
-    role: Role | None = None
+    meaning: Meaning | None = None
     of_people: bool = False  # an object here describes a person
     columns: tuple[str, ...] = ()  # a list here is a row under this header, or a list of such rows
     command: tuple[str, ...] = ()  # a list or a text here holds this command's arguments
@@ -65,48 +71,49 @@ _TOOL_NOUN = re.compile(r"(?:.*__)?(?:[a-z]+_)?(.*?)(?:_(?:by|for|from)_.*)?")
 
 
 @lru_cache(4096)
-def scope_of_tool(tool_name: str, names: Names) -> Scope:
+def scope_of_tool(tool_name: str, names: FieldNames) -> Scope:
     """`create_customer` is about a person, and what `get_api_key` returns is a secret."""
     noun = _TOOL_NOUN.fullmatch(key_words(tool_name))
     subject = noun[1] if noun else ""
-    role = names.role_of(subject)
+    meaning = names.meaning_of(subject)
     return Scope(
-        role if role in ("password", "token", "user_id", "national_id") else None, means_people(subject)
+        meaning if meaning in ("password", "token", "user_id", "national_id") else None, means_people(subject)
     )
 
 
-def member_scopes(members: Members, parent: Scope, names: Names) -> list[Scope]:
+def member_scopes(members: Members, parent: Scope, names: FieldNames) -> list[Scope]:
     keys = [key_words(key) for key, _ in members]
-    roles = [names.role_of(key) for key, _ in members]
-    if parent.role == "exempt":
-        return [Scope(role if role in SECRET_ROLES else "exempt") for role in roles]
+    meanings = [names.meaning_of(key) for key, _ in members]
+    if parent.meaning == "exempt":
+        return [Scope(meaning if meaning in SECRET_MEANINGS else "exempt") for meaning in meanings]
     siblings = _Siblings(
         values={key: value for key, (_, value) in zip(keys, members, strict=True)},
-        are_an_address=parent.role == "address" or not _ADDRESS_SIGNS.isdisjoint([parent.role, *roles]),
+        are_an_address=parent.meaning == "address"
+        or not _ADDRESS_SIGNS.isdisjoint([parent.meaning, *meanings]),
         are_a_person=_THING_KEYS.isdisjoint(keys)
-        and (parent.of_people or not PERSON_SIGNS.isdisjoint(roles) or not _PERSON_KEYS.isdisjoint(keys)),
+        and (parent.of_people or not PERSON_SIGNS.isdisjoint(meanings) or not _PERSON_KEYS.isdisjoint(keys)),
     )
     labelled = _labelled_values(members, keys, names)
     scopes = []
-    for index, (key, own, (name, value)) in enumerate(zip(keys, roles, members, strict=True)):
-        role = labelled.get(index) or _role_among(siblings, key, value, own) or own
-        if key == "id" and parent.of_people and not role:
-            role = "user_id"
-        if parent.role:
-            role = _inherited(parent.role, key, role) or role
+    for index, (key, own, (name, value)) in enumerate(zip(keys, meanings, members, strict=True)):
+        meaning = labelled.get(index) or _meaning_among(siblings, key, value, own) or own
+        if key == "id" and parent.of_people and not meaning:
+            meaning = "user_id"
+        if parent.meaning:
+            meaning = _inherited(parent.meaning, key, meaning) or meaning
         of_people = means_people(name) or (parent.of_people and key in ("data", "results"))
         if key in ("rows", "data", "values"):
             header = siblings.values.get("columns", siblings.values.get("headers"))
-            scopes.append(Scope(role, of_people, columns=_texts(header)))
+            scopes.append(Scope(meaning, of_people, columns=_texts(header)))
         elif key in ("args", "arguments", "argv"):
-            scopes.append(Scope(role, command=_command_of(siblings.values)))
+            scopes.append(Scope(meaning, command=_command_of(siblings.values)))
         else:
-            scopes.append(Scope(role, of_people))
+            scopes.append(Scope(meaning, of_people))
     return scopes
 
 
-def _role_among(siblings: _Siblings, key: str, value: Any, own: Role | None) -> Role | None:
-    """The role that the other members of its object give a member whose own name leaves doubt."""
+def _meaning_among(siblings: _Siblings, key: str, value: Any, own: Meaning | None) -> Meaning | None:
+    """The meaning that the other members of its object give a member whose own name leaves doubt."""
     values = siblings.values
     if siblings.are_an_address and own != "exempt" and (own == "locality" or key in _ADDRESS_KEYS):
         return "address_part"
@@ -120,7 +127,7 @@ def _role_among(siblings: _Siblings, key: str, value: Any, own: Role | None) -> 
     return "password" if is_login or is_kubernetes_secret or is_json_web_key else None
 
 
-def item_scopes(items: Sequence[Any], parent: Scope, names: Names) -> list[Scope]:
+def item_scopes(items: Sequence[Any], parent: Scope, names: FieldNames) -> list[Scope]:
     texts = [_text_of(item) for item in items]
     if parent.columns and not any(isinstance(item, list) for item in items):
         row = member_scopes(list(zip(parent.columns, items, strict=False)), PLAIN, names)
@@ -129,27 +136,27 @@ def item_scopes(items: Sequence[Any], parent: Scope, names: Names) -> list[Scope
     if not parent.columns and (header := _header(items, names)):
         return [PLAIN] + [scope._replace(columns=header)] * (len(items) - 1)
     scopes = [scope] * len(items)
-    if parent.role == "cookie" and len(items) == 2 and all(texts) and "=" not in texts[0]:
+    if parent.meaning == "cookie" and len(items) == 2 and all(texts) and "=" not in texts[0]:
         return [PLAIN, Scope("password")]
     if (
-        parent.role in ("token", "credential")
+        parent.meaning in ("token", "credential")
         and len(items) == 2
         and texts[0].isalpha()
         and not texts[1].islower()
     ):
         return [scope, Scope("password")]  # a user and a password
-    if parent.role or not any(texts):
+    if parent.meaning or not any(texts):
         return scopes
     for index in range(1, len(items)):
         label, text = texts[index - 1], texts[index]
         is_flag = label.startswith("-") and "=" not in label and not text.startswith("-")
-        role = names.role_of(label) if is_flag or (len(items) == 2 and len(label) < 64) else None
+        meaning = names.meaning_of(label) if is_flag or (len(items) == 2 and len(label) < 64) else None
         if (
-            role
-            and role not in ("person", "any_name", "locality")
+            meaning
+            and meaning not in ("person", "any_name", "locality")
             and (is_flag or not _is_another_name(label, text, names))
         ):
-            scopes[index] = Scope(role)
+            scopes[index] = Scope(meaning)
     for index, part in secret_parts([*parent.command, *texts]).items():
         if index >= len(parent.command):
             scopes[index - len(parent.command)] = Scope(secret_part=part)
@@ -158,20 +165,20 @@ def item_scopes(items: Sequence[Any], parent: Scope, names: Names) -> list[Scope
 
 def holds_ids_as_keys(scope: Scope) -> bool:
     """As in {"payment_methods": {"pm_1043": {...}}}."""
-    return scope.role in ("payment", "account")
+    return scope.meaning in ("payment", "account")
 
 
-def _inherited(parent: Role, key: str, own: Role | None) -> Role | None:
-    """The role that a member takes from the name of the object that holds it."""
+def _inherited(parent: Meaning, key: str, own: Meaning | None) -> Meaning | None:
+    """The meaning that a member takes from the name of the object that holds it."""
     if own in ("password", "exempt"):
         return None
     if parent == "personal":
-        return parent if own in (None, "random") or own not in SECRET_ROLES else None
-    if not key:  # the arguments of a function, whose result has the role
-        return "random" if parent in SECRET_ROLES else None
+        return parent if own in (None, "random") or own not in SECRET_MEANINGS else None
+    if not key:  # the arguments of a function, whose result has the meaning
+        return "random" if parent in SECRET_MEANINGS else None
     if key in _VALUE_KEYS or key in ("s", "n"):  # DynamoDB wraps each value in its type
         return own or ("password" if parent == "cookie" and key != "bytes" else parent)
-    if parent in SECRET_ROLES:
+    if parent in SECRET_MEANINGS:
         if own not in (None, "random") or key in _DESCRIBING_KEYS or is_about_a_secret(key):
             return None
         return "password" if parent in ("password", "cookie") else "random"
@@ -184,38 +191,40 @@ def _inherited(parent: Role, key: str, own: Role | None) -> Role | None:
     return parent if key in ("id", "number", "no", "year", "month", "day", "date") else None
 
 
-def _labelled_values(members: Members, keys: list[str], names: Names) -> dict[int, Role]:
-    """The roles of the values that a sibling labels. With several values, each takes the label before it."""
+def _labelled_values(members: Members, keys: list[str], names: FieldNames) -> dict[int, Meaning]:
+    """The meanings of the values that a sibling labels. Of several, each takes the label before it."""
     if _LABEL_KEYS.isdisjoint(keys):
         return {}
     holders = [index for index, key in enumerate(keys) if key in _VALUE_KEYS or key == "text"]
-    labelled: dict[int, Role] = {}
+    labelled: dict[int, Meaning] = {}
     for holder in holders:
         for index in range(len(keys)) if len(holders) == 1 else range(max(0, holder - 2), holder):
             label = members[index][1]
             if keys[index] in (_FORM_KEYS if keys[holder] == "text" else _LABEL_KEYS) and isinstance(
                 label, str
             ):
-                role = names.role_of(re.sub(r"(?i)\W*(?:field|input|text ?box|box)?\W*\Z", "", label[-64:]))
-                if role and role != "locality":
-                    labelled[holder] = role
+                meaning = names.meaning_of(
+                    re.sub(r"(?i)\W*(?:field|input|text ?box|box)?\W*\Z", "", label[-64:])
+                )
+                if meaning and meaning != "locality":
+                    labelled[holder] = meaning
     return labelled
 
 
-def _is_another_name(label: str, text: str, names: Names) -> bool:
+def _is_another_name(label: str, text: str, names: FieldNames) -> bool:
     """("password", "email") lists two fields, where ("Password", "swordfish") gives one its value."""
     if not re.fullmatch(r"-{0,2}[A-Za-z_-]*", text):
         return False
     is_header = label != label.lower() or "-" in label
-    return text.startswith("-") or (text.islower() and not is_header) or names.role_of(text) is not None
+    return text.startswith("-") or (text.islower() and not is_header) or names.meaning_of(text) is not None
 
 
-def _header(rows: Sequence[Any], names: Names) -> tuple[str, ...]:
+def _header(rows: Sequence[Any], names: FieldNames) -> tuple[str, ...]:
     """The first row, if it names the columns. In a list of pairs, only the first of each is a name."""
     header = _texts(rows[0]) if len(rows) > 1 and isinstance(rows[1], list) else ()
     named = header[1:] if len(header) == 2 else header
     is_header = len(header) > 1 and len(header) == len(rows[1]) and all(map(is_column_name, header))
-    return header if is_header and any(map(names.role_of, named)) else ()
+    return header if is_header and any(map(names.meaning_of, named)) else ()
 
 
 def is_column_name(text: str) -> bool:
