@@ -15,7 +15,7 @@ from sealtrail.errors import RefusedError, SealtrailError
 from sealtrail.guard import approval_gate
 from sealtrail.recorder import MemoryRecorder
 from sealtrail.settings.key_files import write_key_pair
-from sealtrail.writer.channel import Channel
+from sealtrail.writer.dispatcher import Dispatcher
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
 from tests.support import wait_until
 
@@ -198,13 +198,13 @@ def test_a_call_can_wait_and_is_then_judged_afresh(desk, on_loop, changed):
 
 @pytest.mark.parametrize("on_loop", [False, True])
 def test_a_change_while_the_intent_is_recorded_is_stopped(desk, monkeypatch, on_loop):
-    approval_id, write = desk.approved(), Channel.write_awaited
+    approval_id, write = desk.approved(), Dispatcher.write_awaited
 
     def write_slowly(*args, **options):
         (desk.folder / "note.txt").write_text("other")
         return write(*args, **options)
 
-    monkeypatch.setattr(Channel, "write_awaited", write_slowly)
+    monkeypatch.setattr(Dispatcher, "write_awaited", write_slowly)
     call = desk.recorder.call("send_email", MAIL, session_id="s1")
     with pytest.raises(RefusedError, match="changed just as"):
         asyncio.run(call.abegin()) if on_loop else call.begin()

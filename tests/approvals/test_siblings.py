@@ -4,7 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from sealtrail.approvals.siblings import siblings_of, that_ran, warnings_about
+from sealtrail.approvals.review import siblings_of, that_ran, warnings_about
 from sealtrail.cli.main import main
 from tests.approvals.desk import MAIL, REVIEWER, Desk, request_in
 from tests.approvals.test_commands import key_option, rows

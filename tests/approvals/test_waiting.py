@@ -9,7 +9,7 @@ from sealtrail.detect.suggest import Draft
 from sealtrail.errors import RefusedError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
-from sealtrail.integrations.runs import Run
+from sealtrail.integrations.runs import AgentRun
 from sealtrail.writer.prepare import prepare
 from tests.approvals.desk import MAIL, POLICY, request_in
 from tests.detectors.driver import Driver
@@ -57,7 +57,7 @@ def test_neither_the_guards_words_nor_its_attribute_hide_a_rejection(desk):
 @pytest.mark.parametrize("own", ["short", "long " * 20_000], ids=["short", "cut"])
 def test_an_adapters_call_waits_too_and_keeps_its_attributes(desk, own):
     async def call():
-        async with Run(desk.recorder, "s1", own).acall("send_email", MAIL, "call-1"):
+        async with AgentRun(desk.recorder, "s1", own).acall("send_email", MAIL, "call-1"):
             pytest.fail("It ran.")
 
     with pytest.raises(RefusedError) as refusal:

@@ -21,8 +21,8 @@ from sealtrail.kafka_client.config import producer_config
 from sealtrail.policy.load import parse_policy
 from sealtrail.settings.topics import PIPELINE, RULES
 from sealtrail.stack.local import EVENT_PARTITIONS
-from sealtrail.writer.delivery import Delivery
 from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.sink import Delivery
 from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
 from tests.benchmarks.workload import deployments
 

@@ -16,12 +16,11 @@ from google.rpc.status_pb2 import Status
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
 from sealtrail.gateway import limits
-from sealtrail.gateway.limits import RateLimiter
-from sealtrail.gateway.refusal import HttpError
+from sealtrail.gateway.limits import HttpError, RateLimiter
 from sealtrail.gateway.server import tls_context
 from sealtrail.gateway.tokens import Tokens, editing
 from sealtrail.settings.sections import GatewaySettings
-from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.sink import Delivery
 from tests.support import wait_until
 from tests.support.otlp import logs, spans, tool_span
 

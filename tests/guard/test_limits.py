@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sealtrail.guard import limits
-from sealtrail.guard.used_approvals import UsedApprovals
+from sealtrail.guard import local_state
+from sealtrail.guard.local_state import UsedApprovals
 from sealtrail.settings.sections import GuardSettings, Settings
 
 FORKS = """
@@ -52,7 +52,7 @@ def test_time(guarded, monkeypatch):
     recorder = guarded("max_seconds = 600")
     assert runs(recorder)
     later = time.time() + 600
-    monkeypatch.setattr(limits.time, "time", lambda: later)
+    monkeypatch.setattr(local_state.time, "time", lambda: later)
     assert (runs(recorder), runs(recorder, "s2")) == (False, True)
 
 
@@ -79,6 +79,6 @@ def test_the_first_state_folder_still_counts(guarded, tmp_path, monkeypatch):
     state = shutil.copytree(samples / "guard", tmp_path / "state", copy_function=shutil.copy)
     uses = UsedApprovals(state)
     assert (uses.begin("intent-2", "request-1", "f" * 64), uses.end("intent-1")) == (False, "request-1")
-    monkeypatch.setattr(limits.time, "time", lambda: 1_800_000_000.0)  # when its session took two steps
+    monkeypatch.setattr(local_state.time, "time", lambda: 1_800_000_000.0)  # when its session took two steps
     recorder = guarded("max_steps = 3", config=Settings(guard=GuardSettings(state_dir=state)))
     assert [runs(recorder), runs(recorder)] == [True, False]

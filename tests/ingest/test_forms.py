@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
-from sealtrail.ingest import lines, otlp, sizes
+from sealtrail.ingest import lines, otlp
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
 from sealtrail.writer.prepare import field_shapes, prepare
@@ -226,11 +226,11 @@ def test_a_resource_cannot_unfold_without_limit(monkeypatch):
 
 def test_values_are_counted_outside_strings_only():
     text = json.dumps({"a": ['\\", {[' * 30_000, "\\", {}], "b": 1}).encode()
-    assert sizes.count_values(text) == 6
+    assert lines.count_values(text) == 6
 
 
 def test_values_are_limited_in_packed_texts_and_in_repeated_resources(monkeypatch):
-    monkeypatch.setattr(sizes, "MAX_VALUES", 100)
+    monkeypatch.setattr(lines, "MAX_VALUES", 100)
     packed = json.dumps([0] * 60)
     assert len(events_of(logs(packed))) == 1
     repeating = logs(*"a" * 20)

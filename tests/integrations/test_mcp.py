@@ -15,7 +15,7 @@ from fastmcp.client.transports import FastMCPTransport, StdioTransport
 
 from sealtrail.cli.main import main
 from sealtrail.integrations.mcp_proxy import recording_proxy
-from sealtrail.integrations.runs import NO_SUCH_TOOL, Run
+from sealtrail.integrations.runs import NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import MemoryRecorder, Recorder
 from tests.integrations import mcp_server
 from tests.operating.tools import Probe
@@ -35,7 +35,7 @@ def ask(transport, *calls):
 
 
 def in_process(recorder):
-    return recording_proxy(FastMCPTransport(mcp_server.server), Run(recorder, "session-1"))
+    return recording_proxy(FastMCPTransport(mcp_server.server), AgentRun(recorder, "session-1"))
 
 
 def test_a_stdio_server_is_recorded_and_stdout_holds_only_the_protocol(deployment):
@@ -101,7 +101,7 @@ def test_http_in_front_and_behind(deployment, http_server):
 def test_a_new_client_reaches_a_server_of_an_older_protocol():
     async def converse():
         server = StdioTransport(sys.executable, [str(Path(__file__).with_name("older_mcp_server.py"))])
-        async with Client(recording_proxy(server, Run(recorder, "session-1"))) as client:
+        async with Client(recording_proxy(server, AgentRun(recorder, "session-1"))) as client:
             results = [await client.call_tool("count", {}) for _ in range(2)]
         await server.close()
         return [result.content[0].text for result in results]

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from sealtrail.errors import UnavailableError
-from sealtrail.writer.delivery import Delivery, wait_for_all
+from sealtrail.writer.sink import Delivery, wait_for_all
 
 
 def test_each_callback_runs_once_while_another_thread_settles():

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.recorder import MemoryRecorder
-from sealtrail.writer.snapshot import MAX_COPIED_VALUES, snapshot
+from sealtrail.writer.background import MAX_COPIED_VALUES, snapshot
 
 
 def endings(recorder):

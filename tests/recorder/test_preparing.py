@@ -12,8 +12,7 @@ from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import kinds
 from sealtrail.writer import values
-from sealtrail.writer.prepare import UNREAD, field_shapes, prepare
-from sealtrail.writer.size_limits import cut_json
+from sealtrail.writer.prepare import UNREAD, cut_json, field_shapes, prepare
 
 CALL = {"kind": "tool_call", "agent_id": "a", "tool_name": "t", "execution_status": "started"}
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from sealtrail.recorder import Recorder
 from sealtrail.settings.sections import PolicySettings
-from sealtrail.writer.background import Backlog, BacklogThread
-from sealtrail.writer.spool.folders import folders_in
+from sealtrail.writer.background import BackgroundThread, JobQueue
+from sealtrail.writer.spool.files import folders_in
 from tests.recorder.agents import run_agent
 from tests.support.recording import assert_whole_streams, events_in
 from tests.support.waiting import wait_until
@@ -163,9 +163,9 @@ def test_too_many_open_files_is_named_wherever_they_run_out(deployment, mode):
     assert {line.partition(":")[0] for line in agent.stdout.splitlines()} == {"Too many open files"}
 
 
-def test_a_busy_backlog_does_not_hold_up_another():
-    thread, ran, go = BacklogThread(), [], threading.Event()
-    busy, quiet = Backlog(thread, os.getpid), Backlog(thread, os.getpid)
+def test_a_busy_queue_does_not_hold_up_another():
+    thread, ran, go = BackgroundThread(), [], threading.Event()
+    busy, quiet = JobQueue(thread, os.getpid), JobQueue(thread, os.getpid)
     busy.add(go.wait)
     for _ in range(100):
         busy.add(lambda: ran.append("busy"))

@@ -12,8 +12,7 @@ from sealtrail.cli.spool import command
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import decode
 from sealtrail.recorder import Recorder
-from sealtrail.writer.spool.folders import FolderLock, used_bytes
-from sealtrail.writer.spool.lines import parse_line
+from sealtrail.writer.spool.files import FolderLock, parse_line, used_bytes
 from tests.recorder.agents import run_agent
 from tests.support.recording import assert_whole_streams, events_in
 from tests.support.waiting import wait_until
@@ -150,13 +149,13 @@ def test_the_command_leaves_what_is_held_newer_or_unacknowledged(deployment, roo
 def test_a_child_does_not_keep_its_parents_claim(deployment, tmp_path):
     code = f"""
         from pathlib import Path
-        from sealtrail.recorder.spool.folders import Claim
-        claim = Claim.create(Path({str(tmp_path / "root")!r}))
+        from sealtrail.writer.spool.files import FolderLock
+        claim = FolderLock.create(Path({str(tmp_path / "root")!r}))
         if (child := os.fork()) == 0:
             os.kill(os.getpid(), signal.SIGSTOP)
         os.waitpid(child, os.WUNTRACED)
-        claim.let_go()
-        print(Claim.take(claim.path) is not None)
+        claim.unlock()
+        print(FolderLock.take(claim.path) is not None)
         os.kill(child, signal.SIGKILL)
     """
     assert run_agent(deployment, code).stdout == "True\n"

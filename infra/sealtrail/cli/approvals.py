@@ -7,8 +7,16 @@ import click
 import msgspec
 
 from sealtrail.approvals.location import database_exists, database_location
-from sealtrail.approvals.review import apply, changes, decide, flattened, frozen_values
-from sealtrail.approvals.siblings import siblings_of, that_ran, warnings_about
+from sealtrail.approvals.review import (
+    apply,
+    changes,
+    decide,
+    flattened,
+    frozen_values,
+    siblings_of,
+    that_ran,
+    warnings_about,
+)
 from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.cli.options import FILE, config_option, current_settings, json_option, policy_option

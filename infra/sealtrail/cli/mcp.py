@@ -16,7 +16,7 @@ from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import warn
 from sealtrail.errors import ConfigError
 from sealtrail.integrations.mcp_proxy import recording_proxy
-from sealtrail.integrations.runs import Run
+from sealtrail.integrations.runs import AgentRun
 from sealtrail.monitoring.monitor import Heartbeat
 from sealtrail.recorder import Recorder
 from sealtrail.settings.sections import Settings
@@ -54,7 +54,7 @@ def command(
     settings = current_settings()
     pulse = _watch(settings, is_service=port is not None)
     with Recorder(agent_id, config=settings) as recorder, recorder.session(session_id) as session:
-        proxy = recording_proxy(transport, Run(recorder, session.session_id))
+        proxy = recording_proxy(transport, AgentRun(recorder, session.session_id))
         asyncio.run(_serve(proxy, transport, listener, pulse))
 
 

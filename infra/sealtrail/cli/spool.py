@@ -7,9 +7,9 @@ from sealtrail.cli.options import config_option, current_settings
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.errors import ConfigError
 from sealtrail.settings.topics import Topics
-from sealtrail.writer.factory import signing_key_of
+from sealtrail.writer.connection import signing_key_of
 from sealtrail.writer.kafka_sink import KafkaSink
-from sealtrail.writer.spool.folders import files_in, folders_in, spool_root
+from sealtrail.writer.spool.files import files_in, folders_in, spool_root
 from sealtrail.writer.spool.sender import BatchSender, OrphanedSpools
 
 AGENT_ID = "sealtrail-spool"

@@ -189,7 +189,7 @@ class ApprovalStore:
 _shared: weakref.WeakValueDictionary[tuple[int, str, float], ApprovalStore] = weakref.WeakValueDictionary()
 
 
-def shared_requests(settings: Settings) -> ApprovalStore:
+def shared_store(settings: Settings) -> ApprovalStore:
     """The guards of one process share their connections to a server, until the last lets go of them."""
     location = database_location(settings)
     if "://" not in location:  # a file is open only during a statement

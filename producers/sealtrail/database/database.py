@@ -46,7 +46,7 @@ class Database:
 
         `exclusive` transactions run one at a time, across processes.
         """
-        with self._explained():
+        with self._wrap_errors():
             if not self._ready:
                 self._prepare()
             with self._engine.begin() as connection:
@@ -58,7 +58,7 @@ class Database:
         """Whether its tables have been made. Asking makes nothing."""
         if self._file and not os.path.exists(self._file):
             return False
-        with self._explained(), self._engine.begin() as connection:
+        with self._wrap_errors(), self._engine.begin() as connection:
             return self._stored_version(connection) is not None
 
     def insert_if_absent(self, table: sql.Table) -> sql.Insert:
@@ -119,7 +119,7 @@ class Database:
         return version
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _wrap_errors(self) -> Iterator[None]:
         try:
             yield
         except (SQLAlchemyError, OSError) as error:

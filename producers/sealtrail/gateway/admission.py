@@ -3,20 +3,23 @@
 import hashlib
 import hmac
 import secrets
+from typing import NamedTuple
 
 from sealtrail.events.schema import Event, kinds
-from sealtrail.gateway.limits import RateLimiter
-from sealtrail.gateway.refusal import HttpError
+from sealtrail.gateway.limits import HttpError, RateLimiter
 from sealtrail.gateway.tokens import Caller
+from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.writer.values import add_member, utf8_text
 
 # The others speak for a recorder, an operator or a reviewer.
 AGENT_KINDS = [kind for kind in kinds() if kind not in ("stream_close", "operator_action", "approval")]
 SET_BY_GATEWAY = ("event_id", "stream_id", "stream_seq", "secret_fingerprints")
 _NONCE_CHARS = 24
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
 
 
-def admit(event: Event, caller: Caller, allowance: RateLimiter, identity: bytes | None) -> Event:
+def admit(event: Event, caller: Caller, limiter: RateLimiter, identity: bytes | None) -> Event:
     """A caller's events with the same `identity` get the same id, from any gateway."""
     agent_id = utf8_text(event["agent_id"])
     if event["kind"] not in AGENT_KINDS:
@@ -27,7 +30,7 @@ def admit(event: Event, caller: Caller, allowance: RateLimiter, identity: bytes 
         raise HttpError(
             400, "`intent_id` must be the `event_id` that a gateway returned for this agent's intent"
         )
-    allowance.note_agent(agent_id)
+    limiter.note_agent(agent_id)
     attributes = {"sealtrail.caller": caller.name}
     for name, value in (event.get("attributes") or {}).items():
         add_member(attributes, name, value)
@@ -42,3 +45,17 @@ def admit(event: Event, caller: Caller, allowance: RateLimiter, identity: bytes 
 def _event_id(nonce: str, agent_id: str) -> str:
     """Its end is bound to the agent, so that no outcome can name another agent's intent."""
     return nonce + hashlib.sha256(utf8_text(nonce + agent_id).encode()).hexdigest()[:16]
+
+
+class GatewayRequest(NamedTuple):
+    caller: Caller
+    limiter: RateLimiter
+    body: bytes
+    content_type: str
+    idempotency_key: str | None
+    conversations: ConversationFilter
+
+
+class Accepted(NamedTuple):
+    events: list[Event]
+    reply: bytes  # sent once Kafka has acknowledged every event

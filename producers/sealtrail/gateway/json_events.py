@@ -2,47 +2,57 @@
 
 import hashlib
 from decimal import Decimal
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta, Struct, defstruct
 
 from sealtrail.errors import FormatError
-from sealtrail.events.schema import Event
-from sealtrail.gateway.admission import AGENT_KINDS, SET_BY_GATEWAY, admit
-from sealtrail.gateway.exchange import JSON, Accepted, GatewayRequest
-from sealtrail.gateway.limits import check_count
-from sealtrail.gateway.models import model_of
-from sealtrail.gateway.refusal import HttpError
+from sealtrail.events.schema import Event, schema_of
+from sealtrail.gateway.admission import AGENT_KINDS, JSON, SET_BY_GATEWAY, Accepted, GatewayRequest, admit
+from sealtrail.gateway.limits import HttpError, check_count
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.rows import to_event
+from sealtrail.writer.prepare import MAX_AGENT_ID_BYTES, MAX_FIELD_BYTES
 
 MAX_KEY_CHARS = 256
+_TIME = "The agent's clock, in the years 1678 to 2261. A number is s, ms, µs or ns since 1970, by its size."
+_SPECIAL: dict[str, Any] = {
+    **dict.fromkeys(SET_BY_GATEWAY, None),
+    "agent_id": Annotated[str, Meta(pattern=r"\S", max_length=MAX_AGENT_ID_BYTES)],
+    "timestamp": Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | float,
+    "captured": Literal["live", "afterwards"],
+    "attributes": dict[str, Any],
+}
 
 
-def accept_events(call: GatewayRequest) -> Accepted:
-    if call.content_type != JSON:
+def accept_events(request: GatewayRequest) -> Accepted:
+    if request.content_type != JSON:
         raise HttpError(415, f"Send `Content-Type: {JSON}`.")
-    key = call.idempotency_key
+    key = request.idempotency_key
     if key is not None and not 1 <= len(key) <= MAX_KEY_CHARS:
         raise HttpError(400, f"An Idempotency-Key has 1 to {MAX_KEY_CHARS} characters.")
-    document = parse_json(call.body)
+    document = parse_json(request.body)
     is_batch = isinstance(document, list)
     rows = document if is_batch else [document]
     check_count(len(rows))
-    call.allowance.charge(max(0, len(rows) - 1))
+    request.limiter.charge(max(0, len(rows) - 1))
     events = []
     for index, row in enumerate(rows):
         identity = None if key is None else ascii(("key", key, index)).encode()
         try:
-            event = call.conversations.apply(_event(row), "event")
-            events.append(admit(event, call.caller, call.allowance, identity))
+            event = request.conversations.apply(_event(row), "event")
+            events.append(admit(event, request.caller, request.limiter, identity))
         except (FormatError, HttpError) as error:
             status = error.status if isinstance(error, HttpError) else 400
             which = f"Event {index + 1}" if is_batch else "The event"
             raise HttpError(status, f"{which} was refused: {error}. Nothing was recorded.") from None
     if key is not None and (undated := [event for event in events if "timestamp" not in event]):
         # Readers merge only equal events, so a retry must get the time of the first try.
-        arrival_ns = call.allowance.first_arrival_ns(hashlib.sha256(ascii(key).encode() + call.body).digest())
+        arrival_ns = request.limiter.first_arrival_ns(
+            hashlib.sha256(ascii(key).encode() + request.body).digest()
+        )
         for place, event in enumerate(undated):
             event["timestamp"] = arrival_ns + place  # a list keeps its order
     receipts = [{"event_id": event["event_id"]} for event in events]
@@ -70,3 +80,39 @@ def _event(row: Any) -> Event:
     except UnicodeError:
         raise FormatError("a name holds a lone surrogate") from None
     return event
+
+
+@cache
+def model_of(kind: str) -> type[Struct]:
+    """Other keys are allowed, and become attributes."""
+    fields: list[Any] = [("kind", Literal[kind], kind) if kind == "tool_call" else ("kind", Literal[kind])]
+    for field in schema_of(kind).fields:
+        name = field["name"]
+        shape = _SPECIAL[name] if name in _SPECIAL else _type(field)
+        doc = _TIME if name == "timestamp" else field["doc"]
+        about = Meta(description="Set by the gateway: leave it out." if shape is None else doc)
+        if "default" in field or name in ("event_id", "timestamp"):
+            optional = shape if shape in (None, Any) else shape | None
+            fields.append((name, Annotated[optional, about], None))
+        else:
+            fields.append((name, Annotated[shape, about]))
+    return defstruct(kind.title().replace("_", ""), fields, kw_only=True)
+
+
+def _type(field: dict[str, Any]) -> Any:
+    match field["type"]:
+        case "string" if "default" not in field:
+            return Annotated[str, Meta(min_length=1)]
+        case "string":
+            return Any if field["name"] in MAX_FIELD_BYTES else str
+        case {"symbols": symbols}:
+            return Literal[tuple(symbols)]
+        case {"type": "array"}:
+            return list[str]
+        case ["null", "double"]:
+            return float
+        case ["null", "long"]:
+            return Annotated[int, Meta(ge=0, le=2**53)]
+        case "boolean":
+            return bool
+    return Any

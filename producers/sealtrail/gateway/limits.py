@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from sealtrail.gateway.refusal import HttpError
+from sealtrail.errors import SealtrailError
 from sealtrail.settings.sections import GatewaySettings
 
 MAX_EVENTS_PER_REQUEST = 10_000
@@ -14,6 +14,15 @@ BYTES_PER_EVENT = 4096  # so many bytes count as one event towards the rate
 REQUESTS_HELD = 4  # a token's unanswered requests may add up to so many of the largest size
 AGENT_IDLE_SECONDS = 3600
 MAX_REMEMBERED_REQUESTS = 50_000
+
+
+class HttpError(SealtrailError):
+    """The gateway turns a request away, with this HTTP status."""
+
+    def __init__(self, status: int, message: str, *, retry_seconds: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_seconds = retry_seconds
 
 
 class RateLimiter:

@@ -4,11 +4,9 @@ from typing import Any
 
 import msgspec
 
-from sealtrail.gateway.admission import AGENT_KINDS
-from sealtrail.gateway.exchange import JSON, PROTOBUF
-from sealtrail.gateway.json_events import MAX_KEY_CHARS
+from sealtrail.gateway.admission import AGENT_KINDS, JSON, PROTOBUF
+from sealtrail.gateway.json_events import MAX_KEY_CHARS, model_of
 from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST
-from sealtrail.gateway.models import model_of
 
 _REFUSALS = {
     "400": "The request is malformed.",

@@ -1,6 +1,7 @@
 """POST /v1/logs and /v1/traces. Records that are refused are counted in the reply, and the rest recorded."""
 
 from collections import Counter
+from functools import cache
 from typing import Any, NamedTuple
 
 from google.protobuf.json_format import MessageToDict, MessageToJson
@@ -9,14 +10,15 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from sealtrail.errors import FormatError
-from sealtrail.gateway.admission import admit
-from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, GatewayRequest
-from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST
-from sealtrail.gateway.refusal import HttpError
-from sealtrail.gateway.wire import check_counts
-from sealtrail.ingest.lines import parse_json
+from sealtrail.gateway.admission import JSON, PROTOBUF, Accepted, GatewayRequest, admit
+from sealtrail.gateway.limits import MAX_EVENTS_PER_REQUEST, HttpError
+from sealtrail.ingest.lines import MAX_VALUES, check_records, check_values, parse_json
 from sealtrail.ingest.otlp import read_export
 from sealtrail.ingest.telemetry import check_packed_values, entry_event
+
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
+_RECORD_DEPTH = 3  # resources, their scopes, and their records
+_MAX_DEPTH = 100  # the parser's own limit
 
 
 class Signal(NamedTuple):
@@ -34,10 +36,10 @@ TRACES = Signal(
 )
 
 
-def accept_otlp(signal: Signal, call: GatewayRequest) -> Accepted:
-    entries = read_export(_document(signal, call), MAX_EVENTS_PER_REQUEST)
+def accept_otlp(signal: Signal, request: GatewayRequest) -> Accepted:
+    entries = read_export(_document(signal, request), MAX_EVENTS_PER_REQUEST)
     check_packed_values(entries)
-    call.allowance.charge(max(0, len(entries) - 1))
+    request.limiter.charge(max(0, len(entries) - 1))
     events, problems = [], []
     seen: Counter[str] = Counter()
     for number, entry in enumerate(entries, 1):
@@ -45,10 +47,10 @@ def accept_otlp(signal: Signal, call: GatewayRequest) -> Accepted:
         seen[content := ascii(entry)] += 1
         identity = f"otlp {seen[content]} {content}".encode() if entry.time_ns else None
         try:
-            event = entry_event(entry, call.conversations, "afterwards")
+            event = entry_event(entry, request.conversations, "afterwards")
             if event.get("intent_id"):  # OTLP returns no ids, so this is the agent's own
                 event["attributes"] = {**(event["attributes"] or {}), "intent_id": event.pop("intent_id")}
-            events.append(admit(event, call.caller, call.allowance, identity))
+            events.append(admit(event, request.caller, request.limiter, identity))
         except (FormatError, HttpError) as error:
             problems.append((number, error))
     response = signal.response()
@@ -61,25 +63,77 @@ def accept_otlp(signal: Signal, call: GatewayRequest) -> Accepted:
             )
         setattr(response.partial_success, signal.rejected_field, len(problems))
         response.partial_success.error_message = message
-    is_json = call.content_type == JSON
+    is_json = request.content_type == JSON
     return Accepted(
         events, MessageToJson(response, indent=None).encode() if is_json else response.SerializeToString()
     )
 
 
-def _document(signal: Signal, call: GatewayRequest) -> dict[str, Any]:
-    if call.content_type == JSON:
-        document = parse_json(call.body)
+def _document(signal: Signal, request: GatewayRequest) -> dict[str, Any]:
+    if request.content_type == JSON:
+        document = parse_json(request.body)
         if not isinstance(document, dict) or (document and signal.key not in document):
             raise FormatError(f"it is not an object with `{signal.key}`")
         return {signal.key: document.get(signal.key)}
-    if call.content_type != PROTOBUF:
+    if request.content_type != PROTOBUF:
         raise HttpError(415, f"Send `Content-Type: {PROTOBUF}` or `{JSON}`.")
     try:
-        check_counts(call.body, signal.request.DESCRIPTOR, MAX_EVENTS_PER_REQUEST)
-        document = MessageToDict(signal.request.FromString(call.body), use_integers_for_enums=True)
+        check_counts(request.body, signal.request.DESCRIPTOR, MAX_EVENTS_PER_REQUEST)
+        document = MessageToDict(signal.request.FromString(request.body), use_integers_for_enums=True)
     except DecodeError:
         raise FormatError(
             "it is not the OTLP protobuf message of this path, or is nested too deeply"
         ) from None
     return document
+
+
+_VARINT, _WITH_LENGTH = 0, 2
+
+
+def check_counts(body: bytes, descriptor: Any, max_records: int) -> None:
+    """Raises TooManyError past a limit, and DecodeError for what is no protobuf message."""
+    around: list[tuple[int, dict[int, Any]]] = []
+    records: Counter[Any] = Counter()
+    position, end, fields, values = 0, len(body), _message_fields(descriptor), 0
+    while (position < end or around) and values <= MAX_VALUES:
+        if position == end:
+            end, fields = around.pop()
+            continue
+        values += 1
+        tag, position = _varint(body, position)
+        inner = None
+        if tag & 7 == _WITH_LENGTH:
+            length, position = _varint(body, position)
+            inner = fields.get(tag >> 3)
+        elif tag & 7 == _VARINT:
+            length, position = 0, _varint(body, position)[1]
+        elif (length := _FIXED_BYTES.get(tag & 7, 0)) == 0:
+            raise DecodeError
+        if position + length > end or len(around) > _MAX_DEPTH:
+            raise DecodeError
+        if inner is not None and len(around) < _RECORD_DEPTH and inner.name != "KeyValue":
+            records[inner] += 1
+            check_records(records[inner], max_records)
+        if inner is not None and length:
+            around.append((end, fields))
+            end, fields = position + length, _message_fields(inner)
+        else:
+            values += inner is not None  # an empty message counts twice, as `{},` does in JSON
+            position += length
+    check_values(values)
+
+
+@cache
+def _message_fields(descriptor: Any) -> dict[int, Any]:
+    return {field.number: field.message_type for field in descriptor.fields if field.message_type}
+
+
+def _varint(body: bytes, position: int) -> tuple[int, int]:
+    if position < len(body) and body[position] < 0x80:
+        return body[position], position + 1
+    number = 0
+    for index, byte in enumerate(body[position : position + 10]):
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, position + index + 1
+    raise DecodeError

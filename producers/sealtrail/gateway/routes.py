@@ -15,18 +15,17 @@ from aiohttp.http import HttpProcessingError
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.gateway.exchange import JSON, PROTOBUF, Accepted, GatewayRequest
+from sealtrail.gateway.admission import JSON, PROTOBUF, Accepted, GatewayRequest
 from sealtrail.gateway.json_events import accept_events
-from sealtrail.gateway.limits import BYTES_PER_EVENT, RateLimiter
+from sealtrail.gateway.limits import BYTES_PER_EVENT, HttpError, RateLimiter
 from sealtrail.gateway.openapi import description
 from sealtrail.gateway.otlp_events import LOGS, TRACES, accept_otlp
-from sealtrail.gateway.refusal import HttpError
 from sealtrail.gateway.tokens import Tokens
 from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
-from sealtrail.ingest.sizes import TooManyError
+from sealtrail.ingest.lines import TooManyError
 from sealtrail.settings.sections import GatewaySettings
-from sealtrail.writer.delivery import Delivery
 from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.sink import Delivery
 
 BODY_SECONDS = 30
 Route = Callable[[GatewayRequest], Accepted]
@@ -46,7 +45,7 @@ class Gateway:
         self._max_bytes = settings.max_request_bytes
         self._tokens = tokens
         self._writer = writer
-        self._allowances: defaultdict[str, RateLimiter] = defaultdict(partial(RateLimiter, settings))
+        self._limiters: defaultdict[str, RateLimiter] = defaultdict(partial(RateLimiter, settings))
 
     def application(self) -> web.Application:
         described = description()
@@ -81,19 +80,19 @@ class Gateway:
 
     async def _record(self, route: Route, request: web.Request) -> web.Response:
         caller = self._tokens.identify(request.headers.get("Authorization", ""))
-        allowance = self._allowances[caller.name]
-        allowance.admit()
+        limiter = self._limiters[caller.name]
+        limiter.admit()
         with ExitStack() as held:
 
             def hold(size_bytes: int) -> None:
-                allowance.hold(size_bytes)
-                held.callback(allowance.release, size_bytes)
+                limiter.hold(size_bytes)
+                held.callback(limiter.release, size_bytes)
 
             body = await self._body(request, hold)
-            allowance.charge(len(body) // BYTES_PER_EVENT)
+            limiter.charge(len(body) // BYTES_PER_EVENT)
             key = request.headers.get("Idempotency-Key")
-            call = GatewayRequest(caller, allowance, body, request.content_type, key, self._conversations)
-            reply, deliveries = await asyncio.to_thread(self._write, route, call)
+            received = GatewayRequest(caller, limiter, body, request.content_type, key, self._conversations)
+            reply, deliveries = await asyncio.to_thread(self._write, route, received)
             async with asyncio.timeout(self._writer.timeout_seconds):
                 for delivery in reversed(deliveries):  # once the last is in, few are left to wait for
                     if not delivery.done():
@@ -101,8 +100,8 @@ class Gateway:
                     delivery.result()
         return web.Response(body=reply, content_type=request.content_type)
 
-    def _write(self, route: Route, call: GatewayRequest) -> tuple[bytes, list[Delivery]]:
-        accepted = route(call)
+    def _write(self, route: Route, received: GatewayRequest) -> tuple[bytes, list[Delivery]]:
+        accepted = route(received)
         return accepted.reply, [self._writer.write(event) for event in accepted.events]
 
     async def _body(self, request: web.Request, hold: Callable[[int], None]) -> bytes:

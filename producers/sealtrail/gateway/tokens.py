@@ -16,7 +16,7 @@ import msgspec
 
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError
-from sealtrail.gateway.refusal import HttpError
+from sealtrail.gateway.limits import HttpError
 from sealtrail.policy.model import Patterns
 
 NAME_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"

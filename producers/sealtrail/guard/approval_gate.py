@@ -1,4 +1,4 @@
-"""The agent's side: opens a request for a marked call, and uses its receipt once."""
+"""The agent's side: opens a request for a marked call, and used its receipt once."""
 
 import hashlib
 import json
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.approvals.review import fingerprint_of, id_of
-from sealtrail.approvals.siblings import is_rewording
-from sealtrail.approvals.store import Request, now_ms, shared_requests
+from sealtrail.approvals.review import fingerprint_of, id_of, is_rewording
+from sealtrail.approvals.store import Request, now_ms, shared_store
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import PendingError
-from sealtrail.guard.used_approvals import UsedApprovals
+from sealtrail.guard.local_state import UsedApprovals
 from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.decisions import (
     ATTRIBUTE,
@@ -29,7 +28,7 @@ from sealtrail.policy.decisions import (
 )
 from sealtrail.privacy.marks import MARK
 from sealtrail.settings.sections import Settings
-from sealtrail.writer.factory import shared_redactor, signing_key_of
+from sealtrail.writer.connection import shared_redactor, signing_key_of
 from sealtrail.writer.prepare import Prepared, field_shapes, prepare
 
 MAX_PENDING = 100  # of one agent, session and tool
@@ -45,7 +44,7 @@ _CAUSES = {
 _NOT_FOR_STEPS = ("kind", "event_id", "timestamp")
 
 
-class _OvertakenError(Exception):
+class _LostRaceError(Exception):
     """Another process moved first."""
 
 
@@ -60,30 +59,30 @@ class _PendingCall(NamedTuple):
 class ApprovalGate:
     """Belongs to the process that made it."""
 
-    def __init__(self, settings: Settings, uses: UsedApprovals, write: Callable[[Event], object]) -> None:
-        self._requests = shared_requests(settings)
+    def __init__(self, settings: Settings, used: UsedApprovals, write: Callable[[Event], object]) -> None:
+        self._store = shared_store(settings)
         self._redactor = shared_redactor(settings)
         own_key = signing_key_of(settings)
         self._own_key = own_key.public.raw if own_key else None
-        self._uses = uses
+        self._used = used
         self._write = write
 
     def claim(self, rule: ApprovalRule, frozen: str, intent: Event) -> Prepared:
         """Return the intent with its approval, which is now consuming, or raise RefusedError."""
         sealed = prepare(intent, self._redactor)
         scope = json.dumps([sealed.get(name, "") for name in ("agent_id", "session_id", "tool_name")])
-        proposal = _PendingCall(rule, frozen, intent, sealed, hashlib.sha256(scope.encode()).hexdigest())
+        call = _PendingCall(rule, frozen, intent, sealed, hashlib.sha256(scope.encode()).hexdigest())
         for _ in range(_MAX_TRIES):
-            with suppress(_OvertakenError):
-                return self._try(proposal)
+            with suppress(_LostRaceError):
+                return self._try(call)
         raise UnavailableError("Too many processes ask for approval in one session.", fix="Try again.")
 
     def is_pending(self, approval_id: str) -> bool:
-        request = self._requests.get(approval_id)
+        request = self._store.get(approval_id)
         return request is not None and request.current_state == "pending"
 
     def close(self, approval_id: str, outcome: Event, receipt_id: str | None) -> None:
-        request = self._requests.get(approval_id)
+        request = self._store.get(approval_id)
         if request is None:
             return
         status = outcome["execution_status"]
@@ -92,17 +91,17 @@ class ApprovalGate:
             "outcome": "not_run" if status == "rejected" else status,
             "receipt_id": _storable(receipt),
         }
-        if self._requests.move(approval_id, "consuming", "consumed", **ending):
+        if self._store.move(approval_id, "consuming", "consumed", **ending):
             self._record("consumed", request, outcome, intent_id=request.intent_id, **ending)
 
-    def _try(self, proposal: _PendingCall) -> Prepared:
-        last = self._requests.newest(proposal.scope)  # first: a request added after it takes our number
-        same = self._requests.newest(proposal.scope, frozen=proposal.frozen)
+    def _try(self, call: _PendingCall) -> Prepared:
+        last = self._store.newest(call.scope)  # first: a request added after it takes our number
+        same = self._store.newest(call.scope, frozen=call.frozen)
         if same is None:
-            other = self._requests.newest(proposal.scope, state="approved")
+            other = self._store.newest(call.scope, state="approved")
             if other and other.current_state == "approved":
-                raise self._open(proposal, last, other, "mismatch")
-            raise self._open(proposal, last, last, "new")
+                raise self._open(call, last, other, "mismatch")
+            raise self._open(call, last, last, "new")
         match same.state, same.expires_ms <= now_ms():
             case "pending", False:
                 raise _pending(same)
@@ -117,97 +116,99 @@ class ApprovalGate:
                     "It may have taken effect, so it will not run again until a human has settled it."
                 )
             case "approved", _:
-                proposal.sealed["timestamp"] = now_ms() * NS_PER_MS
-                verdict = self._judge(proposal, same)
+                call.sealed["timestamp"] = now_ms() * NS_PER_MS
+                verdict = self._check_decision(call, same)
                 if isinstance(verdict, Decision):
-                    return self._consume(proposal, last, same, verdict)
-                raise self._replace(proposal, last, same, verdict)
+                    return self._consume(call, last, same, verdict)
+                raise self._replace(call, last, same, verdict)
             case "pending", True:
-                raise self._replace(proposal, last, same, "expired")
-        raise self._open(proposal, last, same, "reuse" if same.state == "consumed" else "new")
+                raise self._replace(call, last, same, "expired")
+        raise self._open(call, last, same, "reuse" if same.state == "consumed" else "new")
 
-    def _judge(self, proposal: _PendingCall, request: Request) -> Decision | Fault:
+    def _check_decision(self, call: _PendingCall, request: Request) -> Decision | Fault:
         try:
             decision = parse_decision(request.decision)
         except FormatError:
             return "invalid"
-        if fault := fault_of(decision, proposal.rule, proposal.sealed):
+        if fault := fault_of(decision, call.rule, call.sealed):
             return fault
-        own = [reviewer_name(key) for key in proposal.rule.reviewers if key.raw == self._own_key]
+        own = [reviewer_name(key) for key in call.rule.reviewers if key.raw == self._own_key]
         if decision.reviewer in own or decision.approval_id != request.approval_id:
             return "invalid"
-        recomputed = fingerprint_of(proposal.frozen, request.nonce or b"")
+        recomputed = fingerprint_of(call.frozen, request.nonce or b"")
         return decision if recomputed == decision.fingerprint else "mismatch"
 
     def _consume(
-        self, proposal: _PendingCall, last: Request | None, request: Request, decision: Decision
+        self, call: _PendingCall, last: Request | None, request: Request, decision: Decision
     ) -> Prepared:
-        sealed, intent_id = proposal.sealed, proposal.sealed["event_id"]
-        self._reopen_rewordings(proposal, request)  # first, so that of two which race at most one runs
-        if not self._requests.move(request.approval_id, "approved", "consuming", intent_id=intent_id):
-            raise _OvertakenError
-        if not self._uses.begin(intent_id, request.approval_id, decision.fingerprint):
-            raise self._replace(proposal, last, request._replace(state="consuming"), "reuse")
-        self._record("consuming", request, proposal.raw, decision.reviewer, intent_id=intent_id)
+        sealed, intent_id = call.sealed, call.sealed["event_id"]
+        self._reopen_rewordings(call, request)  # first, so that of two which race at most one runs
+        if not self._store.move(request.approval_id, "approved", "consuming", intent_id=intent_id):
+            raise _LostRaceError
+        if not self._used.begin(intent_id, request.approval_id, decision.fingerprint):
+            raise self._replace(call, last, request._replace(state="consuming"), "reuse")
+        self._record("consuming", request, call.raw, decision.reviewer, intent_id=intent_id)
         attributes = {**json.loads(sealed.get("attributes") or "{}"), ATTRIBUTE: decision}
         return Prepared(sealed, attributes=msgspec.json.encode(attributes).decode())
 
-    def _reopen_rewordings(self, proposal: _PendingCall, running: Request) -> None:
+    def _reopen_rewordings(self, call: _PendingCall, running: Request) -> None:
         """Their reviewers approved them before this call ran, so they are asked again."""
-        for other in self._requests.approved_in(proposal.scope):
+        for other in self._store.approved_in(call.scope):
             if other.approval_id == running.approval_id or not is_rewording(running, other):
                 continue
-            if self._requests.move(other.approval_id, "approved", "pending", decision=None, reason=None):
-                self._record("reopened", other, proposal.raw, sibling_id=running.approval_id)
+            if self._store.move(other.approval_id, "approved", "pending", decision=None, reason=None):
+                self._record("reopened", other, call.raw, sibling_id=running.approval_id)
 
     def _replace(
-        self, proposal: _PendingCall, last: Request | None, spoilt: Request, fault: str
+        self, call: _PendingCall, last: Request | None, unusable: Request, fault: str
     ) -> PendingError:
-        if self._requests.move(spoilt.approval_id, spoilt.state, "expired" if fault == "expired" else "void"):
-            self._record(fault, spoilt, proposal.raw)
-            return self._open(proposal, last, spoilt, fault, recorded=True)
-        raise _OvertakenError
+        if self._store.move(
+            unusable.approval_id, unusable.state, "expired" if fault == "expired" else "void"
+        ):
+            self._record(fault, unusable, call.raw)
+            return self._open(call, last, unusable, fault, recorded=True)
+        raise _LostRaceError
 
     def _open(
         self,
-        proposal: _PendingCall,
+        call: _PendingCall,
         last: Request | None,
         earlier: Request | None,
         cause: str,
         *,
         recorded: bool = False,
     ) -> PendingError:
-        if self._requests.count_pending(proposal.scope) >= MAX_PENDING:
+        if self._store.count_pending(call.scope) >= MAX_PENDING:
             raise RefusedError(f"{MAX_PENDING} calls of this tool await approval already. Wait for those.")
-        sealed, nonce, now = proposal.sealed, os.urandom(32), now_ms()
-        fingerprint = fingerprint_of(proposal.frozen, nonce)
+        sealed, nonce, now = call.sealed, os.urandom(32), now_ms()
+        fingerprint = fingerprint_of(call.frozen, nonce)
         request = Request(
             approval_id=id_of(fingerprint),
-            scope=proposal.scope,
+            scope=call.scope,
             number=last.number + 1 if last else 0,
             state="pending",
-            rule=proposal.rule.name,
+            rule=call.rule.name,
             agent_id=_storable(sealed["agent_id"]) or "",
             session_id=_storable(sealed.get("session_id")) or "",
             tool_name=_storable(sealed["tool_name"]) or "",
             fingerprint=fingerprint,
             call_hash=call_hash(sealed),
             requested_ms=now,
-            expires_ms=now + proposal.rule.expires_seconds * 1000,
+            expires_ms=now + call.rule.expires_seconds * 1000,
             cause=cause,
             earlier_id=earlier.approval_id if earlier else None,
-            frozen=proposal.frozen,
+            frozen=call.frozen,
             nonce=nonce,
             marks="".join(sorted(set(MARK.findall(json.dumps(sealed))))),
         )
-        if not self._requests.add(request):
-            raise _OvertakenError
+        if not self._store.add(request):
+            raise _LostRaceError
         if earlier and cause != "new" and not recorded:
-            self._record(cause, earlier, proposal.raw)
+            self._record(cause, earlier, call.raw)
         details = {
             name: getattr(request, name) for name in ("call_hash", "cause", "earlier_id", "expires_ms")
         }
-        self._record("requested", request, proposal.raw, rule=request.rule, **details)
+        self._record("requested", request, call.raw, rule=request.rule, **details)
         return _pending(request)
 
     def _record(self, step: str, request: Request, call: Event, reviewer: str = "", **details: Any) -> None:

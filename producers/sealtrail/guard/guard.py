@@ -21,15 +21,14 @@ from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.checks import LocalPaths, judge
 from sealtrail.guard.gate import Approved, PendingError
-from sealtrail.guard.limits import SessionUsage, check_limits, has_limits
-from sealtrail.guard.used_approvals import UsedApprovals
+from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.guard import GuardLimits
 from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import Policy, Role
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings, required
-from sealtrail.writer.channel import cause_of
+from sealtrail.writer.failures import cause_of
 from sealtrail.writer.values import Converter
 
 if TYPE_CHECKING:
@@ -50,14 +49,14 @@ class Guard:
         self._file = required(settings.policy.file, "policy.file").absolute()
         self._policy = load_policy(self._file)
         state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
-        self._ledger = SessionUsage(state_dir)
-        self._uses = UsedApprovals(state_dir)
-        self._receipts_by_process: dict[int, ApprovalGate] = {}
+        self._usage = SessionUsage(state_dir)
+        self._used = UsedApprovals(state_dir)
+        self._approval_gates: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
         keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
         keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # those it replaced
         own_files = (self._file, state_dir, database_location(settings), *keys)
-        self._site = LocalPaths(
+        self._paths = LocalPaths(
             self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
         )
 
@@ -69,7 +68,7 @@ class Guard:
             except PendingError as pending:
                 for pause in self._pauses():
                     time.sleep(pause)
-                    if not self._receipts().is_pending(pending.approval_id):
+                    if not self._approval_gate().is_pending(pending.approval_id):
                         return self._attempt(intent)
                 raise
 
@@ -83,7 +82,7 @@ class Guard:
             except PendingError as pending:
                 for pause in self._pauses():
                     await asyncio.sleep(pause)
-                    if not await asyncio.to_thread(self._receipts().is_pending, pending.approval_id):
+                    if not await asyncio.to_thread(self._approval_gate().is_pending, pending.approval_id):
                         return await asyncio.to_thread(self._attempt, intent)
                 raise
 
@@ -91,11 +90,11 @@ class Guard:
         if outcome.get("cost_usd"):
             self.spent(outcome)
         try:
-            if approval_id := self._uses.end(intent_id):
+            if approval_id := self._used.end(intent_id):
                 result = outcome.get("result_summary")
                 if receipt_id is None and isinstance(result, Mapping):
                     receipt_id = result.get("receipt_id")
-                self._receipts().close(approval_id, outcome, receipt_id)
+                self._approval_gate().close(approval_id, outcome, receipt_id)
         except Exception as error:
             log.error("sealtrail: an approval stays consuming, for a human to settle. %s", cause_of(error))
 
@@ -103,7 +102,7 @@ class Guard:
         try:
             if has_limits(self._bounds()):
                 tokens = _amount(event.get("tokens_in")) + _amount(event.get("tokens_out"))
-                self._ledger.add(self._session(event), tokens=tokens, cost_usd=_amount(event.get("cost_usd")))
+                self._usage.add(self._session(event), tokens=tokens, cost_usd=_amount(event.get("cost_usd")))
         except Exception as error:  # the ledger keeps it, and refuses calls until it can write again
             log.error("sealtrail: the guard could not count what was spent. %s", cause_of(error))
 
@@ -120,17 +119,17 @@ class Guard:
         return result if masked == plain and converter.complete else masked
 
     def close(self) -> None:
-        self._receipts_by_process.pop(os.getpid(), None)
+        self._approval_gates.pop(os.getpid(), None)
 
     def _count_step(self, intent: Event) -> None:
         policy, role = self._current()
         if has_limits(bounds := policy.guard.bounds_of(role.name)):
-            check_limits(bounds, self._ledger.add(self._session(intent), steps=1))
+            check_limits(bounds, self._usage.add(self._session(intent), steps=1))
 
     def _attempt(self, intent: Event) -> Event:
         """Everything is judged afresh after a wait: the policy, the arguments and the files."""
         policy, role = self._current()
-        allowed = judge(policy, role, intent, self._site)
+        allowed = judge(policy, role, intent, self._paths)
         rule = rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments"))
         if rule is None:
             return intent
@@ -144,17 +143,17 @@ class Guard:
 
         def confirm() -> None:
             with _failing_closed():
-                if freeze(policy, rule, intent, judge(policy, role, intent, self._site)) != frozen:
+                if freeze(policy, rule, intent, judge(policy, role, intent, self._paths)) != frozen:
                     raise RefusedError("this call changed just as it was to run. It needs a new approval.")
 
-        return Approved(self._receipts().claim(rule, frozen, intent), confirm)
+        return Approved(self._approval_gate().claim(rule, frozen, intent), confirm)
 
-    def _receipts(self) -> "ApprovalGate":
+    def _approval_gate(self) -> "ApprovalGate":
         from sealtrail.guard.approval_gate import ApprovalGate  # SQLAlchemy is slow to import
 
-        known = self._receipts_by_process
+        known = self._approval_gates
         return known.get(os.getpid()) or known.setdefault(
-            os.getpid(), ApprovalGate(self._settings, self._uses, self._write)
+            os.getpid(), ApprovalGate(self._settings, self._used, self._write)
         )
 
     def _pauses(self) -> Iterator[float]:

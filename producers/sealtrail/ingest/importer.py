@@ -12,8 +12,8 @@ from sealtrail.ingest.conversations import BY_DEFAULT, ConversationFilter
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import Line, parse_line, read_documents
 from sealtrail.ingest.ranges import LineRanges
-from sealtrail.writer.delivery import Delivery
 from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.sink import Delivery
 
 STANDARD_INPUT = Path("-")
 # These bound the memory, and how many lines an outage can leave in doubt.

@@ -11,7 +11,6 @@ from io import BufferedIOBase, BufferedReader, TextIOWrapper
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from sealtrail.errors import FormatError
-from sealtrail.ingest.sizes import check_values, count_values
 from sealtrail.settings.characters import describe, look_alike
 
 MAX_LINE_BYTES = 16 << 20
@@ -21,6 +20,9 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _OPENS_AN_ARRAY = re.compile(rb"\[\s*(?:\{|\Z)")
 _ARRAY_ADVICE = "write one object a line, as `jq -c '.[]'` does"
 _INSIDE_A_DOCUMENT = (b" ", b"\t", b"\r", b"\n", b'"', b"}", b"]", b",")
+MAX_VALUES = 1_000_000
+MAX_RECORDS = 100_000
+_CHUNK_BYTES = 64 << 10
 
 
 class Line(NamedTuple):
@@ -207,3 +209,31 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+class TooManyError(FormatError):
+    """The document would pass in smaller parts."""
+
+
+def check_values(count: int) -> None:
+    if count > MAX_VALUES:
+        raise TooManyError(f"it holds more than {MAX_VALUES:,} values; send smaller batches")
+
+
+def check_records(count: int, most: int) -> None:
+    if count > most:
+        raise TooManyError(f"it holds more than {most:,} records, scopes or resources; send smaller batches")
+
+
+def count_values(json_text: bytes) -> int:
+    """Counts commas and opening brackets outside strings, builds no value, and stops once past the limit."""
+    text = json_text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    count = quotes = 0
+    for start in range(0, len(text), _CHUNK_BYTES):
+        pieces = text[start : start + _CHUNK_BYTES].split(b'"')
+        outside = b"".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        count += sum(map(outside.count, (b",", b"{", b"[")))
+        if count > MAX_VALUES:
+            break
+    return count

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from sealtrail.errors import FormatError
+from sealtrail.ingest.lines import MAX_RECORDS, check_records, check_values
 from sealtrail.ingest.rows import read_time_ns
-from sealtrail.ingest.sizes import MAX_RECORDS, check_records, check_values
 from sealtrail.writer.values import add_member
 
 # Every event repeats its resource and scope, so a small document could unfold to any size.
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Entry:
+class OtlpRecord:
     """A log record or a span."""
 
     attributes: dict[str, Any]
@@ -123,10 +123,10 @@ def is_export(document: Mapping[str, Any]) -> bool:
     return "resourceLogs" in document or "resourceSpans" in document
 
 
-def read_export(document: object, max_records: int = MAX_RECORDS) -> list[Entry]:
+def read_export(document: object, max_records: int = MAX_RECORDS) -> list[OtlpRecord]:
     _check_counts(document, max_records)
     export = _checked(document, _Export)
-    entries: list[Entry] = []
+    entries: list[OtlpRecord] = []
     repeated_bytes = repeated_values = 0
     for source in (export.resource_logs or ()) + (export.resource_spans or ()):
         resource = _members(source.resource.attributes) if source.resource else {}
@@ -162,11 +162,11 @@ def is_flat_record(document: Mapping[str, Any]) -> bool:
     return "agent_id" not in document and ("Body" in document or "TimeUnixNano" in document)
 
 
-def read_flat_record(document: Mapping[str, Any]) -> Entry:
+def read_flat_record(document: Mapping[str, Any]) -> OtlpRecord:
     """One log record with its resource, under the log data model's own capitalised names."""
     rest = dict(document)
     time = rest.pop("TimeUnixNano", None) or rest.pop("Timestamp", None)
-    entry = Entry(
+    entry = OtlpRecord(
         attributes=_flat_members(rest.pop("Attributes", None), "Attributes"),
         resource=_flat_members(rest.pop("Resource", None), "Resource"),
         name=str(rest.pop("EventName", None) or ""),
@@ -192,8 +192,8 @@ def _flat_members(value: Any, name: str) -> dict[str, Any]:
     return value or {}
 
 
-def _log_entry(record: _LogRecord, resource: dict[str, Any]) -> Entry:
-    return Entry(
+def _log_entry(record: _LogRecord, resource: dict[str, Any]) -> OtlpRecord:
+    return OtlpRecord(
         _members(record.attributes),
         resource,
         name=record.event_name or "",
@@ -206,9 +206,9 @@ def _log_entry(record: _LogRecord, resource: dict[str, Any]) -> Entry:
     )
 
 
-def _span_entry(span: _Span, resource: dict[str, Any]) -> Entry:
+def _span_entry(span: _Span, resource: dict[str, Any]) -> OtlpRecord:
     start, end = span.start_time_unix_nano, span.end_time_unix_nano
-    return Entry(
+    return OtlpRecord(
         _members(span.attributes),
         resource,
         name=span.name or "",

@@ -9,10 +9,9 @@ from sealtrail.events.schema import Event, kinds
 from sealtrail.ingest.agent_logs import Row, from_agent_log, is_agent_log, severity_of
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.harmless import is_label
-from sealtrail.ingest.lines import parse_json
-from sealtrail.ingest.otlp import Entry
+from sealtrail.ingest.lines import check_values, count_values, parse_json
+from sealtrail.ingest.otlp import OtlpRecord
 from sealtrail.ingest.rows import read_field, to_event
-from sealtrail.ingest.sizes import check_values, count_values
 from sealtrail.writer.values import add_member, utf8_text
 
 # Each field's attributes, best first. A record's own come before its resource's.
@@ -48,7 +47,7 @@ _FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 
 
-def check_packed_values(entries: list[Entry]) -> None:
+def check_packed_values(entries: list[OtlpRecord]) -> None:
     """The JSON texts that `to_row` unpacks count together, or each could hold as much as a whole document."""
     count = 0
     for entry in entries:
@@ -58,11 +57,11 @@ def check_packed_values(entries: list[Entry]) -> None:
                 check_values(count)
 
 
-def entry_event(entry: Entry, conversations: ConversationFilter, captured: str = "imported") -> Event:
+def entry_event(entry: OtlpRecord, conversations: ConversationFilter, captured: str = "imported") -> Event:
     return conversations.apply(to_event(to_row(entry), captured), "span" if entry.is_span else "record")
 
 
-def to_row(entry: Entry) -> Row:
+def to_row(entry: OtlpRecord) -> Row:
     """A row for `to_event`. Whatever gets no field is kept in `attributes`."""
     attributes = dict(entry.attributes)
     context = _context(entry, attributes)
@@ -90,7 +89,7 @@ def to_row(entry: Entry) -> Row:
     return row
 
 
-def _context(entry: Entry, attributes: dict[str, Any]) -> Row:
+def _context(entry: OtlpRecord, attributes: dict[str, Any]) -> Row:
     context: Row = {
         "agent_id": "unknown_service",  # OpenTelemetry's own default
         "timestamp": None if entry.time_ns is None else format_ns(entry.time_ns),
@@ -121,7 +120,7 @@ def _stated(fields: Row) -> Row:
     return fields
 
 
-def _gen_ai_kind(entry: Entry) -> str | None:
+def _gen_ai_kind(entry: OtlpRecord) -> str | None:
     operation = entry.attributes.get("gen_ai.operation.name")
     if operation == "execute_tool" or (operation is None and "gen_ai.tool.name" in entry.attributes):
         return "tool_call"
@@ -129,7 +128,7 @@ def _gen_ai_kind(entry: Entry) -> str | None:
     return "model_call" if operation in _MODEL_OPERATIONS and entry.is_span else None
 
 
-def _gen_ai_fields(kind: str, entry: Entry, attributes: dict[str, Any]) -> Row:
+def _gen_ai_fields(kind: str, entry: OtlpRecord, attributes: dict[str, Any]) -> Row:
     row = {"kind": kind, "duration_ms": entry.duration_ms, **_take(kind, _FIELDS[kind], attributes)}
     name_in_span = entry.name.partition(" ")[2] or "unknown"  # a span is named "execute_tool web_search"
     if kind == "model_call":

@@ -15,7 +15,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from sealtrail.errors import RefusedError
-from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, Run
+from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Call, Recorder
 
 __all__ = ["ModelCalls", "tool_node"]
@@ -35,7 +35,7 @@ class ModelCalls(BaseCallbackHandler):
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._begun: dict[UUID, tuple[Run, float, list[BaseMessage], dict[str, Any]]] = {}
+        self._begun: dict[UUID, tuple[AgentRun, float, list[BaseMessage], dict[str, Any]]] = {}
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **more: Any
@@ -54,13 +54,13 @@ class ModelCalls(BaseCallbackHandler):
             begun[0].error(error)
 
 
-def current_run(recorder: Recorder) -> Run:
+def current_run(recorder: Recorder) -> AgentRun:
     try:
         config = get_config()
     except RuntimeError:  # a model that is called outside any graph
         config = {}
     thread_id = config.get("configurable", {}).get("thread_id")
-    return Run(recorder, thread_id, config.get("metadata", {}).get("lc_agent_name"))
+    return AgentRun(recorder, thread_id, config.get("metadata", {}).get("lc_agent_name"))
 
 
 def run_tool(recorder: Recorder, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -88,7 +88,7 @@ async def arun_tool(
 
 
 def record_reply(
-    run: Run,
+    run: AgentRun,
     started: float,
     prompt: list[BaseMessage],
     reply: AIMessage,
@@ -147,7 +147,7 @@ def _note_ending(call: Call, request: ToolCallRequest, result: Any) -> None:
         call.fail(answer.content)
 
 
-def _passed_on(run: Run, request: ToolCallRequest, result: Any) -> Any:
+def _passed_on(run: AgentRun, request: ToolCallRequest, result: Any) -> Any:
     """Record the hand-offs in a result, and mask its answer."""
     for message in _messages_in(result):
         if _answers(request, message):

@@ -12,11 +12,11 @@ from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools.base import InputRequiredToolResult, ToolResult
 
 from sealtrail.errors import RefusedError, UnavailableError
-from sealtrail.integrations.runs import NO_SUCH_TOOL, Run
+from sealtrail.integrations.runs import NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Call
 
 
-def recording_proxy(server: ClientTransport, run: Run) -> FastMCP:
+def recording_proxy(server: ClientTransport, run: AgentRun) -> FastMCP:
     mirroring, negotiating = (create_proxy(server, mode=mode).client_factory for mode in (None, "auto"))
 
     def new_client() -> Any:
@@ -31,7 +31,7 @@ def recording_proxy(server: ClientTransport, run: Run) -> FastMCP:
 
 
 class _Recording(Middleware):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: AgentRun) -> None:
         self._run = run
 
     async def on_call_tool(

@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 
 from sealtrail.errors import RefusedError
-from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, Run
+from sealtrail.integrations.runs import INVALID_ARGUMENTS, NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Recorder
 
 __all__ = ["Recording"]
@@ -95,11 +95,13 @@ class Recording(AbstractCapability[Any]):
             return replace(result, return_value=mask(result.return_value), content=mask(result.content))
         return mask(result)
 
-    def _run(self, ctx: RunContext[Any]) -> Run:
-        return Run(self.recorder, ctx.conversation_id or ctx.run_id, ctx.agent.name if ctx.agent else None)
+    def _run(self, ctx: RunContext[Any]) -> AgentRun:
+        return AgentRun(
+            self.recorder, ctx.conversation_id or ctx.run_id, ctx.agent.name if ctx.agent else None
+        )
 
 
-def _record_unhooked_calls(run: Run, response: ModelResponse, known: set[str]) -> None:
+def _record_unhooked_calls(run: AgentRun, response: ModelResponse, known: set[str]) -> None:
     returns = {part.tool_call_id: part for part in response.parts if isinstance(part, NativeToolReturnPart)}
     for part in response.parts:
         if isinstance(part, NativeToolCallPart):

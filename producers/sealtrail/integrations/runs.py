@@ -14,10 +14,10 @@ NO_SUCH_TOOL = "There is no such tool."
 INVALID_ARGUMENTS = "The arguments do not fit the tool."
 
 # The run whose tool is running. An agent that starts meanwhile works for it.
-_caller: ContextVar["Run | None"] = ContextVar("sealtrail_caller", default=None)
+_caller: ContextVar["AgentRun | None"] = ContextVar("sealtrail_caller", default=None)
 
 
-class Run:
+class AgentRun:
     """One agent at work. Its session is the recorder's open one, else its parent's, else the framework's."""
 
     def __init__(
@@ -25,7 +25,7 @@ class Run:
         recorder: Recorder,
         session_id: object,
         agent_name: str | None = None,
-        parent: "Run | None" = None,
+        parent: "AgentRun | None" = None,
     ) -> None:
         self.recorder = recorder
         self._agent_name = agent_name

@@ -1,6 +1,7 @@
 """One tool call: an intent that is acknowledged before the tool runs, then an outcome that names it."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -9,11 +10,10 @@ from sealtrail.errors import ConfigError, FormatError, RefusedError, Unavailable
 from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import Approved, Gate, PendingError
-from sealtrail.writer.channel import Channel, report_unrecorded
-from sealtrail.writer.delivery import Delivery
-from sealtrail.writer.event_writer import log
-from sealtrail.writer.ids import new_id
+from sealtrail.writer.dispatcher import Dispatcher
+from sealtrail.writer.failures import log, report_unrecorded
 from sealtrail.writer.prepare import finite
+from sealtrail.writer.sink import Delivery
 from sealtrail.writer.values import Converter
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
@@ -29,7 +29,7 @@ class Call:
     __slots__ = (
         "__weakref__",
         "_begun",
-        "_channel",
+        "_dispatcher",
         "_ending",
         "_fields",
         "_finished",
@@ -43,19 +43,19 @@ class Call:
 
     def __init__(
         self,
-        channel: Callable[[], Channel],
+        dispatcher: Callable[[], Dispatcher],
         fields: Event,
         intent_id: str | None = None,
         *,
         gate: Gate | None = None,
     ) -> None:
         """With an `intent_id` the call has begun elsewhere."""
-        self._intent_id = intent_id or new_id()
+        self._intent_id = intent_id or str(uuid.uuid4())
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
         self.receipt_id: str | None = None
         self._gate = gate
-        self._channel = channel
+        self._dispatcher = dispatcher
         self._fields = fields
         self._ending: Event = {}
         self._begun = intent_id is not None
@@ -77,18 +77,18 @@ class Call:
 
     def begin(self) -> Self:
         """Record the intent. If this raises, the tool must not run."""
-        channel = self._channel()
+        dispatcher = self._dispatcher()
         intent = self._new_intent()
         if self._gate:
             with self._recording_refusal(intent):
                 intent = self._gate.admit(intent)
-        if delivery := self._write_intent(channel, intent, by_this_thread=True):
+        if delivery := self._write_intent(dispatcher, intent, by_this_thread=True):
             try:
-                channel.wait(delivery)
+                dispatcher.wait(delivery)
                 if isinstance(intent, Approved):  # that wait can take seconds
                     intent.confirm()
             except BaseException as error:
-                raise self._not_run(channel, delivery, error) from None
+                raise self._not_run(dispatcher, delivery, error) from None
         self._started = time.perf_counter()
         return self
 
@@ -96,19 +96,19 @@ class Call:
         """As `begin`, while the event loop goes on."""
         import asyncio  # slow to import, and loaded already wherever this runs
 
-        channel = self._channel()
+        dispatcher = self._dispatcher()
         intent = self._new_intent()
         if self._gate:
             with self._recording_refusal(intent):
                 intent = await self._gate.aadmit(intent)
-        if delivery := self._write_intent(channel, intent, by_this_thread=False):
+        if delivery := self._write_intent(dispatcher, intent, by_this_thread=False):
             try:
-                async with asyncio.timeout(channel.timeout_seconds):  # wait_for can swallow a cancellation
+                async with asyncio.timeout(dispatcher.timeout_seconds):  # wait_for can swallow a cancellation
                     await delivery
                 if isinstance(intent, Approved):
                     await asyncio.to_thread(intent.confirm)
             except BaseException as error:
-                raise self._not_run(channel, delivery, error) from None
+                raise self._not_run(dispatcher, delivery, error) from None
         self._started = time.perf_counter()
         return self
 
@@ -129,9 +129,9 @@ class Call:
         if self._started is not None:
             outcome["duration_ms"] = (time.perf_counter() - self._started) * 1000
         outcome["cost_usd"] = _usable_cost(self.cost_usd)
-        ending = dict(outcome)  # the channel may replace the values of what it is given
+        ending = dict(outcome)  # the dispatcher may replace the values of what it is given
         try:
-            self._channel().write(outcome, ends=self._begun)
+            self._dispatcher().write(outcome, ends=self._begun)
         except Exception as problem:  # the tool has run, and nothing here may change its result
             if not self._begun:  # nothing else holds the call, so its caller must know
                 raise
@@ -172,18 +172,20 @@ class Call:
                     own = Converter().convert(intent.get("attributes"))
                     mark = {held_calls.ATTRIBUTE: refusal.approval_id}
                     rejected["attributes"] = own | mark if isinstance(own, dict) else mark
-                self._channel().write({"severity": "warning", **intent, **rejected})
+                self._dispatcher().write({"severity": "warning", **intent, **rejected})
             except Exception as problem:  # the refusal stands
                 report_unrecorded("a refusal", problem)
             raise
 
-    def _write_intent(self, channel: Channel, intent: Event, *, by_this_thread: bool) -> Delivery | None:
-        if channel.observes:
-            self._begun = channel.write(intent)  # if it was dropped, the outcome stands for the whole call
+    def _write_intent(
+        self, dispatcher: Dispatcher, intent: Event, *, by_this_thread: bool
+    ) -> Delivery | None:
+        if dispatcher.observes:
+            self._begun = dispatcher.write(intent)  # if it was dropped, the outcome stands for the whole call
             self._finished = False
             return None
         try:
-            delivery = channel.write_awaited(intent, by_this_thread=by_this_thread)
+            delivery = dispatcher.write_awaited(intent, by_this_thread=by_this_thread)
         except UnavailableError as error:
             self._never_ran()
             raise _refusal(error) from None
@@ -194,7 +196,7 @@ class Call:
         if self._gate:
             self._gate.ended(self._intent_id, {**self._fields, "execution_status": "rejected"}, None)
 
-    def _not_run(self, channel: Channel, delivery: Delivery, error: BaseException) -> BaseException:
+    def _not_run(self, dispatcher: Dispatcher, delivery: Delivery, error: BaseException) -> BaseException:
         if delivery.done() and delivery.exception():
             self._finished = True
             self._never_ran()
@@ -205,7 +207,7 @@ class Call:
             self.fail(f"{type(error).__name__}: the tool did not run")
             self.finish()
         if isinstance(error, TimeoutError):
-            return _refusal(channel.timed_out())
+            return _refusal(dispatcher.timed_out())
         return _refusal(error) if isinstance(error, UnavailableError) else error
 
 

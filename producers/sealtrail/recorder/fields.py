@@ -1,12 +1,12 @@
 """Which fields of an event a caller may set, and how a recorder's, a session's and its own combine."""
 
+import sys
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
 from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
-from sealtrail.recorder.tracing import trace_fields
 from sealtrail.settings.load import suggestion
 from sealtrail.writer.prepare import field_shapes
 
@@ -49,3 +49,10 @@ def check_names(fields: Mapping[str, Any], known: Collection[str]) -> None:
                 f"`{name}` is not a field that can be set here. {suggestion(name, known)} "
                 "Values of your own go in attributes={...}."
             )
+
+
+def trace_fields() -> Event:
+    current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current_span is None or not (span := current_span().get_span_context()).is_valid:
+        return {}
+    return {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"}

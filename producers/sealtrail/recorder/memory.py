@@ -15,11 +15,10 @@ from sealtrail.guard.gate import Gate
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.recorder.recorder import Recorder
 from sealtrail.settings.sections import Settings
-from sealtrail.writer.channel import Channel
-from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.event_writer import EventWriter
-from sealtrail.writer.process import ProcessChannel
-from sealtrail.writer.sink import Record
+from sealtrail.writer.process import DispatcherPerProcess
+from sealtrail.writer.sink import Delivery, Record
 
 
 class MemoryRecorder(Recorder):
@@ -64,15 +63,15 @@ class MemoryRecorder(Recorder):
         guard = replace(settings.guard, state_dir=state_dir)
         return super()._open_guard(replace(settings, guard=guard), write)
 
-    def _connect(self, settings: Settings) -> ProcessChannel:
+    def _connect(self, settings: Settings) -> DispatcherPerProcess:
         redactor, keep_content = open_redactor(settings), settings.recorder.full_prompts
         agent_id, memory = self.agent_id, self._memory
 
-        def open_channel() -> Channel:
+        def open_dispatcher() -> Dispatcher:
             writer = EventWriter(memory, redactor=redactor, keep_content=keep_content)
-            return Channel(agent_id, memory, writer)
+            return Dispatcher(agent_id, memory, writer)
 
-        return ProcessChannel(open_channel, close_on_sigterm=False)
+        return DispatcherPerProcess(open_dispatcher, close_on_sigterm=False)
 
 
 _ENDING = ("execution_status", "result_summary", "rejection_reason", "duration_ms", "cost_usd")
@@ -80,7 +79,7 @@ _ENDING = ("execution_status", "result_summary", "rejection_reason", "duration_m
 
 class _MemorySink:
     timeout_seconds = 1.0
-    crowded = False
+    nearly_full = False
     problem = ""
 
     def __init__(self) -> None:
@@ -95,7 +94,7 @@ class _MemorySink:
     def wait(self, delivery: Delivery) -> None:
         """Each is settled as it is sent."""
 
-    def hurry(self, delivery: Delivery) -> None:
+    def flush_until(self, delivery: Delivery) -> None:
         """Each is settled as it is sent."""
 
     def close(self) -> None:

@@ -14,15 +14,14 @@ from sealtrail.events.schema import Event
 from sealtrail.guard.gate import Gate
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
-from sealtrail.recorder.hand_offs import format_hand_off, parent_fields
-from sealtrail.recorder.sessions import Session, session_fields
+from sealtrail.recorder.sessions import Session, format_hand_off, parent_fields, session_fields
 from sealtrail.recorder.tools import name_of, wrap
 from sealtrail.settings.load import load_settings
 from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
-from sealtrail.writer.factory import channel_opener, shared_redactor
-from sealtrail.writer.open_files import naming_the_limit_on_files
+from sealtrail.writer.connection import shared_redactor
+from sealtrail.writer.failures import explain_file_limit
 from sealtrail.writer.prepare import check_agent_id
-from sealtrail.writer.process import ProcessChannel
+from sealtrail.writer.process import DispatcherPerProcess, dispatcher_opener
 from sealtrail.writer.values import Converter
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,7 +59,7 @@ class Recorder:
         if not isinstance(full_prompts, bool | None):  # the text "false" would switch it on
             raise ConfigError("`full_prompts` must be True or False.", fix="Correct it in Recorder(...).")
         check_names(fields, INHERITED)
-        with naming_the_limit_on_files():
+        with explain_file_limit():
             settings = _with_options(
                 config if isinstance(config, Settings) else load_settings(config),
                 mode=mode,
@@ -78,10 +77,10 @@ class Recorder:
             self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
 
             def write_step(event: Event) -> None:  # not through `self`: a cycle would outlive its last user
-                channel.get().write(event, ends=True)
+                dispatcher.get().write(event, ends=True)
 
             self._gate = self._open_guard(settings, write_step) if guarded else None
-            self._channel = channel = self._connect(settings)
+            self._dispatcher = dispatcher = self._connect(settings)
 
     @property
     def agent_id(self) -> str:
@@ -108,7 +107,7 @@ class Recorder:
         decision = {"choice": "hand_off", "inputs": {"to_agent": to_agent}, "reason": reason, **fields}
         event = self._event("decision", decision)
         session_id = str(event.get("session_id", ""))
-        self._channel.get().write(event)
+        self._dispatcher.get().write(event)
         return format_hand_off(self.agent_id, session_id)
 
     @overload
@@ -130,7 +129,7 @@ class Recorder:
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
         """Record one call. The block runs only once its intent is recorded. The guard raises RefusedError."""
         event = self._event("tool_call", {"tool_name": tool_name, "arguments": arguments, **fields})
-        return Call(self._channel.get, event, gate=self._gate)
+        return Call(self._dispatcher.get, event, gate=self._gate)
 
     def resume(self, intent_id: str, tool_name: str, **fields: Any) -> Call:
         """A call that began in another callback or process, to be finished here. Pass its `duration_ms`.
@@ -143,7 +142,7 @@ class Recorder:
         if "arguments" in event:
             arguments = Converter().convert(event["arguments"])
             shared_redactor(self._settings).note_intent(self._agent_id, intent_id, arguments)
-        return Call(self._channel.get, event, intent_id, gate=self._gate)
+        return Call(self._dispatcher.get, event, intent_id, gate=self._gate)
 
     def mask_result(self, result: Any) -> Any:
         """What the model may see of a tool's result: the result itself, unless the guard masks a secret."""
@@ -153,7 +152,7 @@ class Recorder:
         """Record a call that was refused before it ran."""
         call = {"tool_name": tool_name, "arguments": arguments, "rejection_reason": reason}
         event = self._event("tool_call", {**call, "severity": "warning", **fields})
-        self._channel.get().write({**event, "execution_status": "rejected"})
+        self._dispatcher.get().write({**event, "execution_status": "rejected"})
 
     def model_call(self, model: str, **fields: Any) -> None:
         """Record a request to a model. By default `prompt` and `reply` leave only their size and hash."""
@@ -187,11 +186,11 @@ class Recorder:
 
     def flush(self) -> None:
         """Wait for all recorded so far. Raises UnavailableError if any is late, or lost since last time."""
-        self._channel.get().flush()
+        self._dispatcher.get().flush()
 
     def close(self) -> None:
         """Deliver what is left and end the stream. It also happens once it is dropped, and at exit."""
-        self._channel.close()
+        self._dispatcher.close()
         if self._gate:
             self._gate.close()
 
@@ -213,9 +212,9 @@ class Recorder:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _connect(self, settings: Settings) -> ProcessChannel:
-        opener = channel_opener(self.agent_id, settings)
-        return ProcessChannel(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
+    def _connect(self, settings: Settings) -> DispatcherPerProcess:
+        opener = dispatcher_opener(self.agent_id, settings)
+        return DispatcherPerProcess(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
     def _open_guard(self, settings: Settings, write: Callable[[Event], object]) -> Gate:
         from sealtrail.guard.guard import Guard  # only those who use it wait for its imports
@@ -227,7 +226,7 @@ class Recorder:
         if self._gate and kind == "model_call":
             self._gate.spent(event)
         if kind not in _OPTIONAL_KINDS or event.get("severity", "info") not in self._left_out:
-            self._channel.get().write(event, ends=kind == "session_end" and self.mode != "observe")
+            self._dispatcher.get().write(event, ends=kind == "session_end" and self.mode != "observe")
 
     def _event(self, kind: str, fields: dict[str, Any]) -> Event:
         check_names(fields, settable(kind))

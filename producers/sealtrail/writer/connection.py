@@ -1,5 +1,6 @@
 """The threads, Kafka client and spool that a process's recorders share, where their settings are equal."""
 
+import hashlib
 import os
 import threading
 import weakref
@@ -10,14 +11,16 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from sealtrail.chain.keys import SigningKey
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.redactor import Redactor
+from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
-from sealtrail.writer.background import BacklogThread
+from sealtrail.writer.background import BackgroundThread
 from sealtrail.writer.kafka_sink import KafkaSink
 from sealtrail.writer.sink import RecorderSink
 from sealtrail.writer.spool.drainer import SpoolDrainer
-from sealtrail.writer.spool.folders import folders_in, spool_root
+from sealtrail.writer.spool.files import folders_in, spool_root
 from sealtrail.writer.spool.sender import BatchSender
 from sealtrail.writer.spool.sink import SpoolSink
 
@@ -34,20 +37,20 @@ class Connection:
         self._root = root
         self._recorders = 0
         self._new_kafka = partial(KafkaSink, settings.kafka, Topics(settings.kafka.topic_prefix).events)
-        self._forwarder: SpoolDrainer | None = None
+        self._drainer: SpoolDrainer | None = None
         self.sink: RecorderSink
         if settings.recorder.mode == "spool":
             kafka = self._new_kafka()
             spool = SpoolSink(
                 root, settings.recorder.max_spool_bytes, kafka, BatchSender(kafka, agent_id, key)
             )
-            self.sink, self._forwarder = spool, spool.forwarder
+            self.sink, self._drainer = spool, spool.drainer
         else:
             self.sink = self._new_kafka(linger_ms=_LINGER_MS, retry_seconds=settings.recorder.retry_seconds)
         # One for all writers. With one each, a signal handler or a collected generator that records inside
         # the sink could wait for a writer that waits for the sink.
-        self.writing = threading.RLock()
-        self.backlog_thread = BacklogThread()
+        self.write_lock = threading.RLock()
+        self.background = BackgroundThread()
 
     @classmethod
     def join(cls, settings: Settings, agent_id: str, key: SigningKey | None) -> "Connection":
@@ -60,7 +63,7 @@ class Connection:
                 connection = _open[name] = cls(name, settings, root, agent_id, key)
             connection._recorders += 1
             try:
-                connection._send_leftovers(agent_id, key)
+                connection._send_orphans(agent_id, key)
             except BaseException:
                 connection.leave(0)
                 raise
@@ -74,7 +77,7 @@ class Connection:
     @property
     def can_be_left(self) -> bool:
         """Whether a recorder could leave now without stranding events in the spool."""
-        return not self.is_last or self._forwarder is None or self._forwarder.catch_up(0)
+        return not self.is_last or self._drainer is None or self._drainer.catch_up(0)
 
     def leave(self, seconds: float) -> None:
         """Give Kafka this long to take what is spooled."""
@@ -82,23 +85,23 @@ class Connection:
             self._recorders -= 1
             if is_last := not self._recorders:
                 del _open[self._name]
-                redactors.clear()  # the next recorder remembers no pseudonym that was erased since
+                _redactors.clear()  # the next recorder remembers no pseudonym that was erased since
         if is_last:
-            self.backlog_thread.stop()
+            self.background.stop()
             self.sink.close()
-        if self._forwarder and is_last:
-            self._forwarder.close(seconds)
-        elif self._forwarder:
-            self._forwarder.catch_up(seconds)
+        if self._drainer and is_last:
+            self._drainer.close(seconds)
+        elif self._drainer:
+            self._drainer.catch_up(seconds)
 
-    def _send_leftovers(self, agent_id: str, key: SigningKey | None) -> None:
+    def _send_orphans(self, agent_id: str, key: SigningKey | None) -> None:
         """In every mode, so that a change of mode strands nothing."""
-        if self._forwarder is None and folders_in(self._root):
+        if self._drainer is None and folders_in(self._root):
             kafka = self._new_kafka()
-            self._forwarder = SpoolDrainer(self._root, kafka, BatchSender(kafka, agent_id, key))
+            self._drainer = SpoolDrainer(self._root, kafka, BatchSender(kafka, agent_id, key))
 
 
-redactors: weakref.WeakValueDictionary[Hashable, Redactor] = weakref.WeakValueDictionary()
+_redactors: weakref.WeakValueDictionary[Hashable, Redactor] = weakref.WeakValueDictionary()
 _open: dict[Hashable, Connection] = {}
 _lock = threading.RLock()
 
@@ -111,3 +114,28 @@ def _replace_inherited_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_inherited_lock)
+
+
+def shared_redactor(settings: Settings) -> Redactor:
+    """One for equal settings, key and policy, as each may hold a connection to the key store."""
+    key_file, policy_file = settings.privacy.key_file, settings.policy.file
+    try:
+        files = (key_file and key_file.absolute(), _digest(key_file), _digest(policy_file))
+    except (OSError, ValueError):
+        return open_redactor(settings)  # it says what is wrong with the file
+    name = (repr(asdict(settings.privacy)), files)
+    return _redactors.get(name) or _redactors.setdefault(name, open_redactor(settings))
+
+
+def signing_key_of(settings: Settings) -> SigningKey | None:
+    path = settings.recorder.signing_key_file
+    return read_signing_key(path) if path else None
+
+
+def _digest(path: Path | None) -> bytes | None:
+    if path is None:
+        return None
+    if not path.is_file():  # a pipe can be read only once
+        raise FileNotFoundError
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,6 +1,5 @@
 """The one way in. Recorder, ingest and the control topic all write through an EventWriter."""
 
-import logging
 import threading
 import time
 import uuid
@@ -16,15 +15,13 @@ from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import sign_event
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.writer.delivery import Delivery, wait_for_all
+from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
-from sealtrail.writer.sink import Record, Sink
+from sealtrail.writer.sink import Delivery, Record, Sink, wait_for_all
 
 MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
 LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
 _WARNING_PAUSE_SECONDS = 60
-
-log = logging.getLogger("sealtrail.recorder")
 
 
 @dataclass

@@ -14,8 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka_client.config import kafka_unavailable, producer_config
 from sealtrail.settings.sections import KafkaSettings
-from sealtrail.writer.delivery import Delivery
-from sealtrail.writer.sink import Record
+from sealtrail.writer.sink import Delivery, Record
 
 MAX_QUEUED_RECORDS = 100_000
 MAX_QUEUED_KIB = 256 * 1024
@@ -65,8 +64,8 @@ class KafkaSink:
             **({"message.timeout.ms": int(self._retry_seconds * 1000)} if self._gathers else {}),
         }
         self._producer = self._new_producer()
-        self._crowded_records = int(self._config["queue.buffering.max.messages"]) // 2
-        self._crowded_bytes = int(self._config["queue.buffering.max.kbytes"]) * 1024 // 2
+        self._nearly_full_records = int(self._config["queue.buffering.max.messages"]) // 2
+        self._nearly_full_bytes = int(self._config["queue.buffering.max.kbytes"]) * 1024 // 2
         self._open: dict[Delivery, tuple[Record, float]] = {}  # each with the time at which it was sent
         self._open_bytes = 0
         self._linger_seconds = float(self._config["linger.ms"]) / 1000
@@ -81,8 +80,8 @@ class KafkaSink:
         _sinks.add(self)
 
     @property
-    def crowded(self) -> bool:
-        return len(self._open) >= self._crowded_records or self._open_bytes >= self._crowded_bytes
+    def nearly_full(self) -> bool:
+        return len(self._open) >= self._nearly_full_records or self._open_bytes >= self._nearly_full_bytes
 
     def check(self) -> None:
         """Raise unless the broker answers and has the topic."""
@@ -110,7 +109,7 @@ class KafkaSink:
     def wait(self, delivery: Delivery) -> None:
         """The caller polls for itself where it can: a hand-over between threads would add to its wait."""
         if not (self._gathers and delivery in self._open and self._turn.acquire(blocking=False)):
-            self.hurry(delivery)
+            self.flush_until(delivery)
             delivery.wait(self.timeout_seconds)
             return
         try:
@@ -121,7 +120,7 @@ class KafkaSink:
             self._turn.release()
         delivery.wait(_POLL_SECONDS)  # another thread may be settling it just now
 
-    def hurry(self, delivery: Delivery) -> None:
+    def flush_until(self, delivery: Delivery) -> None:
         if self._gathers:
             self._hurried.put(delivery)
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import time
+import uuid
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
@@ -13,9 +14,7 @@ from msgspec.json import encode as to_json
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.writer.ids import new_id
 from sealtrail.writer.references import find_references
-from sealtrail.writer.size_limits import cut_json, cut_list, cut_text
 from sealtrail.writer.values import Converter, Json, utf8_text
 
 KIB = 1024
@@ -34,6 +33,10 @@ UNREAD = "[cut: part of the arguments was not read]"
 REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction took from the arguments
 
 Shape = Literal["json", "text", "list", "double", "other"]
+MAX_LIST_ITEMS = 128
+MAX_ITEM_BYTES = 256
+_MIN_SHARE_BYTES = 256  # room for a mark and a little of the value
+_MAX_SHARED_LEVELS = 4  # each level encodes its members again
 
 
 class Prepared(dict[str, Any]):
@@ -58,7 +61,7 @@ def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_co
         _add_references(event, raw_arguments, complete="arguments" not in unread)
     _cut(event, shapes)
     if not event.get("event_id"):
-        event["event_id"] = new_id()
+        event["event_id"] = str(uuid.uuid4())
     event.setdefault("timestamp", time.time_ns())
     return event
 
@@ -191,3 +194,63 @@ def _cut(event: Event, shapes: Mapping[str, Shape]) -> None:
             event[name] = cut_json(value, limit)
         elif shape == "list":
             event[name] = cut_list(value)
+
+
+def cut_text(text: str, max_bytes: int) -> str:
+    if len(text) * 4 <= max_bytes:
+        return text
+    whole = text.encode()
+    if len(whole) <= max_bytes:
+        return text
+    mark = _mark(whole)
+    return whole[: max_bytes - len(mark)].decode(errors="ignore") + mark
+
+
+def cut_list(items: list[str]) -> list[str]:
+    """The mark is an item itself, so a rule that checks each item against a list of names trips on it."""
+    kept = [cut_text(item, MAX_ITEM_BYTES) for item in items[:MAX_LIST_ITEMS]]
+    return kept if len(items) <= MAX_LIST_ITEMS else [*kept, _mark(to_json(items))]
+
+
+def cut_json(value: Json, max_bytes: int) -> str:
+    """Always valid JSON. The largest members give way, so that one huge argument hides no other."""
+    whole = to_json(value)
+    return (whole if len(whole) <= max_bytes else to_json(_fit(value, max_bytes, level=0))).decode()
+
+
+def _fit(value: Json, max_bytes: int, level: int) -> Json:
+    whole = to_json(value)
+    if len(whole) <= max_bytes:
+        return value
+    if isinstance(value, str):
+        return _start_of(value.encode(), max_bytes)
+    if isinstance(value, dict | list) and level < _MAX_SHARED_LEVELS:
+        members = list(value.values()) if isinstance(value, dict) else value
+        sizes = [len(to_json(member)) for member in members]
+        share = _largest_share(sizes, max_bytes - (len(whole) - sum(sizes)))
+        if share >= _MIN_SHARE_BYTES:
+            fitted = [_fit(member, share, level + 1) for member in members]
+            return dict(zip(value, fitted, strict=True)) if isinstance(value, dict) else fitted
+    return {"$cut": _start_of(whole, max_bytes - len('{"$cut":}'))}
+
+
+def _largest_share(sizes: list[int], room: int) -> int:
+    """The cap on each size at which they all fit."""
+    for placed, size in enumerate(sorted(sizes)):
+        share = room // (len(sizes) - placed)
+        if size > share:
+            return share
+        room -= size
+    return room
+
+
+def _start_of(whole: bytes, max_json_bytes: int) -> str:
+    mark = _mark(whole)
+    keep = max_json_bytes - len(mark) - 2
+    while len(to_json(text := whole[:keep].decode(errors="ignore") + mark)) > max_json_bytes:
+        keep = keep * 3 // 4  # escapes made it longer
+    return text
+
+
+def _mark(whole: bytes) -> str:
+    return f"[cut: {len(whole)} bytes, sha256:{hashlib.sha256(whole).hexdigest()}]"

@@ -1,4 +1,4 @@
-"""Ties a channel to its process: a forked child gets its own, and each is closed when its process ends."""
+"""Ties a dispatcher to its process: a forked child gets its own, and each is closed when its process ends."""
 
 import atexit
 import os
@@ -8,61 +8,86 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from sealtrail.writer.channel import Channel
+from sealtrail.settings.sections import Settings
+from sealtrail.writer.connection import Connection, shared_redactor, signing_key_of
+from sealtrail.writer.dispatcher import Dispatcher
+from sealtrail.writer.event_writer import EventWriter
 
 SIGTERM_SECONDS = 8  # `docker stop` kills after 10
 _SIGTERM_WAIT_SECONDS = 4  # of those, for Kafka
 
 
-class ProcessChannel:
-    """Dropping it closes its channel in the background."""
+def dispatcher_opener(
+    agent_id: str, settings: Settings, *, numbered: bool = True
+) -> Callable[[], Dispatcher]:
+    """Read the keys now, and return a function with which each process opens its own dispatcher."""
+    options, redactor, key = settings.recorder, shared_redactor(settings), signing_key_of(settings)
 
-    def __init__(self, open_channel: Callable[[], Channel], *, close_on_sigterm: bool) -> None:
-        self._open_channel = open_channel
+    def open_dispatcher() -> Dispatcher:
+        connection = Connection.join(settings, agent_id, key)
+        writer = EventWriter(
+            connection.sink,
+            redactor=redactor,
+            signing_key=key,
+            keep_content=options.full_prompts,
+            numbered=numbered,
+            lock=connection.write_lock,
+        )
+        observes = options.mode == "observe"
+        return Dispatcher(agent_id, connection.sink, writer, observes=observes, connection=connection)
+
+    return open_dispatcher
+
+
+class DispatcherPerProcess:
+    """Dropping it closes its dispatcher in the background."""
+
+    def __init__(self, open_dispatcher: Callable[[], Dispatcher], *, close_on_sigterm: bool) -> None:
+        self._open_dispatcher = open_dispatcher
         self._close_on_sigterm = close_on_sigterm
-        self._by_process: dict[int, Channel] = {}
+        self._by_process: dict[int, Dispatcher] = {}
         self.get()  # a wrong setting shows now, and the connection is up by the first call
         weakref.finalize(self, _abandon, self._by_process).atexit = False
         if close_on_sigterm:
             _watch_sigterm()
 
-    def get(self) -> Channel:
+    def get(self) -> Dispatcher:
         return self._by_process.get(os.getpid()) or self._open()
 
     def close(self, seconds: float | None = None) -> None:
-        if channel := self._by_process.get(os.getpid()):
-            channel.close(seconds)
+        if dispatcher := self._by_process.get(os.getpid()):
+            dispatcher.close(seconds)
 
-    def _open(self) -> Channel:
-        # No lock, which a fork could leave held: threads race, and the losers close their channels.
-        opened = self._open_channel()
-        channel = self._by_process.setdefault(os.getpid(), opened)
-        if channel is opened:
-            _channels[channel] = (os.getpid(), self._close_on_sigterm)
+    def _open(self) -> Dispatcher:
+        # No lock, which a fork could leave held: threads race, and the losers close their dispatchers.
+        opened = self._open_dispatcher()
+        dispatcher = self._by_process.setdefault(os.getpid(), opened)
+        if dispatcher is opened:
+            _dispatchers[dispatcher] = (os.getpid(), self._close_on_sigterm)
             _watch_exit_of_child()
         else:
             opened.close(0)
-        return channel
+        return dispatcher
 
 
-# With its process, and whether SIGTERM closes it. Its connection keeps a channel alive until it is closed.
-_channels: weakref.WeakKeyDictionary[Channel, tuple[int, bool]] = weakref.WeakKeyDictionary()
+# With its process, and whether SIGTERM closes it. Its connection keeps a dispatcher alive until it is closed.
+_dispatchers: weakref.WeakKeyDictionary[Dispatcher, tuple[int, bool]] = weakref.WeakKeyDictionary()
 _watched_children: set[int] = set()
 
 
-def _abandon(by_process: dict[int, Channel]) -> None:
-    if channel := by_process.get(os.getpid()):
-        channel.abandon()
+def _abandon(by_process: dict[int, Dispatcher]) -> None:
+    if dispatcher := by_process.get(os.getpid()):
+        dispatcher.abandon()
 
 
-def _own_channels() -> list[Channel]:
-    alive = (reference() for reference in _channels.keyrefs())  # a copy: other threads may add more
-    return [channel for channel in alive if channel and _channels[channel][0] == os.getpid()]
+def _own_dispatchers() -> list[Dispatcher]:
+    alive = (reference() for reference in _dispatchers.keyrefs())  # a copy: other threads may add more
+    return [dispatcher for dispatcher in alive if dispatcher and _dispatchers[dispatcher][0] == os.getpid()]
 
 
 @atexit.register
 def _close_at_exit() -> None:
-    Channel.close_all(_own_channels())
+    Dispatcher.close_all(_own_dispatchers())
 
 
 def _watch_exit_of_child() -> None:
@@ -91,6 +116,8 @@ def _close_and_die(number: int, _: object) -> None:
         watchdog = threading.Timer(SIGTERM_SECONDS, os.kill, (os.getpid(), number))
         watchdog.daemon = True
         watchdog.start()
-        Channel.close_all([one for one in _own_channels() if _channels[one][1]], _SIGTERM_WAIT_SECONDS)
+        Dispatcher.close_all(
+            [one for one in _own_dispatchers() if _dispatchers[one][1]], _SIGTERM_WAIT_SECONDS
+        )
     finally:
         os.kill(os.getpid(), number)

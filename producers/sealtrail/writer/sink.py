@@ -1,8 +1,94 @@
-"""Where encoded events go."""
+"""The fate of one record on its way to a sink."""
 
-from typing import NamedTuple, Protocol
+import threading
+import time
+from collections.abc import Callable, Generator, Reversible
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-from sealtrail.writer.delivery import Delivery
+
+class Delivery:
+    """Settled once: when the record is safe, or with an error. Await it, or use it as a Future.
+
+    A real Future for each event is costly to make and to collect. This takes no lock, so a signal handler
+    may also use one at any moment.
+    """
+
+    __slots__ = ("_callbacks", "_done", "_error")
+
+    def __init__(self) -> None:
+        self._done = False
+        self._error: BaseException | None = None
+        self._callbacks: list[Callable[[Delivery], object]] = []
+
+    def set_result(self, _: None) -> None:
+        self._done = True
+        self._call_back()
+
+    def set_exception(self, error: BaseException) -> None:
+        self._error = error
+        self.set_result(None)
+
+    def add_done_callback(self, callback: Callable[["Delivery"], object]) -> None:
+        """It runs once, in this thread or the one that settles the delivery, and must not raise."""
+        self._callbacks.append(callback)
+        if self._done:
+            self._call_back()
+
+    def done(self) -> bool:
+        return self._done
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it was settled in that time."""
+        if not self._done and seconds > 0:
+            (settled := threading.Lock()).acquire()
+            self.add_done_callback(lambda _: settled.release())
+            settled.acquire(timeout=seconds)
+        return self._done
+
+    def exception(self, seconds: float = 0) -> BaseException | None:
+        if not self._done and not self.wait(seconds):
+            raise TimeoutError
+        return self._error
+
+    def result(self, seconds: float = 0) -> None:
+        if error := self.exception(seconds):
+            raise error
+
+    def pass_on(self, other: "Delivery | Future[None]") -> None:
+        """Settle `other` alike, when this one is settled."""
+        self.add_done_callback(partial(_copy_outcome, other))
+
+    def __await__(self) -> Generator[Any, None, None]:
+        import asyncio  # slow to import, and loaded already wherever this runs
+
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()  # so that cancelling the task leaves it to be settled
+        self.pass_on(future)
+        return asyncio.wrap_future(future).__await__()
+
+    def _call_back(self) -> None:
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop(0)
+            except IndexError:  # another thread took the last
+                return
+            callback(self)
+
+
+def wait_for_all(deliveries: Reversible[Delivery], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for delivery in reversed(deliveries):  # once the last is in, few are left to wait for
+        if not delivery.done() and not delivery.wait(deadline - time.monotonic()):
+            return
+
+
+def _copy_outcome(other: Delivery | Future[None], settled: Delivery) -> None:
+    if error := settled.exception():
+        other.set_exception(error)
+    else:
+        other.set_result(None)
 
 
 class Record(NamedTuple):
@@ -29,7 +115,7 @@ class RecorderSink(Sink, Protocol):
     """What a recorder needs besides. It keeps trying for longer than `timeout_seconds`."""
 
     @property
-    def crowded(self) -> bool:
+    def nearly_full(self) -> bool:
         """Nearly full. The room that is left is for the ends of what has begun."""
 
     @property
@@ -39,5 +125,5 @@ class RecorderSink(Sink, Protocol):
     def wait(self, delivery: Delivery) -> None:
         """Return once the delivery is settled, or after `timeout_seconds`."""
 
-    def hurry(self, delivery: Delivery) -> None:
+    def flush_until(self, delivery: Delivery) -> None:
         """Report on deliveries without delay until this one is settled."""

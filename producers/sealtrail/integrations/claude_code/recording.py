@@ -14,8 +14,7 @@ from sealtrail.integrations.claude_code.hook_input import BEFORE, DENIED, FAILED
 from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
 from sealtrail.recorder import Call, Recorder
 from sealtrail.settings.sections import Settings
-from sealtrail.writer.factory import channel_opener
-from sealtrail.writer.process import ProcessChannel
+from sealtrail.writer.process import DispatcherPerProcess, dispatcher_opener
 
 MAX_KAFKA_SECONDS = 10
 MAX_APPROVAL_SECONDS = 5
@@ -35,10 +34,12 @@ class _OneEventRecorder(Recorder):
     """Its event has no number: a stream of one proves nothing, and its close would double the archive."""
 
     def close(self) -> None:
-        self._channel.close(_CLOSE_SECONDS)
+        self._dispatcher.close(_CLOSE_SECONDS)
 
-    def _connect(self, settings: Settings) -> ProcessChannel:
-        return ProcessChannel(channel_opener(self.agent_id, settings, numbered=False), close_on_sigterm=False)
+    def _connect(self, settings: Settings) -> DispatcherPerProcess:
+        return DispatcherPerProcess(
+            dispatcher_opener(self.agent_id, settings, numbered=False), close_on_sigterm=False
+        )
 
 
 def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from agents import Agent, AgentHooks, ComputerTool, Handoff, ModelResponse, RunContextWrapper, ShellTool
 
 from sealtrail.integrations.openai_agents.tools import recorded_tool
-from sealtrail.integrations.runs import NO_SUCH_TOOL, Run
+from sealtrail.integrations.runs import NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Call, Recorder
 
 A = TypeVar("A", bound=Agent[Any])
@@ -23,7 +23,7 @@ _ENVELOPE_KEYS = {"id", "call_id", "type", "name", "status", "provider_data", *_
 
 @dataclass
 class _Turn:
-    run: Run
+    run: AgentRun
     tool_names: set[str] = field(default_factory=set)
     has_own_shell: bool = False
     prompt: Any = None
@@ -85,7 +85,7 @@ def _begin_turn(agent: Agent[Any], recorder: Recorder, context: Context, tools: 
     if last := _turns.get(context):
         run = last.run
     else:
-        run = Run(recorder, uuid.uuid4(), agent.name)
+        run = AgentRun(recorder, uuid.uuid4(), agent.name)
         run.start()
     names = {tool.name for tool in tools} | {
         target.tool_name if isinstance(target, Handoff) else Handoff.default_tool_name(target)
@@ -111,7 +111,7 @@ class _Hooks(AgentHooks[Any]):
 
     async def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
         turn = _turns[context]
-        turn.run = Run(_recorder_of(agent, turn.run.recorder), None, agent.name, parent=turn.run)
+        turn.run = AgentRun(_recorder_of(agent, turn.run.recorder), None, agent.name, parent=turn.run)
         turn.run.start()
         await self._own.on_handoff(context, agent, source)
 

@@ -16,11 +16,11 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from sealtrail.errors import RefusedError
-from sealtrail.integrations.runs import Run, parsed
+from sealtrail.integrations.runs import AgentRun, parsed
 from sealtrail.recorder import Call
 
 
-def recorded_tool(tool: Any, run: Run) -> Any:
+def recorded_tool(tool: Any, run: AgentRun) -> Any:
     if isinstance(tool, FunctionTool):
         return _function_tool(tool, run)
     if isinstance(tool, CustomTool):
@@ -44,7 +44,7 @@ def _with(tool: Any, **changes: Any) -> Any:
 
 
 async def _invoke(
-    run: Run, name: str, arguments: Any, call_id: str | None, start: Callable[[Call], Any]
+    run: AgentRun, name: str, arguments: Any, call_id: str | None, start: Callable[[Call], Any]
 ) -> Any:
     try:
         async with run.acall(name, arguments, call_id) as call:
@@ -55,7 +55,7 @@ async def _invoke(
     return run.recorder.mask_result(call.result)
 
 
-def _function_tool(tool: FunctionTool, run: Run) -> FunctionTool:
+def _function_tool(tool: FunctionTool, run: AgentRun) -> FunctionTool:
     async def on_error(call: Call, context: RunContextWrapper[Any], error: Exception) -> Any:
         call.fail(error)  # the SDK turns it into a result that looks like any other
         return await maybe_invoke_function_tool_failure_error_function(
@@ -80,24 +80,24 @@ def _function_tool(tool: FunctionTool, run: Run) -> FunctionTool:
     return _with(tool, on_invoke_tool=invoke, needs_approval=rule)
 
 
-async def _custom(tool: CustomTool, run: Run, context: ToolContext[Any], text: str) -> Any:
+async def _custom(tool: CustomTool, run: AgentRun, context: ToolContext[Any], text: str) -> Any:
     return await _invoke(
         run, tool.name, {"input": text}, context.tool_call_id, lambda _: tool.on_invoke_tool(context, text)
     )
 
 
-async def _shell(tool: ShellTool, run: Run, request: Any) -> Any:
+async def _shell(tool: ShellTool, run: AgentRun, request: Any) -> Any:
     # Each under `command`: the guard would take a bare list for the words of one command.
     arguments = {"commands": [{"command": command} for command in request.data.action.commands]}
     return await _invoke(run, tool.name, arguments, request.data.call_id, lambda _: tool.executor(request))
 
 
-async def _local_shell(tool: LocalShellTool, run: Run, request: Any) -> Any:
+async def _local_shell(tool: LocalShellTool, run: AgentRun, request: Any) -> Any:
     arguments = request.data.action.model_dump(exclude_none=True)
     return await _invoke(run, tool.name, arguments, request.data.call_id, lambda _: tool.executor(request))
 
 
-async def _patch(tool: ApplyPatchTool, run: Run, method: str, edit: Any) -> Any:
+async def _patch(tool: ApplyPatchTool, run: AgentRun, method: str, edit: Any) -> Any:
     arguments = {"type": edit.type, "paths": list(filter(None, (edit.path, edit.move_to))), "diff": edit.diff}
     return await _invoke(
         run, tool.name, arguments, edit.call_id, lambda _: getattr(tool.editor, method)(edit)

@@ -6,8 +6,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from sealtrail.writer.spool.folders import FolderLock, files_in, sync_folder
-from sealtrail.writer.spool.lines import FIRST_LINE
+from sealtrail.writer.spool.files import FIRST_LINE, FolderLock, files_in, sync_folder
 
 
 class Appender:
@@ -16,7 +15,7 @@ class Appender:
     def __init__(self, root: Path, max_file_bytes: int) -> None:
         self._root = root
         self._max_file_bytes = max_file_bytes
-        self._claim = FolderLock.create(root)
+        self._folder_lock = FolderLock.create(root)
         self._lock = threading.Lock()
         self._files_made = 0
         self._path: Path | None = None
@@ -48,7 +47,7 @@ class Appender:
     def oldest(self) -> tuple[Path, int | None] | None:
         """The oldest file and, if it is still being written, how much of it is synced."""
         with self._lock:
-            if not (files := files_in(self._claim.path)):
+            if not (files := files_in(self._folder_lock.path)):
                 return None
             return files[0], self._synced_bytes if files[0] == self._path else None
 
@@ -61,18 +60,18 @@ class Appender:
     def close(self) -> None:
         with self._lock:
             self._end_file()
-            self._claim.release()
+            self._folder_lock.release()
 
     def _start_file(self) -> None:
         self._end_file()
-        if not self._claim.path.exists():
-            self._claim.let_go()
-            self._claim = FolderLock.create(self._root)
-        path = self._claim.path / f"{self._files_made:08d}.spool"
+        if not self._folder_lock.path.exists():
+            self._folder_lock.unlock()
+            self._folder_lock = FolderLock.create(self._root)
+        path = self._folder_lock.path / f"{self._files_made:08d}.spool"
         self._files_made += 1
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._path, self._synced_bytes = path, 0
-        sync_folder(self._claim.path)
+        sync_folder(self._folder_lock.path)
 
     def _end_file(self) -> None:
         if self._path is not None:

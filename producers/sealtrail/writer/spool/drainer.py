@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sealtrail.errors import SealtrailError
-from sealtrail.writer.event_writer import log
+from sealtrail.writer.failures import log
 from sealtrail.writer.kafka_sink import KafkaSink
 from sealtrail.writer.spool.appender import Appender
 from sealtrail.writer.spool.sender import BatchSender, FileSender, OrphanedSpools
@@ -16,7 +16,7 @@ _PAUSE_SECONDS = 1
 _GATHER_SECONDS = 0.02  # so that a busy agent's events travel in batches
 _SEARCH_SECONDS = 5  # how often it looks for what other processes have left
 _STOP_SECONDS = 3
-_LOOK_SECONDS = 0.002
+_POLL_SECONDS = 0.002
 
 
 class SpoolDrainer:
@@ -24,28 +24,28 @@ class SpoolDrainer:
         self,
         root: Path,
         kafka: KafkaSink,
-        courier: BatchSender,
+        sender: BatchSender,
         own: Appender | None = None,
         after_round: Callable[[], None] = lambda: None,
     ) -> None:
         self._root = root
         self._kafka = kafka
-        self._courier = courier
+        self._sender = sender
         self._own = own
         self._after_round = after_round
         self._own_file: FileSender | None = None
-        self._leftovers = OrphanedSpools(root, courier, lambda problem: log.error("sealtrail: %s", problem))
+        self._orphans = OrphanedSpools(root, sender, lambda problem: log.error("sealtrail: %s", problem))
         self._next_search = 0.0
         self._failing = False
         self._finishing = False
         self._stopped = False
-        self._bell = threading.Event()
+        self._wakeup = threading.Event()
         self._awaited = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sealtrail-spool-sender", daemon=True)
         self._thread.start()
 
     def wake(self) -> None:
-        self._bell.set()
+        self._wakeup.set()
 
     def catch_up(self, seconds: float) -> bool:
         """Whether Kafka has what this process has spooled so far. It waits as long as `close` would."""
@@ -54,13 +54,13 @@ class SpoolDrainer:
             if self._kafka.problem or self._failing or time.monotonic() >= deadline:
                 return False
             self._awaited.set()
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
         return True
 
     def close(self, seconds: float) -> None:
         """Go on for at most `seconds`, and not at all while Kafka is known to be away."""
         self._finishing = True
-        self._bell.set()
+        self._wakeup.set()
         deadline = time.monotonic() + seconds
         while self._thread.is_alive() and time.monotonic() < deadline:
             self._thread.join(0.25)
@@ -68,7 +68,7 @@ class SpoolDrainer:
                 break
         unsent = self._thread.is_alive()
         self._stopped = True
-        self._bell.set()
+        self._wakeup.set()
         self._kafka.close()
         self._thread.join(_STOP_SECONDS)
         if unsent:
@@ -85,9 +85,9 @@ class SpoolDrainer:
         quiet = False
         while not self._stopped:
             finishing = self._finishing
-            self._bell.clear()
+            self._wakeup.clear()
             # Each in turn, so that neither holds up the other.
-            busy = [self._attempt(self._send_own, quiet or finishing), self._attempt(self._send_leftovers)]
+            busy = [self._attempt(self._send_own, quiet or finishing), self._attempt(self._send_orphans)]
             self._attempt(self._after_round)
             self._failing = None in busy
             if any(busy):
@@ -97,10 +97,10 @@ class SpoolDrainer:
             if self._failing:
                 self._rest()
             else:
-                quiet = not self._bell.wait(0 if self._finishing else _PAUSE_SECONDS)
+                quiet = not self._wakeup.wait(0 if self._finishing else _PAUSE_SECONDS)
                 self._awaited.wait(0 if self._finishing else _GATHER_SECONDS)
                 self._awaited.clear()
-        self._leftovers.close()
+        self._orphans.close()
         if self._own:
             self._own.close()
 
@@ -123,16 +123,16 @@ class SpoolDrainer:
             return False
         path, synced_bytes = oldest
         if self._own_file is None or self._own_file.path != path:
-            self._own_file = FileSender(path, self._courier)
+            self._own_file = FileSender(path, self._sender)
         if self._own_file.send_batch(synced_bytes) or synced_bytes is None:
             return synced_bytes is None or retire or self._own_file.offset < synced_bytes
         if retire:  # an idle process holds none of the shared room
             self._own.retire(path, self._own_file.offset)
         return retire
 
-    def _send_leftovers(self) -> bool:
+    def _send_orphans(self) -> bool:
         if time.monotonic() < self._next_search:
             return False
-        if not (busy := self._leftovers.step()):
+        if not (busy := self._orphans.step()):
             self._next_search = time.monotonic() + _SEARCH_SECONDS
         return busy

@@ -8,12 +8,21 @@ from pathlib import Path
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.writer.delivery import wait_for_all
-from sealtrail.writer.event_writer import log, to_record
+from sealtrail.writer.event_writer import to_record
+from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
-from sealtrail.writer.sink import Record, Sink
-from sealtrail.writer.spool import lines
-from sealtrail.writer.spool.folders import FolderLock, files_in, folders_in
+from sealtrail.writer.sink import Record, Sink, wait_for_all
+from sealtrail.writer.spool.files import (
+    FIRST_LINE,
+    MAX_LINE_BYTES,
+    FolderLock,
+    add_checksum,
+    checked,
+    files_in,
+    folders_in,
+    is_other_version,
+    parse_line,
+)
 
 MAX_BATCH_RECORDS = 2000
 MAX_BATCH_BYTES = 4 << 20
@@ -67,14 +76,14 @@ class BatchSender:
 
 
 class FileSender:
-    def __init__(self, path: Path, courier: BatchSender) -> None:
+    def __init__(self, path: Path, sender: BatchSender) -> None:
         self.path = path
         self._progress = path.with_suffix(".sent")
-        self._courier = courier
+        self._sender = sender
         self._batch: list[Record] = []
         self.offset = 0
         with suppress(OSError, ValueError):  # without it, records are sent twice and none is lost
-            self.offset = int(lines.checked(self._progress.read_bytes()))
+            self.offset = int(checked(self._progress.read_bytes()))
         self.acknowledged_offset = self.offset
 
     def send_batch(self, synced_bytes: int | None = None) -> bool:
@@ -86,10 +95,10 @@ class FileSender:
                 self.path.unlink()
                 self._progress.unlink(missing_ok=True)
             return False
-        self._courier.send(self._batch)
+        self._sender.send(self._batch)
         self.acknowledged_offset = self.offset
         with suppress(OSError):  # a full disk must not stop what would free it
-            self._progress.write_bytes(lines.add_checksum(b"%d" % self.offset))
+            self._progress.write_bytes(add_checksum(b"%d" % self.offset))
         return True
 
     def _read_batch(self, end: int | None) -> None:
@@ -97,47 +106,47 @@ class FileSender:
         damaged = []
         with self.path.open("rb") as file:
             first_line = file.readline(100)
-            if lines.is_other_version(first_line):
+            if is_other_version(first_line):
                 raise FormatError(
                     f"{self.path} was written by a newer sealtrail.", fix="Send it with that release."
                 )
-            file.seek(offset := self.offset or (len(first_line) if first_line == lines.FIRST_LINE else 0))
+            file.seek(offset := self.offset or (len(first_line) if first_line == FIRST_LINE else 0))
             while len(batch) < MAX_BATCH_RECORDS and offset - self.offset < MAX_BATCH_BYTES:
-                if (end is not None and offset >= end) or not (line := file.readline(lines.MAX_LINE_BYTES)):
+                if (end is not None and offset >= end) or not (line := file.readline(MAX_LINE_BYTES)):
                     break
                 offset += len(line)
-                if record := lines.parse_line(line):
+                if record := parse_line(line):
                     batch.append(record)
                 else:
                     damaged.append(len(line))
         if damaged:
-            batch.append(self._courier.damage_report(self.path, offset, len(damaged), sum(damaged)))
+            batch.append(self._sender.damage_report(self.path, offset, len(damaged), sum(damaged)))
         self._batch, self.offset = batch, offset
 
 
 class OrphanedSpools:
     """Sends what is in the folders that no running recorder holds, oldest first."""
 
-    def __init__(self, root: Path, courier: BatchSender, on_unreadable: Callable[[str], None]) -> None:
+    def __init__(self, root: Path, sender: BatchSender, on_unreadable: Callable[[str], None]) -> None:
         self._root = root
-        self._courier = courier
+        self._sender = sender
         self._on_unreadable = on_unreadable
         self._unreadable: set[Path] = set()
-        self._claim: FolderLock | None = None
+        self._folder_lock: FolderLock | None = None
         self._file: FileSender | None = None
 
     def step(self) -> bool:
         """Send at most one batch. Return False once nothing is left. Raises UnavailableError."""
-        folder = self._claim.path if self._claim else None
+        folder = self._folder_lock.path if self._folder_lock else None
         try:
-            if self._claim is None:
+            if self._folder_lock is None:
                 for folder in folders_in(self._root):
-                    if folder not in self._unreadable and (claim := FolderLock.take(folder)):
-                        self._claim = claim
+                    if folder not in self._unreadable and (lock := FolderLock.take(folder)):
+                        self._folder_lock = lock
                         return True
                 return False
-            if self._file is None and (files := files_in(self._claim.path)):
-                self._file = FileSender(files[0], self._courier)
+            if self._file is None and (files := files_in(self._folder_lock.path)):
+                self._file = FileSender(files[0], self._sender)
             if self._file is None:
                 self.close()
             elif not self._file.send_batch():
@@ -152,6 +161,6 @@ class OrphanedSpools:
         return True
 
     def close(self) -> None:
-        if self._claim:
-            self._claim.release()
-        self._claim = self._file = None
+        if self._folder_lock:
+            self._folder_lock.release()
+        self._folder_lock = self._file = None

@@ -5,26 +5,24 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.writer.delivery import Delivery
+from sealtrail.writer.failures import TOO_MANY_FILES, is_out_of_files
 from sealtrail.writer.kafka_sink import KafkaSink
-from sealtrail.writer.open_files import TOO_MANY, is_out_of_files
-from sealtrail.writer.sink import Record
+from sealtrail.writer.sink import Delivery, Record
 from sealtrail.writer.spool.appender import Appender
 from sealtrail.writer.spool.drainer import SpoolDrainer
-from sealtrail.writer.spool.folders import used_bytes
-from sealtrail.writer.spool.lines import format_line
+from sealtrail.writer.spool.files import format_line, used_bytes
 from sealtrail.writer.spool.sender import BatchSender
 
 MAX_FILE_BYTES = 8 << 20
 MAX_UNSYNCED_BYTES = 64 << 20
 _MAX_BATCH_BYTES = 1 << 20
-_CROWDED_SHARE = 0.9
+_NEARLY_FULL_SHARE = 0.9
 
 
 class SpoolSink:
     """Every record goes through the disk, in order, so Kafka's state changes nothing for the agent."""
 
-    def __init__(self, root: Path, max_bytes: int, kafka: KafkaSink, courier: BatchSender) -> None:
+    def __init__(self, root: Path, max_bytes: int, kafka: KafkaSink, sender: BatchSender) -> None:
         self.timeout_seconds = kafka.timeout_seconds
         self._root = root
         self._max_bytes = max_bytes
@@ -36,20 +34,20 @@ class SpoolSink:
         except OSError as error:
             kafka.close()
             if is_out_of_files(error):
-                raise ConfigError(TOO_MANY) from None
+                raise ConfigError(TOO_MANY_FILES) from None
             raise ConfigError(
                 f"Cannot use the spool {root}: {error.strerror}.",
                 fix="Set recorder.spool_dir to a folder that this agent may write to.",
             ) from None
         self._queue: SimpleQueue[tuple[bytes, Delivery] | None] = SimpleQueue()
-        self.forwarder = SpoolDrainer(root, kafka, courier, self._appender, self._measure)
+        self.drainer = SpoolDrainer(root, kafka, sender, self._appender, self._measure)
         self._thread = threading.Thread(target=self._run, name="sealtrail-spool-writer", daemon=True)
         self._thread.start()
 
     @property
-    def crowded(self) -> bool:
+    def nearly_full(self) -> bool:
         expected = self._used_bytes + self._unsynced_bytes
-        return expected >= self._max_bytes * _CROWDED_SHARE or self._unsynced_bytes >= MAX_UNSYNCED_BYTES
+        return expected >= self._max_bytes * _NEARLY_FULL_SHARE or self._unsynced_bytes >= MAX_UNSYNCED_BYTES
 
     @property
     def problem(self) -> str:
@@ -65,11 +63,11 @@ class SpoolSink:
     def wait(self, delivery: Delivery) -> None:
         delivery.wait(self.timeout_seconds)
 
-    def hurry(self, delivery: Delivery) -> None:
+    def flush_until(self, delivery: Delivery) -> None:
         """Each is reported as soon as it is synced."""
 
     def close(self) -> None:
-        """Close `forwarder` after it."""
+        """Close `drainer` after it."""
         self._queue.put(None)
         self._thread.join(1)
 
@@ -94,7 +92,7 @@ class SpoolSink:
                     delivery.set_exception(failure)
                 else:
                     delivery.set_result(None)
-            self.forwarder.wake()
+            self.drainer.wake()
 
     def _store(self, batch: list[tuple[bytes, Delivery]]) -> dict[Delivery, UnavailableError]:
         """One sync serves the whole batch."""
@@ -115,7 +113,7 @@ class SpoolSink:
                 self._appender.append(b"".join(fitting))
             self._used_bytes = used
         except OSError as error:
-            cause = TOO_MANY if is_out_of_files(error) else f"{error.strerror}. Check the disk."
+            cause = TOO_MANY_FILES if is_out_of_files(error) else f"{error.strerror}. Check the disk."
             problem = f"Cannot write to the spool {self._root}: {cause}"
             return {delivery: UnavailableError(problem) for _, delivery in batch}
         return failures

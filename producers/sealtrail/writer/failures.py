@@ -1,16 +1,31 @@
 """Tells when an error comes from the limit on open files, whichever file happened to be next."""
 
 import errno
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 
-TOO_MANY = (
+TOO_MANY_FILES = (
     "Too many open files: the process or the system has reached its limit. Raise it (`ulimit -n`), or close "
     "the files, connections and recorders that are no longer needed."
 )
+
+log = logging.getLogger("sealtrail.recorder")
+
+
+def report_unrecorded(what: str, error: Exception) -> None:
+    if not isinstance(error, UnavailableError):  # the writer counts and reports those
+        log.error("sealtrail: %s was not recorded: %s", what, cause_of(error))
+
+
+def cause_of(error: Exception) -> object:
+    """Only sealtrail's own messages are known to hold nothing of an event."""
+    if is_out_of_files(error):
+        return TOO_MANY_FILES
+    return error if isinstance(error, SealtrailError) else type(error).__name__
 
 
 def is_out_of_files(error: BaseException | None) -> bool:
@@ -25,10 +40,10 @@ def is_out_of_files(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def naming_the_limit_on_files() -> Iterator[None]:
+def explain_file_limit() -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if is_out_of_files(error):
-            raise ConfigError(TOO_MANY) from None
+            raise ConfigError(TOO_MANY_FILES) from None
         raise

@@ -9,14 +9,23 @@ lock next sends the rest.
 
 import hashlib
 import os
+import re
 import secrets
 import time
 import weakref
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
+from sealtrail.writer.sink import Record
+
+FIRST_LINE = b"sealtrail-spool 1\n"
+MAX_LINE_BYTES = 2 << 20
+_ANY_FIRST_LINE = re.compile(rb"sealtrail-spool \d+\n")
 
 
 def spool_root(settings: Settings) -> Path:
@@ -65,7 +74,7 @@ class FolderLock:
     def __init__(self, path: Path, descriptor: int) -> None:
         self.path = path
         self._descriptor: int | None = descriptor
-        _claims.add(self)
+        _held_locks.add(self)
 
     @classmethod
     def take(cls, path: Path) -> "FolderLock | None":
@@ -73,16 +82,16 @@ class FolderLock:
         import fcntl  # only the spool needs a POSIX system
 
         try:
-            claim = cls(path, descriptor := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+            lock = cls(path, descriptor := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if path.exists():
-                return claim
+                return lock
         except BlockingIOError:
             pass
-        claim.let_go()
+        lock.unlock()
         return None
 
     @classmethod
@@ -92,10 +101,10 @@ class FolderLock:
         while True:  # a sender may take a new, empty folder first
             path = root / f"{time.time_ns()}-{secrets.token_hex(4)}"
             path.mkdir()
-            if claim := cls.take(path):
+            if lock := cls.take(path):
                 for made in (path, *missing):
                     sync_folder(made.parent)
-                return claim
+                return lock
 
     def release(self) -> None:
         """Also removes the folder, if all in it has been sent."""
@@ -104,22 +113,51 @@ class FolderLock:
                 for progress in self.path.glob("*.sent"):
                     progress.unlink()
                 self.path.rmdir()
-        self.let_go()
+        self.unlock()
 
-    def let_go(self) -> None:
+    def unlock(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
 
 
-_claims: weakref.WeakSet[FolderLock] = weakref.WeakSet()
+_held_locks: weakref.WeakSet[FolderLock] = weakref.WeakSet()
 
 
-def _let_go_of_inherited_claims() -> None:
+def _unlock_inherited_locks() -> None:
     # A child shares its parent's locks, and would keep a dead parent's events from being sent.
-    for claim in list(_claims):
-        claim.let_go()
+    for lock in list(_held_locks):
+        lock.unlock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_of_inherited_claims)
+    os.register_at_fork(after_in_child=_unlock_inherited_locks)
+
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def format_line(record: Record) -> bytes:
+    return add_checksum(msgspec.json.encode(record))
+
+
+def parse_line(line: bytes) -> Record | None:
+    """None for a damaged line."""
+    try:
+        return _decode(checked(line))
+    except msgspec.DecodeError:
+        return None
+
+
+def is_other_version(first_line: bytes) -> bool:
+    return first_line != FIRST_LINE and _ANY_FIRST_LINE.fullmatch(first_line) is not None
+
+
+def add_checksum(text: bytes) -> bytes:
+    return b"%08x %s\n" % (zlib.crc32(text), text)
+
+
+def checked(line: bytes) -> bytes:
+    """The line's text, or nothing if its checksum fails."""
+    text = line[9:].removesuffix(b"\n")
+    return text if line[:9] == b"%08x " % zlib.crc32(text) else b""

@@ -8,11 +8,12 @@ import os
 import sqlite3
 import time
 from collections import deque
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sealtrail.errors import RefusedError, UnavailableError
+from sealtrail.policy.approvals import MAX_EXPIRY_SECONDS
 from sealtrail.policy.guard import GuardLimits
 
 FILE_NAME = "sessions-v1.sqlite"
@@ -27,6 +28,7 @@ _ADD = """
 INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5, ?5) ON CONFLICT (session) DO UPDATE
 SET steps = steps + ?2, tokens = tokens + ?3, cost_usd = cost_usd + ?4, last = ?5
 """
+_DAY_SECONDS = 86_400
 
 
 class Usage(NamedTuple):
@@ -80,3 +82,43 @@ def check_limits(bounds: GuardLimits, usage: Usage) -> None:
             raise RefusedError(
                 f"this session has reached its limit of {limit:,.12g} {unit}. Stop, and say what is left."
             )
+
+
+class UsedApprovals:
+    """The approvals that this machine has used. They are on disk, as another process may end the call."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "approvals-v1"
+
+    def begin(self, intent_id: str, approval_id: str, fingerprint: str) -> bool:
+        """False if it was used here before, whatever the approvals database now says."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._forget_expired()
+        try:
+            (self._folder / f"used-{fingerprint}").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        self._running(intent_id).write_text(approval_id)
+        return True
+
+    def end(self, intent_id: str) -> str | None:
+        """The request that this call used, if any."""
+        try:
+            approval_id = (file := self._running(intent_id)).read_text()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        file.unlink(missing_ok=True)
+        return approval_id
+
+    def _running(self, intent_id: str) -> Path:
+        return self._folder / f"running-{hashlib.sha256(intent_id.encode()).hexdigest()}"
+
+    def _forget_expired(self) -> None:
+        oldest, swept = time.time() - MAX_EXPIRY_SECONDS - _DAY_SECONDS, self._folder / "swept"
+        if swept.exists() and swept.stat().st_mtime > time.time() - _DAY_SECONDS:
+            return
+        swept.touch()
+        for file in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime < oldest:
+                    file.unlink()

@@ -9,22 +9,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.schema import Event
-from sealtrail.writer.background import Backlog
+from sealtrail.writer.background import JobQueue, snapshot
 from sealtrail.writer.connection import Connection
-from sealtrail.writer.delivery import Delivery
-from sealtrail.writer.event_writer import LAST_TRY_SECONDS, EventWriter, log
-from sealtrail.writer.open_files import TOO_MANY, is_out_of_files
-from sealtrail.writer.sink import RecorderSink
-from sealtrail.writer.snapshot import snapshot
+from sealtrail.writer.event_writer import LAST_TRY_SECONDS, EventWriter
+from sealtrail.writer.failures import TOO_MANY_FILES, cause_of, report_unrecorded
+from sealtrail.writer.sink import Delivery, RecorderSink
 
 _REPORT_PAUSE_SECONDS = 1
 _ABANDONED_SECONDS = 0.25  # a generator that is collected with its recorder still records its outcome
 _OBSERVER_EXIT_SECONDS = 1  # how long observe mode holds up an exit for a broker that is known to be away
 
 
-class Channel:
+class Dispatcher:
     def __init__(
         self,
         agent_id: str,
@@ -41,25 +39,25 @@ class Channel:
         self._sink = sink
         self._writer = writer
         self._connection = connection
-        self._leaving = threading.RLock()
+        self._leave_lock = threading.RLock()
         self._abandoned_at: float | None = None
-        self._waiting: set[int] = set()  # the events in the backlog
+        self._deferred: set[int] = set()  # the events in the queue
         self._gave_up = False  # closing has counted those as dropped
         self._dropped_recorded = 0
         self._dropped_raised = 0
         self._next_report = 0.0
         self._report: Delivery | None = None
-        self._backlog = Backlog(connection.backlog_thread, self._between_jobs) if connection else None
+        self._queue = JobQueue(connection.background, self._between_jobs) if connection else None
 
     def write(self, event: Event, *, ends: bool = False) -> bool:
         """Never waits for the sink. False if observe mode dropped the event.
 
-        One that `ends` a call or session that has begun is let into a crowded queue.
+        One that `ends` a call or session that has begun is let into a nearly_full queue.
         """
         if not self._admit(ends=ends):
             return False
-        if self._backlog and (self.observes or self._backlog.jobs or _on_event_loop()):
-            self._put_off(self._backlog, event, None, snapshot(event))
+        if self._queue and (self.observes or self._queue.jobs or _on_event_loop()):
+            self._defer(self._queue, event, None, snapshot(event))
         else:
             self._writer.write(event)
         return True
@@ -67,10 +65,10 @@ class Channel:
     def write_awaited(self, event: Event, *, by_this_thread: bool) -> Delivery:
         """For an event that the caller waits for: with `wait` if `by_this_thread`, else on an event loop."""
         self._admit(ends=False)
-        if not self._backlog or (by_this_thread and not self._backlog.jobs):
+        if not self._queue or (by_this_thread and not self._queue.jobs):
             return self._writer.write(event)
         delivery = Delivery()
-        self._put_off(self._backlog, event, delivery, 0)
+        self._defer(self._queue, event, delivery, 0)
         return delivery
 
     def wait(self, delivery: Delivery) -> None:
@@ -87,44 +85,48 @@ class Channel:
 
     def flush(self) -> None:
         deadline = time.monotonic() + self.timeout_seconds
-        with self._hurrying():
-            caught_up = not self._backlog or self._backlog.catch_up(self.timeout_seconds)
-            late = self._writer.flush(_until(deadline)) + (0 if caught_up else len(self._waiting))
+        with self._flushing():
+            caught_up = not self._queue or self._queue.catch_up(self.timeout_seconds)
+            late = self._writer.flush(_until(deadline)) + (0 if caught_up else len(self._deferred))
         dropped = self._writer.dropped
         lost, self._dropped_raised = dropped - self._dropped_raised, dropped
         if lost or late:
             raise UnavailableError(f"Events dropped: {lost}; not acknowledged yet: {late}. {self._advice}")
 
     def close(self, seconds: float | None = None) -> None:
-        Channel.close_all([self], seconds)
+        Dispatcher.close_all([self], seconds)
 
     @staticmethod
-    def close_all(channels: Sequence["Channel"], seconds: float | None = None) -> None:
-        """Each step is taken for all before the next, so that many channels wait no longer than one."""
-        patience = {channel: channel._patience(seconds) for channel in channels if not channel.closed}
+    def close_all(dispatchers: Sequence["Dispatcher"], seconds: float | None = None) -> None:
+        """Each step is taken for all before the next, so that many dispatchers wait no longer than one."""
+        limits = {
+            dispatcher: dispatcher._close_seconds(seconds)
+            for dispatcher in dispatchers
+            if not dispatcher.closed
+        }
         started = time.monotonic()
         try:
-            with ExitStack() as hurrying:
-                for channel in patience:
-                    channel.closed = True
-                    hurrying.enter_context(channel._hurrying())
-                # 1. Write what the backlog holds. Half of the time is kept for delivering it.
-                for channel, limit in patience.items():
-                    channel._give_up_backlog(_until(started + limit / 2))
+            with ExitStack() as flushing:
+                for dispatcher in limits:
+                    dispatcher.closed = True
+                    flushing.enter_context(dispatcher._flushing())
+                # 1. Write what the queue holds. Half of the time is kept for delivering it.
+                for dispatcher, limit in limits.items():
+                    dispatcher._drain_queue(_until(started + limit / 2))
                 # 2. Wait for the deliveries, so that each stream_close has its final count.
-                late = {one for one, limit in patience.items() if one._writer.flush(_until(started + limit))}
+                late = {one for one, limit in limits.items() if one._writer.flush(_until(started + limit))}
                 # 3. End the streams, and wait again: only briefly for a sink that has just failed.
-                for channel in patience:
-                    channel._writer.end()
+                for dispatcher in limits:
+                    dispatcher._writer.end()
                 ended = time.monotonic()
-                for channel, limit in patience.items():
-                    is_failing = channel in late or channel._writer.failing
+                for dispatcher, limit in limits.items():
+                    is_failing = dispatcher in late or dispatcher._writer.failing
                     last_try = min(LAST_TRY_SECONDS, limit) if is_failing else limit
-                    channel._writer.flush(_until(ended + last_try))
+                    dispatcher._writer.flush(_until(ended + last_try))
         finally:
             # 4. Give Kafka the time that is left to take what is spooled.
-            for channel, limit in patience.items():
-                channel._leave(_until(started + limit))
+            for dispatcher, limit in limits.items():
+                dispatcher._leave(_until(started + limit))
 
     def abandon(self) -> None:
         """Close in the background, once every event has had all its tries. The collector may call it."""
@@ -133,7 +135,7 @@ class Channel:
     @property
     def _advice(self) -> str:
         if os.strerror(errno.EMFILE) in self._sink.problem:
-            return TOO_MANY
+            return TOO_MANY_FILES
         cause = f"Last error: {self._sink.problem}. " if self._sink.problem else ""
         return f"{cause}Check that Kafka is up and that kafka.bootstrap_servers is right."
 
@@ -143,7 +145,7 @@ class Channel:
                 raise ConfigError("This recorder is closed.", fix="Make a new one.")
             self._writer.skip("This recorder is closed. Make a new one.")
             return False
-        if ends or not (self._sink.crowded or (self._backlog and self._backlog.crowded)):
+        if ends or not (self._sink.nearly_full or (self._queue and self._queue.nearly_full)):
             return True
         full = f"The local queue or spool is full. {self._advice}"
         if not self.observes:
@@ -151,12 +153,12 @@ class Channel:
         self._writer.skip(full)
         return False
 
-    def _put_off(self, backlog: Backlog, event: Event, delivery: Delivery | None, size_bytes: int) -> None:
+    def _defer(self, queue: JobQueue, event: Event, delivery: Delivery | None, size_bytes: int) -> None:
         event.setdefault("timestamp", time.time_ns())
-        self._waiting.add(id(event))
-        backlog.add(partial(self._write_put_off, event, delivery), size_bytes)
+        self._deferred.add(id(event))
+        queue.add(partial(self._write_deferred, event, delivery), size_bytes)
 
-    def _write_put_off(self, event: Event, awaited: Delivery | None) -> None:
+    def _write_deferred(self, event: Event, awaited: Delivery | None) -> None:
         try:
             delivery = self._writer.write(event)
         except Exception as error:
@@ -167,9 +169,9 @@ class Channel:
         else:
             if awaited:
                 delivery.pass_on(awaited)
-                self._sink.hurry(delivery)
+                self._sink.flush_until(delivery)
         finally:
-            self._waiting.discard(id(event))
+            self._deferred.discard(id(event))
 
     def _between_jobs(self) -> None:
         if self.closed:
@@ -181,7 +183,7 @@ class Channel:
 
     def _close_without_waiting(self) -> None:
         """Take the next step, if all that came before it is settled."""
-        if self._waiting or self._writer.flush(0):
+        if self._deferred or self._writer.flush(0):
             return
         if not self._writer.ended:
             self._report_dropped()
@@ -190,25 +192,25 @@ class Channel:
             self._leave(LAST_TRY_SECONDS if self._connection.is_last else 0)
             self.closed = True
 
-    def _patience(self, seconds: float | None) -> float:
+    def _close_seconds(self, seconds: float | None) -> float:
         seconds = self.timeout_seconds if seconds is None else seconds
         return min(seconds, _OBSERVER_EXIT_SECONDS) if self.observes and self._sink.problem else seconds
 
-    def _give_up_backlog(self, seconds: float) -> None:
-        if self._backlog:
-            self._backlog.catch_up(seconds)
-            self._backlog.stop()
+    def _drain_queue(self, seconds: float) -> None:
+        if self._queue:
+            self._queue.catch_up(seconds)
+            self._queue.stop()
         self._gave_up = True
-        for _ in range(len(self._waiting)):
+        for _ in range(len(self._deferred)):
             self._writer.skip("The recorder was closed before they were written.")
         if not self._writer.ended:
             self._report_dropped()
 
     def _leave(self, seconds: float) -> None:
-        with self._leaving:  # a process that exits waits here for the backlog's thread
+        with self._leave_lock:  # a process that exits waits here for the queue's thread
             connection, self._connection = self._connection, None
-            if connection and self._backlog:
-                self._backlog.stop()
+            if connection and self._queue:
+                self._queue.stop()
                 connection.leave(seconds)
                 self._writer.log_losses()
 
@@ -219,7 +221,7 @@ class Channel:
         retry = self._report is not None and (not self._report.done() or self._report.exception() is not None)
         if retry and self._writer.failing:
             return
-        if time.monotonic() >= self._next_report and not self._sink.crowded:
+        if time.monotonic() >= self._next_report and not self._sink.nearly_full:
             self._next_report = time.monotonic() + _REPORT_PAUSE_SECONDS
             self._report_dropped()
 
@@ -241,24 +243,12 @@ class Channel:
             report_unrecorded("the count of dropped events", error)
 
     @contextmanager
-    def _hurrying(self) -> Iterator[None]:
-        self._sink.hurry(until := Delivery())
+    def _flushing(self) -> Iterator[None]:
+        self._sink.flush_until(until := Delivery())
         try:
             yield
         finally:
             until.set_result(None)
-
-
-def report_unrecorded(what: str, error: Exception) -> None:
-    if not isinstance(error, UnavailableError):  # the writer counts and reports those
-        log.error("sealtrail: %s was not recorded: %s", what, cause_of(error))
-
-
-def cause_of(error: Exception) -> object:
-    """Only sealtrail's own messages are known to hold nothing of an event."""
-    if is_out_of_files(error):
-        return TOO_MANY
-    return error if isinstance(error, SealtrailError) else type(error).__name__
 
 
 def _on_event_loop() -> bool:
