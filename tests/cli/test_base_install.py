@@ -101,5 +101,5 @@ def test_each_command_starts_or_names_its_extra(python):
 def test_help_imports_only_click_and_the_list_of_commands(python):
     modules = python("-c", IMPORTED_BY_HELP).stderr.split()
     imported = {name for name in modules if name.partition(".")[0] not in {"click", *sys.stdlib_module_names}}
-    ours = ("", ".cli", ".cli.main", ".cli.options", ".cli.output", ".errors")
+    ours = ("", ".base", ".base.text", ".cli", ".cli.main", ".cli.options", ".cli.output", ".errors")
     assert imported == {"__main__", *(f"sealtrail{name}" for name in ours)}

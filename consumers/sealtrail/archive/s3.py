@@ -185,8 +185,9 @@ class S3Store:
                 raise ConfigError(
                     f"{store} has no bucket {self.bucket}.", fix="Correct archive.bucket."
                 ) from None
-            advice = _advice(error)
-            raise UnavailableError(f"{store} answered {_code(error)} while {doing}. {advice}") from None
+            raise UnavailableError(
+                f"{store} answered {_code(error)} while {doing}.", fix=_advice(error), code=_code(error)
+            ) from None
         except SSLError:
             raise UnavailableError(
                 f"{store} failed TLS while {doing}: its certificate is not trusted, or it has none.",

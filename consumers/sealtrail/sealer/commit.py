@@ -25,8 +25,9 @@ class PausedError(ConfigError):
 
     def __init__(self, key: str, sha256: str, fault: str | None) -> None:
         super().__init__(
-            f"Sealing is paused at {key}: {fault}. If the key is a sealer's, add it to "
-            f'archive.public_key_file; if not, add "{sha256}" to sealer.junk_manifests.'
+            f"Sealing is paused at {key}: {fault}.",
+            fix="If the key is a sealer's, add it to "
+            f'archive.public_key_file; if not, add "{sha256}" to sealer.junk_manifests.',
         )
         self.key, self.sha256 = key, sha256
 

@@ -1,11 +1,11 @@
 from collections import Counter
 
 import click
+import msgspec
 
-from sealtrail.cli.options import config_option, current_settings, json_option, settings_file
+from sealtrail.cli.options import config_option, current_deployment, json_option, settings_file
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.doctor.doctor import Doctor
-from sealtrail.doctor.result import Result
+from sealtrail.service.provision import CheckResult, diagnose
 
 
 @click.command("doctor")
@@ -18,13 +18,13 @@ def command(as_json: bool) -> None:
     """
     results = []
     name_settings()
-    for result in Doctor(current_settings()).results():
+    for result in diagnose(current_deployment()):
         results.append(result)
         if not as_json:
             show(result)
     counts = Counter(result.status for result in results)
     if as_json:
-        print_json({"ok": not counts["failed"], "checks": [result._asdict() for result in results]})
+        print_json({"ok": not counts["failed"], "checks": msgspec.to_builtins(results)})
     else:
         say()
         say(f"Passed: {counts['ok']}. Warnings: {counts['warning']}. Failed: {counts['failed']}.")
@@ -33,12 +33,12 @@ def command(as_json: bool) -> None:
 
 
 def name_settings() -> None:
-    """A forgotten SEALTRAIL_CONFIG would otherwise pass for the file in this folder."""
+    """Says which file is in use: a forgotten SEALTRAIL_CONFIG takes the place of ./sealtrail.toml."""
     if (path := settings_file()).exists():
         warn(f"Settings: {path.absolute()}")
 
 
-def show(result: Result) -> None:
+def show(result: CheckResult) -> None:
     say(f"{'FAILED' if result.status == 'failed' else result.status:<8} {result.check}: {result.message}")
     if result.fix:
         say(f"{'':<8} Fix: {result.fix}")

@@ -1,1 +1,1 @@
-"""Checks a deployment, and says how to mend what is wrong."""
+"""Checks a live deployment's settings, keys, bucket, topics and consumers, and says what to mend."""

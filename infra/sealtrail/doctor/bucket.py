@@ -14,12 +14,14 @@ from botocore.exceptions import ClientError
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.s3 import S3Store
 from sealtrail.archive.store import Version, history_of
-from sealtrail.doctor.result import Result, concluding, failed, from_error, warning
+from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.errors import UnavailableError
 
 PROBES = "doctor/"  # no reader of the archive looks here
 PROBE_LOCK_SECONDS = 120
 MAX_SWEPT_PROBES = 20
+_NO_LOCK = "ObjectLockConfigurationNotFoundError"
+_NOT_SHOWN = ("AccessDenied", "RequestTimeTooSkewed")
 _NO_SUCH_ETAG = '"' + "0" * 32 + '"'
 _OTHER_STORE = "Use AWS S3 or a store that does, with no proxy that drops headers. Do not seal into this one."
 
@@ -33,7 +35,7 @@ class Lock(NamedTuple):
 
 
 def seconds_ahead(theirs: float, asked_at: float, answered_at: float) -> float:
-    """How far their clock is ahead at the least, or behind if negative. A slow answer is no skew."""
+    """How far a server's clock is ahead of ours, or behind if negative. A slow answer does not count."""
     return theirs - min(max(theirs, asked_at), answered_at)
 
 
@@ -44,18 +46,14 @@ def read_lock(store: S3Store) -> Lock:
             reply: Any = store.client.get_object_lock_configuration(Bucket=store.bucket)
         except ClientError as error:
             reply = error.response
-            answers = ("NoSuchBucket", "ObjectLockConfigurationNotFoundError", "AccessDenied")
-            if _code(reply) not in (*answers, "RequestTimeTooSkewed"):
+            if _code(reply) not in ("NoSuchBucket", _NO_LOCK, *_NOT_SHOWN):
                 raise
-        is_absent = _code(reply) == "NoSuchBucket" or (
-            _code(reply) == "ObjectLockConfigurationNotFoundError" and not _exists(store)
-        )
+        is_absent = _code(reply) == "NoSuchBucket" or (_code(reply) == _NO_LOCK and not _exists(store))
     ahead = None
     with suppress(KeyError, ValueError):
         theirs = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
         ahead = seconds_ahead(theirs, asked_at - 1, time.time())  # the header has whole seconds
-    hidden = _code(reply) in ("AccessDenied", "RequestTimeTooSkewed")
-    configuration = None if hidden else reply.get("ObjectLockConfiguration", {})
+    configuration = None if _code(reply) in _NOT_SHOWN else reply.get("ObjectLockConfiguration", {})
     return Lock(not is_absent, configuration, ahead)
 
 
@@ -68,7 +66,7 @@ def _exists(store: S3Store) -> bool:
     return True
 
 
-def lock_problems(store: S3Store, lock: Lock) -> Iterator[Result]:
+def lock_problems(store: S3Store, lock: Lock) -> Iterator[CheckResult]:
     if not lock.bucket_exists:
         fix = "Run `sealtrail init`, or correct archive.bucket."
         yield failed("lock", f"There is no bucket {store.bucket}.", fix)
@@ -87,7 +85,7 @@ def lock_problems(store: S3Store, lock: Lock) -> Iterator[Result]:
         )
 
 
-def probe(store: S3Store, lock: Lock) -> Iterator[Result]:
+def probe(store: S3Store, lock: Lock) -> Iterator[CheckResult]:
     """Write a few bytes as a sealer does, under a lock of two minutes. A later probe deletes them."""
     key = f"{PROBES}{secrets.token_hex(8)}"
     until = datetime.now(UTC) + timedelta(seconds=PROBE_LOCK_SECONDS + (lock.clock_ahead_seconds or 0))
@@ -95,7 +93,7 @@ def probe(store: S3Store, lock: Lock) -> Iterator[Result]:
     try:
         store.put(key, b"first", retain_until=until, over=None)
     except UnavailableError as error:
-        if "AccessDenied" not in str(error):
+        if error.code != "AccessDenied":
             yield from_error("conditional_writes", error)
             return
         yield warning(
@@ -104,10 +102,10 @@ def probe(store: S3Store, lock: Lock) -> Iterator[Result]:
             "Run `sealtrail doctor` once with the credentials that made the bucket.",
         )
         return
-    yield from concluding(
+    yield from or_ok(
         "conditional_writes", _conditions(store, key, until), "The store honours If-None-Match and If-Match."
     )
-    yield from concluding(
+    yield from or_ok(
         "lock_mode", _enforcement(store, key, until), "A write is locked in COMPLIANCE mode, and stays."
     )
     with suppress(UnavailableError):
@@ -116,7 +114,7 @@ def probe(store: S3Store, lock: Lock) -> Iterator[Result]:
                 _delete(store, history.key, version)
 
 
-def _conditions(store: S3Store, key: str, until: datetime) -> Iterator[Result]:
+def _conditions(store: S3Store, key: str, until: datetime) -> Iterator[CheckResult]:
     if (first := history_of(store, key).current) is None:
         problem = "The store does not list an object that was just written."
         yield failed("conditional_writes", problem, "Use a store whose listings are strongly consistent.")
@@ -129,7 +127,7 @@ def _conditions(store: S3Store, key: str, until: datetime) -> Iterator[Result]:
         yield failed("conditional_writes", "The store does not take a true If-Match.", _OTHER_STORE)
 
 
-def _enforcement(store: S3Store, key: str, until: datetime) -> Iterator[Result]:
+def _enforcement(store: S3Store, key: str, until: datetime) -> Iterator[CheckResult]:
     for version in history_of(store, key).versions[:1]:
         if (locked_until := Locks(store).locked_until(key, version)) is None or locked_until < until:
             yield failed("lock_mode", "The store does not keep the COMPLIANCE lock of a write.", _OTHER_STORE)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from sealtrail.archive.s3 import S3Store
 from sealtrail.chain.keys import Keyring
 from sealtrail.doctor import bucket, keys, lag
-from sealtrail.doctor.result import Result, concluding, failed, from_error, warning
+from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.doctor.topics import TopicChecks
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.kafka.admin import TopicConfig
@@ -25,27 +25,23 @@ SKEW_FAILURE_SECONDS = 30
 
 
 def check_topics(
-    settings: Settings, survey: LagReader, configs: Mapping[str, TopicConfig]
-) -> Iterator[Result]:
-    with survey.doing("describing the topics"):
-        replicas = {topic: survey.replicas(topic) for topic in configs}
+    settings: Settings, kafka: LagReader, configs: Mapping[str, TopicConfig]
+) -> Iterator[CheckResult]:
+    with kafka.doing("describing the topics"):
+        replicas = {topic: kafka.replicas(topic) for topic in configs}
     return TopicChecks(settings, configs, replicas).results()
 
 
 class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._archive: tuple[S3Store, Keyring] | None = None  # set once it has been read
+        self._archive: tuple[S3Store, Keyring] | None = None  # set once the store has passed its checks
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[CheckResult]:
         settings = self._settings
-        yield from concluding(
-            "settings", self._settings_problems(), "Retention is set, and the policy is valid."
-        )
-        yield from concluding(
-            "keys", keys.sealing_key_problems(settings), "The signing key is listed as valid."
-        )
-        yield from concluding("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
+        yield from or_ok("settings", self._settings_problems(), "Retention is set, and the policy is valid.")
+        yield from or_ok("keys", keys.sealing_key_problems(settings), "The signing key is listed as valid.")
+        yield from or_ok("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
         for server, checks in (
             ("store", self._store()),
             ("kafka", self._kafka()),
@@ -56,7 +52,7 @@ class Doctor:
             except SealtrailError as error:
                 yield from_error(server, error)
 
-    def _settings_problems(self) -> Iterator[Result]:
+    def _settings_problems(self) -> Iterator[CheckResult]:
         for name, meant in misspelt_variables().items():
             yield warning("settings", f"{name} names no setting.", f"If you meant {meant}, rename it.")
         if self._settings.archive.retain_days is None:
@@ -69,15 +65,13 @@ class Doctor:
         else:
             load_policy(path)
 
-    def _store(self) -> Iterator[Result]:
+    def _store(self) -> Iterator[CheckResult]:
         store = S3Store(self._settings.archive)
         lock = bucket.read_lock(store)
-        yield Result("store", "ok", f"{store.client.meta.endpoint_url} answers.")
+        yield CheckResult("store", "ok", f"{store.client.meta.endpoint_url} answers.")
         if lock.clock_ahead_seconds is not None:
             yield _clock("The store's", lock.clock_ahead_seconds)
-        found = list(
-            concluding("lock", bucket.lock_problems(store, lock), f"{store.bucket} has Object Lock.")
-        )
+        found = list(or_ok("lock", bucket.lock_problems(store, lock), f"{store.bucket} has Object Lock."))
         yield from found
         if any(result.status == "failed" for result in found):
             return
@@ -87,64 +81,64 @@ class Doctor:
                 required(self._settings.archive.public_key_file, "archive.public_key_file")
             )
         except SealtrailError:
-            return  # reported under "keys"
+            return  # the check "keys" has reported it
         problems = list(keys.archive_key_problems(store, keyring, self._settings))
-        yield from concluding("archive_keys", problems, "No manifest under an unknown key holds up sealing.")
+        yield from or_ok("archive_keys", problems, "No manifest under an unknown key holds up sealing.")
         self._archive = store, keyring
 
-    def _kafka(self) -> Iterator[Result]:
-        survey = LagReader(self._settings.kafka)
-        wanted = [plan.name for plan in plan_topics(survey.topics, partitions=1)]
-        with survey.doing("reading the topics' settings"):
-            configs = survey.configs(wanted)
-        yield Result("kafka", "ok", f"{survey.kafka.bootstrap_servers} answers.")
+    def _kafka(self) -> Iterator[CheckResult]:
+        kafka = LagReader(self._settings.kafka)
+        wanted = [plan.name for plan in plan_topics(kafka.topics, partitions=1)]
+        with kafka.doing("reading the topics' settings"):
+            configs = kafka.configs(wanted)
+        yield CheckResult("kafka", "ok", f"{self._settings.kafka.bootstrap_servers} answers.")
         if missing := [topic for topic in wanted if topic not in configs]:
             fix = "Run `sealtrail init`, or correct kafka.topic_prefix."
             yield failed("topics", f"These topics are missing: {', '.join(missing)}.", fix)
         else:
-            yield Result("topics", "ok", f"All {len(wanted)} topics exist.")
+            yield CheckResult("topics", "ok", f"All {len(wanted)} topics exist.")
         if configs:
-            yield from check_topics(self._settings, survey, configs)
+            yield from check_topics(self._settings, kafka, configs)
         if missing:
             return
-        if configs[survey.topics.detector_state]["message.timestamp.type"] == "LogAppendTime":
-            yield _broker_clock(survey)
-        with survey.doing("measuring the consumers' lag"):
-            groups = survey.groups()
-            heads = self._archive and progress.read_heads(*self._archive, progress.sealed_partitions(survey))
-            partitions, readings = progress.sealing(survey, heads), progress.readings(survey, groups)
+        if configs[kafka.topics.detector_state]["message.timestamp.type"] == "LogAppendTime":
+            yield _broker_clock(kafka)
+        with kafka.doing("measuring the consumers' lag"):
+            groups = kafka.groups()
+            heads = self._archive and progress.read_heads(*self._archive, progress.sealed_partitions(kafka))
+            partitions, consumers = progress.sealing(kafka, heads), progress.readings(kafka, groups)
         problems = lag.sealer_problems(partitions, groups.get(SEALER, False), self._settings.sealer)
-        yield from concluding("sealer", problems, "A sealer is running, and keeps up.")
-        yield from concluding("groups", lag.group_problems(readings), "The other consumers keep up.")
+        yield from or_ok("sealer", problems, "A sealer is running, and keeps up.")
+        yield from or_ok("groups", lag.group_problems(consumers), "The other consumers keep up.")
 
-    def _registry(self) -> Iterator[Result]:
+    def _registry(self) -> Iterator[CheckResult]:
         if not self._settings.registry.url:
             return
         client = RegistryClient(self._settings.registry)
         try:
-            client.schema(1)  # that it has none is an answer too
+            client.schema(1)  # any answer will do, even "no such schema"
         except RequestError as error:
             problem = f"The Schema Registry at {client.origin} cannot be read ({error})."
             yield failed("registry", problem, "Check that it is up, and the settings under [registry].")
         else:
-            yield Result("registry", "ok", f"{client.origin} answers.")
+            yield CheckResult("registry", "ok", f"{client.origin} answers.")
 
 
-def _broker_clock(survey: LagReader) -> Result:
-    """Kafka tells its time only by stamping a record. Detectors write the same one every second."""
+def _broker_clock(kafka: LagReader) -> CheckResult:
+    """Kafka tells its time only by stamping a record, so this writes one, as detectors do."""
     try:
-        with survey.doing("asking for the time"):
-            survey.broker_time_ms()  # connects, so that the next answer is quick
-            asked_at, theirs = time.time(), survey.broker_time_ms() / 1000
+        with kafka.doing("asking for the time"):
+            kafka.broker_time_ms()  # connects, so that the next answer is quick
+            asked_at, theirs = time.time(), kafka.broker_time_ms() / 1000
     except UnavailableError as error:
-        fix = f"Use a login that may write to {survey.topics.detector_state}."
-        return warning("clocks", f"Kafka's clock was not checked. {from_error('clocks', error).message}", fix)
+        fix = f"Use a login that may write to {kafka.topics.detector_state}."
+        return warning("clocks", f"Kafka's clock was not checked. {error.problem}", fix)
     return _clock("Kafka's", bucket.seconds_ahead(theirs, asked_at, time.time()))
 
 
-def _clock(whose: str, ahead_seconds: float) -> Result:
+def _clock(whose: str, ahead_seconds: float) -> CheckResult:
     if abs(ahead_seconds) <= SKEW_WARNING_SECONDS:
-        return Result("clocks", "ok", f"{whose} clock agrees with this host's.")
+        return CheckResult("clocks", "ok", f"{whose} clock agrees with this host's.")
     result = failed if abs(ahead_seconds) > SKEW_FAILURE_SECONDS else warning
     way = "ahead of" if ahead_seconds > 0 else "behind"
     problem = f"{whose} clock is {progress.duration(abs(ahead_seconds))} {way} this host's."

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.archive.store import Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_SECOND, format_ns
 from sealtrail.chain.keys import Keyring
-from sealtrail.doctor.result import Result, failed, from_error, warning
+from sealtrail.doctor.result import CheckResult, failed, from_error, warning
 from sealtrail.errors import UnavailableError
 from sealtrail.monitoring.progress import PARALLEL_READS
 from sealtrail.privacy.key import PrivacyKey
@@ -20,10 +22,10 @@ from sealtrail.sealer.commit import Committer, PausedError, Trust
 from sealtrail.settings.key_files import read_keyring, read_signing_key
 from sealtrail.settings.sections import PrivacySettings, Settings
 
-NOTICE_DAYS = 30
+EXPIRY_WARNING_DAYS = 30
 
 
-def sealing_key_problems(settings: Settings) -> Iterator[Result]:
+def sealing_key_problems(settings: Settings) -> Iterator[CheckResult]:
     public_file, private_file = settings.archive.public_key_file, settings.sealer.signing_key_file
     if public_file is None:
         fix = "Run `sealtrail keygen`, and name its .pub file in archive.public_key_file."
@@ -35,7 +37,7 @@ def sealing_key_problems(settings: Settings) -> Iterator[Result]:
         yield warning("keys", "sealer.signing_key_file is not set, so these settings cannot seal.", fix)
         return
     own, now_ns = read_signing_key(private_file).public, time.time_ns()
-    yield from _secrecy("keys", private_file)
+    yield from _readable_by_all("keys", private_file)
     listed = [key for key in keyring if key.id == own.id]
     valid = [key for key in listed if key.valid_at(now_ns)]
     if not listed:
@@ -44,19 +46,19 @@ def sealing_key_problems(settings: Settings) -> Iterator[Result]:
     elif not valid:
         fix = "Correct its from= and until=, or sign with a key that is valid now."
         yield failed("keys", f"{public_file} lists the signing key as not valid now.", fix)
-    elif not any(key.valid_at(now_ns + NOTICE_DAYS * 86_400 * NS_PER_SECOND) for key in listed):
+    elif not any(key.valid_at(now_ns + EXPIRY_WARNING_DAYS * 86_400 * NS_PER_SECOND) for key in listed):
         ends = format_ns(max(key.until_ns or 0 for key in valid))
         yield warning("keys", f"The signing key ends at {ends}, and sealing stops then.", "Rotate the key.")
 
 
-def privacy_key_problems(settings: Settings) -> Iterator[Result]:
+def privacy_key_problems(settings: Settings) -> Iterator[CheckResult]:
     if (path := settings.privacy.key_file) is None:
         problem = "privacy.key_file is not set: personal data is masked, and `find` cannot look for a person."
         yield warning("privacy_key", problem, "Name the file there. `sealtrail privacy keygen` makes one.")
         return
     keys = open_keys(settings.privacy)
     for file in (path, *(old_key_file(settings.privacy, key.number) for key in keys.old)):
-        yield from _secrecy("privacy_key", file)
+        yield from _readable_by_all("privacy_key", file)
     for file in keys.missing:
         problem = (
             f"The old privacy key {file} is missing, so `find` and `erase` miss what was recorded under it."
@@ -65,12 +67,12 @@ def privacy_key_problems(settings: Settings) -> Iterator[Result]:
     yield from _rotation_problems(settings.privacy, keys.current)
 
 
-def _rotation_problems(privacy: PrivacySettings, key: PrivacyKey) -> Iterator[Result]:
+def _rotation_problems(privacy: PrivacySettings, key: PrivacyKey) -> Iterator[CheckResult]:
     try:
         with closing(open_subject_keys(privacy, key)) as store:
             in_use = store.keys_in_use()
-    except UnavailableError as error:  # a sealer's host need not reach it
-        yield from_error("privacy_key", error)._replace(status="warning")
+    except UnavailableError as error:  # only a warning: a sealer's host does not need the key store
+        yield replace(from_error("privacy_key", error), status="warning")
         return
     if in_use and in_use[-1] > key.number:
         problem = f"The privacy key was rotated: this is key {key.number}, and the newest is {in_use[-1]}."
@@ -83,8 +85,8 @@ def _rotation_problems(privacy: PrivacySettings, key: PrivacyKey) -> Iterator[Re
         yield warning("privacy_key", "The key store still serves an old privacy key.", fix)
 
 
-def archive_key_problems(store: Store, keyring: Keyring, settings: Settings) -> Iterator[Result]:
-    """Resumes as a sealer would, and writes nothing."""
+def archive_key_problems(store: Store, keyring: Keyring, settings: Settings) -> Iterator[CheckResult]:
+    """Looks for each partition's last manifest as a starting sealer does. It writes nothing."""
     trust = Trust(keyring, settings.sealer.junk_manifests)
 
     def pause(partition: Partition) -> PausedError | None:
@@ -97,11 +99,11 @@ def archive_key_problems(store: Store, keyring: Keyring, settings: Settings) -> 
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
         pauses = list(filter(None, pool.map(pause, partitions_in(store))))
     if pauses:
-        problem, _, fix = str(pauses[0]).rpartition(". ")
-        yield failed("archive_keys", f"{problem}. Partitions that are paused: {len(pauses):,}.", fix)
+        problem = f"{pauses[0].problem} Partitions that are paused: {len(pauses):,}."
+        yield failed("archive_keys", problem, pauses[0].fix)
 
 
-def _secrecy(check: str, path: Path) -> Iterator[Result]:
+def _readable_by_all(check: str, path: Path) -> Iterator[CheckResult]:
     # A group may read it: that is how Kubernetes hands a secret to a process that is not root.
     if path.stat().st_mode & 0o004:
         yield warning(check, f"Every user of this host can read {path}.", f"chmod 600 {path}")

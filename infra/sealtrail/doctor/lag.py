@@ -1,20 +1,20 @@
-"""Consumers that are stopped or behind, and what Kafka's retention leaves them."""
+"""Finds consumers that are stopped or behind, and records that Kafka may delete before they are sealed."""
 
 import time
 from collections.abc import Iterator, Sequence
 
-from sealtrail.doctor.result import Result, failed, warning
+from sealtrail.doctor.result import CheckResult, failed, warning
 from sealtrail.monitoring.progress import GroupStatus, PartitionStatus, duration
 from sealtrail.settings.sections import SealerSettings
 
-# A check fails once less than this part of the retention is left.
-LAST_SHARE = 0.25
+# The check fails once an unsealed record has less than this share of the topic's retention left.
+MIN_RETENTION_LEFT = 0.25
 BEHIND_SECONDS = 300
 
 
 def sealer_problems(
     partitions: Sequence[PartitionStatus], running: bool, settings: SealerSettings
-) -> Iterator[Result]:
+) -> Iterator[CheckResult]:
     if not running:
         yield warning("sealer", "No sealer is running.", "Start `sealtrail seal`.")
     if lost := [entry for entry in partitions if entry.backlog.deleted]:
@@ -33,7 +33,7 @@ def sealer_problems(
     )
     age = worst.backlog.age_seconds(now)
     oldest = f"The oldest unsealed record of {_name(worst)} is {duration(age)} old."
-    if worst.seconds_to_loss < LAST_SHARE * worst.retention_seconds:
+    if worst.seconds_to_loss < MIN_RETENTION_LEFT * worst.retention_seconds:
         problem = f"{oldest} Kafka may delete it in {duration(worst.seconds_to_loss)}."
         yield failed(
             "sealer", problem, "Raise the topic's retention.ms now, and run `sealtrail seal --once`."
@@ -42,16 +42,16 @@ def sealer_problems(
         yield warning("sealer", oldest, "Read the sealers' logs. If they are only slow, start more.")
 
 
-def group_problems(readings: Sequence[GroupStatus]) -> Iterator[Result]:
+def group_problems(groups: Sequence[GroupStatus]) -> Iterator[CheckResult]:
     for kind in ("detect", "forward"):
-        if stopped := [entry for entry in readings if entry.job.startswith(kind) and not entry.running]:
+        if stopped := [entry for entry in groups if entry.job.startswith(kind) and not entry.running]:
             problem = (
                 f"Not running: {', '.join(entry.job for entry in stopped)}. "
                 f"Records that wait: {max(entry.lag.records for entry in stopped):,}."
             )
             retire = ", or delete the group of a retired destination" if kind == "forward" else ""
             yield warning("groups", problem, f"Start `sealtrail {kind}`{retire}.")
-    for entry in readings:
+    for entry in groups:
         if entry.running and entry.lag.seconds > BEHIND_SECONDS:
             problem = (
                 f"{entry.job} is {entry.lag.records:,} records and {duration(entry.lag.seconds)} behind."

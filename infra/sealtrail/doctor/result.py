@@ -1,33 +1,33 @@
-"""A check's result."""
+"""What one check found, and ways to make one."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from sealtrail.errors import SealtrailError
 
 
-class Result(NamedTuple):
+class CheckResult(Struct, frozen=True):
     check: str
     status: Literal["ok", "warning", "failed"]
     message: str
     fix: str | None = None
 
 
-def failed(check: str, message: str, fix: str) -> Result:
-    return Result(check, "failed", message, fix)
+def failed(check: str, message: str, fix: str) -> CheckResult:
+    return CheckResult(check, "failed", message, fix)
 
 
-def warning(check: str, message: str, fix: str) -> Result:
-    return Result(check, "warning", message, fix)
+def warning(check: str, message: str, fix: str) -> CheckResult:
+    return CheckResult(check, "warning", message, fix)
 
 
-def from_error(check: str, error: SealtrailError) -> Result:
-    """An error's last sentence says what to do."""
-    problem, _, fix = str(error).rpartition(". ")
-    return failed(check, f"{problem}.", fix) if problem else failed(check, fix, "Correct it.")
+def from_error(check: str, error: SealtrailError) -> CheckResult:
+    return failed(check, error.problem, error.fix or "Correct it.")
 
 
-def concluding(check: str, problems: Iterable[Result], all_well: str) -> Iterator[Result]:
+def or_ok(check: str, problems: Iterable[CheckResult], all_well: str) -> Iterator[CheckResult]:
     """The problems, or one result that says there are none. An error on the way is a problem too."""
     found = False
     try:
@@ -38,4 +38,4 @@ def concluding(check: str, problems: Iterable[Result], all_well: str) -> Iterato
         yield from_error(check, error)
         return
     if not found:
-        yield Result(check, "ok", all_well)
+        yield CheckResult(check, "ok", all_well)

@@ -1,9 +1,9 @@
-"""The topics' settings."""
+"""Compares the topics' settings with those that `sealtrail init` would give them."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from sealtrail.doctor.result import Result, concluding, failed, warning
+from sealtrail.doctor.result import CheckResult, failed, or_ok, warning
 from sealtrail.kafka.admin import TopicConfig
 from sealtrail.kafka.lag import retention_seconds
 from sealtrail.monitoring.progress import duration
@@ -12,7 +12,7 @@ from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
 
 SAFE_REPLICAS = 3
-Replicas = Mapping[str, Sequence[tuple[int, int]]]  # for each partition: all, and those in sync
+Replicas = Mapping[str, Sequence[tuple[int, int]]]  # by topic, each partition's replicas: all, and in sync
 
 
 class TopicChecks:
@@ -26,17 +26,15 @@ class TopicChecks:
         self._configs = configs
         self._replicas = replicas
 
-    def results(self) -> Iterator[Result]:
-        yield from concluding("compaction", self._compaction(), "No record topic is compacted.")
-        yield from concluding("timestamps", self._timestamps(), "The brokers stamp every record.")
-        yield from concluding("retention", self._retention(), "Records are kept for 7 days or more.")
-        yield from concluding("replication", self._replication(), "A broker can fail without loss.")
-        yield from concluding("unclean_election", self._elections(), "Only a replica in sync can lead.")
-        yield from concluding(
-            "compression", self._compression(), "The size limit applies to unpacked events."
-        )
+    def results(self) -> Iterator[CheckResult]:
+        yield from or_ok("compaction", self._compaction(), "No record topic is compacted.")
+        yield from or_ok("timestamps", self._timestamps(), "The brokers stamp every record.")
+        yield from or_ok("retention", self._retention(), "Records are kept for 7 days or more.")
+        yield from or_ok("replication", self._replication(), "A broker can fail without loss.")
+        yield from or_ok("unclean_election", self._elections(), "Only a replica in sync can lead.")
+        yield from or_ok("compression", self._compression(), "The size limit applies to unpacked events.")
 
-    def _compaction(self) -> Iterator[Result]:
+    def _compaction(self) -> Iterator[CheckResult]:
         for topic, found, wanted in self._differing("cleanup.policy"):
             fix = self._alter(topic, "cleanup.policy", wanted)
             if wanted == "delete":
@@ -46,12 +44,12 @@ class TopicChecks:
                 problem = f"{topic} has cleanup.policy={found}, so a key's newest record can expire."
                 yield result("compaction", problem, fix)
 
-    def _timestamps(self) -> Iterator[Result]:
+    def _timestamps(self) -> Iterator[CheckResult]:
         for topic, found, wanted in self._differing("message.timestamp.type"):
             problem = f"{topic} uses {found}, so a writer chooses its records' time and when they expire."
             yield failed("timestamps", problem, self._alter(topic, "message.timestamp.type", wanted))
 
-    def _retention(self) -> Iterator[Result]:
+    def _retention(self) -> Iterator[CheckResult]:
         sealer = self._settings.sealer
         least = 2 * (sealer.period_seconds + sealer.grace_seconds)
         for topic, found, wanted in self._differing("retention.bytes"):
@@ -69,7 +67,7 @@ class TopicChecks:
             elif kept < retention_seconds(planned):
                 yield warning("retention", f"{keeps}. A longer outage of the sealers loses events.", fix)
 
-    def _replication(self) -> Iterator[Result]:
+    def _replication(self) -> Iterator[CheckResult]:
         few = []
         for topic in self._planned:
             copies, in_sync = (min(counts) for counts in zip(*self._replicas[topic], strict=True))
@@ -99,14 +97,14 @@ class TopicChecks:
                 "min.insync.replicas=2.",
             )
 
-    def _elections(self) -> Iterator[Result]:
+    def _elections(self) -> Iterator[CheckResult]:
         name = "unclean.leader.election.enable"
         for topic in self._planned:
             if self._configs[topic].get(name) == "true":
                 problem = f"{topic} lets a replica that is behind lead, which drops acknowledged records."
                 yield failed("unclean_election", problem, self._alter(topic, name, "false"))
 
-    def _compression(self) -> Iterator[Result]:
+    def _compression(self) -> Iterator[CheckResult]:
         for topic, found, wanted in self._differing("compression.type"):
             problem = (
                 f"{topic} has compression.type={found}. A small compressed record can unpack past what a "

@@ -1,1 +1,1 @@
-"""Creates the topics and the bucket that a deployment needs."""
+"""Creates a deployment's topics and bucket, and derives each role's Kafka ACLs and IAM policy."""

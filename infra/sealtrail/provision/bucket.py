@@ -1,4 +1,4 @@
-"""The archive's bucket."""
+"""Creates the archive's bucket."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from sealtrail.settings.sections import ArchiveSettings, required
 def create_bucket(archive: ArchiveSettings) -> None:
     """Create the bucket with Object Lock on. One that exists is accepted only if its lock is on.
 
-    It gets no default retention: each write names its own, and a stray upload stays deletable.
+    It gets no default retention: sealers lock each object as they write it, so a stray upload can be deleted.
     """
     bucket = required(archive.bucket, "archive.bucket")
     client = s3_client(archive)

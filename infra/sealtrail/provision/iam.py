@@ -24,7 +24,7 @@ class Bucket(NamedTuple):
 
 
 class MskCluster(NamedTuple):
-    """The two sides of ":cluster/" in its ARN."""
+    """An MSK cluster's ARN, split at ":cluster/"."""
 
     account_arn: str
     name_and_id: str

@@ -34,7 +34,7 @@ def roles(topics: Topics) -> dict[str, Role]:
         *_on_topics("Write", pipeline),
         Grant("Read", "group", topics.group("forward."), prefixed=True),
     ]
-    # A reader that joins no group still looks up its coordinator. Describe lets it move no offset.
+    # A consumer looks up its group's coordinator even if it never joins. Describe allows that, but no commit.
     following_checkpoints = [
         *_on_topics("Read", checkpoints),
         *_on_topics("DescribeConfigs", checkpoints),

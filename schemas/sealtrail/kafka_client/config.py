@@ -57,4 +57,4 @@ def kafka_unavailable(kafka: KafkaSettings, doing: str, cause: object, admin: An
         "Check that the broker is up and that kafka.bootstrap_servers, its security.protocol and its "
         "credentials are right, then try again."
     )
-    return UnavailableError(f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}). {fix}")
+    return UnavailableError(f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}).", fix=fix)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field, structs
 from sealtrail.errors import ConfigError
 
 MIB = 1 << 20
+MAX_RETAIN_DAYS = 36_500  # S3 locks an object for at most 100 years
 MODES = ("block", "spool", "observe")
 SEVERITIES = ("debug", "info", "warning", "error", "critical")
 DESTINATION_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
@@ -41,7 +42,7 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     kms_key_id: str | None = None
     timeout_seconds: Annotated[float, Meta(ge=1, le=600)] = 15
     # No default: a COMPLIANCE lock cannot be shortened.
-    retain_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+    retain_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
     public_key_file: Path | None = None
 
 
