@@ -1,14 +1,23 @@
 from dataclasses import replace
 from datetime import timedelta, timezone
 from hashlib import sha256
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from sealtrail.base.partition import Partition
+from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import parse_checkpoint
-from sealtrail.chain.manifest import Period, parse_manifest
+from sealtrail.chain.manifest import (
+    NewerFormatError,
+    Period,
+    UntrustedKeyError,
+    check_manifest_trust,
+    parse_manifest,
+    sign_manifest,
+)
 from sealtrail.chain.note import Note, sign_note
 from sealtrail.chain.periods import period_after, period_at
 from sealtrail.errors import FormatError
@@ -65,6 +74,27 @@ def test_nobody_can_make_a_second_spelling_of_a_signed_manifest():
     for data in (with_note(BODY, cosigned), SIGNED.data.replace("—".encode(), rb"\u2014"), SIGNED.data[:-1]):
         with pytest.raises(FormatError):
             parse_manifest(data)
+
+
+def test_a_manifest_is_trusted_only_under_a_key_that_was_valid_when_it_was_sealed():
+    assert check_manifest_trust(SIGNED.data, [STRANGER.public, KEY.public]) == SIGNED
+    retired = replace(KEY.public, until_ns=to_ns(SIGNED.manifest.sealed_at))
+    for key, cause in ((STRANGER.public, "not among the trusted"), (retired, "not valid at the time")):
+        with pytest.raises(UntrustedKeyError, match=cause):
+            check_manifest_trust(SIGNED.data, [key])
+
+
+def test_only_a_trusted_key_can_say_that_the_format_is_newer():
+    newer = signed_again(BODY.replace(b'"format":1', b'"format":2'))
+    for key, expected in ((KEY, NewerFormatError), (STRANGER, FormatError)):
+        with pytest.raises(FormatError) as refused:
+            check_manifest_trust(newer, [key.public])
+        assert refused.type is expected
+
+
+def test_any_signer_will_do():
+    remote = SimpleNamespace(public=KEY.public, sign=KEY.sign)
+    assert sign_manifest(SIGNED.manifest, remote) == SIGNED
 
 
 def test_keys_sort_in_the_order_written_and_are_dated_in_utc():

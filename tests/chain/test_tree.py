@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.chain.tree import Prover, Tree, check_consistency, check_inclusion
+from sealtrail.chain.tree import Prover, Tree, check_consistency, check_inclusion, check_range, prove_range
 from sealtrail.errors import FormatError
 
 LEAVES = [sha256(b"%d" % number).digest() for number in range(300)]
@@ -96,3 +96,19 @@ def test_a_frontier_gives_the_same_proofs_as_all_the_leaves(first, added):
     for index in range(first, first + added):
         assert part.prove_inclusion(index) == whole.prove_inclusion(index)
         assert part.prove_consistency(index) == whole.prove_consistency(index)
+
+
+@given(st.integers(0, 70), st.lists(st.booleans(), max_size=70))
+def test_any_choice_of_leaves_has_a_range_proof_and_none_survives_a_change(first, shown):
+    size, runs, position = first + len(shown), [], first
+    for index in (index for index, show in enumerate(shown, first) if show):
+        runs += [(index, prove_range(position, LEAVES[position:index])), (index + 1, [LEAVES[index]])]
+        position = index + 1
+    runs.append((size, prove_range(position, LEAVES[position:size])))
+    start, end = Tree().grown(LEAVES[:first]), Tree().grown(LEAVES[:size])
+    assert end.root == root(0, size)
+    check_range(start, end, runs)
+    assert not holds(check_range, start, end, [*runs, (size - 1, []), (size, [])])
+    for at, (stop, proof) in enumerate(runs):
+        for bad in damaged(proof):
+            assert not holds(check_range, start, end, [*runs[:at], (stop, bad), *runs[at + 1 :]])

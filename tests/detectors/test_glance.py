@@ -2,15 +2,15 @@
 
 import pytest
 
-from sealtrail.events.avro.envelope import skim
-from sealtrail.events.avro.partial import decode_partial as decode_head
-from sealtrail.events.avro.peek import peek_fields as glancer
-from sealtrail.events.avro.peek import symbols_of, text_of
 from sealtrail.events.codec import decode, encode
+from sealtrail.events.envelope import read_envelopes as skim
+from sealtrail.events.peek import decode_partial as decode_head
+from sealtrail.events.peek import peek_fields as glancer
+from sealtrail.events.peek import symbols_of, text_of
 from sealtrail.events.schema import kinds, known_schemas
 from sealtrail.rules.duplicates import find_numbering
 from tests.detectors.events import call
-from tests.events.test_quick import whole
+from tests.events.test_fast_codec import whole
 
 LISTS = ("credential_handles_used", "secret_fingerprints")
 SKIMMED = ("agent_id", "stream_id", "stream_seq", "timestamp", "captured")

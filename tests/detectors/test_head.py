@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
-from sealtrail.events.avro.partial import decode_partial as decode_head
 from sealtrail.events.codec import decode
+from sealtrail.events.peek import decode_partial as decode_head
 from tests.detectors.events import call
 
 VALUE = call(tool="shell", intent_id="i", credential_handles_used=["a", "b"], arguments='{"x":1}')

@@ -8,18 +8,14 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.links import next_link
-from sealtrail.chain.tree import Tree
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
 from sealtrail.evidence.export import files
 from sealtrail.evidence.export.check import check_export
 from sealtrail.evidence.export.layout import Selection
-from sealtrail.evidence.export.ranges import Regrowth, hide
 from sealtrail.evidence.export.write import write_export
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.events import SealedEvent
@@ -287,15 +283,3 @@ def test_memory_does_not_grow_with_the_export(tmp_path):
     tracemalloc.stop()
     assert (report.verdict, report.records) == ("intact", 160)
     assert peak < (out / "events.jsonl").stat().st_size * 0.75
-
-
-@given(st.integers(0, 70), st.lists(st.booleans(), max_size=70))
-def test_any_choice_of_leaves_regrows_the_tree(start, shown):
-    leaves = [sha256(bytes([number])).digest() for number in range(start + len(shown))]
-    growth, position = Regrowth(Tree().grown(leaves[:start])), start
-    for index in (index for index, show in enumerate(shown, start) if show):
-        growth.skip_to(index, hide(position, leaves[position:index]))
-        growth.add(leaves[index])
-        position = index + 1
-    growth.skip_to(len(leaves), hide(position, leaves[position:]))
-    assert growth.tree == Tree().grown(leaves)

@@ -13,8 +13,8 @@ from sealtrail.chain.manifest import parse_manifest
 from sealtrail.chain.note import Note, parse_note
 from sealtrail.chain.segment import format_block, format_header
 from sealtrail.errors import FormatError
-from sealtrail.events.avro.partial import decode_partial as decode_head
 from sealtrail.events.codec import decode, encode, schema_for
+from sealtrail.events.peek import decode_partial as decode_head
 from sealtrail.events.schema import Schema, kinds, known_schemas
 from sealtrail.reader.checks import check_manifest, check_segment
 from sealtrail.reader.findings import parse_accepted

@@ -1,9 +1,26 @@
 import pytest
 
+from sealtrail.errors import FormatError
 from tests.fuzz.targets import SEEDS, TARGETS
+
+
+def refusal(target, data):
+    try:
+        target(data)
+    except FormatError as error:
+        return str(error)
+    return None
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_seed_gets_through_its_target(name):
     """A seed that is refused would leave the fuzzer at the parser's first line."""
-    assert [TARGETS[name](seed) for seed in SEEDS[TARGETS[name]]]
+    target = TARGETS[name]
+    assert {refusal(target, seed) for seed in SEEDS[target]} == {None}
+
+
+@pytest.mark.parametrize("name", sorted(TARGETS.keys() - {"segment", "block"}))
+def test_the_start_of_a_seed_is_refused(name):
+    """So the target does reach its parser. The two targets for segments assert on findings instead."""
+    target = TARGETS[name]
+    assert refusal(target, SEEDS[target][0][: len(SEEDS[target][0]) // 4])

@@ -23,7 +23,7 @@ class FolderStore:
 
     def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:
         folder = prefix[: prefix.rfind("/") + 1]
-        with self._translating():
+        with self._wrap_errors():
             yield from self._walk(folder, prefix, after)
 
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[History]:
@@ -44,18 +44,18 @@ class FolderStore:
             return sorted((entry.name + "/" * entry.is_dir(), entry) for entry in entries)
 
     def folders(self, prefix: str) -> list[str]:
-        with self._translating():
+        with self._wrap_errors():
             return sorted(name[:-1] for name, _ in self._entries(prefix) if name.endswith("/"))
 
     def get(self, key: str, version: Version) -> Stored | None:
-        with self._translating(), (self.root / key).open("rb") as file:
+        with self._wrap_errors(), (self.root / key).open("rb") as file:
             return Stored(file.read(version.size))
 
     def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         raise ConfigError(f"{self.root} is a folder, which cannot lock anything.", fix="Use the bucket.")
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _wrap_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Opens the store that a command names."""
+"""Opens the store at a location: a bucket or a folder."""
 
 from pathlib import Path
 

@@ -5,11 +5,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import GONE, NO_LOCK, S3Store, error_code
 from sealtrail.archive.store import Version
-
-_NEVER_SET = {"NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError"}
-_GONE = {"NoSuchKey", "NoSuchVersion"}
 
 
 class Locks:
@@ -19,11 +16,11 @@ class Locks:
         self._store = store
 
     def is_held(self, key: str, version: Version) -> bool:
-        reply = self._call("get_object_legal_hold", "reading the legal hold of", key, version, _NEVER_SET)
+        reply = self._call("get_object_legal_hold", "reading the legal hold of", key, version, NO_LOCK)
         return bool(reply.get("LegalHold", {}).get("Status") == "ON")
 
     def hold(self, key: str, version: Version) -> None:
-        # Never a header on the upload: some stores then drop the bucket's default retention.
+        # A separate call, because some stores drop the bucket's default retention if an upload sets a hold.
         status = {"Status": "ON"}
         self._call("put_object_legal_hold", "placing a legal hold on", key, version, LegalHold=status)
 
@@ -33,7 +30,7 @@ class Locks:
 
     def locked_until(self, key: str, version: Version) -> datetime | None:
         """None unless the lock is in COMPLIANCE mode."""
-        reply = self._call("get_object_retention", "reading the retention of", key, version, _NEVER_SET)
+        reply = self._call("get_object_retention", "reading the retention of", key, version, NO_LOCK)
         lock = reply.get("Retention", {})
         return lock["RetainUntilDate"] if lock.get("Mode") == "COMPLIANCE" else None
 
@@ -42,15 +39,15 @@ class Locks:
         self._call("put_object_retention", "extending the retention of", key, version, Retention=lock)
 
     def _call(
-        self, method: str, doing: str, key: str, version: Version, absent: set[str] = _GONE, **request: Any
+        self, method: str, action: str, key: str, version: Version, absent: set[str] = GONE, **request: Any
     ) -> Any:
         store = self._store
-        with store.translating(f"{doing} {key}"):
+        with store.wrap_errors(f"{action} {key}"):
             try:
                 return getattr(store.client, method)(
                     Bucket=store.bucket, Key=store.root + key, VersionId=version.id, **request
                 )
             except ClientError as error:
-                if error.response.get("Error", {}).get("Code") in absent | _GONE:
+                if error_code(error) in absent | GONE:
                     return {}
                 raise

@@ -1,6 +1,8 @@
-"""Finds a partition's manifests, and tells a key's winner from whatever else was written there.
+"""Finds a partition's manifests in a store.
 
-Sealer and verifier both use this, so they follow the same chain.
+Anybody with write access can add versions at a manifest's key. The one that counts, the *winner*, is the
+oldest that a trusted key signed and that links to the winner before it. The sealer and the verifier both use
+this module, so they follow the same chain.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +11,6 @@ from hashlib import sha256
 
 from sealtrail.archive.store import History, Store, Stored, Version, history_of
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import (
@@ -17,7 +18,8 @@ from sealtrail.chain.manifest import (
     Manifest,
     NewerFormatError,
     SignedManifest,
-    parse_manifest,
+    UntrustedKeyError,
+    check_manifest_trust,
 )
 from sealtrail.errors import ConfigError, FormatError
 
@@ -44,7 +46,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Slot:
-    """All that is at one sequence number's key, oldest first."""
+    """Every version at one sequence number's key, oldest first."""
 
     sequence: int
     history: History
@@ -79,7 +81,7 @@ class Manifests:
         return self.read(sequence, history_of(self.store, names.manifest_key(self.partition, sequence)))
 
     def before(self, sequence: int) -> SignedManifest | None:
-        """The winner just before a sequence number, for a reader that has not walked up to it."""
+        """The winner at `sequence - 1`. Where trusted versions compete, earlier slots decide between them."""
         slots = []
         for earlier in range(sequence - 1, -1, -1):
             slots.append(self.slot(earlier))
@@ -102,7 +104,7 @@ class Manifests:
         return Slot(sequence, history, tuple(filter(None, candidates)))
 
     def first(self, start: int, below: int, counts: Callable[[Slot], bool] = is_trusted) -> Slot | None:
-        """The first slot that counts in a range of sequence numbers. Junk and gaps are stepped over."""
+        """The first slot from `start` up to `below` for which `counts` is true. Gaps are skipped."""
         for sequence, history in self.histories(start, PROBE_PAGE_SIZE):
             if sequence is not None:
                 if sequence >= below:
@@ -125,7 +127,7 @@ class Manifests:
         return None
 
     def _newest(self, counts: Callable[[Slot], bool], below: int) -> Slot | None:
-        """S3 lists forwards only, so this gallops and then bisects: logarithmic in the log's length."""
+        """S3 lists only forwards, so this probes in doubling steps and then bisects."""
         best = self.first(0, below, counts)
         stride = 1
         while best and best.sequence + 1 < below:
@@ -137,9 +139,9 @@ class Manifests:
         return best
 
     def first_where(self, reached: Callable[[Manifest], bool], newest: int) -> tuple[int, Slot | None]:
-        """Bisect for the first trusted manifest that has `reached` something that only grows along a log.
+        """Bisects for the first trusted manifest for which `reached` is true. It must then stay true.
 
-        Also returns the sequence after the last one that has not; any between the two are missing.
+        Returns the lowest sequence where that manifest could be, and its slot. Any in between are missing.
         """
         low, high, best = 0, newest + 1, None
         while low < high:
@@ -159,29 +161,16 @@ class Manifests:
         if stored is None:
             return None
         try:
-            signed = self._parse(key, stored.data)
-            signers = signed.note.signers(self._keyring)
+            signed, fault = check_manifest_trust(stored.data, self._keyring), None
+        except UntrustedKeyError as error:
+            signed, fault = error.signed, f"its {error}"
+        except NewerFormatError:
+            raise ConfigError(f"{key} was written by a newer sealtrail.", fix="Upgrade this one.") from None
         except FormatError as error:
             return Candidate(version, stored, fault=str(error))
         if (signed.manifest.partition, signed.manifest.sequence) != (self.partition, sequence):
             return Candidate(version, stored, fault="it belongs at another key")
-        if any(signer.valid_at(to_ns(signed.manifest.sealed_at)) for signer in signers):
-            return Candidate(version, stored, signed)
-        signature = signed.note.signatures[0]
-        status = "was not valid at the time" if signers else "is not among the trusted keys"
-        return Candidate(
-            version, stored, signed, f"its key {signature.name}+{signature.key_id.hex()} {status}"
-        )
-
-    def _parse(self, key: str, data: bytes) -> SignedManifest:
-        try:
-            return parse_manifest(data)
-        except NewerFormatError as error:
-            if error.note.signers(self._keyring):
-                raise ConfigError(
-                    f"{key} was written by a newer sealtrail.", fix="Upgrade this one."
-                ) from None
-            raise
+        return Candidate(version, stored, signed, fault)
 
 
 def partitions_in(store: Store) -> list[Partition]:

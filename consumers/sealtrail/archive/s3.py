@@ -20,8 +20,8 @@ from sealtrail.settings.sections import ArchiveSettings, required
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-_GONE = {"NoSuchKey", "NoSuchVersion"}
-_NO_LOCK = {"NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError", "InvalidRequest"}
+GONE = {"NoSuchKey", "NoSuchVersion"}
+NO_LOCK = {"NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError"}
 
 
 def s3_client(archive: ArchiveSettings) -> "S3Client":
@@ -97,7 +97,7 @@ class S3Store:
 
     def _pages(self, prefix: str, **request: Any) -> Iterator[Any]:
         while True:
-            with self.translating(f"listing {prefix}"):
+            with self.wrap_errors(f"listing {prefix}"):
                 page = self.client.list_object_versions(
                     Bucket=self.bucket, Prefix=self.root + prefix, **request
                 )
@@ -111,11 +111,11 @@ class S3Store:
 
     def get(self, key: str, version: Version) -> Stored | None:
         address: Any = {"Bucket": self.bucket, "Key": self.root + key, "VersionId": version.id}
-        with self.translating(f"reading {key}"):
+        with self.wrap_errors(f"reading {key}"):
             try:
                 reply = self.client.get_object(**address)
             except ClientError as error:
-                if _code(error) in _GONE:
+                if error_code(error) in GONE:
                     return None
                 raise
             with reply["Body"]:
@@ -132,17 +132,17 @@ class S3Store:
         return Stored(data, lock["RetainUntilDate"] if lock.get("Mode") == "COMPLIANCE" else None)
 
     def _retention(self, address: Any) -> Any:
-        # S3 also leaves the lock out of a reply when the reader may not see it; asking tells the two apart.
+        # A reply has no lock if there is none, or if the reader may not see it. Asking for it tells which.
         try:
             return self.client.get_object_retention(**address)["Retention"]
         except ClientError as error:
-            if _code(error) in _NO_LOCK | _GONE:
+            if error_code(error) in {"InvalidRequest", *NO_LOCK, *GONE}:
                 return {}
             raise
 
     def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         condition: Any = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
-        with self.translating(f"writing {key}"):
+        with self.wrap_errors(f"writing {key}"):
             try:
                 self.client.put_object(
                     Bucket=self.bucket,
@@ -154,9 +154,11 @@ class S3Store:
                     **condition,
                 )
             except ClientError as error:
-                if _code(error) in {"PreconditionFailed", *_GONE}:
+                if error_code(error) in {"PreconditionFailed", *GONE}:
                     return False
-                if _code(error) == "InvalidRequest" and "objectlock" in str(error).lower().replace(" ", ""):
+                if error_code(error) == "InvalidRequest" and "objectlock" in str(error).lower().replace(
+                    " ", ""
+                ):
                     raise ConfigError(
                         f"The bucket {self.bucket} has no Object Lock.",
                         fix="Name one that has, in archive.bucket.",
@@ -165,8 +167,8 @@ class S3Store:
         return True
 
     @contextmanager
-    def translating(self, doing: str) -> Iterator[None]:
-        """Turn boto3's errors into ones that say what to do."""
+    def wrap_errors(self, action: str) -> Iterator[None]:
+        """Turns boto3's errors into ours. `action` says what was tried, such as `reading KEY`."""
         store = f"The S3 store at {self.client.meta.endpoint_url}"
         try:
             yield
@@ -181,21 +183,23 @@ class S3Store:
                 f"{self.bucket!r} is not a bucket's name.", fix="Correct archive.bucket."
             ) from None
         except ClientError as error:
-            if _code(error) == "NoSuchBucket":
+            if error_code(error) == "NoSuchBucket":
                 raise ConfigError(
                     f"{store} has no bucket {self.bucket}.", fix="Correct archive.bucket."
                 ) from None
             raise UnavailableError(
-                f"{store} answered {_code(error)} while {doing}.", fix=_advice(error), code=_code(error)
+                f"{store} answered {error_code(error)} while {action}.",
+                fix=_advice(error),
+                code=error_code(error),
             ) from None
         except SSLError:
             raise UnavailableError(
-                f"{store} failed TLS while {doing}: its certificate is not trusted, or it has none.",
+                f"{store} failed TLS while {action}: its certificate is not trusted, or it has none.",
                 fix="Check archive.endpoint_url, and name a private authority's file in AWS_CA_BUNDLE.",
             ) from None
         except BotoCoreError as error:
             raise UnavailableError(
-                f"{store} could not be reached while {doing} ({type(error).__name__}).",
+                f"{store} could not be reached while {action} ({type(error).__name__}).",
                 fix="Check that it is up and that archive.endpoint_url is right, then try again.",
             ) from None
 
@@ -207,12 +211,14 @@ def _in_worker(archive: ArchiveSettings) -> S3Store:
 
 
 def _advice(error: ClientError) -> str:
-    if "kms" in f"{_code(error)} {error.response.get('Error', {}).get('Message')}".lower():
+    if "kms" in f"{error_code(error)} {error.response.get('Error', {}).get('Message')}".lower():
         return "Check archive.kms_key_id, that the key is enabled, and that these credentials may use it."
     if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403:
         return "Check the S3 credentials and their permissions."
     return "Try again shortly."
 
 
-def _code(error: ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
+def error_code(reply: Any) -> str:
+    """S3's name for an error, such as NoSuchKey, from a ClientError or its `response`."""
+    response = reply.response if isinstance(reply, ClientError) else reply
+    return str(response.get("Error", {}).get("Code", ""))

@@ -1,4 +1,4 @@
-"""The four things that sealer and auditor ask of a store."""
+"""The four methods that sealing and verifying need from a store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Store(Protocol):
     def put(self, key: str, data: bytes, *, retain_until: datetime, over: Version | None) -> bool:
         """Write under a COMPLIANCE lock, only if `over` is the current version (None: there is none).
 
-        False means that it was not, perhaps because of this very write, retried.
+        Returns False if the condition failed. The cause may be an earlier attempt of this same write.
         """
 
 

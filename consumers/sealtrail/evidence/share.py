@@ -8,7 +8,7 @@ from pathlib import Path
 from botocore.exceptions import BotoCoreError, ClientError
 from msgspec.structs import replace
 
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import S3Store, error_code
 from sealtrail.errors import ConfigError
 from sealtrail.settings.sections import ArchiveSettings
 
@@ -38,7 +38,7 @@ class Share:
         try:
             for path in paths:
                 key = store.root + path.name
-                with store.translating(f"uploading {path.name}"), path.open("rb") as file:
+                with store.wrap_errors(f"uploading {path.name}"), path.open("rb") as file:
                     store.client.upload_fileobj(file, store.bucket, key, dict(_AS_DOWNLOAD), advance)
                 done.append(key)
         except BaseException:
@@ -53,12 +53,12 @@ class Share:
 
     def _require_unlocked(self) -> None:
         bucket, client = self._store.bucket, self._store.client
-        with self._store.translating(f"reading the Object Lock settings of {bucket}"):
+        with self._store.wrap_errors(f"reading the Object Lock settings of {bucket}"):
             try:
                 client.head_bucket(Bucket=bucket)  # some stores call a bucket that is not there unlocked
                 client.get_object_lock_configuration(Bucket=bucket)
             except ClientError as error:
-                code = error.response.get("Error", {}).get("Code")
+                code = error_code(error)
                 if code == "ObjectLockConfigurationNotFoundError":
                     return
                 if code in ("404", "NoSuchBucket"):

@@ -8,10 +8,14 @@ from hashlib import sha256
 from typing import Any
 
 from sealtrail.archive.store import Version
-from sealtrail.base.times import to_ns
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.links import next_link, parse_frame
-from sealtrail.chain.manifest import Manifest, NewerFormatError, parse_manifest
+from sealtrail.chain.manifest import (
+    Manifest,
+    NewerFormatError,
+    UntrustedKeyError,
+    check_manifest_trust,
+)
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
@@ -31,17 +35,13 @@ def evidence_row(found: SealedEvent) -> dict[str, Any]:
 
 def trusted_manifest(text: str, keyring: Keyring) -> Manifest:
     try:
-        signed = parse_manifest(text.encode(errors="replace"))
-        signers = signed.note.signers(keyring)
+        return check_manifest_trust(text.encode(errors="replace"), keyring).manifest
+    except NewerFormatError:
+        raise ConfigError("This was sealed by a newer sealtrail.", fix="Upgrade this one.") from None
+    except UntrustedKeyError as error:
+        raise FormatError(f"the manifest's {error}") from None
     except FormatError as error:
-        if isinstance(error, NewerFormatError) and error.note.signers(keyring):
-            raise ConfigError("This was sealed by a newer sealtrail.", fix="Upgrade this one.") from None
         raise FormatError(f"the sealer's manifest does not hold: {error}") from None
-    if not any(signer.valid_at(to_ns(signed.manifest.sealed_at)) for signer in signers):
-        signature = signed.note.signatures[0]
-        status = "was not valid at the time" if signers else "is not among the trusted keys"
-        raise FormatError(f"the manifest's key {signature.name}+{signature.key_id.hex()} {status}")
-    return signed.manifest
 
 
 def signed_schema(manifest: Manifest, source: str) -> Schema:

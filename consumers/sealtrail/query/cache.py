@@ -1,6 +1,5 @@
 """Keeps the Parquet files in step with the archive. They are only ever a copy of what verified."""
 
-import fcntl
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from sealtrail.archive.folder import FolderStore
+from sealtrail.base.files import file_lock
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
 from sealtrail.chain.names import manifest_key
@@ -180,12 +180,7 @@ class Cache:
     def _locked(self) -> Iterator[None]:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with (self.folder / "lock").open("a") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    log.info("Waiting for another command that is filling the cache.")
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+            with file_lock(self.folder / "lock", "another command that is filling the cache"):
                 yield
         except OSError as error:
             raise UnavailableError(

@@ -6,11 +6,11 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from sealtrail.base.text import cut
-from sealtrail.base.times import NS_PER_SECOND, parse_ns
+from sealtrail.base.times import parse_ns
+from sealtrail.events.continuity import clock_differs
 from sealtrail.events.schema import schema_of
 from sealtrail.evidence.steps import PLACE_FIELDS
 
-SKEW_SECONDS = 300
 _STATUS_WORDS = {"started": "unfinished"}
 _LISTS = {
     "credential_handles_used": "credentials",
@@ -115,6 +115,5 @@ def _warnings(row: dict[str, Any]) -> Iterator[str]:
             yield f"{row['outcomes']} outcomes name this call. Query `events` by intent_id for all."
     if row["id_conflict"]:
         yield "Another event has this id and another content."
-    skew_ns = abs(parse_ns(row["timestamp"]) - parse_ns(row["broker_time"]))
-    if row["captured"] == "live" and skew_ns > SKEW_SECONDS * NS_PER_SECOND:
+    if clock_differs(parse_ns(row["timestamp"]), parse_ns(row["broker_time"]), row["captured"]):
         yield f"The time is the agent's claim. Kafka received it at {row['broker_time']}."

@@ -6,6 +6,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
+from sealtrail.base.files import format_version
 from sealtrail.chain.manifest import Time
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
@@ -21,10 +22,6 @@ MAX_LISTED_PROBLEMS = 100
 
 class NewerReviewError(FormatError):
     pass
-
-
-class _Versioned(Struct):
-    format: int
 
 
 class Head(Struct, frozen=True):
@@ -82,7 +79,7 @@ def read_review(event: Event) -> Review | None:
     if (event["kind"], event.get("action")) != ("operator_action", ACTION):
         return None
     try:
-        if msgspec.json.decode(event["details"], type=_Versioned).format > FORMAT:
+        if format_version(event["details"]) > FORMAT:
             raise NewerReviewError
         return msgspec.json.decode(event["details"], type=Review)
     except (msgspec.DecodeError, RecursionError):

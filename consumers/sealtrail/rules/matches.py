@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from sealtrail.events.avro.partial import decode_partial
+from sealtrail.events.peek import decode_partial
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Policy, Role

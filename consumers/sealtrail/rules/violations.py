@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.events.avro.partial import decode_partial as decode_head
-from sealtrail.events.avro.peek import peek_fields as glancer
-from sealtrail.events.avro.peek import text_of
+from sealtrail.events.peek import decode_partial as decode_head
+from sealtrail.events.peek import peek_fields as glancer
+from sealtrail.events.peek import text_of
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Patterns, Policy, Role

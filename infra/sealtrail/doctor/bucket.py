@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from sealtrail.archive.locks import Locks
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import S3Store, error_code
 from sealtrail.archive.store import Version, history_of
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.errors import UnavailableError
@@ -41,19 +41,21 @@ def seconds_ahead(theirs: float, asked_at: float, answered_at: float) -> float:
 
 def read_lock(store: S3Store) -> Lock:
     asked_at = time.time()
-    with store.translating("reading the bucket's Object Lock"):
+    with store.wrap_errors("reading the bucket's Object Lock"):
         try:
             reply: Any = store.client.get_object_lock_configuration(Bucket=store.bucket)
         except ClientError as error:
             reply = error.response
-            if _code(reply) not in ("NoSuchBucket", _NO_LOCK, *_NOT_SHOWN):
+            if error_code(reply) not in ("NoSuchBucket", _NO_LOCK, *_NOT_SHOWN):
                 raise
-        is_absent = _code(reply) == "NoSuchBucket" or (_code(reply) == _NO_LOCK and not _exists(store))
+        is_absent = error_code(reply) == "NoSuchBucket" or (
+            error_code(reply) == _NO_LOCK and not _exists(store)
+        )
     ahead = None
     with suppress(KeyError, ValueError):
         theirs = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
         ahead = seconds_ahead(theirs, asked_at - 1, time.time())  # the header has whole seconds
-    configuration = None if _code(reply) in _NOT_SHOWN else reply.get("ObjectLockConfiguration", {})
+    configuration = None if error_code(reply) in _NOT_SHOWN else reply.get("ObjectLockConfiguration", {})
     return Lock(not is_absent, configuration, ahead)
 
 
@@ -62,7 +64,7 @@ def _exists(store: S3Store) -> bool:
     try:
         store.client.list_object_versions(Bucket=store.bucket, MaxKeys=1)
     except ClientError as error:
-        return _code(error.response) != "NoSuchBucket"
+        return error_code(error.response) != "NoSuchBucket"
     return True
 
 
@@ -139,9 +141,5 @@ def _enforcement(store: S3Store, key: str, until: datetime) -> Iterator[CheckRes
 
 
 def _delete(store: S3Store, key: str, version: Version) -> None:
-    with store.translating(f"deleting {key}"), suppress(ClientError):
+    with store.wrap_errors(f"deleting {key}"), suppress(ClientError):
         store.client.delete_object(Bucket=store.bucket, Key=store.root + key, VersionId=version.id)
-
-
-def _code(reply: Any) -> str:
-    return str(reply.get("Error", {}).get("Code", ""))

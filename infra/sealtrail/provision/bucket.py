@@ -4,7 +4,7 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from sealtrail.archive.s3 import s3_client
+from sealtrail.archive.s3 import error_code, s3_client
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.settings.sections import ArchiveSettings, required
 
@@ -25,11 +25,11 @@ def create_bucket(archive: ArchiveSettings) -> None:
         try:
             client.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True, **placement)
         except ClientError as error:
-            if _code(error) != "BucketAlreadyOwnedByYou":
+            if error_code(error) != "BucketAlreadyOwnedByYou":
                 raise
         client.get_object_lock_configuration(Bucket=bucket)
     except (BotoCoreError, ClientError) as error:
-        if isinstance(error, ClientError) and _code(error) == "ObjectLockConfigurationNotFoundError":
+        if isinstance(error, ClientError) and error_code(error) == "ObjectLockConfigurationNotFoundError":
             raise ConfigError(
                 f"The bucket {bucket} exists without Object Lock.",
                 fix="Turn that on, or name a new bucket in archive.bucket.",
@@ -38,7 +38,3 @@ def create_bucket(archive: ArchiveSettings) -> None:
             f"The store at {client.meta.endpoint_url} failed while creating the bucket {bucket} ({error}).",
             fix="Check that it is up and that the [archive] settings are right, then try again.",
         ) from None
-
-
-def _code(error: ClientError) -> str | None:
-    return error.response.get("Error", {}).get("Code")

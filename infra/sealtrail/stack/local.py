@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from sealtrail.base.files import file_lock
 from sealtrail.errors import ConfigError
 from sealtrail.provision.topics import create_topics
 from sealtrail.settings.sections import (
@@ -20,7 +21,6 @@ from sealtrail.settings.sections import (
 )
 from sealtrail.stack import programs, starter
 from sealtrail.stack.broker import Broker
-from sealtrail.stack.locking import exclusively
 from sealtrail.stack.server import Server
 from sealtrail.stack.state import State, free_port, is_free, read_state, write_privately
 from sealtrail.stack.store import Store
@@ -106,7 +106,10 @@ class LocalStack:
                 _at_once(server.stop for server in servers)
 
     def _locked(self) -> AbstractContextManager[None]:
-        return exclusively(self.folder / "stack.lock", f"starting or stopping the stack in {self.folder}")
+        return file_lock(
+            self.folder / "stack.lock",
+            f"another process that is starting or stopping the stack in {self.folder}",
+        )
 
     def _prepare(
         self,

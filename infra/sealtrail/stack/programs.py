@@ -20,8 +20,8 @@ import platformdirs
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
 
+from sealtrail.base.files import file_lock
 from sealtrail.errors import UnavailableError
-from sealtrail.stack.locking import exclusively
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def cached(name: str, what: str, fill: Callable[[Path], None]) -> Path:
     if whole.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with exclusively(folder.parent / f"{name}.lock", f"fetching {what}"):
+    with file_lock(folder.parent / f"{name}.lock", f"another process that is fetching {what}"):
         if not whole.exists():
             log.info("Fetching %s into %s (needed only once).", what, folder)
             shutil.rmtree(folder, ignore_errors=True)

@@ -1,7 +1,6 @@
 """What a stack remembers between starts: its identity, secrets and ports."""
 
 import base64
-import os
 import secrets
 import socket
 import uuid
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from sealtrail.base.files import write_atomically
 from sealtrail.errors import ConfigError, UnavailableError
 
 FORMAT = 1
@@ -74,10 +74,7 @@ def read_state(path: Path) -> State:
 
 def write_privately(path: Path, content: bytes) -> None:
     """Replace the file in one step, readable by its owner alone."""
-    draft = path.with_name(f".{path.name}.new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-    draft.replace(path)
+    write_atomically(path, content, 0o600)
 
 
 def is_free(port: int) -> bool:

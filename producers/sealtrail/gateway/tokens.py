@@ -1,10 +1,8 @@
 """Who may call, and for which agents. The file holds each token's hash, never the token."""
 
-import fcntl
 import hashlib
 import hmac
 import logging
-import os
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +12,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from sealtrail.base.files import read_text
+from sealtrail.base.files import file_lock, read_text, write_atomically
 from sealtrail.errors import ConfigError
 from sealtrail.gateway.limits import HttpError
 from sealtrail.policy.model import Patterns
@@ -62,16 +60,10 @@ def read_grants(path: Path) -> dict[str, Grant]:
 def editing(path: Path) -> Iterator[dict[str, Grant]]:
     """One editor at a time, and a running gateway never sees half a file."""
     try:
-        with path.with_name(f".{path.name}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with file_lock(path.with_name(f".{path.name}.lock")):
             grants = read_grants(path) if path.exists() else {}
             yield grants
-            draft = path.with_name(f".{path.name}.new")
-            with draft.open("wb") as file:
-                file.write(msgspec.json.format(msgspec.json.encode(_File(1, grants))) + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            write_atomically(path, msgspec.json.format(msgspec.json.encode(_File(1, grants))) + b"\n")
     except OSError as error:
         raise ConfigError(
             f"Cannot write {path}: {error.strerror}.", fix="Check gateway.tokens_file."

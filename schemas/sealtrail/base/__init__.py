@@ -1,1 +1,1 @@
-"""Small things that every package needs: times, varints, partitions, text files and scratch space."""
+"""Small things that every package needs: times, varints, partitions, files and scratch space."""

@@ -1,16 +1,25 @@
-"""Reads the small text files that people write: settings, policies, keys and pins."""
+"""Small files: reading those that people write, replacing one in a single step, and locking."""
 
+import logging
+import os
 import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from sealtrail.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_CHARS = 64 << 20
 _CONTENTS = re.compile(r"PRIVATE[+ ]KEY|sealtrail-privacy-key-v\d+:|\n")
 
 
 def check_path(path: object, what: str) -> None:
-    """Messages name paths, so a key that was given in place of its path must get no further."""
+    """Refuses a key that was pasted in place of its path. Error messages quote paths, and would leak it."""
     if _CONTENTS.search(str(path)):
         raise ConfigError(
             f"The contents of a file were given for the {what}.", fix="Give the file's path instead."
@@ -31,3 +40,40 @@ def read_text(path: Path, what: str) -> str:
     if len(text) > MAX_FILE_CHARS:
         raise ConfigError(f"The {what} {path} is larger than 64 MiB.", fix="Check that it is the right file.")
     return text
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def format_version(document: bytes | str) -> int:
+    """A JSON object's `format`. Read it first, or a newer format would look like a damaged one."""
+    return msgspec.json.decode(document, type=_Versioned).format
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Replaces the file in one step, so that a reader never sees half of it. Writers may race."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(6)}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def file_lock(path: Path, waiting_for: str = "") -> Iterator[None]:
+    """Lets one process in at a time. The system releases the lock if its holder dies."""
+    import fcntl  # Windows has none, and reading a file must not need it
+
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if waiting_for:
+                log.info("Waiting for %s.", waiting_for)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -47,6 +47,16 @@ def format_ns(ns: int) -> str:
     return f"{text}{ns % 1000:03d}Z" if ns % 1000 else f"{text}Z"
 
 
+def format_time(moment: datetime) -> str:
+    """RFC 3339 in UTC, to the second."""
+    return format_ms(to_ns(moment) // NS_PER_MS)
+
+
+def format_ms(time_ms: int) -> str:
+    """RFC 3339 in UTC, to the second."""
+    return from_ns(time_ms * NS_PER_MS).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
+
+
 def parse_ns(text: str) -> int:
     """Read a date or time that has its year first or its month by name. One with no zone is in UTC."""
     if len(text := text.strip()) > _MAX_TIME_CHARS:
@@ -85,7 +95,7 @@ def _as_iso(text: str) -> str:
 
 
 def _iso_date(text: str) -> str:
-    """01/02/2026 is refused: it is in January or in February, by who wrote it."""
+    """01/02/2026 is refused, since it means January to some people and February to others."""
     words = re.findall(r"\d+|[A-Z]+", re.sub(r"(?<=\d)(?:ST|ND|RD|TH)\b", "", _WEEKDAY.sub("", text)))
     named = [word for word in words if word[:3] in _MONTHS]
     numbers = [word for word in words if word.isdigit()]
@@ -99,7 +109,7 @@ def _iso_date(text: str) -> str:
 
 @dataclass(frozen=True)
 class Span:
-    """A range of broker time. Manifests are chosen by their periods, so it widens to whole ones."""
+    """A range of broker time, from `since` up to but not including `until`. None leaves that end open."""
 
     since: datetime | None = None
     until: datetime | None = None
@@ -110,7 +120,3 @@ class Span:
 
 
 ALL_TIME = Span()
-
-
-def format_time(moment: datetime) -> str:
-    return format_ns(to_ns(moment.replace(microsecond=0))).replace(".000000", "")

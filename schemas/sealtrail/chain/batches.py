@@ -1,4 +1,4 @@
-"""Frames a block at a time. The results are those of `links`, with the per-record work left to C."""
+"""Frames and links a whole block of records at once. It gives the same bytes as `links`, but faster."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ from sealtrail.chain.links import (
 from sealtrail.chain.records import Records
 from sealtrail.errors import FormatError
 
-_start_link = sha256(b"\x00").copy  # cheaper than a new hash
+_start_link = sha256(b"\x00").copy  # copying a hash object is faster than making one
 _CONTINUED = [bytes([0x80 | low << 1]) for low in range(64)]
 _NUMBER = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
 _SHORT_KEY = b"|".join(re.escape(encode_long(size)) + b".{%d}" % size for size in range(64))
@@ -114,7 +114,7 @@ def scan_block(block: bytes, count: int) -> Scan:
 
 
 def links_in(block: bytes, frame_ends: list[int], before: bytes) -> tuple[list[bytes], list[bytes]]:
-    """A block's links as stored and as computed. Each frame lies right after the link it is hashed with."""
+    """A block's links as stored, and as recomputed from each frame and the stored link just before it."""
     computed = [next_link(before, memoryview(block)[: frame_ends[0]])]
     for start, end in pairwise(frame_ends):
         hashed = _start_link()

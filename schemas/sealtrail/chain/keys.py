@@ -13,6 +13,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -55,7 +56,18 @@ class PublicKey:
 Keyring = Sequence[PublicKey]
 
 
+class Signer(Protocol):
+    """Whatever makes Ed25519 signatures for one public key. The private key may be kept elsewhere."""
+
+    @property
+    def public(self) -> PublicKey: ...
+
+    def sign(self, message: bytes) -> bytes: ...
+
+
 class SigningKey:
+    """A `Signer` whose private key is in this process."""
+
     def __init__(self, name: str, seed: bytes) -> None:
         if not re.fullmatch(NAME, name):
             raise FormatError("a key's name is 1 to 200 letters, digits and . _ / @ : -")

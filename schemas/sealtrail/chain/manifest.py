@@ -12,10 +12,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from sealtrail.base.files import format_version
 from sealtrail.base.partition import Partition
+from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Checkpoint, Count, Log, Name, parse_checkpoint
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Keyring, Signer
 from sealtrail.chain.links import first_link
 from sealtrail.chain.note import Note, parse_note, sign_note
 from sealtrail.chain.tree import Tree
@@ -23,7 +25,7 @@ from sealtrail.errors import FormatError
 
 FORMAT = 1
 MAX_MANIFEST_BYTES = 128 << 10
-MAX_SEGMENT_BYTES = 168 << 20  # the largest cap that can be set, and one block of the largest size
+MAX_SEGMENT_BYTES = 168 << 20  # the largest segment size that can be set, plus one largest block
 _YEARS = range(1900, 9000)  # leaves room to add any retention
 _SEPARATOR = b',"checkpoint":'
 _END = b"}\n"
@@ -50,7 +52,7 @@ class Period(StrictStruct, frozen=True):
 
 
 class Previous(StrictStruct, frozen=True):
-    """Enough about the manifest before to tell, once it is gone, whether it was due to go."""
+    """Describes the preceding manifest. If that one is missing, its dates tell expiry from deletion."""
 
     sha256: Hash
     sealed_at: Time
@@ -116,7 +118,7 @@ class SchemaRef(StrictStruct, frozen=True):
 
     @property
     def registry_prefix(self) -> bytes | None:
-        """Set for a registry's id. Unlike a fingerprint, it means something only in this manifest."""
+        """The prefix, if it is a Schema Registry id. An id is valid only within this manifest."""
         return bytes.fromhex(self.prefix) if len(self.prefix) == 10 and self.prefix[:2] == "00" else None
 
 
@@ -179,18 +181,21 @@ class NewerFormatError(FormatError):
         self.note = note
 
 
-class _Versioned(Struct):
-    format: int
+class UntrustedKeyError(FormatError):
+    def __init__(self, signed: SignedManifest, status: str) -> None:
+        signature = signed.note.signatures[0]
+        super().__init__(f"key {signature.name}+{signature.key_id.hex()} {status}")
+        self.signed = signed
 
 
-def sign_manifest(manifest: Manifest, key: SigningKey) -> SignedManifest:
+def sign_manifest(manifest: Manifest, key: Signer) -> SignedManifest:
     body = msgspec.json.encode(manifest).removesuffix(b"}")
     note = sign_note(_checkpoint(manifest, body).format(), key)
     return SignedManifest(manifest, note, _join(body, note))
 
 
 def parse_manifest(data: bytes) -> SignedManifest:
-    """Check that the note covers these very bytes. Whose note it is, `Note.signers` says."""
+    """Checks that the note covers exactly these bytes, but not who signed it: see `check_manifest_trust`."""
     body, _, tail = data.rpartition(_SEPARATOR)
     try:
         note = parse_note(msgspec.json.decode(tail.removesuffix(_END), type=str))
@@ -199,7 +204,7 @@ def parse_manifest(data: bytes) -> SignedManifest:
             raise FormatError("its ending was changed")
         if checkpoint.body_sha256 != sha256(body).hexdigest():
             raise FormatError("it was changed after it was signed")
-        if msgspec.json.decode(body + b"}", type=_Versioned).format != FORMAT:
+        if format_version(body + b"}") != FORMAT:
             raise NewerFormatError(note)
         manifest = msgspec.json.decode(body + b"}", type=Manifest)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -209,6 +214,24 @@ def parse_manifest(data: bytes) -> SignedManifest:
     if not all(moment.utcoffset() == timedelta(0) and moment.year in _YEARS for moment in _times(manifest)):
         raise FormatError("one of its times is not in UTC, or is far out of range")
     return SignedManifest(manifest, note, data)
+
+
+def check_manifest_trust(data: bytes, keyring: Keyring) -> SignedManifest:
+    """Returns the manifest only if a key in `keyring` signed it, and was valid when it was sealed.
+
+    Archives, proofs and exports all trust a manifest through this function. Every refusal is a FormatError.
+    """
+    try:
+        signed = parse_manifest(data)
+    except NewerFormatError as error:
+        if error.note.signers(keyring):
+            raise
+        raise FormatError(error.problem) from None  # a stranger's claim is no reason to upgrade
+    signers = signed.note.signers(keyring)
+    if not any(signer.valid_at(to_ns(signed.manifest.sealed_at)) for signer in signers):
+        status = "was not valid at the time" if signers else "is not among the trusted keys"
+        raise UntrustedKeyError(signed, status)
+    return signed
 
 
 def _times(m: Manifest) -> list[datetime]:

@@ -4,7 +4,7 @@ import base64
 import re
 from dataclasses import dataclass
 
-from sealtrail.chain.keys import Keyring, PublicKey, SigningKey
+from sealtrail.chain.keys import Keyring, PublicKey, Signer
 from sealtrail.errors import FormatError
 
 MAX_NOTE_CHARS = 16_384
@@ -29,7 +29,7 @@ class Note:
         return f"{self.text}\n{''.join(lines)}"
 
     def signers(self, keyring: Keyring) -> list[PublicKey]:
-        """The keys that signed this; none if all are strangers. Raises if a known key's signature fails."""
+        """The keys in `keyring` that signed this. Raises if a signature names one of them and fails."""
         found = []
         for signature in self.signatures:
             keys = [key for key in keyring if (key.name, key.id) == (signature.name, signature.key_id)]
@@ -40,7 +40,7 @@ class Note:
         return found
 
 
-def sign_note(text: str, key: SigningKey) -> Note:
+def sign_note(text: str, key: Signer) -> Note:
     return Note(text, (Signature(key.public.name, key.public.id, key.sign(text.encode())),))
 
 

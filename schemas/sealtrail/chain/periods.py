@@ -12,7 +12,7 @@ def period_at(moment: datetime, seconds: int) -> Period:
 
 
 def period_after(manifest: Manifest, seconds: int) -> Period:
-    """The period that is open once `manifest` is committed."""
+    """The period that the sealer works on next, after it has committed `manifest`."""
     last, current = manifest.period, period_at(manifest.covered_until, seconds)
     if manifest.covered_until == last.end:
         return Period(last.end, current.end)

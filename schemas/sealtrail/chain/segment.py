@@ -18,6 +18,8 @@ else:
     from backports import zstd
 
 BLOCK_RECORDS = 1000
+MAX_BLOCK_RECORDS = 16 * BLOCK_RECORDS  # a reader accepts larger blocks than a sealer writes
+MAX_METADATA_PAIRS = 99
 # A block holds at least one record, and a Kafka client reads none above 100,000,000 bytes.
 MAX_BLOCK_BYTES = 100 << 20
 MAX_WINDOW_LOG = 23
@@ -83,7 +85,7 @@ def parse_blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
             count, position = decode_long(data, position)
             size, position = decode_long(data, position)
             end = position + size
-            if not 0 < count <= 16 * BLOCK_RECORDS or size < 0 or data[end : end + SYNC_BYTES] != sync:
+            if not 0 < count <= MAX_BLOCK_RECORDS or size < 0 or data[end : end + SYNC_BYTES] != sync:
                 raise FormatError("a block's count, size or end marker is wrong")
             block = _unpack(memoryview(data)[position:end], min(budget, MAX_BLOCK_BYTES))
             budget -= len(block)
@@ -96,7 +98,7 @@ def parse_blocks(data: bytes, budget: int) -> Iterator[tuple[int, bytes]]:
 
 def _skip_metadata(data: bytes) -> int:
     count, position = decode_long(data, len(_MAGIC))
-    if not data.startswith(_MAGIC) or not 0 < count < 100:
+    if not data.startswith(_MAGIC) or not 0 < count <= MAX_METADATA_PAIRS:
         raise FormatError("it is not an Avro container")
     for _ in range(2 * count):
         size, position = decode_long(data, position)

@@ -4,7 +4,7 @@ A log is never held whole. Its *frontier*, the roots of its complete subtrees fr
 enough to grow the tree, and to prove anything about the leaves added after it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -18,7 +18,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def _parents(nodes: Sequence[bytes]) -> list[bytes]:
-    """`node_hash` of each pair. Copying a hash that has begun is cheaper than making one."""
+    """`node_hash` of each pair. Copying a hash object is faster than making one."""
     parents, pairs, start = [], iter(nodes), sha256(b"\x01").copy
     for left, right in zip(pairs, pairs, strict=False):
         parent = start()
@@ -131,6 +131,44 @@ def check_consistency(old_size: int, old_root: bytes, size: int, root: bytes, pr
             old, new = node_hash(sibling, old), node_hash(sibling, new)
     if (old, new) != (old_root, root):
         raise FormatError("the proof leads to other roots")
+
+
+def prove_range(start: int, leaves: Sequence[bytes]) -> list[bytes]:
+    """A few subtree roots that stand for a run of leaves. `start` is the index of the run's first leaf."""
+    subtrees = _subtrees(start, start + len(leaves))
+    return [Tree().grown(leaves[low - start : low - start + width]).root for low, width in subtrees]
+
+
+def check_range(start: Tree, end: Tree, runs: Iterable[tuple[int, Sequence[bytes]]]) -> None:
+    """Raise unless these consecutive runs of leaves grow `start` into `end`.
+
+    A run is the index just past its last leaf, and its `prove_range`. A revealed leaf is a run of one, and is
+    its own proof. So neighbouring leaves cost no hashes, where an inclusion proof costs twenty for each.
+    """
+    size, frontier = start.size, list(start.frontier)
+    for stop, roots in runs:
+        if stop < size:
+            raise FormatError("a record is repeated or out of order")
+        subtrees = list(_subtrees(size, stop))
+        if len(subtrees) != len(roots):
+            raise FormatError("a record is missing, or the hashes for those left out do not fit")
+        for (low, width), node in zip(subtrees, roots, strict=True):
+            position = low // width
+            while position & 1:
+                node, position = node_hash(frontier.pop(), node), position >> 1
+            frontier.append(node)
+        size = stop
+    if Tree(size, tuple(frontier)) != end:
+        raise FormatError("the records do not give the tree that the sealer signed")
+
+
+def _subtrees(low: int, high: int) -> Iterator[tuple[int, int]]:
+    """The start and width of the largest complete subtrees that fill a range, from left to right."""
+    while low < high:
+        fits = 1 << (high - low).bit_length() - 1
+        width = min(fits, low & -low) if low else fits
+        yield low, width
+        low += width
 
 
 def _check_shape(hashes: Sequence[bytes], count: int) -> None:

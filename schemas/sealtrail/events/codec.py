@@ -28,14 +28,14 @@ def encode(event: Mapping[str, Any]) -> bytes:
     """Refuse unknown fields and wrong types, which fastavro would drop or coerce. Fill in defaults."""
     kind = event.get("kind")
     schema = schema_of(kind if isinstance(kind, str) else "")
-    value = _quick(schema).write(event) or _encode_plainly(event, schema)
+    value = _fast_writer(schema).write(event) or _encode_plainly(event, schema)
     if len(value) > MAX_EVENT_BYTES:
         raise FormatError(f"the event takes {len(value):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
     return value
 
 
 @cache
-def _quick(schema: Schema) -> FastWriter:
+def _fast_writer(schema: Schema) -> FastWriter:
     return FastWriter(schema.prefix, schema.fields)
 
 

@@ -49,7 +49,7 @@ def registered_schema(text: str) -> Schema | None:
 
 
 def reframe(value: bytes, schema: Schema) -> bytes:
-    """The value as this release would have written it, for the rules. A damaged one stays damaged."""
+    """Converts a value to this release's own encoding, which the rules read. Damage is not repaired."""
     if schema.kind not in kinds():
         return value
     ours = schema_of(schema.kind)
@@ -61,7 +61,7 @@ def reframe(value: bytes, schema: Schema) -> bytes:
 
 
 def _is_version(schema: Schema) -> bool:
-    """Stricter than reading needs, since a producer wrote it: no field may pass for another."""
+    """Whether it is a version of one of our schemas. A producer wrote it, so no field may mimic another."""
     if schema.kind not in kinds():
         return False
     ours, names = schema_of(schema.kind).fields, [field["name"].lower() for field in schema.fields]

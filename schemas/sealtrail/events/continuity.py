@@ -1,4 +1,4 @@
-"""Whether an agent's clock and numbering hold up. The pipeline's watcher and `verify --deep` judge alike."""
+"""Judges an agent's clock and its numbering of events, for the pipeline rule, `verify` and timelines."""
 
 from bisect import bisect_right
 from typing import Literal
@@ -12,11 +12,16 @@ Skew = Literal["future-dated", "backdated"]
 
 
 def skew_of(timestamp_ns: int, broker_time_ms: int, captured: str) -> Skew | None:
-    """An import is old by nature, so it is never judged."""
+    """None if the agent's clock is near the broker's. Imported events are old by nature, so they pass."""
     ahead_ms = timestamp_ns // NS_PER_MS - broker_time_ms
     if captured == "imported" or -MAX_BEHIND_MS <= ahead_ms <= MAX_AHEAD_MS:
         return None
     return "future-dated" if ahead_ms > 0 else "backdated"
+
+
+def clock_differs(timestamp_ns: int, broker_time_ns: int, captured: str) -> bool:
+    """Whether a timeline should show the broker's time too. That is no finding, so the bound is tighter."""
+    return captured == "live" and abs(timestamp_ns - broker_time_ns) > MAX_AHEAD_MS * NS_PER_MS
 
 
 def add_number(runs: list[int], number: int) -> None:

@@ -1,6 +1,6 @@
 """Tells a call that waits for a reviewer from one that was refused. Both have the status `rejected`.
 
-The guard marks the first in its attributes. A reason's wording never counts: a model or a tool may choose it.
+The guard marks a waiting call in its attributes. The reason's text is ignored, since a model may choose it.
 """
 
 import json

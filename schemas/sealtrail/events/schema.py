@@ -70,12 +70,12 @@ class Schema:
         if self._added_since is None:
             raise FormatError("its schema is not one of sealtrail's events")
         start = ID_BYTES if value[:1] == b"\0" else PREFIX_BYTES
-        event = self._quick.read(value, start) or self._read_plainly(value, start)
+        event = self._fast_reader.read(value, start) or self._read_plainly(value, start)
         event.update(self._added_since, kind=self.kind)
         return event
 
     @cached_property
-    def _quick(self) -> FastReader:
+    def _fast_reader(self) -> FastReader:
         return FastReader(self.fields)
 
     def _read_plainly(self, value: bytes, start: int) -> Event:
@@ -87,7 +87,7 @@ class Schema:
 
 
 def _is_plain(field: dict[str, Any]) -> bool:
-    """Whether every reader can print it. Events use no other types."""
+    """Whether the field's type is one that every command can print. Our own events use no others."""
     shape = shape_of(field["type"])
     if field.get("content") == "json":
         return bool(shape == "string")

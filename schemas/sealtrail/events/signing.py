@@ -9,7 +9,7 @@ Ed25519 is deterministic: a re-sent event has the same header.
 
 from collections.abc import Iterable
 
-from sealtrail.chain.keys import PublicKey, SigningKey
+from sealtrail.chain.keys import PublicKey, Signer
 
 SIGNATURE_HEADER = "sealtrail-signature"
 _NAMES = (SIGNATURE_HEADER, SIGNATURE_HEADER.encode())
@@ -20,7 +20,7 @@ _DOMAIN = b"\xffsealtrail event v1\x00"
 Headers = Iterable[tuple[str | bytes, bytes | None]] | None
 
 
-def sign_event(key: SigningKey, value: bytes) -> tuple[str, bytes]:
+def sign_event(key: Signer, value: bytes) -> tuple[str, bytes]:
     return SIGNATURE_HEADER, _VERSION + key.public.id + key.sign(_DOMAIN + value)
 
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from sealtrail.base.times import NS_PER_MS
-from sealtrail.chain.keys import PublicKey, SigningKey
+from sealtrail.chain.keys import PublicKey, Signer
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.policy.approvals import ApprovalRule
@@ -39,7 +39,7 @@ class Decision(Struct, frozen=True, forbid_unknown_fields=True):
     expires_ms: _Time
     signature: Annotated[str, Meta(pattern=r"\A(?:[0-9a-f]{128})?\Z")] = ""
 
-    def signed_by(self, key: SigningKey) -> Self:
+    def signed_by(self, key: Signer) -> Self:
         return msgspec.structs.replace(self, signature=key.sign(self.message()).hex())
 
     def message(self) -> bytes:

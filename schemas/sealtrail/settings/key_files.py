@@ -4,8 +4,13 @@ import os
 from pathlib import Path
 
 from sealtrail.base.files import read_text
-from sealtrail.chain.keys import PublicKey, SigningKey, parse_keyring, parse_signing_key
+from sealtrail.chain.keys import PublicKey, Signer, SigningKey, parse_keyring, parse_signing_key
 from sealtrail.errors import ConfigError, FormatError
+
+
+def open_signer(path: Path) -> Signer:
+    """The one place where a setting becomes a signer. Another kind of signer, such as a KMS, belongs here."""
+    return read_signing_key(path)
 
 
 def read_signing_key(path: Path) -> SigningKey:

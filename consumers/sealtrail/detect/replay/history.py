@@ -8,6 +8,7 @@ from itertools import groupby
 
 import msgspec
 
+from sealtrail.base.files import format_version
 from sealtrail.detect.activations import (
     FORMAT_VERSION,
     POLICY_ACTION,
@@ -24,10 +25,6 @@ from sealtrail.reader.events import read_events
 from sealtrail.rules.processor import Record
 
 log = logging.getLogger(__name__)
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 class Schedule:
@@ -83,7 +80,7 @@ class History:
                     raise ConfigError("its text does not match its hash.")
                 self.policies[policy.sha256] = policy
         elif action == TERMS_ACTION:
-            if msgspec.json.decode(details, type=_Versioned).format > FORMAT_VERSION:
+            if format_version(details) > FORMAT_VERSION:
                 raise ConfigError("a newer sealtrail wrote it.", fix="Upgrade this one.")
             begun = msgspec.json.decode(details, type=PolicyActivations)
             for term in begun.terms:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from sealtrail.base.files import format_version
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.names import MANIFESTS
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
@@ -19,10 +20,6 @@ from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.findings import Finding, Report
 
 _PIN = re.compile(r"\s*(?:sha256:)?([0-9a-f]{64})(?:\s+\S*manifest\.json)?\s*", re.IGNORECASE)
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def is_export(folder: Path) -> bool:
@@ -92,7 +89,7 @@ def _check_names(folder: Path, report: Report) -> None:
 
 def _parse(data: bytes, report: Report) -> ExportManifest | None:
     try:
-        if msgspec.json.decode(data, type=_Versioned).format > layout.FORMAT and not report.problems:
+        if format_version(data) > layout.FORMAT and not report.problems:
             raise ConfigError("This export says that a newer sealtrail wrote it.", fix="Upgrade this one.")
         manifest = msgspec.json.decode(data, type=ExportManifest)
         if (manifest.kind, manifest.format) == (layout.KIND, manifest.selection.format):

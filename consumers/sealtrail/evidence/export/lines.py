@@ -6,12 +6,12 @@ import msgspec
 
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Manifest
+from sealtrail.chain.tree import check_range
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Schema
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.files import HashedFile
 from sealtrail.evidence.export.layout import EVENTS, PROOFS, Selection, Step
-from sealtrail.evidence.export.ranges import Regrowth
 from sealtrail.evidence.steps import claimed_event, schemas_for, signed_schema, trusted_manifest
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import SealedEvent
@@ -29,7 +29,7 @@ class LineCheck:
         self._span, self._agents = selection.span, frozenset(selection.agents)
         self._sessions = frozenset(selection.sessions)
         self._schemas: dict[str, Schema] = {}
-        self._proof_line = self._event_line = self._wrong_lines = 0
+        self._proof_line = self._event_line = self._right_lines = self._wrong_lines = 0
 
     def run(self, proofs: HashedFile, advance: Callable[[int], None]) -> None:
         steps, last, first_line = self._steps(proofs), None, 1
@@ -63,25 +63,28 @@ class LineCheck:
                 raise FormatError("it is malformed") from None
 
     def _check_segment(self, manifest: Manifest, steps: Iterator[Step]) -> None:
-        growth, schemas, right = Regrowth(manifest.start.tree), schemas_for(manifest, self._schemas), 0
+        self._right_lines = 0  # they count only once the segment's whole proof holds
+        check_range(manifest.start.tree, manifest.end.tree, self._runs(manifest, steps))
+        self._report.manifests += 1
+        self._report.segments += 1
+        self._report.records += self._right_lines
+
+    def _runs(self, manifest: Manifest, steps: Iterator[Step]) -> Iterator[tuple[int, list[bytes]]]:
+        """Yields one segment's leaves as `check_range` takes them, and checks each event's line."""
+        schemas = schemas_for(manifest, self._schemas)
         for step in steps:
             match step:
                 case layout.RecordStep(index, skipped, previous_link, frame):
                     found = claimed_event(manifest, index, bytes.fromhex(previous_link), frame, schemas)
-                    growth.skip_to(index, skipped)
-                    growth.add(found.sealed.link)
-                    right += self._check_line(found)
+                    yield index, list(map(bytes.fromhex, skipped))
+                    yield index + 1, [found.sealed.link]
+                    self._right_lines += self._check_line(found)
                 case layout.SchemaStep(text):
                     schema = signed_schema(manifest, text)
                     self._schemas[schema.sha256] = schema
                     schemas = schemas_for(manifest, self._schemas)
                 case layout.EndStep(skipped):
-                    growth.skip_to(manifest.end.tree_size, skipped)
-                    if growth.tree != manifest.end.tree:
-                        raise FormatError("the records do not give the tree that the sealer signed")
-                    self._report.manifests += 1
-                    self._report.segments += 1
-                    self._report.records += right
+                    yield manifest.end.tree_size, list(map(bytes.fromhex, skipped))
                     return
                 case _:
                     break

@@ -11,11 +11,11 @@ import msgspec
 
 from sealtrail.base.times import Span
 from sealtrail.chain.links import format_frame
+from sealtrail.chain.tree import prove_range
 from sealtrail.events.schema import Event
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.files import HashedFile
 from sealtrail.evidence.export.layout import ExportManifest, HoldNote, Origin, Selection
-from sealtrail.evidence.export.ranges import hide
 from sealtrail.evidence.export.selection import choose
 from sealtrail.evidence.steps import StoredSchemas, signed_source
 from sealtrail.holds.register import active_holds
@@ -117,11 +117,11 @@ class _Writer:
                 continue
             if position == start:
                 self._write(layout.PROOFS, layout.ManifestStep(sealed.signed.data.decode()))
-            self._write_event(found, hide(position, links[:-1]))
+            self._write_event(found, _skipped(position, links[:-1]))
             position = found.sealed.index + 1
             links.clear()
         if position != start:
-            self._write(layout.PROOFS, layout.EndStep(hide(position, links)))
+            self._write(layout.PROOFS, layout.EndStep(_skipped(position, links)))
             for source in self._sources.of(sealed, fetched.version):
                 self._write(layout.SOURCES, source)
 
@@ -163,6 +163,10 @@ class _Writer:
 
     def _write(self, name: str, line: layout.Step | layout.Source) -> None:
         self._files[name].write(msgspec.json.encode(line) + b"\n")
+
+
+def _skipped(start: int, links: list[bytes]) -> tuple[str, ...]:
+    return tuple(root.hex() for root in prove_range(start, links))
 
 
 def _origin(archive: Archive, selection: Selection) -> Origin:

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import FormatError
-from sealtrail.events.avro.envelope import Skimmed, skim
-from sealtrail.events.avro.peek import text_of
 from sealtrail.events.codec import decode
 from sealtrail.events.continuity import skew_of
+from sealtrail.events.envelope import Envelope, read_envelopes
+from sealtrail.events.peek import text_of
 from sealtrail.events.schema import Event, known_schemas
 from sealtrail.events.signing import Headers, signatures_in
 from sealtrail.ocsf.alert import bounded
@@ -56,7 +56,7 @@ class PipelineRule(Processor):
 
     def feed(self, records: Sequence[Record]) -> None:
         last_ms = None
-        skims = skim([record[2] for record in records], self._skimmed_schemas)
+        skims = read_envelopes([record[2] for record in records], self._skimmed_schemas)
         for (offset, time_ms, value, headers, sent), skimmed in zip(records, skims, strict=True):
             if time_ms != last_ms:
                 self._move_to(offset, last_ms := time_ms)
@@ -83,7 +83,7 @@ class PipelineRule(Processor):
             self.output.state["clock"] = self._clock_ms = time_ms
         self.idle_until(self._clock_ms)
 
-    def _take_routine(self, skimmed: Skimmed, offset: int, time_ms: int, headers: Headers) -> bool:
+    def _take_routine(self, skimmed: Envelope, offset: int, time_ms: int, headers: Headers) -> bool:
         """Take an event in which `_examine` would find nothing, and say whether this is one."""
         agent, stream, number, own_ns, captured = skimmed
         agent_id, key = _identify(agent, stream)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from sealtrail.events.avro.partial import decode_partial as decode_head
-from sealtrail.events.avro.peek import peek_fields as glancer
-from sealtrail.events.avro.peek import symbols_of, text_of
 from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
+from sealtrail.events.peek import decode_partial as decode_head
+from sealtrail.events.peek import peek_fields as glancer
+from sealtrail.events.peek import symbols_of, text_of
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 from sealtrail.rules.clock import ClockRegression

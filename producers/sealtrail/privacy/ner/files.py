@@ -2,12 +2,11 @@
 
 import hashlib
 import logging
-import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from sealtrail.base.files import write_atomically
 from sealtrail.errors import ConfigError
 
 log = logging.getLogger("sealtrail.privacy")
@@ -59,12 +58,7 @@ def save_graph(path: Path, graph: bytes) -> None:
     """Processes that race each write a file of their own and rename it, so a reader sees a whole one."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            with open(Path(scratch) / path.name, "wb") as file:
-                file.write(graph)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, path)
+        write_atomically(path, graph)
     except OSError as error:
         log.warning(
             "Cannot write to %s (%s), so each process converts the name model again.",

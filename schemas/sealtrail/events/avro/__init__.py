@@ -1,1 +1,1 @@
-"""Readers and writers of Avro's bytes. `events.codec` is the way in to them."""
+"""Avro's binary encoding, with no knowledge of events. Use it through `events.codec`."""

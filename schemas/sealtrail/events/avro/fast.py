@@ -1,6 +1,6 @@
 """Reads and writes ordinary events in one pass, several times as fast as a check followed by fastavro.
 
-Both directions give up on anything unusual or wrong. The plain path then decides, and words the error.
+Both return None for anything unusual or wrong. The caller then uses fastavro, and reports any error.
 """
 
 import struct
@@ -29,7 +29,7 @@ class _Form(NamedTuple):
 class FastReader:
     def __init__(self, fields: list[dict[str, Any]]) -> None:
         self._steps = [(field["name"], _form(field["type"]).read) for field in fields]
-        # Most fields are one zero byte. An event starts as a copy of what that says in each.
+        # Most fields are empty, which is one zero byte. So each event starts as a copy of an all-empty one.
         self._blank: dict[str, Any] | None
         try:
             self._blank = {name: read(b"\0", 0)[0] for name, read in self._steps}
@@ -65,7 +65,9 @@ class FastWriter:
             field["name"]: (place, _form(field["type"]).write) for place, field in enumerate(fields, 1)
         }
         self._places["kind"] = (0, lambda _: prefix)
-        self._defaults: list[Any] = [None] * len(self._places)  # a None that is left cannot be joined
+        self._defaults: list[Any] = [None] * len(
+            self._places
+        )  # a missing field stays None, and fails the join
         for field in fields:
             place, write = self._places[field["name"]]
             self._defaults[place] = write(field["default"]) if "default" in field else None

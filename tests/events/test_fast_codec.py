@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import FormatError
 from sealtrail.events.avro.fast import FastReader
-from sealtrail.events.codec import _encode_plainly, _quick, decode, encode
+from sealtrail.events.codec import _encode_plainly, _fast_writer, decode, encode
 from sealtrail.events.schema import PREFIX_BYTES, Schema, kinds, schema_of
 from tests.events.test_codec import CALL, sample
 
@@ -54,7 +54,7 @@ def whole(kind):
 def test_ordinary_events_give_the_same_bytes_and_fields(event):
     schema = schema_of(event["kind"])
     value = _encode_plainly(event, schema)
-    assert _quick(schema).write(event) == value
+    assert _fast_writer(schema).write(event) == value
     # repr also compares order, types and NaN.
     assert repr(FastReader(schema.fields).read(value, PREFIX_BYTES)) == repr(
         schema._read_plainly(value, PREFIX_BYTES)
@@ -68,7 +68,7 @@ def test_an_odd_or_missing_field_is_written_alike_or_left_to_the_plain_writer(ki
         without = {other: value for other, value in event.items() if other != name}
         odd_values = [*ODD_VALUES, StrEnum("Level", ["info"]).info]
         for changed in (without, *({**event, name: odd} for odd in odd_values)):
-            if (value := _quick(schema).write(changed)) is not None:
+            if (value := _fast_writer(schema).write(changed)) is not None:
                 assert value == _encode_plainly(changed, schema)
 
 

@@ -1,4 +1,4 @@
-"""Checks whole events as strictly as the codec does, but takes out only their stream, number and time."""
+"""Validates whole events as strictly as the codec, but extracts only their agent, stream and time."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -9,7 +9,7 @@ from typing import cast
 import fastavro
 
 from sealtrail.base.varint import encode_long
-from sealtrail.events.avro.peek import ASCII, Matcher, matcher_of, symbols_of
+from sealtrail.events.peek import ASCII, Matcher, matcher_of, symbols_of
 from sealtrail.events.schema import PREFIX_BYTES, Schema
 
 # These are often too long for a pattern, or not ASCII. Naming a field here changes only the speed.
@@ -20,11 +20,11 @@ _FREE_TEXTS = {
 _TAKEN = ("agent_id", "stream_id", "stream_seq", "timestamp", "captured")
 _LONGS = fastavro.parse_schema({"type": "array", "items": "long"})
 
-Skimmed = tuple[bytes, bytes, int, int, str]  # the fields in _TAKEN; `text_of` decodes the first two
+Envelope = tuple[bytes, bytes, int, int, str]  # the fields in _TAKEN; `text_of` decodes the first two
 
 
-def skim(values: Iterable[bytes], schemas: Mapping[bytes, Schema]) -> Iterator[Skimmed | None]:
-    """None for a value that is damaged, unusual, or of none of these schemas."""
+def read_envelopes(values: Iterable[bytes], schemas: Mapping[bytes, Schema]) -> Iterator[Envelope | None]:
+    """Yields None for a value that is damaged, unusual or of another schema. The caller must decode it."""
     heads = [_check(value, schemas) for value in values]
     longs = _read_longs([head[2] + head[3] for head in heads if head])
     captures = symbols_of("captured")

@@ -1,15 +1,19 @@
-"""Recognises ordinary events by regular expressions, which is several times as quick as decoding them.
+"""Two ways to read only the leading fields of an event, which are all that most rules need.
 
-Ordinary means short names and short lists. Any other event gives None, and has to be decoded.
+`peek_fields` uses a regular expression, and is several times as fast as decoding. It matches only events with
+short names and short lists. `decode_partial` reads the others.
 """
 
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Any
+from io import BytesIO
+from typing import Any, cast
+
+import fastavro
 
 from sealtrail.base.varint import encode_long
-from sealtrail.events.schema import SHARED_FIELDS, schema_of
+from sealtrail.events.schema import PREFIX_BYTES, SHARED_FIELDS, Event, known_schemas, schema_of
 
 Matcher = Callable[..., re.Match[bytes] | None]
 
@@ -22,7 +26,7 @@ _LONG = rb"[\0-\x7f]|[\x80-\xff]{1,8}[\1-\x7f]"
 def peek_fields(*taken: str, empty: tuple[str, ...] = ()) -> Matcher:
     """Matches a tool call up to the last field named, if the lists in `empty` are so.
 
-    Its groups are the `taken` fields, still encoded. It agrees with `decode_head`.
+    Its groups are the `taken` fields, still encoded. It agrees with `decode_partial`.
     """
     schema = schema_of("tool_call")
     last = max(place for place, field in enumerate(schema.fields) if field["name"] in (*taken, *empty))
@@ -51,7 +55,7 @@ def matcher_of(
     pattern = re.escape(prefix)
     for place in places:
         name, avro = fields[place]["name"], fields[place]["type"]
-        # Each size takes time to compile, and only ids are often long.
+        # Each allowed length adds to the time to compile, so only the ids may be long.
         text = _text(128 if place < SHARED_FIELDS else 64, letter)
         part = rb"\0" if name in empty else _pattern(avro, text)
         pattern += (b"(%b)" if name in taken else b"(?:%b)") % part
@@ -82,3 +86,37 @@ def _pattern(avro: Any, text: bytes) -> bytes:
 def _text(limit: int, letter: bytes) -> bytes:
     sizes = sorted(range(limit), key=lambda size: size not in _LIKELIEST_SIZES)
     return b"|".join(re.escape(encode_long(n)) + (b"%b{%d}" % (letter, n) if n else b"") for n in sizes)
+
+
+_PARTIAL_KINDS = ("tool_call", "credential_access")
+
+
+def decode_partial(value: bytes | None, through: str = "credential_handles_used") -> Event | None:
+    """The `kind`, and the fields up to `through`, of a tool call or credential access. Else None.
+
+    It also reads some events that the strict codec refuses, so that an agent cannot hide a call from the
+    rules by damaging a later field or by sending text that is not UTF-8.
+    """
+    if not value or (head := _leading_schemas(through).get(value[:PREFIX_BYTES])) is None:
+        return None
+    kind, schema = head
+    buffer = BytesIO(value)
+    buffer.seek(PREFIX_BYTES)
+    try:
+        event = cast(Event, fastavro.schemaless_reader(buffer, schema, handle_unicode_errors="replace"))
+    except Exception:  # fastavro's errors share no base class
+        return None
+    event["kind"] = kind
+    return event
+
+
+@cache
+def _leading_schemas(through: str) -> dict[bytes, tuple[str, Any]]:
+    heads = {}
+    for prefix, schema in known_schemas().items():
+        names = [field["name"] for field in schema.fields]
+        if schema.kind in _PARTIAL_KINDS and through in names:
+            count = names.index(through) + 1
+            leading = {**schema.definition, "fields": schema.fields[:count]}
+            heads[prefix] = (schema.kind, fastavro.parse_schema(leading))
+    return heads
