@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import UnavailableError
-from sealtrail.kafka import client
 from sealtrail.kafka.admin import Admin
-from sealtrail.kafka.liveness import STRANDED_REPORTS, WatchedConsumer, discard
 from sealtrail.kafka.member import Member
+from sealtrail.kafka.reader import Reader
+from sealtrail.kafka_client.liveness import REPORTS_UNTIL_DEAD, ReplaceableClient
 from sealtrail.sealer.kafka import KafkaSource
 from tests.detectors.events import call
 from tests.detectors.forwarding.receivers import SECRET, Receiver
@@ -37,13 +37,13 @@ def report(*brokers):
     return json.dumps({"brokers": {source: {"source": source, "state": state} for source, state in brokers}})
 
 
-def test_a_member_joins_anew_when_stranded_and_not_in_a_plain_outage(deployment):
+def test_a_member_joins_anew_when_it_has_lost_every_broker_and_not_in_a_plain_outage(deployment):
     heard, events = [], deployment.topics.events
     member = Member(deployment.settings.kafka, events, [events], {}, heard.append, lambda: heard.append(None))
 
     def after(count, *brokers):
         for _ in range(count):
-            member.consumer._lookout.hear(report(*brokers))
+            member.client.watch.read_statistics(report(*brokers))
         member.poll(0)
         return heard
 
@@ -51,46 +51,50 @@ def test_a_member_joins_anew_when_stranded_and_not_in_a_plain_outage(deployment)
         share = [Partition(events, 0)]
         wait_until(lambda: member.poll(0.1) or heard)
         assert after(10, ("configured", "DOWN"), ("logical", "INIT")) == [share]
-        assert after(STRANDED_REPORTS, ("learned", "INIT"), ("logical", "TRY_CONNECT"))[:2] == [share, None]
+        wait_until(lambda: after(REPORTS_UNTIL_DEAD, ("learned", "INIT"), ("logical", "TRY_CONNECT"))[1:])
+        assert heard[:2] == [share, None]
         wait_until(lambda: member.poll(0.1) or heard[-1])
     assert heard == [share, None, share]
 
 
-def strand(consumer):
-    for _ in range(STRANDED_REPORTS):
-        consumer._lookout.hear(report(("learned", "INIT")))
+def lose_brokers(client):
+    for _ in range(REPORTS_UNTIL_DEAD):
+        client.watch.read_statistics(report(("learned", "INIT")))
 
 
-def test_a_sealers_stranded_reader_fails_its_partitions_and_is_replaced(deployment):
+def test_a_sealers_dead_reader_fails_its_partitions_and_is_replaced(deployment):
     deployment.produce(b"one")
     partition = Partition(deployment.topics.events, 0)
     with closing(KafkaSource(deployment.settings.kafka)) as source:
         source.start(partition, 0)
-        strand(source._consumers[False])
+        lose_brokers(source._readers[False].consumer)
         assert "lost every broker" in source.poll()[partition].error
         source.start(partition, 0)
         assert wait_until(source.poll)[partition].records.values == [b"one"]
 
 
-def test_a_follower_goes_on_where_its_stranded_reader_stood(deployment, monkeypatch):
-    readers = []
-    monkeypatch.setattr(
-        client, "WatchedConsumer", lambda config: readers.append(WatchedConsumer(config)) or readers[-1]
-    )
+def test_a_follower_goes_on_where_its_dead_client_stood(deployment):
     deployment.produce(b"before")
-    reading = client.KafkaClient(deployment.settings.kafka)
-    with closing(reading.read_committed([deployment.topics.events], group="g", follow=True)) as messages:
-        assert wait_until(lambda: next(messages)).value() == b"before"
-        strand(readers[0])
-        with pytest.raises(KafkaException, match="lost every broker"):  # how detectors and forwarders hear
-            readers[0].consume(1, 0)
+    partition = Partition(deployment.topics.events, 0)
+    with Reader(deployment.settings.kafka, group="g", committed_only=True) as reader:
+        polls, first = reader.follow({partition: 0}), reader.consumer.current
+
+        def next_values():
+            return [value for batch in next(polls).values() for value in batch.records.values]
+
+        assert wait_until(next_values) == [b"before"]
+        lose_brokers(reader.consumer)
         deployment.produce(b"after")
-        assert (wait_until(lambda: next(messages)).value(), len(readers)) == (b"after", 2)
+        assert wait_until(next_values) == [b"after"]
+        assert reader.consumer.current is not first
+        lose_brokers(reader.consumer)
+        with pytest.raises(KafkaException, match="lost every broker"):  # how detectors and forwarders hear
+            reader.read()
 
 
 def test_a_client_that_never_closes_holds_nobody_up():
     released, closed = threading.Event(), []
-    discard(lambda: closed.append(released.wait(60)), 0.01)
+    ReplaceableClient(dict, {}, lambda _: closed.append(released.wait(60))).replace()
     assert closed == []
     released.set()
 
@@ -103,7 +107,7 @@ def test_an_admin_client_finds_the_leader_again(own_stack, make_deployment):
     partition = Partition(deployment.topics.events, 0)
 
     def ends():
-        with suppress(UnavailableError), admin.doing("asking"):
+        with suppress(UnavailableError), admin.wrap_errors("asking"):
             return admin.ends([partition])
 
     assert wait_until(ends) == {partition: 1}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealtrail.base.partition import Partition
-from sealtrail.sealer.interfaces import Batch
+from sealtrail.kafka.reader import Batch
 from sealtrail.sealer.kafka import KafkaSource
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource
 from tests.support import wait_until

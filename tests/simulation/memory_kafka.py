@@ -5,7 +5,8 @@ from collections import defaultdict
 from sealtrail.chain.links import Record
 from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
-from sealtrail.sealer.interfaces import Batch, TopicState
+from sealtrail.kafka.reader import Batch
+from sealtrail.sealer.interfaces import TopicState
 
 
 class MemoryKafka:

@@ -1,10 +1,10 @@
 """Asks Kafka about topics: their ids, settings and partitions, and where those start and end."""
 
 import base64
-import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
@@ -12,13 +12,13 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError
-from sealtrail.kafka.liveness import discard
 from sealtrail.kafka_client.config import client_config, kafka_unavailable
+from sealtrail.kafka_client.liveness import ReplaceableClient
 from sealtrail.settings.sections import KafkaSettings
 
-EARLIEST, LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
-RENEW_SECONDS = 5  # the least that a client lives
+RENEW_SECONDS = 5  # the least time between two new clients
 
 TopicConfig = Mapping[str, str]
 
@@ -28,39 +28,39 @@ class MissingTopicError(ConfigError):
 
 
 class Admin:
-    """Call it within `doing`."""
+    """Its methods raise librdkafka's errors. Call them within `wrap_errors`, or in a `GroupRunner`."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
         self.timeout = kafka.timeout_seconds
-        self._connect()
+        with refusing_settings():
+            self._admin = ReplaceableClient(
+                AdminClient, client_config(kafka), watched=False, retry_seconds=RENEW_SECONDS
+            )
+
+    @property
+    def client(self) -> AdminClient:
+        return self._admin.current
 
     def renew(self) -> None:
-        """A failure can leave a client with no broker, or an old leader. Call it with no answer due."""
-        if time.monotonic() - self._connected_at > RENEW_SECONDS:
-            old = [self.client]
-            with suppress(ConfigError):  # such as a certificate that is being replaced: try again later
-                self._connect()
-            discard(old.clear)
+        """Replace the client after a failure, which can leave it with no broker or with an old leader.
 
-    def _connect(self) -> None:
-        self._connected_at = time.monotonic()
-        try:
-            self.client = AdminClient(client_config(self.kafka))
-        except KafkaException as error:
-            raise refused_settings(error) from None
-        self.suspect = False
+        Call it only when no request is waiting for its answer.
+        """
+        self._admin.failed = True
+        self._admin.replace_if_dead()
 
     @contextmanager
-    def doing(self, what: str) -> Iterator[None]:
-        """Turn librdkafka's errors into advice."""
-        if self.suspect:
-            self.renew()
+    def wrap_errors(self, action: str) -> Iterator[None]:
+        """Turn librdkafka's errors into an UnavailableError: "Kafka ... failed while `action`"."""
+        self._admin.replace_if_dead()
         try:
             yield
         except KafkaException as error:
-            self.suspect = True
-            raise kafka_unavailable(self.kafka, what, error.args[0].str(), self.client) from None
+            self._admin.failed = True
+            raise kafka_unavailable(self.kafka, action, error.args[0].str(), self.client) from None
+
+    doing = wrap_errors
 
     def describe(self, topic: str) -> Any:
         answers = self.client.describe_topics(TopicCollection([topic]), request_timeout=self.timeout)
@@ -94,13 +94,29 @@ class Admin:
         return found
 
     def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        return {p: answer.result().offset for p, answer in self.ask_offsets(partitions, EARLIEST).items()}
+        return {p: answer.result().offset for p, answer in self._ask_offsets(partitions, _EARLIEST).items()}
 
     def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """Past every record, also those of transactions that are still open."""
-        return {p: answer.result().offset for p, answer in self.ask_offsets(partitions, LATEST).items()}
+        return {p: answer.result().offset for p, answer in self._ask_offsets(partitions, _LATEST).items()}
 
-    def ask_offsets(
+    def ends_with_leader(
+        self, partitions: Iterable[Partition], committed_only: Callable[[Partition], bool]
+    ) -> dict[Partition, int]:
+        """Leaves out a partition that gives no answer, and raises only if none answers.
+
+        Where `committed_only` holds, the end is before the first transaction that is still open.
+        """
+        answers: dict[Partition, Future[Any]] = {}
+        for committed, alike in groupby(sorted(partitions, key=committed_only), committed_only):
+            answers |= self._ask_offsets(alike, _LATEST, committed_only=committed)
+        ends = {p: answer.result().offset for p, answer in answers.items() if not answer.exception()}
+        self._admin.failed |= len(ends) < len(answers)
+        if answers and not ends:
+            next(iter(answers.values())).result()
+        return ends
+
+    def _ask_offsets(
         self, partitions: Iterable[Partition], which: OffsetSpec, *, committed_only: bool = False
     ) -> dict[Partition, Future[Any]]:
         """Each partition answers or fails alone."""
@@ -119,7 +135,17 @@ def id_of(description: Any) -> str:
     return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
-def refused_settings(error: KafkaException) -> ConfigError:
-    return ConfigError(
-        f"Kafka's client refuses [kafka.client]: {error.args[0].str()}.", fix="Correct it there."
-    )
+def timed_out(cause: str | None = None) -> KafkaException:
+    error = KafkaError(KafkaError._TIMED_OUT, cause) if cause else KafkaError(KafkaError._TIMED_OUT)
+    return KafkaException(error)
+
+
+@contextmanager
+def refusing_settings() -> Iterator[None]:
+    """Make a process's first clients within this. If librdkafka refuses then, a setting is wrong."""
+    try:
+        yield
+    except KafkaException as error:
+        raise ConfigError(
+            f"Kafka's client refuses [kafka.client]: {error.args[0].str()}.", fix="Correct it there."
+        ) from None

@@ -16,12 +16,14 @@ from confluent_kafka import (
 )
 
 from sealtrail.base.partition import Partition
+from sealtrail.chain.records import Records
 from sealtrail.kafka.admin import Admin
 from sealtrail.kafka.headers import headers_of
 from sealtrail.kafka.liveness import WatchedConsumer
+from sealtrail.kafka.reader import Reader
+from sealtrail.kafka.transactions import ABORT_SECONDS
 from sealtrail.kafka_client.config import consumer_config, producer_config
 from sealtrail.ocsf.alert import Notice
-from sealtrail.rules.processor import Record
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import PIPELINE, Topics
 
@@ -34,7 +36,7 @@ class Run(NamedTuple):
     """Records that follow each other in one partition, and where the reader stands after them."""
 
     partition: Partition
-    records: list[Record]
+    records: list[Any]
     position: int
 
 
@@ -62,6 +64,24 @@ class KafkaClient(Admin):
         if error := answers[0].error() if answers else KafkaError(KafkaError._TIMED_OUT):
             raise KafkaException(error)
         return answers[0]
+
+    def read_topics(
+        self, topics: Iterable[str], *, group: str, follow: bool = False
+    ) -> Iterator[tuple[Partition, Records] | None]:
+        """Yield the committed records of whole topics, up to all that was written before this call.
+
+        It waits for a transaction that was open then. With `follow` it never ends, and yields None in pauses.
+        """
+        partitions = self.partitions(*topics)
+        starts, ends = self.starts(partitions), self.ends(partitions)
+        if not follow and starts == ends:
+            return
+        with Reader(self.kafka, group=group, committed_only=True) as reader:
+            if not follow:
+                yield from reader.read_range(starts, ends, ABORT_SECONDS)
+                return
+            for batches in reader.follow(starts):
+                yield from [(partition, batch.records) for partition, batch in batches.items()] or [None]
 
     def reader(self, starts: dict[Partition, int], *, group: str, committed_only: bool) -> WatchedConsumer:
         """A consumer that joins no group and never seeks, so no batch holds records from before a move."""

@@ -1,62 +1,88 @@
-"""Holds a share of a consumer group's partitions, and reads none of them."""
+"""Membership of a consumer group: which partitions are this process's, and what the group has committed."""
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.base.partition import Partition
-from sealtrail.kafka.liveness import WatchedConsumer
 from sealtrail.kafka_client.config import consumer_config
+from sealtrail.kafka_client.liveness import ReplaceableClient
 from sealtrail.settings.sections import KafkaSettings
 
 log = logging.getLogger(__name__)
 
 
+class Committed(NamedTuple):
+    offset: int
+    topic_id: str | None = None  # Kafka's own tools commit without it
+
+
 class Member:
-    """It joins anew if its client is stranded."""
+    """It reads no records: a `Reader` does that. If its client dies, it joins again with a new one."""
 
     def __init__(
         self,
         kafka: KafkaSettings,
         group: str,
-        topics: list[str],
-        tuning: Mapping[str, Any],
-        on_assign: Callable[[list[Partition]], None],
+        topics: Collection[str] = (),
+        tuning: Mapping[str, Any] | None = None,
+        on_assign: Callable[[list[Partition]], None] = lambda _: None,
         on_revoke: Callable[[], None] = lambda: None,
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         """The user's client settings override `tuning`, and not `fixed`. With no topics it joins nothing."""
-        self._config = {
-            **tuning,
+        config = {
+            **(tuning or {}),
             **consumer_config(kafka, group=group, committed_only=False),
             **(fixed or {}),
             "group.protocol": "classic",
         }
-        self._topics = topics
+        self._group, self._topics, self._timeout = group, list(topics), kafka.timeout_seconds
         self._on_assign, self._on_revoke = on_assign, on_revoke
         self._closed = False
-        self._join()
+        self.client = ReplaceableClient(self._join, config, Consumer.close)
+
+    @property
+    def consumer(self) -> Consumer:
+        return self.client.current
 
     def poll(self, seconds: float) -> KafkaError | None:
-        if self.consumer.stranded:
-            log.warning("%s has lost sight of every broker. Joining anew.", self._config["group.id"])
-            stranded = self.consumer
-            self._join()
+        """Call it often, to stay in the group. `on_assign` and `on_revoke` are called from here."""
+        if self.client.replace_if_dead():
+            log.warning("%s has lost sight of every broker. Joining anew.", self._group)
             self._on_revoke()
-            stranded.close()
         event = self.consumer.poll(seconds)
         return None if event is None else event.error()
 
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, Committed]:
+        """Leaves out the partitions for which the group has committed nothing."""
+        wanted = [TopicPartition(*partition) for partition in partitions]
+        found = {}
+        for at in self.consumer.committed(wanted, self._timeout) if wanted else ():
+            if at.error:
+                raise KafkaException(at.error)
+            if at.offset >= 0:
+                found[Partition(at.topic, at.partition)] = Committed(at.offset, at.metadata or None)
+        return found
+
+    def commit(self, positions: Mapping[Partition, Committed], *, wait: bool = True) -> None:
+        offsets = [
+            TopicPartition(*partition, offset, topic_id) if topic_id else TopicPartition(*partition, offset)
+            for partition, (offset, topic_id) in positions.items()
+        ]
+        self.consumer.commit(offsets=offsets, asynchronous=not wait)  # type: ignore[call-overload]
+
     def close(self) -> None:
         self._closed = True
-        self.consumer.close()
+        self.client.close()
 
-    def _join(self) -> None:
-        self.consumer = WatchedConsumer(self._config)
+    def _join(self, config: dict[str, Any]) -> Consumer:
+        consumer = Consumer(config)
         if self._topics:
-            self.consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
+            consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
+        return consumer
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.assign([])
@@ -68,5 +94,5 @@ class Member:
             self._on_revoke()
 
     def _is_current(self, consumer: Consumer) -> bool:
-        """One that is being discarded calls back from another thread."""
+        """A consumer that is being closed calls back too, from another thread."""
         return consumer is self.consumer and not self._closed

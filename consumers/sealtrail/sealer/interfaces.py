@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
 from sealtrail.base.partition import Partition
-from sealtrail.chain.records import Records
+from sealtrail.kafka.reader import Batch
 
 
 class TopicState(NamedTuple):
@@ -16,13 +16,6 @@ class TopicState(NamedTuple):
     partition_count: int
     cleanup_policy: str
     timestamp_type: str
-
-
-@dataclass
-class Batch:
-    records: Records = field(default_factory=Records)
-    read_to: int = 0  # all below this offset that will ever be delivered has been
-    error: str | None = None  # nothing after the records can be relied on
 
 
 class RecordSource(Protocol):

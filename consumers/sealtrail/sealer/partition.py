@@ -14,9 +14,9 @@ from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import Offsets, Period, Reason, Restart
 from sealtrail.chain.periods import period_at
 from sealtrail.errors import UnavailableError
+from sealtrail.kafka.reader import Batch
 from sealtrail.sealer import notices
 from sealtrail.sealer.context import Context
-from sealtrail.sealer.interfaces import Batch
 from sealtrail.sealer.open_log import OpenLog
 from sealtrail.sealer.recheck import CheckpointCheck, DivergedError, TailCheck
 from sealtrail.sealer.writer import ManifestWriter

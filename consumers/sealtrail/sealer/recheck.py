@@ -6,7 +6,7 @@ from sealtrail.chain.checkpoint import Checkpoint
 from sealtrail.chain.links import format_frame, next_link
 from sealtrail.chain.manifest import ChainState, Manifest, Reason
 from sealtrail.chain.records import Records
-from sealtrail.sealer.interfaces import Batch
+from sealtrail.kafka.reader import Batch
 
 
 class DivergedError(Exception):

@@ -1,0 +1,45 @@
+"""Waiting: longer after each failure, and no longer than a deadline for a call that may hang."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class Backoff:
+    """The pauses between attempts. Each is twice the one before, up to `longest_seconds`."""
+
+    first_seconds: float
+    longest_seconds: float
+    _last_seconds: float = field(default=0, init=False)
+
+    def next_pause(self) -> float:
+        self._last_seconds = min(2 * self._last_seconds or self.first_seconds, self.longest_seconds)
+        return self._last_seconds
+
+    def reset(self) -> None:
+        """Call this after a success."""
+        self._last_seconds = 0
+
+
+def start_call(call: Callable[[], T], name: str = "sealtrail-call") -> Future[T]:
+    """Run `call` in a thread that does not keep the process from exiting."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return outcome
+
+
+def call_with_deadline(call: Callable[[], T], seconds: float) -> T:
+    """Return or raise what `call` does. After `seconds`, raise TimeoutError and leave it running."""
+    return start_call(call).result(seconds)
