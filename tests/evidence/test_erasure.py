@@ -2,6 +2,7 @@ import json
 from contextlib import closing
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.s3 import S3Store
@@ -63,6 +64,13 @@ def test_a_person_is_erased_only_when_it_is_known_that_no_hold_covers_them(deplo
     assert (erase("ann")[0], erase("eve")[0]) == (3, 3)  # erased, but the damaged part was not searched
 
 
+def mark(deployment, value, kind="email"):
+    privacy = deployment.settings.privacy
+    with closing(open_subject_keys(privacy, open_key(privacy))) as keys:
+        [code] = keys.pseudonyms(identifiers_typed(value)[:1], create=True).values()
+    return f"[{kind}:{code}]"
+
+
 class Office:
     """A deployment whose archive holds exactly the texts that a test writes."""
 
@@ -71,10 +79,7 @@ class Office:
         self.sealing = Sealing(self.store, deployment.public_key_file, partitions=1)
 
     def mark(self, value, kind="email"):
-        privacy = self.deployment.settings.privacy
-        with closing(open_subject_keys(privacy, open_key(privacy))) as keys:
-            [code] = keys.pseudonyms(identifiers_typed(value)[:1], create=True).values()
-        return f"[{kind}:{code}]"
+        return mark(self.deployment, value, kind)
 
     def seal(self, *events):
         self.sealing.add(*events).next_hour()
@@ -206,3 +211,32 @@ def test_find_and_erase_reach_what_old_privacy_keys_sealed(office, deployment):
     assert office.found("person", "ann@example.org") == []
     actions = [event["action"] for event in office.control()]
     assert actions[:4] == ["privacy_key_rotated"] * 3 + ["privacy_keys_retired"]
+
+
+@pytest.mark.parametrize("past", ["held", "sealed", "deleted"])
+def test_an_archive_with_no_manifest_passes_only_for_a_new_deployments(deployment, past, monkeypatch):
+    def sealtrail(*words):
+        return run("--config", deployment.config, *words)
+
+    def erase(name):
+        return sealtrail("erase", f"{name}@example.org", "--reason", "ticket 7", "--yes")
+
+    deployment.produce(*(encode(about(mark(deployment, f"{name}@example.org"))) for name in ("ann", "bob")))
+    assert erase("bob").exit_code == 0  # nothing is sealed yet, and Kafka has all
+
+    if past == "held":
+        assert sealtrail("hold", "place", "CASE-1", "--reason", "why").exit_code == 0
+        assert "legal hold of CASE-1" in erase("ann").stderr
+    elif past == "sealed":
+        assert deployment.run("seal", "--once").returncode == 0
+    else:
+        for deletion in deployment.admin.delete_records(
+            [TopicPartition(deployment.topics.events, 0, 1)]
+        ).values():
+            deletion.result()
+    monkeypatch.setenv("SEALTRAIL_ARCHIVE_PREFIX", "mistyped")
+    refused = erase("ann")
+    assert (refused.exit_code, "archive.prefix" in refused.stderr) == (2, True)
+    found = sealtrail("find", "person", "ann@example.org")
+    assert (found.exit_code, "Not searched: the archive" in found.stderr) == (3, True)
+    assert "Pseudonyms: none" not in found.stderr

@@ -120,9 +120,14 @@ def _print_matches(archive: Archive, wanted: Wanted, span: Span, content: Conten
         if count := forms[each, "name_parts"]:
             line += f" By the pseudonyms of a name's words, which namesakes share: {count:,}."
         warn(line + (f" --topic {each} prints them." if found[each] and each != content else ""))
-    gaps = [*wanted.not_searched, *search.not_searched]
-    for gap in (*gaps, "what is only in Kafka, and not sealed yet"):
+    gaps = list(wanted.not_searched)
+    if not archive.heads:
+        gaps.append(
+            f"the archive, as {archive.store.location} has no manifest. Check its bucket and prefix, or run "
+            "`sealtrail seal` first"
+        )
+    for gap in (*gaps, *search.not_searched, "what is only in Kafka, and not sealed yet"):
         warn(f"Not searched: {gap}.")
     exit_if_tampered(archive.report)
-    if wanted.not_searched:
+    if gaps:
         raise SystemExit(EXIT_CODES["incomplete"])

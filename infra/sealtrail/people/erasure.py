@@ -18,6 +18,7 @@ from sealtrail.holds.register import Hold, active_holds
 from sealtrail.people.person import Person
 from sealtrail.people.receipt import MAX_LISTED, MAX_LISTED_ID_CHARS, Receipt, Removed
 from sealtrail.people.search import Match, Search
+from sealtrail.people.unsealed import refuse_wrong_archive
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.reader.archive import Archive
@@ -96,6 +97,7 @@ class Erasure:
 
     def _search(self, search: Search, advance: Callable[[int], None]) -> None:
         archive, gaps = self._open_archive(), self.receipt.not_searched
+        refuse_wrong_archive(archive, self._settings.kafka)
         self._note(search.sealed(archive, advance=advance), sealed=True)
         self._is_damaged = archive.report.verdict == "tampered"
         if archive.report.verdict != "intact":
