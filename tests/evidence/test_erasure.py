@@ -143,6 +143,15 @@ def test_the_receipt_says_what_remains_and_names_nobody(office, deployment):
     assert "parts" not in office.found("person", "Zoë Park")
 
 
+def test_selecting_by_a_name_warns_of_namesakes(office, tmp_path):
+    office.seal(about("for Zoë Park"))
+    exported = office.run(
+        "export", "--out", tmp_path / "export", "--person", "z@example.org", "--person", "Zoë Park"
+    )
+    assert (exported.exit_code, exported.stderr.count("may be a name")) == (0, 1)
+    assert "Identifier 2 may be a name" in exported.stderr
+
+
 def test_a_secret_that_was_sealed_in_clear_is_found(office):
     secret = "tr0ub4dor&3/x"
     office.seal(

@@ -86,3 +86,49 @@ def test_a_name_is_found_by_the_pseudonyms_of_all_its_words():
     assert forms("Mia Li", [f"[name:{MIA}]", "Li"], PARTS) == {"name_parts", "clear"}
     assert forms("Mia Li", [f"[name:{MIA}]", "Wong"], PARTS) == set()
     assert forms("Mia", [f"[name:{MIA}]"], PARTS) == {"pseudonym"}
+
+
+WORDS = {word: f"[name:{word[0].lower() * 16}]" for word in ("Mia", "Li", "Noah", "Kovacs")}
+
+
+def traveller(first, last, **more):
+    return {"first_name": first, **more, "last_name": last}
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda value: value, json.dumps, repr], ids=["object", "JSON text", "repr"]
+)
+@pytest.mark.parametrize("in_clear", [False, True])
+@pytest.mark.parametrize(
+    ("value", "together"),
+    [
+        ([traveller("Noah", "Kovacs"), traveller("Mia", "Li")], True),
+        (traveller("Mia", "Li", middle="Noah", note="x" * 99, spouse=traveller("Noah", "Kovacs")), True),
+        ({"family": "Li", "given": ["Mia"]}, True),
+        ([traveller("Mia", "Kovacs"), traveller("Noah", "Li")], False),
+        ([traveller("Noah", "Li"), traveller("Mia", "Kovacs")], False),
+        (traveller("Mia", "Kovacs", spouse=traveller("Noah", "Li")), False),
+        ([["Mia", "Kovacs"], ["Noah", "Li"]], False),
+    ],
+)
+def test_the_words_of_a_name_count_only_in_one_object(value, together, in_clear, spell):
+    text = json.dumps(value)
+    for word, mark in () if in_clear else WORDS.items():
+        text = text.replace(word, mark)
+    expected = {"clear" if in_clear else "name_parts"} if together else set()
+    assert forms("Mia Li", spell(json.loads(text)), PARTS) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "together"),
+    [
+        ("Dear {Mia} {Li},", True),
+        ("last_name: {Li}\nfirst_name: {Mia}", True),
+        ("<first>{Mia}</first><middle>{Noah}</middle><last>{Li}</last>", True),
+        ('[{{"first": "{Mia}", "note": "' + "x" * 99 + '", "last": "{Li}", "cut', True),
+        ("{Mia} met {Li}", False),
+        ("first: {Noah}\nlast: {Li}\nfirst: {Mia}\nlast: {Kovacs}", False),
+    ],
+)
+def test_the_words_of_a_name_count_only_side_by_side_in_a_text(text, together):
+    assert forms("Mia Li", text.format(**WORDS), PARTS) == ({"name_parts"} if together else set())

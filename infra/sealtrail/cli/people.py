@@ -44,9 +44,12 @@ def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -
     """None if neither option was given. It warns of what cannot be searched."""
     if not typed and file is None:
         return None
-    from sealtrail.people.person import look_up_person  # SQLAlchemy is slow to import
+    from sealtrail.people.person import could_be_name, look_up_person  # SQLAlchemy is slow to import
 
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
+    for number, value in enumerate(person.typed, 1):
+        if could_be_name(value):
+            warn(f"Identifier {number} may be a name. It also selects everybody else who has that name.")
     for gap in person.not_searched:
         warn(f"Not searched: {gap}.")
     return person

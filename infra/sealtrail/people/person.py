@@ -7,13 +7,15 @@ person.matches(event)
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
+from sealtrail.people.name_parts import NameParts
 from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.marks import Identifier
-from sealtrail.privacy.spellings import Spellings, comparable, texts_in
+from sealtrail.privacy.spellings import Spellings, comparable
 from sealtrail.settings.sections import PrivacySettings
 
 MAX_NAME_WORDS = 6
@@ -67,12 +69,13 @@ class Person(Wanted):
         self.typed = list(typed)
         self.identifiers = [each for each in identifiers_of(typed) if each in known]  # those with a key
         super().__init__(_codes_of(typed, known), Spellings(typed), not_searched)
-        self._names = [
-            {comparable(word): _codes_of([word], known) for word in words}
+        names = [
+            {comparable(word): _codes_of([word], known).codes for word in words}
             for words in map(words_of_name, typed)
             if words
         ]
-        parts = {code for name in self._names for word in name.values() for code in word.codes}
+        self._names = [NameParts(name) for name in names]
+        parts = {code for name in names for codes in name.values() for code in codes}
         self.name_parts = Codes(parts.difference(self.marks.codes))  # but for words that were typed too
 
     def has_key(self, value: str) -> bool:
@@ -85,13 +88,11 @@ class Person(Wanted):
         forms = super()._forms_in(text)
         if not self._names or not self.may_be_in(text):
             return forms
-        readings = list(self.clear.readings(text))
-        for name in self._names:
-            in_clear = [word for word, codes in name.items() if not codes.found_in(text)]
-            if all(any(_is_whole_value(word, reading) for reading in readings) for word in in_clear):
-                if in_clear:
+        for reading, name in product(self.clear.readings(text), self._names):
+            for parts in name.found_in(reading):
+                if any(part.in_clear for part in parts):
                     forms.add("clear")
-                if len(in_clear) < len(name) and self.name_parts.found_in(text):
+                if not all(part.in_clear for part in parts) and self.name_parts.found_in(text):
                     forms.add("name_parts")
         return forms
 
@@ -128,15 +129,24 @@ def could_be_name(value: str) -> bool:
 
 
 def text_of(event: Mapping[str, Any]) -> str:
-    """All of an event's texts, each in quotes as a value in JSON is."""
-    values = [value for name, value in event.items() if name not in _NEVER_PERSONAL]
-    return "".join(f'"{text}" ' for text in texts_in(values))
+    """An event's texts, keys and whole numbers, laid out like JSON but with nothing escaped."""
+    pieces: list[str] = []
+    # Each value comes with the text that follows it. There is no recursion, as agents choose the depth.
+    waiting = [(value, ", ") for name, value in event.items() if name not in _NEVER_PERSONAL][::-1]
+    while waiting:
+        value, after = waiting.pop()
+        if isinstance(value, Mapping):
+            pieces.append("{")
+            waiting.append((None, "}" + after))
+            for key, item in reversed(list(value.items())):
+                waiting += [(item, ", "), (key, ": ")]
+        elif isinstance(value, list | tuple):
+            pieces.append("[")
+            waiting += [(None, "]" + after), *((item, ", ") for item in reversed(value))]
+        else:
+            pieces.append(f'"{value}"{after}' if value and type(value) in (str, int) else after)
+    return "".join(pieces)
 
 
 def _codes_of(values: Sequence[str], known: Pseudonyms) -> Codes:
     return Codes([code for identifier in identifiers_of(values) for code in known.get(identifier, ())])
-
-
-def _is_whole_value(word: str, text: str) -> bool:
-    """As in `"first_name": "Mia"`. In running text, the words of a name count only side by side."""
-    return f'"{word}"' in text or f"'{word}'" in text

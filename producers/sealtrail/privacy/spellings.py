@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -42,15 +42,16 @@ class Spellings:
         self._clues = re.compile("|".join(map(_clue, normal)) or "(?!)")
 
     def found_in(self, text: str) -> bool:
-        return any(map(self._pattern.search, self.readings(text))) if self.may_be_in(text) else False
+        if not self.may_be_in(text):
+            return False
+        return any(map(self._pattern.search, self.readings(ANY_MARK.sub("[]", text))))
 
     def may_be_in(self, text: str) -> bool:
         """Quick, and true of any bytes around the text as well, such as those of a whole record."""
         return bool(_HAS_CODED.search(text) or self._clues.search(self._normal(text)))
 
     def readings(self, text: str) -> Iterator[str]:
-        """The text without its marks, and then with each layer of escapes undone."""
-        text = ANY_MARK.sub("[]", text)
+        """The text as it is, and then with each layer of escapes undone."""
         for _ in range(MAX_LAYERS):
             yield self._normal(text)
             before = text
@@ -68,19 +69,6 @@ class Spellings:
 def comparable(text: str) -> str:
     """Alike for texts that differ only in letter case, width or the way that accents are stored."""
     return _plain(text).casefold()
-
-
-def texts_in(value: object) -> Iterator[str]:
-    """Every text, key and whole number in a JSON value."""
-    waiting = [value]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, Mapping):
-            waiting += [*part, *part.values()]
-        elif isinstance(part, list | tuple):
-            waiting += part
-        elif part and type(part) in (str, int):
-            yield str(part)
 
 
 def _plain(text: str) -> str:
