@@ -152,6 +152,25 @@ def test_selecting_by_a_name_warns_of_namesakes(office, tmp_path):
     assert "Identifier 2 may be a name" in exported.stderr
 
 
+def test_the_identifiers_inside_a_typed_value_are_searched_for(office):
+    office.seal(
+        about(office.mark("zoe@example.org"), event_id="address"),
+        about(office.mark("020 7946 0958", "phone"), event_id="phone"),
+        about("for Zoë Park", event_id="name"),
+        about(office.mark("Zoë", "name"), event_id="namesake"),
+    )
+    assert office.found("person", "Zoë <zoe@example.org>") == ["address"]
+    assert office.found("person", '"Zoë Park" <zoe@example.org>') == ["address", "name"]
+    assert office.found("person", "zoe@example.org, 020 7946 0958") == ["address", "phone"]
+    assert "identifier of its own" in office.run("find", "person", "zoe@example.org;zoe_81").stderr
+    assert "give each by itself" in office.run("find", "person", "zoe_81, C1001").stderr
+
+    assert office.act("hold", "place", "P", "--person", "Zoë <zoe@example.org>").exit_code == 0
+    assert "legal hold of P" in office.erase("zoe@example.org").stderr
+    assert office.erase("tel. 020 7946 0958").exit_code == 0
+    assert office.found("person", "020 7946 0958") == []
+
+
 def test_a_secret_that_was_sealed_in_clear_is_found(office):
     secret = "tr0ub4dor&3/x"
     office.seal(

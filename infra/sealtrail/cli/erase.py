@@ -56,6 +56,8 @@ def command(
         )
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
     refuse_naming(person.typed, {"--reason": reason, "--by": by})
+    for hint in person.hints():
+        warn(hint)
     with ExitStack() as stack:
         requests = (
             stack.enter_context(closing(ApprovalStore(settings))) if database_exists(settings) else None
@@ -110,7 +112,7 @@ def _counts(receipt: Receipt) -> dict[str, int]:
 
 def _print_plan(receipt: Receipt, person: Person, as_json: bool) -> None:
     tell, unlinked = warn if as_json else say, receipt.unlinked
-    for number, value in enumerate(person.typed, 1):
+    for number, value in enumerate(person.given, 1):
         if not person.has_key(value):
             warn(
                 f"Identifier {number} has no key: it never got a pseudonym of its own, or is erased already."

@@ -57,6 +57,8 @@ def person(
     """The events that hold any of these addresses, numbers, names or ids."""
     span = span_of(since_ns, until_ns)
     wanted = look_up_person(current_settings().privacy, read_identifiers(typed, file))
+    for hint in wanted.hints():
+        warn(hint)
     warn(f"Pseudonyms: {', '.join(wanted.marks.codes) or 'none'}")
     _print_matches(open_archive(location, key_files), wanted, span, content)
 

@@ -47,9 +47,11 @@ def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -
     from sealtrail.people.person import could_be_name, look_up_person  # SQLAlchemy is slow to import
 
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
-    for number, value in enumerate(person.typed, 1):
+    for number, value in enumerate(person.given, 1):
         if could_be_name(value):
             warn(f"Identifier {number} may be a name. It also selects everybody else who has that name.")
+    for hint in person.hints():
+        warn(hint)
     for gap in person.not_searched:
         warn(f"Not searched: {gap}.")
     return person

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-from sealtrail.people.person import Person, identifiers_of, look_up_person, words_of_name
+from sealtrail.people.person import Person, identifiers_of, look_up_person, with_inner_values, words_of_name
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.spellings import ANY_MARK
@@ -13,7 +13,8 @@ from sealtrail.writer.prepare import prepare
 
 def person_to_hold(settings: Settings, typed: Sequence[str]) -> Person:
     """Each identifier and each word of a name gets a key now, so the hold also knows what comes later."""
-    values = [*typed, *(word for value in typed for word in words_of_name(value))]
+    values = with_inner_values(typed)
+    values += [word for value in values for word in words_of_name(value)]
     with closing(open_subject_keys(settings.privacy, open_key(settings.privacy))) as store:
         # One form of each is enough: `erase` looks up all of them, and stops if any is held.
         store.pseudonyms([identifiers_of([value])[0] for value in values], create=True)

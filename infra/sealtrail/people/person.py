@@ -5,20 +5,23 @@ person.matches(event)
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from sealtrail.people.name_parts import NameParts
+from sealtrail.privacy.finders.person_names import is_written_like_a_name
 from sealtrail.privacy.finders.personal import identifiers_typed
+from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
-from sealtrail.privacy.marks import Identifier
+from sealtrail.privacy.marks import Identifier, ShapedKind
 from sealtrail.privacy.spellings import Spellings, comparable
 from sealtrail.settings.sections import PrivacySettings
 
 MAX_NAME_WORDS = 6
+_KINDS_WITH_A_SHAPE = (*get_args(ShapedKind), "national_id", "payment")
 NO_KEY = "as privacy.key_file is not set"
 
 # `name_parts`: each word of a name has a pseudonym of its own, which all who have that word share.
@@ -66,7 +69,8 @@ class Wanted:
 class Person(Wanted):
     def __init__(self, typed: Sequence[str], known: Pseudonyms, not_searched: Sequence[str] = ()) -> None:
         """`known` has the pseudonyms of the typed values, and of the words of those that are names."""
-        self.typed = list(typed)
+        self.given = list(typed)
+        self.typed = typed = with_inner_values(typed)
         self.identifiers = [each for each in identifiers_of(typed) if each in known]  # those with a key
         super().__init__(_codes_of(typed, known), Spellings(typed), not_searched)
         names = [
@@ -79,7 +83,19 @@ class Person(Wanted):
         self.name_parts = Codes(parts.difference(self.marks.codes))  # but for words that were typed too
 
     def has_key(self, value: str) -> bool:
-        return not set(self.identifiers).isdisjoint(identifiers_typed(value))
+        return not set(self.identifiers).isdisjoint(identifiers_of(with_inner_values([value])))
+
+    def hints(self) -> Iterator[str]:
+        """Sentences about identifiers that may not have been understood as they were meant."""
+        for number, value in enumerate(self.given, 1):
+            inside, rest = _split(value)
+            if rest:
+                yield (
+                    f"Identifier {number} holds an address or number among other text. That text is not "
+                    "searched for by itself. If it is a name or an id, give it as an identifier of its own."
+                )
+            elif not (inside or self.has_key(value) or words_of_name(value)) and re.search("[,;\t]", value):
+                yield f"Identifier {number} counts as one value. If it is several, give each by itself."
 
     def may_be_in(self, text: str) -> bool:
         return self.name_parts.found_in(text) or super().may_be_in(text)
@@ -102,9 +118,10 @@ def look_up_person(privacy: PrivacySettings, typed: Sequence[str]) -> Person:
     if privacy.key_file is None:
         return Person(typed, {}, [f"pseudonyms, {NO_KEY}"])
     keys = open_keys(privacy)
-    words = [word for value in typed for word in words_of_name(value)]
+    values = with_inner_values(typed)
+    words = [word for value in values for word in words_of_name(value)]
     with closing(open_subject_keys(privacy, keys.current, keys.old)) as store:
-        known = store.every_pseudonym(identifiers_of([*typed, *words]))
+        known = store.every_pseudonym(identifiers_of([*values, *words]))
     return Person(typed, known, lacking(keys.missing))
 
 
@@ -112,6 +129,29 @@ def lacking(key_files: Sequence[Path]) -> list[str]:
     return [
         f"what was recorded under the old privacy key {path.name}, which is missing" for path in key_files
     ]
+
+
+def with_inner_values(typed: Sequence[str]) -> list[str]:
+    """`Ann Lee <ann@example.com>` also stands for the name and for the address."""
+    return list(dict.fromkeys([*typed, *(inner for value in typed for inner in _split(value)[0])]))
+
+
+def _split(value: str) -> tuple[list[str], list[str]]:
+    """The identifiers inside a value that holds an address or number, and the rest of its text.
+
+    A single word is left in the rest: it may be a label, and all who are called Ann share its key.
+    """
+    found = [each for each in Scanner().scan(value) if each.kind in _KINDS_WITH_A_SHAPE and each.value]
+    inside = [value[each.start : each.end] for each in found]
+    if inside in ([], [value]):
+        return [], []
+    edges = [0, *(edge for each in found for edge in (each.start, each.end)), len(value)]
+    between = ",".join(value[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    rest = [
+        text for piece in re.split(r"[,;\t|<>()]", between) if re.search(r"\w", text := piece.strip(" \"'"))
+    ]
+    names = [text for text in rest if is_written_like_a_name(text) and words_of_name(text)]
+    return [*inside, *names], [text for text in rest if text not in names]
 
 
 def identifiers_of(typed: Sequence[str]) -> list[Identifier]:
