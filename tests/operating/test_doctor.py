@@ -7,6 +7,7 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import SigningKey
 from sealtrail.doctor import bucket, keys, lag
+from sealtrail.doctor.doctor import check_name_model
 from sealtrail.doctor.topics import TopicChecks
 from sealtrail.kafka.lag import Backlog, Lag, LagReader
 from sealtrail.monitoring.progress import GroupStatus, PartitionStatus
@@ -54,6 +55,17 @@ def test_a_registry_must_answer_once_it_is_named(deployment):
         registry.refuse = lambda _: 401
         code, problems = doctor(deployment, env)
     assert (code, "HTTP 401" in problems["registry", "failed"]) == (1, True)
+
+
+def test_the_name_model_must_load_once_names_are_searched(deployment, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    env = {"SEALTRAIL_PRIVACY_NAMES_MODEL": str(tmp_path)}
+    assert "names_model" not in invoke(deployment, "doctor", env=env).stdout
+
+    code, problems = doctor(deployment, env | {"SEALTRAIL_PRIVACY_FIND_NAMES": "true"})
+    assert (code, failures(problems)) == (1, {"names_model"})
+    assert "Set privacy.names_model" in problems["names_model", "failed"]
+    assert check_name_model(Settings().privacy.names_model).status == "ok"
 
 
 def test_each_fault_is_found_in_one_run(deployment, monkeypatch):

@@ -15,6 +15,7 @@ from sealtrail.kafka.registry_client import RegistryClient, RequestError
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.policy.load import load_policy
+from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.provision.topics import plan_topics
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.load import misspelt_variables
@@ -32,6 +33,15 @@ def check_topics(
     return TopicChecks(settings, configs, replicas).results()
 
 
+def check_name_model(model: str) -> CheckResult:
+    """Loads it as an agent would, which downloads a model that is not on this host yet."""
+    try:
+        NameFinder(model).load()
+    except SealtrailError as error:
+        return from_error("names_model", error)
+    return CheckResult("names_model", "ok", f"The name model {model} loads.")
+
+
 class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -42,6 +52,8 @@ class Doctor:
         yield from or_ok("settings", self._settings_problems(), "Retention is set, and the policy is valid.")
         yield from or_ok("keys", keys.sealing_key_problems(settings), "The signing key is listed as valid.")
         yield from or_ok("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
+        if settings.privacy.find_names:
+            yield check_name_model(settings.privacy.names_model)
         for server, checks in (
             ("store", self._store()),
             ("kafka", self._kafka()),
