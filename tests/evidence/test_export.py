@@ -13,9 +13,8 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.links import next_link
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
-from sealtrail.evidence.export import files
 from sealtrail.evidence.export.check import check_export
-from sealtrail.evidence.export.layout import Selection
+from sealtrail.evidence.export.layout import HashedFile, Selection
 from sealtrail.evidence.export.write import write_export
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.events import SealedEvent
@@ -258,7 +257,7 @@ def full_disk(*_):
     ("fault", "code"), [(full_disk, 2), (lambda *_: os.kill(os.getpid(), signal.SIGTERM), 130)]
 )
 def test_a_failure_leaves_nothing_half_written(fleet, tmp_path, monkeypatch, fault, code):
-    monkeypatch.setattr(files.HashedFile, "finish", fault)
+    monkeypatch.setattr(HashedFile, "finish", fault)
     for out in (tmp_path, tmp_path / "new"):
         assert (fleet.run("export", "--out", out).exit_code, list(tmp_path.iterdir())) == (code, [])
 

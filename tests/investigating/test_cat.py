@@ -1,9 +1,13 @@
 import tracemalloc
 from contextlib import closing
 
+import pytest
+
+from sealtrail.archive.folder import FolderStore
 from sealtrail.events.schema import MARKER
-from sealtrail.reader import duplicates
+from sealtrail.reader.archive import Archive
 from sealtrail.reader.duplicates import Deduplicator
+from sealtrail.reader.events import read_events
 from tests.investigating.archives import call, flip_a_bit
 
 
@@ -29,6 +33,24 @@ def test_one_id_with_two_contents_is_printed_twice_and_flagged(archive):
     assert "id-conflict: sealtrail.events[0] offset 1" in archive.run("cat").stderr
 
 
+@pytest.mark.parametrize("conflicts", [10, 25])
+def test_only_the_first_id_conflicts_are_named_and_all_are_counted_and_flagged(archive, conflicts):
+    first = call()
+    archive.add(first, *(first | {"tool_name": f"tool-{number}"} for number in range(conflicts))).seal()
+    stderr = archive.run("cat").stderr
+    assert stderr.count("id-conflict: ") == 10
+    assert (f"In all {conflicts} events" in stderr) == (conflicts > 10)
+    assert sum(row["id_conflict"] for row in archive.rows("cat")) == conflicts
+
+
+def test_records_can_be_skipped_before_they_are_decoded(archive):
+    wanted, junk = call("wanted"), []
+    archive.add(call("other"), b"junk", wanted, wanted).seal()
+    source = Archive(FolderStore(archive.root), [archive.key.public])
+    found = read_events(source, on_undecodable=junk.append, containing=[b"absent", b"wanted"])
+    assert ([one.sealed.record.offset for one in found], junk) == ([2], [])
+
+
 def test_nan_and_no_cost_are_different_contents(archive):
     plain = call()
     archive.add(plain, plain | {"cost_usd": float("nan")}, plain | {"cost_usd": float("nan")}).seal()
@@ -48,12 +70,11 @@ def test_a_damaged_segment_is_left_out(archive):
     assert (result.exit_code, "lost" in result.stdout, "kept" in result.stdout) == (1, False, True)
 
 
-def test_merging_stays_exact_past_its_memory(monkeypatch):
-    monkeypatch.setattr(duplicates, "MEMORY_KIB", 16)
-    with closing(Deduplicator()) as merger:
+def test_deduplication_stays_exact_past_its_memory():
+    with closing(Deduplicator(memory_kib=16)) as duplicates:
         tracemalloc.start()
-        assert all(merger.see({"event_id": str(number)}) == "first" for number in range(5000))
+        assert all(duplicates.see({"event_id": str(number)}) == "first" for number in range(5000))
         held, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert held < 100_000
-        assert merger.see({"event_id": "0"}) == "resent"
+        assert duplicates.see({"event_id": "0"}) == "resent"

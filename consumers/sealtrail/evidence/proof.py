@@ -1,4 +1,4 @@
-"""Makes and checks the file. docs/evidence.md describes it."""
+"""Makes and checks the proof of one event. docs/evidence.md describes the file."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Content, Hash, Manifest
 from sealtrail.chain.note import parse_base64
 from sealtrail.chain.tree import Prover, check_inclusion
-from sealtrail.errors import ConfigError, FormatError
+from sealtrail.errors import ConfigError, FormatError, InvalidInputError
 from sealtrail.evidence.steps import (
     StoredSchemas,
     claimed_event,
@@ -56,23 +56,23 @@ def prove(
     """The proof of the event with this `event_id` or `record_hash`. None if there is no such event."""
     schemas, first, text = StoredSchemas(archive), None, None
     as_hash, as_id = name.lower(), name.encode(errors="replace")
-    for sealed in archive.manifests(content, span):
-        manifest, data = sealed.manifest, archive.segment(sealed).data
+    for entry in archive.manifests(content, span):
+        manifest, data = entry.manifest, archive.segment(entry).data
         candidates = (
-            entry
-            for entry in records_in(manifest, data)
-            if span.holds(entry.record.time_ms)
-            and (entry.link.hex() == as_hash or as_id in (entry.record.value or b""))
+            sealed
+            for sealed in records_in(manifest, data)
+            if span.holds(sealed.record.time_ms)
+            and (sealed.link.hex() == as_hash or as_id in (sealed.record.value or b""))
         )
         for found in decode_records(manifest, candidates, schemas.of(manifest), lambda _: None):
             if found.sealed.link.hex() == as_hash:
-                return _format(found, sealed, data)
+                return _format(found, entry, data)
             if found.event.get("event_id") != name:
                 continue
             if first is None:
-                first, text = found, _format(found, sealed, data)
+                first, text = found, _format(found, entry, data)
             elif content_hash(found.event) != content_hash(first.event):
-                raise ConfigError(
+                raise InvalidInputError(
                     "Different events have this id.",
                     fix=f"Name one by its record_hash, such as {first.sealed.link.hex()} or "
                     f"{found.sealed.link.hex()}.",
@@ -81,19 +81,19 @@ def prove(
     return text
 
 
-def _format(found: SealedEvent, sealed: ChainEntry, data: bytes | None) -> str:
-    manifest, entry = sealed.manifest, found.sealed
+def _format(found: SealedEvent, entry: ChainEntry, data: bytes | None) -> str:
+    manifest, sealed = entry.manifest, found.sealed
     prover = Prover(manifest.start.tree, [other.link for other in records_in(manifest, data)])
     proof = Proof(
         kind=KIND,
         format=FORMAT,
         event=evidence_row(found),
-        frame=base64.b64encode(format_frame(entry.record)).decode(),
-        previous_link=entry.previous_link.hex(),
-        index=entry.index,
-        path=tuple(node.hex() for node in prover.prove_inclusion(entry.index)),
+        frame=base64.b64encode(format_frame(sealed.record)).decode(),
+        previous_link=sealed.previous_link.hex(),
+        index=sealed.index,
+        path=tuple(node.hex() for node in prover.prove_inclusion(sealed.index)),
         schema=signed_source(found),
-        manifest=sealed.signed.data.decode(),
+        manifest=entry.signed.data.decode(),
     )
     return json.dumps(msgspec.structs.asdict(proof), indent=2) + "\n"
 
@@ -124,7 +124,7 @@ def _proven(proof: Proof, keyring: Keyring) -> tuple[Manifest, dict[str, Any]]:
     found = claimed_event(manifest, proof.index, previous_link, parse_base64(proof.frame), schemas)
     path = list(map(bytes.fromhex, proof.path))
     check_inclusion(found.sealed.link, proof.index, tree.size, tree.root, path)
-    # 3. The event shown is what the record says. As text, since Python takes true for 1.
+    # 3. The event shown is what the record says. They are compared as text, since True == 1 in Python.
     row = evidence_row(found)
     if json.dumps(row, sort_keys=True) != json.dumps(proof.event, sort_keys=True):
         raise FormatError("the event shown is not the one that was sealed")

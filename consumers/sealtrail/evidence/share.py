@@ -12,13 +12,12 @@ from sealtrail.archive.s3 import S3Store, error_code
 from sealtrail.errors import ConfigError
 from sealtrail.settings.sections import ArchiveSettings
 
-MAX_EXPIRY_SECONDS = 7 * 86_400  # the most that an S3 signature allows
-# A browser saves these, and never renders what agents wrote.
+# With these headers a browser saves a file, and never renders what agents wrote in it.
 _AS_DOWNLOAD = {"ContentType": "application/octet-stream", "ContentDisposition": "attachment"}
 
 
 class Share:
-    """One folder with a random name. It uses the archive's endpoint and credentials."""
+    """A folder with a random name in that bucket, reached with the archive's endpoint and credentials."""
 
     def __init__(self, archive: ArchiveSettings, destination: str) -> None:
         bucket, _, prefix = destination.removeprefix("s3://").partition("/")
@@ -55,7 +54,7 @@ class Share:
         bucket, client = self._store.bucket, self._store.client
         with self._store.wrap_errors(f"reading the Object Lock settings of {bucket}"):
             try:
-                client.head_bucket(Bucket=bucket)  # some stores call a bucket that is not there unlocked
+                client.head_bucket(Bucket=bucket)  # some stores report a missing bucket as unlocked
                 client.get_object_lock_configuration(Bucket=bucket)
             except ClientError as error:
                 code = error_code(error)

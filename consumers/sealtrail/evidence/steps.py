@@ -18,8 +18,8 @@ from sealtrail.chain.manifest import (
 )
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import schema_for
-from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.reader.archive import Archive, SealedRecord
+from sealtrail.events.schema import Schema
+from sealtrail.reader.archive import Archive, SealedRecord, choose_schemas
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.objects import fetch_schema
 
@@ -28,7 +28,7 @@ PLACE_FIELDS = ("topic", "partition", "generation", "offset", "broker_time", "re
 
 
 def evidence_row(found: SealedEvent) -> dict[str, Any]:
-    """Only the writer's fields: a later release reads the event with defaults for those added since."""
+    """Leaves out fields that the event's own schema lacks, so that every release gives the same row."""
     row, written = found.row(), (field["name"] for field in found.schema.fields)
     return {name: row[name] for name in ("kind", *written, *PLACE_FIELDS)}
 
@@ -52,18 +52,18 @@ def signed_schema(manifest: Manifest, source: str) -> Schema:
 
 
 def schemas_for(manifest: Manifest, by_sha256: Mapping[str, Schema]) -> dict[bytes, Schema]:
-    """The signed schemas come before this release's, so that every release reads a record alike."""
-    return known_schemas() | {
+    signed = {
         reference.registry_prefix or schema.prefix: schema
         for reference in manifest.schemas
         if (schema := by_sha256.get(reference.sha256 or ""))
     }
+    return choose_schemas(signed, for_evidence=True)
 
 
 def claimed_event(
     manifest: Manifest, index: int, previous_link: bytes, frame: bytes, schemas: Mapping[bytes, Schema]
 ) -> SealedEvent:
-    """What a record says. It counts only once its link is shown to be in the manifest's tree."""
+    """Decodes a record. The caller must still prove that its link is in the manifest's tree."""
     if not manifest.start.tree_size <= index < manifest.end.tree_size:
         raise FormatError("the record lies outside the manifest")
     try:
@@ -99,6 +99,6 @@ class StoredSchemas:
 
 
 def signed_source(found: SealedEvent) -> str | None:
-    """None where the sealer did not know the event's schema: a checker must then have it itself."""
+    """The text of the event's schema. None if the sealer did not know it, so did not sign it."""
     signed = any(reference.sha256 == found.schema.sha256 for reference in found.manifest.schemas)
     return found.schema.source.decode() if signed else None

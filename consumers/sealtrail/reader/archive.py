@@ -1,8 +1,8 @@
 """Reads an archive, and hands back only what it has verified.
 
     archive = Archive(store, keyring)
-    for sealed in archive.manifests("events"):
-        for record in archive.records(sealed): ...
+    for entry in archive.manifests("events"):
+        for sealed in archive.records(entry): ...
     archive.report.verdict
 
 Whatever fails is left out and goes into `report`, so a caller must look there.
@@ -24,7 +24,7 @@ from sealtrail.chain.manifest import Content, Manifest, SignedManifest
 from sealtrail.chain.segment import parse_segment
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.reader.checks import about
+from sealtrail.reader.checks import UNPACK_MARGIN_BYTES, about
 from sealtrail.reader.findings import Report
 from sealtrail.reader.objects import Fetched, SegmentListing, fetch_schema, fetch_segment
 from sealtrail.reader.retention import Retention
@@ -88,7 +88,7 @@ class Archive:
         return {partition: self.chain(partition).head() for partition in partitions_in(self.store)}
 
     def partitions(self, content: Content | None = None) -> list[Partition]:
-        """One with no valid manifest could hold anything, so it is always among them."""
+        """A partition with no valid manifest could hold any content, so it is always included."""
         return [p for p, head in self.heads.items() if not head or content in (None, head.manifest.content)]
 
     def manifests(self, content: Content | None = None, span: Span = ALL_TIME) -> Iterator[ChainEntry]:
@@ -98,7 +98,11 @@ class Archive:
     def manifests_of(
         self, partition: Partition, span: Span = ALL_TIME, pinned: Collection[int] = ()
     ) -> Iterator[ChainEntry]:
-        """Past the span, the chain is followed to the next `pinned` sequence, so that it vouches for it."""
+        """Yields the manifests whose periods overlap the span.
+
+        After the span it follows the chain on to the next `pinned` sequence number, without yielding. A pin
+        protects earlier manifests only if the chain between them is unbroken.
+        """
         head, chain, since = self.heads[partition], self.chain(partition), span.since
         if since and span.until and since >= span.until:
             return
@@ -127,14 +131,13 @@ class Archive:
         if listing and span.until is None:
             self.report.add(listing.orphans())
 
-    def segment(self, sealed: ChainEntry) -> Fetched:
+    def segment(self, entry: ChainEntry) -> Fetched:
         """Download and check a segment. `data` is None if there is none, or it failed."""
-        fetched = fetch_sealed(self.store, self.retention, sealed)
-        self.note(sealed.manifest, fetched)
+        fetched = fetch_sealed(self.store, self.retention, entry)
+        self.add_to_report(entry.manifest, fetched)
         return fetched
 
-    def note(self, manifest: Manifest, fetched: Fetched) -> None:
-        """Enter a segment's check in the report."""
+    def add_to_report(self, manifest: Manifest, fetched: Fetched) -> None:
         self.report.add(fetched.findings)
         if fetched.data is not None:
             self.report.segments += 1
@@ -143,9 +146,9 @@ class Archive:
             else:
                 self.report.other_records += manifest.record_count
 
-    def records(self, sealed: ChainEntry) -> Iterator[SealedRecord]:
+    def records(self, entry: ChainEntry) -> Iterator[SealedRecord]:
         """The segment's records, once all of it has verified; none if it has not."""
-        return records_in(sealed.manifest, self.segment(sealed).data)
+        return records_in(entry.manifest, self.segment(entry).data)
 
     def schemas(self, manifest: Manifest) -> Mapping[bytes, Schema]:
         """The schemas to decode a segment's values with: those stored beside it, and this release's."""
@@ -164,23 +167,31 @@ class Archive:
                     self.report.add(
                         [about(manifest, "manifest-wrong", "It lists a schema under another's prefix.")]
                     )
-        # A 64-bit fingerprint can be forged, so where there is a schema of our own it is the one used.
-        return stored | known_schemas()
+        return choose_schemas(stored, for_evidence=False)
 
 
-def fetch_sealed(store: Store, retention: Retention, sealed: ChainEntry) -> Fetched:
-    manifest = sealed.manifest
-    if manifest.segment is None or sealed.segment_history is None:
+def choose_schemas(signed: Mapping[bytes, Schema], *, for_evidence: bool) -> dict[bytes, Schema]:
+    """Joins the schemas that a manifest signs with this release's, and decides between two of one prefix.
+
+    A prefix is a 64-bit fingerprint and can be forged, so ordinary reading prefers this release's schema.
+    Proofs and exports prefer the signed one, because every release must rebuild the same row from them.
+    """
+    return known_schemas() | dict(signed) if for_evidence else dict(signed) | known_schemas()
+
+
+def fetch_sealed(store: Store, retention: Retention, entry: ChainEntry) -> Fetched:
+    manifest = entry.manifest
+    if manifest.segment is None or entry.segment_history is None:
         return Fetched()
-    fetched = fetch_segment(store, manifest, manifest.segment, sealed.segment_history, retention)
-    return fetched if sealed.sound else Fetched(findings=fetched.findings)
+    fetched = fetch_segment(store, manifest, manifest.segment, entry.segment_history, retention)
+    return fetched if entry.sound else Fetched(findings=fetched.findings)
 
 
 def records_in(manifest: Manifest, verified: bytes | None) -> Iterator[SealedRecord]:
     if verified is None or manifest.segment is None:
         return
     previous = bytes.fromhex(manifest.start.link)
-    entries = parse_segment(verified, manifest.segment.unpacked_size + (1 << 20))
+    entries = parse_segment(verified, manifest.segment.unpacked_size + UNPACK_MARGIN_BYTES)
     for index, (record, _, link) in enumerate(entries, manifest.start.tree_size):
         yield SealedRecord(record, index, previous, link)
         previous = link
@@ -191,7 +202,7 @@ def _within(manifest: Manifest | None, last: Manifest | None, until: datetime | 
         return manifest is not None
     if last is None or last.covered_until < until:
         return manifest.period.start < until
-    # A record that came late joined the next period.
+    # A record from the span that arrived late was sealed in the next period.
     times = manifest.record_times
     return (
         manifest.sequence == last.sequence + 1

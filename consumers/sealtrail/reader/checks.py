@@ -10,6 +10,7 @@ from sealtrail.chain.segment import format_header, parse_blocks
 from sealtrail.errors import FormatError
 from sealtrail.reader.findings import Finding
 
+UNPACK_MARGIN_BYTES = 1 << 20  # beyond the signed size, so that a record that was lengthened can be named
 MAX_ALTERED_RECORDS = 100  # named in one segment, before reading it stops
 
 
@@ -22,7 +23,7 @@ def check_manifest(manifest: Manifest, previous: Manifest | None) -> Iterator[Fi
 
 
 def check_across_gap(manifest: Manifest, earlier: Manifest) -> Iterator[Finding]:
-    """The manifests between two are no older than the earlier, so they cannot be called expired sooner."""
+    """Stops a forger from backdating the manifests in a gap, which would make them look expired."""
     if manifest.previous and manifest.previous.sealed_at < earlier.sealed_at:
         message = "It is signed, but dates the missing manifest before it earlier than one that is there."
         yield about(manifest, "manifest-wrong", message, evidence="gap")
@@ -81,7 +82,7 @@ def _discontinuities(m: Manifest, before: Manifest) -> list[str]:
 
 
 def _declarations(m: Manifest) -> Iterator[Finding]:
-    """What the sealer itself says went wrong."""
+    """The problems that the sealer itself declared in the manifest."""
     offsets, exact = m.offsets, f"{m.log.origin} {m.offsets.start} {m.offsets.end}"
     if m.restart:
         message = f"Generation {m.log.generation} starts here: {RESTART_CAUSES[m.restart.reason]}."
@@ -122,8 +123,7 @@ def check_segment(manifest: Manifest, data: bytes, digest: str | None = None) ->
     tree, times = manifest.start.tree, list[int]()
     last_offset, ordered, count, unpacked_size = manifest.offsets.start - 1, True, 0, 0
     try:
-        # Room for a changed record to be somewhat longer, and no more: sizes in the file are not trusted.
-        for block_count, block in parse_blocks(data, reference.unpacked_size + (1 << 20)):
+        for block_count, block in parse_blocks(data, reference.unpacked_size + UNPACK_MARGIN_BYTES):
             offsets, block_times, ends = scan_block(block, block_count)
             stored, computed = links_in(block, ends, link)
             unpacked_size += len(block)

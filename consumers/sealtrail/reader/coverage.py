@@ -22,7 +22,7 @@ def check_coverage(archive: Archive, until: datetime | None) -> Iterator[Finding
     for partition in _expected(list(heads.values())):
         head = heads.get(partition)
         if until is None and (head is None or head.covered_until < needed):
-            # Heads were found one after another, while sealers may have been at work.
+            # A sealer may have moved on between finding this head and finding the newest. Look again.
             again = archive.chain(partition).head()
             if again and again.manifest.covered_until >= needed:
                 archive.report.unchecked.append(f"What was sealed in {partition} while this ran.")

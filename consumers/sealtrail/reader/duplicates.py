@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from sealtrail.errors import UnavailableError
+from sealtrail.base.scratch import open_scratch, scratch_error
 from sealtrail.events.schema import Event
 
 HASH_BYTES = 16
@@ -15,7 +15,7 @@ DuplicateStatus = Literal["first", "resent", "conflict"]
 
 
 def content_hash(event: Event) -> bytes:
-    """Leaves out the stream and its number: a retry through another gateway gets new ones."""
+    """Ignores the stream's id and number, because a retry through another gateway gets new ones."""
     content = {**event, "stream_id": None, "stream_seq": None}
     return blake2b(msgspec.msgpack.encode(content), digest_size=HASH_BYTES).digest()
 
@@ -23,15 +23,11 @@ def content_hash(event: Event) -> bytes:
 class Deduplicator:
     """Remembers every id and content in a temporary file, so it is exact and its memory is flat."""
 
-    def __init__(self) -> None:
-        self._seen = sqlite3.connect("")  # a file with no name, which is gone however the process ends
-        self._seen.executescript(
-            f"""
-            PRAGMA journal_mode = OFF;
-            PRAGMA cache_size = -{MEMORY_KIB};
-            CREATE TABLE firsts (id BLOB PRIMARY KEY, content BLOB) WITHOUT ROWID;
-            CREATE TABLE others (content BLOB PRIMARY KEY) WITHOUT ROWID;
-            """
+    def __init__(self, memory_kib: int = MEMORY_KIB) -> None:
+        self._seen = open_scratch(
+            f"PRAGMA cache_size = -{memory_kib};"
+            "CREATE TABLE firsts (id BLOB PRIMARY KEY, content BLOB) WITHOUT ROWID;"
+            "CREATE TABLE others (content BLOB PRIMARY KEY) WITHOUT ROWID;"
         )
 
     def see(self, event: Event) -> DuplicateStatus:
@@ -44,10 +40,7 @@ class Deduplicator:
                 return "resent"
             is_new = execute("INSERT OR IGNORE INTO others VALUES (?)", (content,)).rowcount
         except sqlite3.OperationalError as error:
-            raise UnavailableError(
-                f"Cannot note which events were seen: {error}. It takes about 45 bytes an event: set TMPDIR "
-                "to a folder with room."
-            ) from None
+            raise scratch_error(error) from None
         return "conflict" if is_new else "resent"
 
     def close(self) -> None:

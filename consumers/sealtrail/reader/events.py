@@ -49,7 +49,7 @@ def decode_records(
     schemas: Mapping[bytes, Schema],
     on_undecodable: Callable[[Undecodable], None],
 ) -> Iterator[SealedEvent]:
-    """One segment's events, not merged."""
+    """Decodes one segment's records. Re-sent copies are neither marked nor left out."""
     for sealed in records:
         value = sealed.record.value
         try:

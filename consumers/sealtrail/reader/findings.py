@@ -75,7 +75,7 @@ class Finding:
     object: str | None = None
     partition: Partition | None = None
     offset: int | None = None
-    # What makes it this exact finding, such as a version's hash: accepting it accepts no later one.
+    # A detail that goes into the id, such as a version's hash, so that accepting this accepts no other.
     evidence: str = ""
 
     @property
@@ -87,6 +87,10 @@ class Finding:
         return sha256(
             ascii([self.kind, self.object, str(self.partition), self.offset, self.evidence]).encode()
         ).hexdigest()[:32]
+
+    @property
+    def can_be_accepted(self) -> bool:
+        return self.level != "note" and self.kind not in NEVER_ACCEPTED
 
     def __str__(self) -> str:
         return ": ".join(
@@ -114,11 +118,7 @@ class Report:
         for finding in findings:
             if finding.id in self._ids:
                 continue
-            if (
-                finding.level != "note"
-                and finding.id in self.accepted_ids
-                and finding.kind not in NEVER_ACCEPTED
-            ):
+            if finding.can_be_accepted and finding.id in self.accepted_ids:
                 self.accepted.append(finding)
             elif self._listed[finding.kind] < MAX_LISTED[finding.level]:
                 self._listed[finding.kind] += 1
@@ -135,7 +135,7 @@ class Report:
 
 
 def parse_accepted(text: str) -> set[str]:
-    """A finding's id a line, followed by anything: the place for the explanation. `#` starts a comment."""
+    """Each line starts with a finding's id, and may go on with an explanation. `#` starts a comment."""
     ids = set()
     for number, line in enumerate(text.splitlines(), 1):
         if words := line.partition("#")[0].lower().split():

@@ -40,7 +40,7 @@ def fetch_segment(
 
 def fetch_schema(store: Store, manifest: Manifest, reference: SchemaRef, retention: Retention) -> Fetched:
     history = history_of(store, names.schema_key(manifest.retain_until, reference.sha256 or ""))
-    # The whole day's segments rely on this copy, so it is judged by the last of their dates.
+    # All of a day's segments share this copy, so it must be kept as long as the last of them.
     last_of_day = replace(manifest, retain_until=names.schema_retain_until(manifest.retain_until))
     return _fetch(store, last_of_day, history, reference.sha256, range(MAX_SCHEMA_BYTES), retention)
 
@@ -75,7 +75,7 @@ def _fetch(
 
 
 class SegmentListing:
-    """Lists a partition's segments in step with its manifests, which also brings the orphans to light."""
+    """Lists a partition's segments in step with its manifests, and so finds those that no manifest names."""
 
     def __init__(self, store: Store, partition: Partition, first: Manifest | None) -> None:
         self._store, self._partition = store, partition

@@ -14,7 +14,7 @@ from sealtrail.reader.findings import Finding
 @dataclass(frozen=True)
 class Retention:
     now: datetime
-    days: int | None  # the auditor's own figure: the dates in manifests are the operator's word
+    days: int | None  # from the auditor, because the operator chose the dates in the manifests
     has_locks: bool
 
     def absence(
@@ -26,7 +26,7 @@ class Retention:
         of: Manifest | Previous | None,
         evidence: str = "",
     ) -> Finding:
-        """Judge an object that is missing or hidden, which was sealed along with `of`."""
+        """The finding for a missing or hidden object. The dates in `of` tell whether it has expired."""
         if of is None or self.now < of.retain_until or (self.days and self.now < self._owed_until(of)):
             return Finding(kind, f"{what}.", key, partition, evidence=evidence)
         if self.days is None:

@@ -16,7 +16,7 @@ MAX_NAMED_IN_GAP = 100
 
 @dataclass(frozen=True)
 class Step:
-    """A manifest, with the findings at it and since the one before. The last step has only findings."""
+    """A manifest, with the findings since the previous step. The last step has findings but no manifest."""
 
     signed: SignedManifest | None
     findings: list[Finding]
@@ -37,7 +37,7 @@ def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> I
         winner = slot.winner(adjacent) or slot.winner()
         if winner is None:
             findings += _other_versions(slot, None, manifests.partition)
-            if sequence > head:  # before the head, the next manifest tells whether this one was due to go
+            if sequence > head:  # otherwise the next manifest tells whether this one has expired
                 findings += retention.markers(history, manifests.partition, None)
             continue
         manifest = winner.manifest
@@ -55,7 +55,7 @@ def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> I
             yield Step(winner, findings)
             findings = []
         previous, expected = winner, sequence + 1
-    # The head was there a moment ago.
+    # Manifests are still missing here only if they vanished after the head was found.
     for gone in range(expected, min(head + 1, expected + MAX_NAMED_IN_GAP)):
         key = names.manifest_key(manifests.partition, gone)
         findings.append(retention.absence("object-missing", "It is missing", key, manifests.partition, None))
@@ -63,7 +63,7 @@ def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> I
 
 
 def missing_manifests(first: int, following: Manifest, retention: Retention) -> Iterator[Finding]:
-    """Judge the gap from sequence `first` up to a manifest that is there."""
+    """Findings for the missing manifests from sequence `first` up to `following`."""
     partition, last = following.partition, following.sequence - 1
     for sequence in range(first, min(last, first + MAX_NAMED_IN_GAP) + 1):
         what, evidence = "It is missing, or none of its versions is valid", ""

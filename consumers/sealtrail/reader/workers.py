@@ -1,4 +1,4 @@
-"""Shares out work on segments among the cores."""
+"""Runs work on segments in several processes."""
 
 import multiprocessing
 import os
@@ -9,6 +9,8 @@ from itertools import chain
 from typing import TypeVar
 
 from sealtrail.errors import UnavailableError
+
+QUEUED_PER_WORKER = 3
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -42,7 +44,7 @@ def _in_parallel(
     try:
         for job in jobs:
             running.append((job, pool.submit(work, job)))
-            if len(running) > 3 * workers:
+            if len(running) > QUEUED_PER_WORKER * workers:
                 oldest, future = running.popleft()
                 yield oldest, future.result()
         yield from ((job, future.result()) for job, future in running)

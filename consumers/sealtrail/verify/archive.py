@@ -1,4 +1,4 @@
-"""The whole verification. docs/verifying.md numbers its checks alike."""
+"""Verifies an archive. The five steps have the same numbers in docs/verifying.md."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -38,22 +38,22 @@ def verify(
         if (sequence := pin.check()) is not None:
             pinned[pin.partition].append(sequence)
     # 2. Manifests are signed, locked and linked, and account for every offset.
-    chain = (sealed for p in archive.partitions() for sealed in archive.manifests_of(p, span, pinned[p]))
+    chain = (entry for p in archive.partitions() for entry in archive.manifests_of(p, span, pinned[p]))
     # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
     if deep:
-        checked = ((sealed, fetch_sealed(archive.store, archive.retention, sealed)) for sealed in chain)
+        checked = ((entry, fetch_sealed(archive.store, archive.retention, entry)) for entry in chain)
     else:
         work = partial(_check_segments, archive.store, archive.retention)
         done = run_jobs(
             work, _jobs(chain), _records, workers=workers, parallel_from_records=PARALLEL_FROM_RECORDS
         )
         checked = (pair for job, results in done for pair in zip(job, results, strict=True))
-    for sealed, fetched in checked:
-        archive.note(sealed.manifest, fetched)
-        archive.schemas(sealed.manifest)
+    for entry, fetched in checked:
+        archive.add_to_report(entry.manifest, fetched)
+        archive.schemas(entry.manifest)
         if deep:
-            deep.read(sealed.manifest, fetched.data)
-        advance(sealed.manifest.record_count)
+            deep.read(entry.manifest, fetched.data)
+        advance(entry.manifest.record_count)
     # 4. There was something to check, and every partition is covered to the end of the range.
     if report.manifests:
         report.add(check_coverage(archive, span.until))
@@ -69,8 +69,8 @@ def verify(
 
 def _jobs(chain: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
     job: list[ChainEntry] = []
-    for sealed in chain:
-        job.append(sealed)
+    for entry in chain:
+        job.append(entry)
         if len(job) == JOB_MANIFESTS or _records(job) >= JOB_RECORDS:
             yield job
             job = []
@@ -78,12 +78,12 @@ def _jobs(chain: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
 
 
 def _records(job: list[ChainEntry]) -> int:
-    return sum(sealed.manifest.record_count for sealed in job)
+    return sum(entry.manifest.record_count for entry in job)
 
 
 def _check_segments(store: Store, retention: Retention, job: list[ChainEntry]) -> list[Fetched]:
-    """Only whether each verified comes back from a worker, not its bytes."""
-    checks = (fetch_sealed(store, retention, sealed) for sealed in job)
+    """Runs in a worker. A segment that verified comes back as empty bytes, to save copying it."""
+    checks = (fetch_sealed(store, retention, entry) for entry in job)
     return [replace(fetched, data=fetched.data and b"") for fetched in checks]
 
 

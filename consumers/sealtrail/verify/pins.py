@@ -1,4 +1,4 @@
-"""Holds the archive against checkpoints that were kept where its operator cannot reach them."""
+"""Compares the archive with pins: checkpoints that the auditor kept out of its operator's reach."""
 
 from sealtrail.archive.store import history_of
 from sealtrail.base.partition import Partition
@@ -43,7 +43,7 @@ class Pin:
         if first_possible < manifest.sequence and not spans_pin:
             gone = list(missing_manifests(first_possible, manifest, self._archive.retention))
             report.add(gone)
-            # A pin has no date, so only its keeper can tell expiry from a forger's claim of it.
+            # A pin has no date, so only the auditor knows whether it is old enough to have expired.
             if all(finding.level != "tampered" for finding in gone):
                 self._fail("pin-expired", "is for a manifest said to have expired. Drop it if it is that old")
         elif pin.sequence is None and manifest.log.generation > pin.log.generation:
@@ -61,7 +61,7 @@ class Pin:
             return False
 
     def _locate(self) -> tuple[int, SignedManifest | None]:
-        """The first sequence that could hold the pin, and the first manifest that is there from it on."""
+        """The lowest sequence that could cover the pin, and the first manifest that exists from there on."""
         pin, chain = self.checkpoint, self._archive.chain(self.partition)
         head = self._archive.heads.get(self.partition)
         newest = head.manifest.sequence if head else -1

@@ -2,14 +2,16 @@ from pathlib import Path
 
 import click
 
-from sealtrail.base.times import Span
-from sealtrail.chain.manifest import Content
-from sealtrail.cli.options import config_option, since_option, until_option
+from sealtrail.cli.options import config_option, current_deployment, since_option, until_option
 from sealtrail.cli.output import print_json, warn
-from sealtrail.cli.reading import exit_if_tampered, key_option, location_argument, open_archive, span_of
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import read_events
-from sealtrail.reader.rows import parse_json_field, place_row
+from sealtrail.cli.reading import (
+    exit_if_tampered,
+    key_option,
+    location_argument,
+    span_of,
+)
+from sealtrail.service.archive import open_archive
+from sealtrail.service.audit import Content, sealed_alert_rows, sealed_event_rows
 
 
 @click.command("cat")
@@ -39,37 +41,14 @@ def command(
 
     Only what verifies is printed; it exits 1 if anything did not. The times select by the broker's clock.
     """
-    span = span_of(since_ns, until_ns)
-    archive = open_archive(location, key_files)
+    span, deployment = span_of(since_ns, until_ns), current_deployment()
+    archive = open_archive(deployment, location, key_files)
     if content == "alerts":
-        _print_alerts(archive, span)
+        rows = sealed_alert_rows(archive, span)
     else:
-        _print_events(archive, content, span, unmerged)
+        rows = sealed_event_rows(deployment, archive, content, span, keep_resent=unmerged)
+    for row in rows:
+        print_json(row)
     if not archive.report.manifests:
         warn("Nothing is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
     exit_if_tampered(archive.report)
-
-
-def _print_events(archive: Archive, content: Content, span: Span, unmerged: bool) -> None:
-    events = read_events(archive, content, span, on_undecodable=lambda bad: warn(str(bad)), keep_resent=True)
-    merged = 0
-    for found in events:
-        if found.id_conflict:
-            place = f"{found.manifest.partition} offset {found.sealed.record.offset}"
-            warn(f"id-conflict: {place}: an earlier event has its id and another content")
-        if unmerged:
-            print_json(found.row() | {"resent": found.resent})
-        elif found.resent:
-            merged += 1
-        else:
-            print_json(found.row())
-    if merged:
-        warn(f"Re-sent copies left out: {merged:,}. --unmerged prints them.")
-
-
-def _print_alerts(archive: Archive, span: Span) -> None:
-    for sealed in archive.manifests("alerts", span):
-        for entry in archive.records(sealed):
-            if span.holds(entry.record.time_ms):
-                finding = parse_json_field((entry.record.value or b"").decode(errors="replace"))
-                print_json({"finding": finding} | place_row(sealed.manifest, entry))

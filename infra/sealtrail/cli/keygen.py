@@ -2,11 +2,10 @@ from pathlib import Path
 
 import click
 
-from sealtrail.chain.keys import SigningKey
 from sealtrail.cli.options import FILE, config_option
 from sealtrail.cli.output import say, warn
 from sealtrail.errors import FormatError
-from sealtrail.settings.key_files import write_key_pair
+from sealtrail.settings.key_files import generate_key_pair
 
 
 @click.command("keygen")
@@ -15,11 +14,10 @@ from sealtrail.settings.key_files import write_key_pair
 @click.option("--name", default="sealtrail", show_default=True, help="Shown beside each signature.")
 def command(out: Path, name: str) -> None:
     """Make an Ed25519 signing key, and print its public key."""
+    stem = str(out).removesuffix(".key").removesuffix(".pub")
     try:
-        key = SigningKey.generate(name)
+        public = generate_key_pair(name, Path(f"{stem}.key"), Path(f"{stem}.pub"))
     except FormatError as error:
         raise click.BadParameter(str(error), param_hint="--name") from None
-    stem = str(out).removesuffix(".key").removesuffix(".pub")
-    write_key_pair(key, Path(f"{stem}.key"), Path(f"{stem}.pub"))
     warn(f"Wrote {stem}.key (keep it secret) and {stem}.pub (give it to whoever checks the signatures).")
-    say(key.public.format())
+    say(public.format())

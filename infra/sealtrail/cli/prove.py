@@ -2,19 +2,18 @@ from pathlib import Path
 
 import click
 
-from sealtrail.chain.manifest import Content
-from sealtrail.cli.evidence import staging
-from sealtrail.cli.options import FILE, config_option, since_option, until_option
-from sealtrail.cli.output import progress, warn
+from sealtrail.cli.options import FILE, config_option, current_deployment, since_option, until_option
+from sealtrail.cli.output import warn
 from sealtrail.cli.reading import (
     EXIT_CODES,
     exit_if_tampered,
     key_option,
     location_argument,
-    open_archive,
     span_of,
 )
-from sealtrail.evidence.proof import prove
+from sealtrail.cli.signals import sigterm_as_interrupt
+from sealtrail.service.archive import open_archive
+from sealtrail.service.evidence import Content, prove_event
 
 
 @click.command("prove")
@@ -49,19 +48,15 @@ def command(
     """
     if not name.strip():
         raise click.UsageError("--event is empty. Give an event_id or record_hash, as `cat` prints them.")
-    if out and out.exists():
-        raise click.UsageError(f"{out} exists, and evidence is never replaced. Choose another --out.")
-    span, archive = span_of(since_ns, until_ns), open_archive(location, key_files)
-    with progress("Searching") as advance:
-        text = prove(archive, name.strip(), content, span, advance)
+    span, deployment = span_of(since_ns, until_ns), current_deployment()
+    archive = open_archive(deployment, location, key_files)
+    with sigterm_as_interrupt():
+        text = prove_event(deployment, archive, name.strip(), content, span, out)
     if text is None:
         exit_if_tampered(archive.report)
         warn("No such event is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
         raise SystemExit(EXIT_CODES["incomplete"])
     if out:
-        with staging(out.parent) as folder:
-            (folder / out.name).write_text(text, "ascii")
-            (folder / out.name).rename(out)
         warn(f"Wrote {out}. Check it with `sealtrail verify {out} --key FILE`.")
     else:
         click.echo(text, nl=False)

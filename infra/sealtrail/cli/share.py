@@ -1,18 +1,18 @@
 import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
+import msgspec
 
-from sealtrail.base.times import format_time as when
-from sealtrail.cli.evidence import NOT_RECORDED, check_evidence
-from sealtrail.cli.operator import by_option, reason_option, record_action
-from sealtrail.cli.options import config_option, current_settings, json_option
-from sealtrail.cli.output import print_json, progress, say, warn
-from sealtrail.cli.reading import EXIT_CODES, describe, key_option
-from sealtrail.evidence.export.check import is_export
-from sealtrail.evidence.export.layout import FILES
-from sealtrail.evidence.share import MAX_EXPIRY_SECONDS, Share
+from sealtrail.cli.operator import by_option, reason_option
+from sealtrail.cli.options import config_option, current_deployment, json_option
+from sealtrail.cli.output import print_json, say, warn
+from sealtrail.cli.reading import (
+    EXIT_CODES,
+    key_option,
+)
+from sealtrail.service.deployment import Actor
+from sealtrail.service.evidence import MAX_EXPIRY_SECONDS, share_export
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -54,29 +54,23 @@ def command(
     as_json: bool,
 ) -> None:
     """Verify an export, upload it, and print a URL for each of its files. Whoever has them can download."""
-    if not is_export(folder):
-        raise click.UsageError(f"{folder} is not an export. `sealtrail export --out FOLDER` writes one.")
-    settings = current_settings()
-    share = Share(settings.archive, destination)
-    checked = check_evidence(folder, key_files, ())
-    if checked.report.problems:
-        for problem in checked.report.problems:
-            warn(describe(problem))
+    verdict, shared = share_export(
+        current_deployment(),
+        Actor(by),
+        folder,
+        destination,
+        reason=reason,
+        expiry_seconds=expiry_seconds,
+        key_files=key_files,
+    )
+    if shared is None:
         warn("The export is not intact, so it was not shared. Export again.")
-        raise SystemExit(EXIT_CODES[checked.report.verdict])
-    if settings.kafka.bootstrap_servers:
-        details = {"pin": checked.fields["export"]["sha256"], "to": share.location}
-        record_action(settings, "export_shared", by, reason, details | {"expiry_seconds": expiry_seconds})
-    else:
-        warn(NOT_RECORDED)
-    paths = [folder / name for name in FILES]
-    with progress("Uploading", sum(path.stat().st_size for path in paths)) as advance:
-        share.upload(paths, advance)
-    expires_at = when(datetime.now(UTC) + timedelta(seconds=expiry_seconds))
-    urls = {name: share.url(name, expiry_seconds) for name in FILES}
-    warn(f"The URLs work until {expires_at}. The files stay in {share.location} until you delete them.")
+        raise SystemExit(EXIT_CODES[verdict])
+    warn(
+        f"The URLs work until {shared.expires_at}. The files stay in {shared.location} until you delete them."
+    )
     if as_json:
-        print_json({"location": share.location, "expires_at": expires_at, "urls": urls})
+        print_json(msgspec.to_builtins(shared))
     else:
-        for url in urls.values():
+        for url in shared.urls.values():
             say(url)

@@ -1,31 +1,31 @@
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, NoReturn
 
 import click
+import msgspec
 
-from sealtrail.base.times import format_time as when
-from sealtrail.cli.evidence import check_evidence, is_evidence
-from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option, workers_option
-from sealtrail.cli.output import print_json, progress, say
+from sealtrail.base.times import format_time
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_deployment,
+    json_option,
+    since_option,
+    until_option,
+    workers_option,
+)
+from sealtrail.cli.output import print_json, say
 from sealtrail.cli.reading import (
     EXIT_CODES,
     accept_option,
-    describe,
     key_option,
     location_argument,
-    open_archive,
     pin_option,
-    read_accepted,
-    read_pins,
     retain_days_option,
     span_of,
 )
-from sealtrail.policy.load import load_policy
-from sealtrail.reader.findings import NEVER_ACCEPTED, Finding, Report
-from sealtrail.verify.archive import verify
-from sealtrail.verify.events.runner import EventChecks
+from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.audit import ExportManifest, Verification, is_evidence, verify_archive, verify_evidence
 
 
 @click.command("verify")
@@ -62,95 +62,73 @@ def command(
 
     Exits 0 if intact, 1 if tampered, 2 on wrong usage, 3 if incomplete, and 4 if it could not check.
     """
+    deployment = current_deployment()
     if location and is_evidence(Path(location)):
         if accept_file or policy_file or (since_ns, until_ns) != (None, None):
             raise click.UsageError(
                 "--since, --until, --accept and --policy are for archives. Leave them out."
             )
-        _verify_evidence(Path(location), key_files, pin_files, as_json)
-    if policy_file and not deep:
+        verified = verify_evidence(deployment, Path(location), key_files, pin_files)
+    elif policy_file and not deep:
         raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
-    policy = load_policy(policy_file) if policy_file else None
-    span = span_of(since_ns, until_ns)
-    pins = read_pins(pin_files)
-    accepted = read_accepted(accept_file)
-    archive = open_archive(location, key_files, retain_days=retain_days, accepted_ids=accepted)
-    with progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, EventChecks(archive, policy) if deep else None, workers)
-    if as_json:
-        print_json(_as_json(report, archive.retention.now))
     else:
-        _print(report, archive.retention.now)
-    raise SystemExit(EXIT_CODES[report.verdict])
-
-
-def _verify_evidence(path: Path, key_files: Sequence[Path], pins: Sequence[Path], as_json: bool) -> NoReturn:
-    checked, now = check_evidence(path, key_files, pins), datetime.now(UTC)
+        span, accepted = span_of(since_ns, until_ns), read_accepted(accept_file)
+        archive = open_archive(
+            deployment, location, key_files, retain_days=retain_days, accepted_ids=accepted
+        )
+        verified = verify_archive(
+            deployment, archive, span, pin_files, deep=deep, policy_file=policy_file, workers=workers
+        )
     if as_json:
-        print_json(_as_json(checked.report, now) | checked.fields)
+        print_json(msgspec.to_builtins(verified.summary()))
     else:
-        _print(checked.report, now)
-        for line in checked.lines:
-            say(line)
-    raise SystemExit(EXIT_CODES[checked.report.verdict])
+        _print(verified)
+    raise SystemExit(EXIT_CODES[verified.report.verdict])
 
 
-def _as_json(report: Report, now: datetime) -> dict[str, Any]:
-    newest = report.newest_sealed_at
-    return {
-        "verdict": report.verdict,
-        "records": report.records,
-        "other_records": report.other_records,
-        "segments": report.segments,
-        "manifests": report.manifests,
-        "newest_manifest": newest and {"sealed_at": when(newest), "age_seconds": _age(newest, now)},
-        "problems": list(map(_finding_as_json, report.problems)),
-        "accepted": list(map(_finding_as_json, report.accepted)),
-        "notes": list(map(_finding_as_json, report.notes)),
-        "unlisted": report.unlisted,
-        "unchecked": report.unchecked,
-    }
-
-
-def _finding_as_json(finding: Finding) -> dict[str, Any]:
-    topic, partition = finding.partition or (None, None)
-    return {
-        "id": finding.id,
-        "kind": finding.kind,
-        "level": finding.level,
-        "object": finding.object,
-        "topic": topic,
-        "partition": partition,
-        "offset": finding.offset,
-        "message": finding.message,
-    }
-
-
-def _print(report: Report, now: datetime) -> None:
+def _print(verified: Verification) -> None:
+    report = verified.report
     say(
         f"{report.verdict}: verified {_counted(report.records, 'event record')} "
         f"and {_counted(report.other_records, 'other')}, "
         f"in {_counted(report.segments, 'segment')} and {_counted(report.manifests, 'manifest')}"
     )
-    if newest := report.newest_sealed_at:
-        say(f"The newest manifest was sealed at {when(newest)}, {timedelta(seconds=_age(newest, now))} ago.")
+    if newest := verified.summary().newest_manifest:
+        age = timedelta(seconds=newest.age_seconds)
+        say(f"The newest manifest was sealed at {newest.sealed_at}, {age} ago.")
     for title, findings in (("Problems", report.problems), ("Accepted", report.accepted)):
         if findings:
             say(f"{title}:")
         for finding in findings:
-            refused = finding.id in report.accepted_ids and finding.kind in NEVER_ACCEPTED
-            say(f"  {finding.id}  {describe(finding)}{' This can never be accepted.' * refused}")
-    notes = [*map(describe, report.notes), *(f"{kind}: {n:,} more" for kind, n in report.unlisted.items())]
+            refused = finding.id in report.accepted_ids and not finding.can_be_accepted
+            say(f"  {finding.id}  {finding}{' This can never be accepted.' * refused}")
+    notes = [*map(str, report.notes), *(f"{kind}: {n:,} more" for kind, n in report.unlisted.items())]
     for title, lines in (("Notes", notes), ("Not checked", report.unchecked)):
         if lines:
             say(f"{title}:")
         for line in lines:
             say(f"  {line}")
+    if verified.export:
+        say(f"The manifest ({verified.export_pin}) says: {_describe_export(verified.export)}")
+    if row := verified.event:
+        say(
+            f"It proves the {row['kind']} event {row.get('event_id')} of {row.get('agent_id')}, which "
+            f"reached {row['topic']} at {row['broker_time']}."
+        )
+
+
+def _describe_export(manifest: ExportManifest) -> str:
+    selection = manifest.selection
+    since = format_time(selection.since) if selection.since else "the start"
+    until = f"until {format_time(selection.until)}" if selection.until else "on"
+    whose = ", ".join(selection.agents) or "all agents"
+    if selection.sessions:
+        whose += f" in the session{'s' * (len(selection.sessions) > 1)} {', '.join(selection.sessions)}"
+    if selection.person:
+        whose += " that are about one person,"
+    exported_at = format_time(manifest.exported_at)
+    return f"{manifest.exported_by} exported the events of {whose} from {since} {until}, at {exported_at}."
 
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _age(moment: datetime, now: datetime) -> int:
-    return max(0, int((now - moment).total_seconds()))

@@ -29,6 +29,11 @@ def read_keyring(path: Path) -> list[PublicKey]:
         raise ConfigError(f"{path} is not a file of public keys: {error}.") from None
 
 
+def generate_key_pair(name: str, private_file: Path, public_file: Path) -> PublicKey:
+    write_key_pair(key := SigningKey.generate(name), private_file, public_file)
+    return key.public
+
+
 def write_key_pair(key: SigningKey, private_file: Path, public_file: Path) -> None:
     """Never replaces a key: what it signed could not be checked again."""
     for path in (private_file, public_file):

@@ -1,12 +1,17 @@
 """An export's four files. docs/evidence.md describes them."""
 
 import json
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from sealtrail.base.times import Span
 from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.manifest import Hash, Time
+from sealtrail.errors import FormatError
 from sealtrail.evidence.steps import evidence_row
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.findings import Verdict
@@ -19,6 +24,7 @@ EVENTS, PROOFS, SOURCES, MANIFEST = FILES = (
     "sources.ndjson",
     "manifest.json",
 )
+READ_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20  # the manifest's limit too
 
 
@@ -27,7 +33,7 @@ class Selection(Struct, frozen=True):
     until: Time | None = None
     agents: tuple[str, ...] = ()  # none means all
     sessions: tuple[str, ...] = ()
-    person: bool = False  # never who: the manifest is handed out, and the selection is sealed
+    person: bool = False  # it never says who, because the selection is handed out and sealed
 
     @property
     def span(self) -> Span:
@@ -35,7 +41,7 @@ class Selection(Struct, frozen=True):
 
     @property
     def format(self) -> int:
-        """A checker that knows only format 1 would take these selections for whole agents."""
+        """Sessions and persons need format 2: a format 1 checker would take them for whole agents."""
         return 2 if self.sessions or self.person else 1
 
 
@@ -110,6 +116,39 @@ Step = ManifestStep | SchemaStep | RecordStep | EndStep
 
 
 def event_line(found: SealedEvent) -> bytes:
-    """One spelling, so that lines are compared as bytes and no two JSON readers can differ on them."""
+    """The only valid spelling of an event's line. Checkers compare it as bytes, without parsing it."""
     row = evidence_row(found) | {"id_conflict": found.id_conflict}
     return json.dumps(row, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+class HashedFile:
+    """Hashes a file while it is written or read, so that the hash covers exactly the bytes used."""
+
+    def __init__(self, path: Path, mode: Literal["rb", "xb"]) -> None:
+        self._file, self._hash, self._size = path.open(mode), sha256(), 0
+
+    def write(self, line: bytes) -> None:
+        if len(line) > MAX_LINE_BYTES:
+            raise FormatError("An event takes more than 64 MiB as a line.", fix="Choose a range without it.")
+        self._file.write(self._hashed(line))
+
+    def read_line(self) -> bytes:
+        """Empty at the end. A line past the limit comes in pieces, none of which is valid."""
+        return self._hashed(self._file.readline(MAX_LINE_BYTES))
+
+    def finish(self) -> FileRef:
+        if self._file.writable():
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        else:
+            while self._hashed(self._file.read(READ_BYTES)):
+                pass
+        return FileRef(self._size, self._hash.hexdigest())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _hashed(self, data: bytes) -> bytes:
+        self._hash.update(data)
+        self._size += len(data)
+        return data

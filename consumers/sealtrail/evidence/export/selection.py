@@ -1,6 +1,5 @@
-"""Chooses one person's events for an export, with the other half of each of their calls."""
+"""Chooses one person's events for an export, with both the intent and the outcome of their calls."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -8,7 +7,7 @@ from hashlib import sha256
 from itertools import groupby
 from typing import NamedTuple
 
-from sealtrail.errors import UnavailableError
+from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.events.schema import Event
 from sealtrail.reader.duplicates import content_hash
 from sealtrail.reader.events import SealedEvent
@@ -29,36 +28,29 @@ class _Half(NamedTuple):
 
 
 def choose(events: Iterable[SealedEvent], matches: Callable[[Event], bool]) -> set[bytes]:
-    """The content hashes of the chosen events. `events` are merged, and in the order of sealing."""
+    """The content hashes of the chosen events. `events` are in sealed order, without re-sent copies."""
     chosen = set()
-    try:
-        with closing(sqlite3.connect("")) as noted:  # a file with no name, so memory stays flat
-            noted.executescript(
-                f"PRAGMA journal_mode = OFF; CREATE TABLE halves ({', '.join(_Half._fields)})"
-            )
-            for found in events:
-                event = found.event
-                if matching := matches(event):
-                    chosen.add(content_hash(event))
-                if event["kind"] != "tool_call":
-                    continue
-                is_outcome = event["execution_status"] != "started"
-                if call_id := event["intent_id" if is_outcome else "event_id"]:
-                    call = sha256(ascii([event["agent_id"], event["session_id"], call_id]).encode()).digest()
-                    half = _Half(call, is_outcome, found.id_conflict, matching, content_hash(event))
-                    noted.execute("INSERT INTO halves VALUES (?, ?, ?, ?, ?)", half)
-            halves = map(_Half._make, noted.execute(_HALVES_OF_MATCHING_CALLS))
-            for _, same_id in groupby(halves, lambda half: half.call):
-                chosen.update(_of_matching_turns(list(same_id)))
-    except sqlite3.OperationalError as error:
-        raise UnavailableError(
-            f"Cannot note the calls: {error}.", fix="Set TMPDIR to a folder with room."
-        ) from None
+    table = f"CREATE TABLE halves ({', '.join(_Half._fields)})"
+    with explaining_scratch_errors(), closing(open_scratch(table)) as noted:
+        for found in events:
+            event = found.event
+            if matching := matches(event):
+                chosen.add(content_hash(event))
+            if event["kind"] != "tool_call":
+                continue
+            is_outcome = event["execution_status"] != "started"
+            if call_id := event["intent_id" if is_outcome else "event_id"]:
+                call = sha256(ascii([event["agent_id"], event["session_id"], call_id]).encode()).digest()
+                half = _Half(call, is_outcome, found.id_conflict, matching, content_hash(event))
+                noted.execute("INSERT INTO halves VALUES (?, ?, ?, ?, ?)", half)
+        halves = map(_Half._make, noted.execute(_HALVES_OF_MATCHING_CALLS))
+        for _, same_id in groupby(halves, lambda half: half.call):
+            chosen.update(_of_matching_turns(list(same_id)))
     return chosen
 
 
 def _of_matching_turns(halves: list[_Half]) -> Iterator[bytes]:
-    """Calls that share an id may be different people's, so they are paired in turn, as in `calls`."""
+    """Calls that share an id may be different people's, so the nth intent goes with the nth outcome."""
     shared = any(half.id_conflict for half in halves)
     seen, turns = Counter[bool](), []
     for half in halves:

@@ -1,4 +1,4 @@
-"""Writes an export a segment at a time. One person's events take an earlier pass to choose."""
+"""Writes an export a segment at a time. For one person's events, a first pass chooses them."""
 
 import json
 import logging
@@ -9,20 +9,21 @@ from pathlib import Path
 
 import msgspec
 
+from sealtrail.archive.store import Version
 from sealtrail.base.times import Span
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.tree import prove_range
+from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.evidence.export import layout
-from sealtrail.evidence.export.files import HashedFile
-from sealtrail.evidence.export.layout import ExportManifest, HoldNote, Origin, Selection
+from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
 from sealtrail.evidence.export.selection import choose
 from sealtrail.evidence.steps import StoredSchemas, signed_source
 from sealtrail.holds.register import active_holds
 from sealtrail.reader.archive import Archive, ChainEntry, SealedRecord, records_in
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.duplicates import Deduplicator, content_hash
-from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, read_events
+from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, read_events, select_records
 
 MAX_PROBLEMS = 100
 
@@ -48,11 +49,11 @@ def write_export(
         names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
         writer = _Writer(archive, selection, chosen, files, cleanup.enter_context(closing(Deduplicator())))
-        for sealed in archive.manifests("events", selection.span):
-            writer.add(sealed)
+        for entry in archive.manifests("events", selection.span):
+            writer.add(entry)
             if report.problems and report.verdict == "tampered":
                 return None
-            advance(sealed.manifest.record_count)
+            advance(entry.manifest.record_count)
         report.add(check_coverage(archive, selection.until))
         if report.verdict == "tampered" or not writer.events:
             return None
@@ -93,46 +94,37 @@ class _Writer:
         selection: Selection,
         chosen: set[bytes] | None,
         files: dict[str, HashedFile],
-        merger: Deduplicator,
+        duplicates: Deduplicator,
     ) -> None:
-        from sealtrail.evidence.export.sources import Sources  # checking an export needs no boto3
-
         self.events = self.resent = self.undecodable = 0
         self.agents_unseen, self.sessions_unseen = set(selection.agents), set(selection.sessions)
         self._sessions, self._chosen = frozenset(selection.sessions), chosen
-        self._archive, self._files, self._merger = archive, files, merger
+        self._archive, self._files, self._duplicates = archive, files, duplicates
         self._span, self._agents = selection.span, frozenset(selection.agents)
-        self._names_as_bytes = [name.encode() for name in self._sessions or self._agents]
+        self._names = [name.encode() for name in self._sessions or self._agents]
         self._schemas = StoredSchemas(archive)
         self._sources = Sources(archive, self._schemas)
         self._schemas_written: set[str] = set()
 
-    def add(self, sealed: ChainEntry) -> None:
-        manifest, fetched = sealed.manifest, self._archive.segment(sealed)
+    def add(self, entry: ChainEntry) -> None:
+        manifest, fetched = entry.manifest, self._archive.segment(entry)
         links: list[bytes] = []  # of the records read since the last one that was written
         start = position = manifest.start.tree_size
-        candidates = self._candidates(records_in(manifest, fetched.data), links)
+        candidates = select_records(
+            _noting(records_in(manifest, fetched.data), links), self._span, self._names
+        )
         for found in decode_records(manifest, candidates, self._schemas.of(manifest), self._leave_out):
             if not self._takes(found):
                 continue
             if position == start:
-                self._write(layout.PROOFS, layout.ManifestStep(sealed.signed.data.decode()))
+                self._write(layout.PROOFS, layout.ManifestStep(entry.signed.data.decode()))
             self._write_event(found, _skipped(position, links[:-1]))
             position = found.sealed.index + 1
             links.clear()
         if position != start:
             self._write(layout.PROOFS, layout.EndStep(_skipped(position, links)))
-            for source in self._sources.of(sealed, fetched.version):
+            for source in self._sources.of(entry, fetched.version):
                 self._write(layout.SOURCES, source)
-
-    def _candidates(self, records: Iterator[SealedRecord], links: list[bytes]) -> Iterator[SealedRecord]:
-        """Avro keeps text as it is, so a record without a wanted session or agent need not be decoded."""
-        names = self._names_as_bytes
-        for entry in records:
-            links.append(entry.link)
-            value = entry.record.value or b""
-            if self._span.holds(entry.record.time_ms) and (not names or any(name in value for name in names)):
-                yield entry
 
     def _takes(self, found: SealedEvent) -> bool:
         agent, session = found.event.get("agent_id"), found.event.get("session_id")
@@ -142,17 +134,18 @@ class _Writer:
             return False
         self.agents_unseen.discard(agent)
         self.sessions_unseen.discard(session)
-        sighting = self._merger.see(found.event)
-        found.id_conflict = sighting == "conflict"
-        self.resent += sighting == "resent"
-        return sighting != "resent"
+        found.mark(self._duplicates)
+        self.resent += found.resent
+        return not found.resent
 
     def _write_event(self, found: SealedEvent, skipped: tuple[str, ...]) -> None:
-        entry = found.sealed
+        sealed = found.sealed
         if found.schema.sha256 not in self._schemas_written and (source := signed_source(found)):
             self._schemas_written.add(found.schema.sha256)
             self._write(layout.PROOFS, layout.SchemaStep(source))
-        step = layout.RecordStep(entry.index, skipped, entry.previous_link.hex(), format_frame(entry.record))
+        step = layout.RecordStep(
+            sealed.index, skipped, sealed.previous_link.hex(), format_frame(sealed.record)
+        )
         self._write(layout.PROOFS, step)
         self._files[layout.EVENTS].write(layout.event_line(found))
         self.events += 1
@@ -165,16 +158,19 @@ class _Writer:
         self._files[name].write(msgspec.json.encode(line) + b"\n")
 
 
+def _noting(records: Iterator[SealedRecord], links: list[bytes]) -> Iterator[SealedRecord]:
+    for sealed in records:
+        links.append(sealed.link)
+        yield sealed
+
+
 def _skipped(start: int, links: list[bytes]) -> tuple[str, ...]:
     return tuple(root.hex() for root in prove_range(start, links))
 
 
 def _origin(archive: Archive, selection: Selection) -> Origin:
     report = archive.report
-    known = [*report.problems, *report.accepted][:MAX_PROBLEMS]
-    problems = tuple(
-        ": ".join(str(part) for part in (p.kind, p.object or p.partition, p.message) if part) for p in known
-    )
+    problems = tuple(map(str, [*report.problems, *report.accepted][:MAX_PROBLEMS]))
     if selection.format > 1:
         return Origin(archive.store.location, report.verdict, problems, None)
     holds = tuple(
@@ -183,3 +179,40 @@ def _origin(archive: Archive, selection: Selection) -> Origin:
         if hold.touches(selection.span)
     )
     return Origin(archive.store.location, report.verdict, problems, holds)
+
+
+class Sources:
+    """Describes the version and the locks of each object that the export draws on."""
+
+    def __init__(self, archive: Archive, schemas: StoredSchemas) -> None:
+        from sealtrail.archive.locks import Locks  # boto3 is slow to import
+        from sealtrail.archive.s3 import S3Store
+
+        self._archive, self._schemas = archive, schemas
+        self._locks = Locks(archive.store) if isinstance(archive.store, S3Store) else None
+        self._may_read_holds = True
+        self._schemas_done: set[str] = set()
+
+    def of(self, entry: ChainEntry, segment_version: Version | None) -> Iterator[Source]:
+        manifest, digest = entry.manifest, entry.signed.sha256
+        copies = self._archive.chain(manifest.partition).slot(manifest.sequence).candidates
+        yield self._describe(
+            manifest.key, digest, next((c.version for c in copies if c.identity == digest), None)
+        )
+        if manifest.segment:
+            yield self._describe(manifest.segment.key, manifest.segment.sha256, segment_version)
+        for schema in manifest.schemas:
+            if schema.key and schema.sha256 and schema.key not in self._schemas_done:
+                self._schemas_done.add(schema.key)
+                yield self._describe(schema.key, schema.sha256, self._schemas.versions[schema.key])
+
+    def _describe(self, key: str, sha256: str, version: Version | None) -> Source:
+        if self._locks is None or version is None:
+            return Source(key, sha256, None, None, None)
+        held = None
+        try:
+            held = self._locks.is_held(key, version) if self._may_read_holds else None
+        except UnavailableError as error:
+            self._may_read_holds = False
+            log.warning("The export leaves the objects' legal-hold flags null. %s", error)
+        return Source(key, sha256, version.id, self._locks.locked_until(key, version), held)

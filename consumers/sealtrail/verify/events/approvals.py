@@ -1,10 +1,13 @@
 """Checks that each call which the auditor's policy marks carries a valid approval, used only once."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.errors import FormatError
@@ -15,9 +18,8 @@ from sealtrail.policy.model import Policy
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.findings import Finding
-from sealtrail.verify.events.check import at, named
+from sealtrail.verify.events.check import finding_at, shortened
 from sealtrail.verify.events.earlier import Earlier
-from sealtrail.verify.events.pairing import Outcome, Pairing, Unpaired, outcome_of
 
 _FAULTS = {
     "invalid": "is not validly signed by somebody other than the agent",
@@ -29,17 +31,105 @@ _INTENT_OF_ANOTHER = "the intent that it names is another call's, or has an outc
 _NO_INTENT = "it names no intent of that agent and tool"
 
 
+# An outcome may leave out the session and the arguments, but may not give others than its intent's.
+_END = """
+    UPDATE begun SET ended = 1 WHERE rowid = (
+        SELECT rowid FROM begun WHERE agent = ?1 AND id = ?2 AND tool = ?3 AND NOT ended
+        AND (?4 = '' OR session IN ('', ?4)) AND (?5 IS NULL OR arguments = ?5) LIMIT 1
+    )
+"""
+
+
+class Outcome(NamedTuple):
+    agent_id: str
+    intent_id: str
+    tool_name: str
+    session_id: str
+    arguments_hash: bytes | None
+
+
+class Unpaired(NamedTuple):
+    outcome: Outcome
+    rule: str | None  # the rule that marks the outcome itself
+    time_ms: int
+    finding: Finding | None  # None if nothing ran, or if it lies outside the range
+
+
+class Pairing:
+    """Pairs each outcome with its intent. Either may come first, as partitions are read one by one."""
+
+    def __init__(self, scratch: sqlite3.Connection) -> None:
+        scratch.execute("CREATE TABLE begun (agent, id, tool, session, arguments, rule, ended)")
+        scratch.execute("CREATE INDEX begun_by_id ON begun (agent, id, tool, ended)")
+        scratch.execute("CREATE TABLE unpaired (agent, id, is_marked, time_ms, entry)")
+        scratch.execute("CREATE INDEX unpaired_by_id ON unpaired (agent, id)")
+        self._scratch = scratch
+
+    def begin(self, intent: Event, rule: str | None) -> None:
+        row = outcome_of(intent)._replace(intent_id=intent["event_id"])
+        self._scratch.execute("INSERT INTO begun VALUES (?, ?, ?, ?, ?, ?, 0)", (*row, rule))
+
+    def end(self, outcome: Outcome) -> bool:
+        """False if no intent fits it, or if another outcome has ended that intent."""
+        return self._scratch.execute(_END, outcome).rowcount == 1
+
+    def set_aside(self, unpaired: Unpaired) -> None:
+        is_marked = bool(unpaired.rule and unpaired.finding)
+        row = (*unpaired.outcome[:2], is_marked, unpaired.time_ms, msgspec.msgpack.encode(unpaired))
+        self._scratch.execute("INSERT INTO unpaired VALUES (?, ?, ?, ?, ?)", row)
+
+    def try_again(self) -> None:
+        """Pairs the outcomes that were set aside. Where several name one intent, the earliest gets it."""
+        rows = self._scratch.execute("SELECT rowid, entry FROM unpaired ORDER BY time_ms, rowid")
+        for row_id, entry in rows:  # SQLite has sorted them all by now, so deleting disturbs nothing
+            if self.end(msgspec.msgpack.decode(entry, type=Unpaired).outcome):
+                self._scratch.execute("DELETE FROM unpaired WHERE rowid = ?", (row_id,))
+
+    def lacks_intents(self) -> bool:
+        """Whether a marked outcome names an intent that has not been seen at all."""
+        seen = "SELECT 1 FROM begun WHERE begun.agent = unpaired.agent AND begun.id = unpaired.id"
+        return self._has(f"SELECT 1 FROM unpaired WHERE is_marked AND NOT EXISTS ({seen})")
+
+    def is_named(self, agent_id: str, intent_id: str) -> bool:
+        return self._has("SELECT 1 FROM unpaired WHERE agent = ? AND id = ?", agent_id, intent_id)
+
+    def unpaired(self) -> Iterator[tuple[Unpaired, bool, str | None]]:
+        """Each with whether its agent has an intent of that id, and the rule that marks that intent."""
+        query = "SELECT count(*), max(rule) FROM begun WHERE agent = ? AND id = ?"
+        for agent, intent, entry in self._scratch.execute("SELECT agent, id, entry FROM unpaired"):
+            intents, rule = self._scratch.execute(query, (agent, intent)).fetchone()
+            yield msgspec.msgpack.decode(entry, type=Unpaired), bool(intents), rule
+
+    def _has(self, query: str, *values: str) -> bool:
+        return self._scratch.execute(query, values).fetchone() is not None
+
+
+def outcome_of(event: Event) -> Outcome:
+    names = (event[name] for name in ("agent_id", "intent_id", "tool_name", "session_id"))
+    return Outcome._make((*names, _hash(event["arguments"])))
+
+
+def _hash(arguments: str) -> bytes | None:
+    if arguments in ("", "null", "{}"):
+        return None
+    try:
+        arguments = json.dumps(json.loads(arguments), sort_keys=True)
+    except (ValueError, RecursionError):
+        arguments = f"!{arguments}"
+    return hashlib.sha256(arguments.encode()).digest()
+
+
 class Approvals:
-    """An intent holds its own approval, and covers one outcome."""
+    """A call's approval is in its intent. So each outcome needs an intent of its own to count as approved."""
 
     def __init__(
-        self, scratch: sqlite3.Connection, policy: Policy | None, earlier: Earlier, merger: Deduplicator
+        self, scratch: sqlite3.Connection, policy: Policy | None, earlier: Earlier, duplicates: Deduplicator
     ) -> None:
         scratch.execute("CREATE TABLE approvals (fingerprint PRIMARY KEY, call) WITHOUT ROWID")
         self._scratch = scratch
         self._policy = policy
         self._earlier = earlier
-        self._merger = merger
+        self._duplicates = duplicates
         self._pairing = Pairing(scratch)
         self.unjudged = 0  # calls with an approval that no rule of the policy asks for
         self.without_intent = 0  # outcomes that may need an approval, and whose intent cannot be read
@@ -81,7 +171,7 @@ class Approvals:
         if rule is None:
             self.unjudged += f'"{ATTRIBUTE}"' in event["attributes"]
         elif problem := self._problem(event, rule):
-            yield at(found, problem[0], f"{_subject(event)} {problem[1]}.")
+            yield finding_at(found, problem[0], f"{_subject(event)} {problem[1]}.")
 
     def _see_earlier(self, found: SealedEvent) -> Iterator[Finding]:
         """Of the events before the range, only the calls that end in it matter."""
@@ -90,7 +180,10 @@ class Approvals:
         if event["kind"] != "tool_call" or not (is_intent or _is_outcome(event)):
             return
         intent_id = event["event_id" if is_intent else "intent_id"]
-        if not self._pairing.is_named(event["agent_id"], intent_id) or self._merger.see(event) == "resent":
+        if (
+            not self._pairing.is_named(event["agent_id"], intent_id)
+            or self._duplicates.see(event) == "resent"
+        ):
             return
         if is_intent:
             yield from self._judge(found)
@@ -99,11 +192,11 @@ class Approvals:
 
     def _unpaired(self, found: SealedEvent, outcome: Outcome) -> Unpaired:
         rule, ran = self._rule_for(found.event), found.event["execution_status"] != "rejected"
-        finding = at(found, "approval-missing", _subject(found.event)) if ran else None
+        finding = finding_at(found, "approval-missing", _subject(found.event)) if ran else None
         return Unpaired(outcome, rule.name if rule else None, found.sealed.record.time_ms, finding)
 
     def _may_be_marked(self, event: Event) -> bool:
-        """Any tool may carry a command, and an outcome leaves that to its intent."""
+        """Whether a rule might ask for approval. An outcome may lack the arguments that hold a command."""
         return any(
             (rule.commands or event["tool_name"] in rule.tools) and event["agent_id"] in rule.agents
             for rule in (self._policy.approvals if self._policy else ())
@@ -116,7 +209,7 @@ class Approvals:
         arguments = _parsed(event["arguments"]) if by_command else None
         try:
             return rule_for(self._policy, event["agent_id"], event["tool_name"], arguments)
-        except FormatError:  # too many parts, which the guard refuses
+        except FormatError:  # the command has too many parts to match, so the guard refuses it
             return rule_for(self._policy, event["agent_id"], event["tool_name"], None)
 
     def _problem(self, event: Event, rule: ApprovalRule) -> tuple[str, str] | None:
@@ -129,12 +222,18 @@ class Approvals:
         except FormatError as error:
             return "approval-bad", f"has an approval that cannot be checked: {error}"
         if fault:
-            return "approval-bad", f"has the approval {named(decision.approval_id)}, which {_FAULTS[fault]}"
+            return (
+                "approval-bad",
+                f"has the approval {shortened(decision.approval_id)}, which {_FAULTS[fault]}",
+            )
         call = ascii([event[name] for name in ("event_id", "stream_id", "stream_seq", "timestamp")])
         self._scratch.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?)", (decision.fingerprint, call))
         query = "SELECT call FROM approvals WHERE fingerprint = ?"
         if self._scratch.execute(query, (decision.fingerprint,)).fetchone() != (call,):
-            return "approval-reused", f"has the approval {named(decision.approval_id)}, as another call does"
+            return (
+                "approval-reused",
+                f"has the approval {shortened(decision.approval_id)}, as another call does",
+            )
         return None
 
 
@@ -143,7 +242,7 @@ def _is_outcome(call: Event) -> bool:
 
 
 def _subject(event: Event) -> str:
-    agent, call, tool = (named(event[name]) for name in ("agent_id", "event_id", "tool_name"))
+    agent, call, tool = (shortened(event[name]) for name in ("agent_id", "event_id", "tool_name"))
     return f"{agent}'s call {call} of {tool}"
 
 

@@ -1,4 +1,4 @@
-"""What the deep checks share."""
+"""The interface of a check of events, and helpers for wording its findings."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -16,8 +16,8 @@ class Check(Protocol):
     def finish(self) -> Iterable[Finding]: ...
 
 
-def at(found: SealedEvent, kind: str, message: str) -> Finding:
-    """A finding about one event, tied to its link."""
+def finding_at(found: SealedEvent, kind: str, message: str) -> Finding:
+    """A finding about one event. Its id depends on the event's link."""
     manifest = found.manifest
     key = manifest.segment.key if manifest.segment else None
     return Finding(
@@ -25,7 +25,7 @@ def at(found: SealedEvent, kind: str, message: str) -> Finding:
     )
 
 
-def named(text: object) -> str:
+def shortened(text: object) -> str:
     """An agent's text, short enough for a message."""
     name = str(text)
     return name if len(name) <= MAX_NAME_CHARS else f"{name[:MAX_NAME_CHARS]}..."

@@ -1,6 +1,5 @@
 """Reads back from the start of a range, for the intents of calls that began before it."""
 
-import copy
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
@@ -9,7 +8,6 @@ from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Manifest
 from sealtrail.reader.archive import Archive, records_in
 from sealtrail.reader.events import SealedEvent, decode_records
-from sealtrail.reader.findings import Report
 
 # How long a call is believed to have run, if its intent can no longer be read.
 MAX_UNSEEN_CALL = timedelta(days=1)
@@ -31,17 +29,16 @@ class Earlier:
             self._unread.append(manifest)
 
     def stretches(self) -> Iterator[Iterator[SealedEvent]]:
-        """Ever further back, to the archive's start. Read each to its end before you take the next."""
+        """Yields the events of ever earlier stretches of time. Read each to its end before the next."""
         if not any(manifest.sequence for manifest in self._first.values()):
             return
-        archive = copy.copy(self._archive)
-        archive.report = Report()  # what is wrong outside the range is no finding of this run
+        archive = self._archive.with_new_report()  # damage outside the range is no finding of this run
         start = min(manifest.period.start for manifest in self._first.values())
         for step in _STEPS:
             yield self._read(archive, Span(start - step if step else None), start)
 
     def may_hide_intent_of(self, ended: datetime) -> bool:
-        """Whether records from shortly before then could not be read."""
+        """Whether the intent of a call that ended then may lie among records that could not be read."""
         firsts = [manifest for manifest in self._first.values() if manifest.sequence]
         return any(ended < first.period.start + MAX_UNSEEN_CALL for first in firsts) or any(
             one.period.start <= ended < one.period.end + MAX_UNSEEN_CALL for one in self._unread
@@ -50,10 +47,10 @@ class Earlier:
     def _read(self, archive: Archive, span: Span, start: datetime) -> Iterator[SealedEvent]:
         for partition in archive.partitions("events"):
             first = self._first.get(partition)
-            for sealed in archive.manifests_of(partition, span):
-                manifest = sealed.manifest
+            for entry in archive.manifests_of(partition, span):
+                manifest = entry.manifest
                 if manifest.sequence >= first.sequence if first else manifest.period.start >= start:
                     break
-                self.note(manifest, verified := archive.segment(sealed).data)
+                self.note(manifest, verified := archive.segment(entry).data)
                 records = records_in(manifest, verified)
                 yield from decode_records(manifest, records, archive.schemas(manifest), lambda _: None)

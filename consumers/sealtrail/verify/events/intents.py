@@ -7,7 +7,7 @@ import msgspec
 
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.findings import Finding
-from sealtrail.verify.events.check import at, named
+from sealtrail.verify.events.check import finding_at, shortened
 
 MAX_HELD = 100
 
@@ -37,9 +37,9 @@ class Intents:
 
     def _set_aside(self, call: tuple[str, str]) -> None:
         found = self._open.pop(call)
-        agent, intent, tool = map(named, (*call, found.event["tool_name"]))
+        agent, intent, tool = map(shortened, (*call, found.event["tool_name"]))
         message = f"{agent}'s intent {intent} to call {tool} has no outcome."
-        finding = msgspec.msgpack.encode(at(found, "no-outcome", message))
+        finding = msgspec.msgpack.encode(finding_at(found, "no-outcome", message))
         self._scratch.execute("INSERT INTO intents VALUES (?, ?, ?)", (*call, finding))
 
     def finish(self) -> Iterator[Finding]:

@@ -1,35 +1,35 @@
 """Decodes each verified segment once, and shows its events to every deep check."""
 
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 
 from sealtrail.base.partition import Partition
+from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
+from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.chain.manifest import Manifest
-from sealtrail.errors import UnavailableError
+from sealtrail.events.continuity import skew_of
 from sealtrail.policy.model import Policy
+from sealtrail.policy.signers import SignatureVerdict, judge_signature
 from sealtrail.reader.archive import Archive, records_in
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import Undecodable, decode_records
+from sealtrail.reader.events import SealedEvent, Undecodable, decode_records
 from sealtrail.reader.findings import Finding
 from sealtrail.verify.events.approvals import Approvals
-from sealtrail.verify.events.authorship import Authorship
-from sealtrail.verify.events.check import Check
+from sealtrail.verify.events.check import Check, finding_at, shortened
 from sealtrail.verify.events.earlier import Earlier
 from sealtrail.verify.events.intents import Intents
 from sealtrail.verify.events.streams import Streams
 
 
 class EventChecks:
-    """`policy` is the auditor's own: no key found in the archive is trusted."""
+    """`policy` is the auditor's own copy, since a key found in the archive would prove nothing."""
 
     def __init__(self, archive: Archive, policy: Policy | None) -> None:
         self._archive, self._policy = archive, policy
-        self._scratch = sqlite3.connect("")  # a file with no name, so that memory stays flat
-        self._merger = Deduplicator()
+        self._scratch = open_scratch()
+        self._duplicates = Deduplicator()
         self._streams, self._authorship = Streams(self._scratch), Authorship(policy)
         self._earlier = Earlier(archive)
-        self._approvals = Approvals(self._scratch, policy, self._earlier, self._merger)
+        self._approvals = Approvals(self._scratch, policy, self._earlier, self._duplicates)
         self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship, self._approvals]
         self._next_sequence: dict[Partition, int] = {}
 
@@ -42,10 +42,9 @@ class EventChecks:
         self._next_sequence[manifest.partition] = manifest.sequence + 1
         self._earlier.note(manifest, verified)
         records, schemas = records_in(manifest, verified), self._archive.schemas(manifest)
-        with _explaining_disk_errors():
+        with explaining_scratch_errors():
             for found in decode_records(manifest, records, schemas, self._undecodable):
-                sighting = self._merger.see(found.event)
-                found.resent, found.id_conflict = sighting == "resent", sighting == "conflict"
+                found.mark(self._duplicates)
                 for check in self._checks:
                     self._archive.report.add(check.see(found))
 
@@ -58,10 +57,10 @@ class EventChecks:
 
     def finish(self) -> None:
         report = self._archive.report
-        with _explaining_disk_errors():
+        with explaining_scratch_errors():
             for check in self._checks:
                 report.add(check.finish())
-        self._merger.close()
+        self._duplicates.close()
         self._scratch.close()
         if self._streams.unclosed:
             report.unchecked.append(
@@ -83,11 +82,40 @@ class EventChecks:
             )
 
 
-@contextmanager
-def _explaining_disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise UnavailableError(
-            f"--deep cannot keep its notes: {error}.", fix="Set TMPDIR to a folder with room."
-        ) from None
+class Authorship:
+    """Checks each event's clock and signature, and whether another event has its id."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
+        self.unsigned = 0
+
+    def see(self, found: SealedEvent) -> Iterator[Finding]:
+        event, record = found.event, found.sealed.record
+        received_ns = record.time_ms * NS_PER_MS
+        if skew := skew_of(event["timestamp"], record.time_ms, event["captured"]):
+            times = f"is dated {format_ns(event['timestamp'])}, and reached Kafka at {format_ns(received_ns)}"
+            yield finding_at(found, skew, f"{_subject(found)} {times}.")
+        if found.id_conflict:
+            yield finding_at(found, "id-conflict", f"{_subject(found)} shares its id with another event.")
+        if self._policy is None:
+            return
+        match judge_signature(
+            self._policy, event["agent_id"], record.value or b"", record.headers, received_ns
+        ):
+            case SignatureVerdict.BAD:
+                yield finding_at(
+                    found, "signature-bad", f"{_subject(found)} is not signed by that agent's key."
+                )
+            case SignatureVerdict.MISSING:
+                yield finding_at(
+                    found, "signature-missing", f"{_subject(found)} lacks the signature it must have."
+                )
+            case SignatureVerdict.UNSIGNED:
+                self.unsigned += 1
+
+    def finish(self) -> Iterable[Finding]:
+        return ()
+
+
+def _subject(found: SealedEvent) -> str:
+    return f"Event {shortened(found.event['event_id'])} of {shortened(found.event['agent_id'])}"

@@ -8,13 +8,13 @@ from sealtrail.base.partition import Partition
 from sealtrail.events.continuity import add_number
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.findings import Finding
-from sealtrail.verify.events.check import named
+from sealtrail.verify.events.check import shortened
 
 FLUSH_EVENTS = 10_000
 
 
 class Streams:
-    """Keeps runs of numbers in `scratch`, as a stream moves to another partition when some are added."""
+    """Compares the runs of numbers only at the end, as adding partitions can move a stream to another."""
 
     def __init__(self, scratch: sqlite3.Connection) -> None:
         scratch.execute("CREATE TABLE runs (agent, stream, first, last, closed, topic, partition)")
@@ -60,7 +60,9 @@ class Streams:
                         if first == expected + 1
                         else f"numbers {expected} to {first - 1}"
                     )
-                    message = f"Stream {named(stream)} of {named(agent)} has a hole: it lacks {lacks}."
+                    message = (
+                        f"Stream {shortened(stream)} of {shortened(agent)} has a hole: it lacks {lacks}."
+                    )
                     yield Finding("stream-hole", message, None, Partition(topic, number), None, message)
                 expected, closed = max(expected or 0, last + 1), closed or run_closed
             self.unclosed += not closed

@@ -1,0 +1,202 @@
+"""What an auditor does: verify an archive, an export or a proof, list what is sealed, take checkpoints."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from sealtrail.base.times import ALL_TIME, Span, format_time
+from sealtrail.chain.manifest import Content as Content
+from sealtrail.chain.note import Note
+from sealtrail.errors import FormatError, InvalidInputError
+from sealtrail.evidence.export.check import check_export, is_export, parse_export_pin
+from sealtrail.evidence.export.layout import FILES
+from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
+from sealtrail.evidence.proof import check_proof
+from sealtrail.policy.load import load_policy
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.events import read_events, select_records
+from sealtrail.reader.findings import Finding, Level, Report, Verdict
+from sealtrail.reader.rows import parse_json_field, place_row
+from sealtrail.service.archive import read_file, read_pins, trusted_keys
+from sealtrail.service.deployment import Deployment
+from sealtrail.verify.archive import verify
+from sealtrail.verify.events.runner import EventChecks
+
+MAX_NAMED_CONFLICTS = 10
+
+
+class FindingRow(Struct, frozen=True):
+    id: str
+    kind: str
+    level: Level
+    object: str | None
+    topic: str | None
+    partition: int | None
+    offset: int | None
+    message: str
+
+
+class NewestManifest(Struct, frozen=True):
+    sealed_at: str
+    age_seconds: int
+
+
+class Summary(Struct, frozen=True):
+    """A verification as JSON. Only an export's has the key `export`, and only a proof's has `event`."""
+
+    verdict: Verdict
+    records: int
+    other_records: int
+    segments: int
+    manifests: int
+    newest_manifest: NewestManifest | None
+    problems: list[FindingRow]
+    accepted: list[FindingRow]
+    notes: list[FindingRow]
+    unlisted: dict[str, int]
+    unchecked: list[str]
+    export: dict[str, Any] | UnsetType = UNSET
+    event: dict[str, Any] | UnsetType | None = UNSET
+
+
+@dataclass(frozen=True)
+class Verification:
+    report: Report
+    checked_at: datetime = field(default_factory=partial(datetime.now, UTC))
+    export: ExportManifest | None = None
+    export_pin: str | None = None
+    event: dict[str, Any] | UnsetType | None = UNSET  # None if the proof fails
+
+    def summary(self) -> Summary:
+        report, newest = self.report, None
+        if sealed_at := report.newest_sealed_at:
+            age_seconds = max(0, int((self.checked_at - sealed_at).total_seconds()))
+            newest = NewestManifest(format_time(sealed_at), age_seconds)
+        return Summary(
+            verdict=report.verdict,
+            records=report.records,
+            other_records=report.other_records,
+            segments=report.segments,
+            manifests=report.manifests,
+            newest_manifest=newest,
+            problems=list(map(_row, report.problems)),
+            accepted=list(map(_row, report.accepted)),
+            notes=list(map(_row, report.notes)),
+            unlisted=dict(report.unlisted),
+            unchecked=report.unchecked,
+            export=msgspec.to_builtins(self.export) | {"sha256": self.export_pin} if self.export else UNSET,
+            event=self.event,
+        )
+
+
+def _row(one: Finding) -> FindingRow:
+    topic, partition = one.partition or (None, None)
+    return FindingRow(one.id, one.kind, one.level, one.object, topic, partition, one.offset, one.message)
+
+
+def verify_archive(
+    deployment: Deployment,
+    archive: Archive,
+    span: Span = ALL_TIME,
+    pin_files: Collection[Path] = (),
+    *,
+    deep: bool = False,
+    policy_file: Path | None = None,
+    workers: int | None = None,
+) -> Verification:
+    """`deep` also checks the events themselves, against the auditor's own copy of the policy if given."""
+    policy, pins = load_policy(policy_file) if policy_file else None, read_pins(pin_files)
+    with deployment.progress("Verifying") as advance:
+        report = verify(archive, span, pins, advance, EventChecks(archive, policy) if deep else None, workers)
+    return Verification(report, archive.retention.now)
+
+
+def is_evidence(path: Path) -> bool:
+    """Whether the path is a proof or an export, and not a copy of an archive."""
+    try:
+        return path.is_file() or is_export(path)
+    except OSError:  # opening it as an archive will report the error
+        return False
+
+
+def verify_evidence(
+    deployment: Deployment, path: Path, key_files: Collection[Path] = (), pins: Collection[Path] = ()
+) -> Verification:
+    """Checks an export's folder or a proof's file. Each pin is an export's hash, or a file that holds one."""
+    keyring = trusted_keys(deployment, key_files)
+    if path.is_dir():
+        with deployment.progress("Verifying") as advance:
+            report, manifest, digest = check_export(path, keyring, list(map(_export_pin, pins)), advance)
+        return Verification(report, export=manifest, export_pin=digest)
+    if path.name in FILES and is_export(path.parent):
+        raise InvalidInputError(
+            f"{path.name} is one file of an export.", fix=f"Name its folder, {path.parent}."
+        )
+    if pins:
+        raise InvalidInputError("A proof needs only the public key.", fix="Leave out the pin.")
+    report, row = read_file(path, "proof", partial(check_proof, keyring=keyring))
+    return Verification(report, event=row)
+
+
+def _export_pin(given: Path) -> str:
+    try:
+        return parse_export_pin(str(given))
+    except FormatError:
+        return read_file(given, "pin file", parse_export_pin)
+
+
+def sealed_alert_rows(archive: Archive, span: Span) -> Iterator[dict[str, Any]]:
+    for entry in archive.manifests("alerts", span):
+        for sealed in select_records(archive.records(entry), span):
+            alert = parse_json_field((sealed.record.value or b"").decode(errors="replace"))
+            yield {"finding": alert} | place_row(entry.manifest, sealed)
+
+
+def sealed_event_rows(
+    deployment: Deployment, archive: Archive, content: Content, span: Span, *, keep_resent: bool = False
+) -> Iterator[dict[str, Any]]:
+    """What does not verify is left out, and goes into `archive.report`."""
+    warn, resent, conflicts = deployment.warn, 0, 0
+    for found in read_events(
+        archive, content, span, on_undecodable=lambda bad: warn(str(bad)), keep_resent=True
+    ):
+        conflicts += found.id_conflict
+        if found.id_conflict and conflicts <= MAX_NAMED_CONFLICTS:
+            place = f"{found.manifest.partition} offset {found.sealed.record.offset}"
+            warn(f"id-conflict: {place}: an earlier event has its id and another content")
+        if keep_resent:
+            yield found.row() | {"resent": found.resent}
+        elif found.resent:
+            resent += 1
+        else:
+            yield found.row()
+    if conflicts > MAX_NAMED_CONFLICTS:
+        warn(f"In all {conflicts:,} events have an id conflict. Each has `id_conflict` set in its row.")
+    if resent:
+        warn(f"Re-sent copies left out: {resent:,}. --unmerged prints them.")
+
+
+def sealed_checkpoints(deployment: Deployment, archive: Archive) -> list[Note]:
+    """The checkpoint of each partition's last manifest."""
+    for partition in (partition for partition, head in archive.heads.items() if head is None):
+        deployment.warn(f"{partition} has no valid manifest, so it is not pinned. Run `sealtrail verify`.")
+    return [head.note for head in archive.heads.values() if head]
+
+
+def live_checkpoints(deployment: Deployment, key_files: Collection[Path] = ()) -> list[Note]:
+    """Each partition's newest checkpoint in Kafka. These also cover records that are not sealed yet."""
+    from sealtrail.sealer.kafka import KafkaSource  # verifying must not need Kafka's client
+    from sealtrail.sealer.published import PublishedCheckpoints
+
+    keyring, published = trusted_keys(deployment, key_files), PublishedCheckpoints()
+    with closing(KafkaSource(deployment.settings.kafka)) as source:
+        published.take(source.new_checkpoints(), keyring)
+    logs = sorted(published.newest, key=lambda log: (log.topic, log.partition, log.generation))
+    return list({(log.topic, log.partition): published.newest[log].note for log in logs}.values())
