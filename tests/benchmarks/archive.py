@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from sealtrail.archive.folder import FolderStore
 from sealtrail.archive.s3 import S3Store
 from sealtrail.chain.keys import SigningKey
-from sealtrail.cli.seal import run_sealer
 from sealtrail.reader.archive import Archive
+from sealtrail.service.deployment import Deployment
+from sealtrail.service.seal import run_sealer
 from sealtrail.settings.key_files import read_keyring, write_key_pair
 from sealtrail.stack.demo.attacks import download
 from sealtrail.verify.archive import verify
@@ -71,7 +72,7 @@ def main(events, rounds):
                 camel()
             for name in (f"round-{number}" for number in range(rounds)):
                 settings, copy = fresh_archive(deployment, name), deployment.folder / name
-                runs["seal"].append(timed(run_sealer, settings, once=True))
+                runs["seal"].append(timed(run_sealer, Deployment(settings), once=True))
                 runs["floor"].append(timed(baselines.floor, deployment, events))
                 runs["Camel"].append(camel())
                 runs["JSON chain"].append(

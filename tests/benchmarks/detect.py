@@ -15,10 +15,11 @@ from functools import partial
 
 from confluent_kafka import Producer
 
-from sealtrail.cli.seal import run_sealer
 from sealtrail.detect.detector import Detector
 from sealtrail.kafka_client.config import producer_config
 from sealtrail.policy.load import parse_policy
+from sealtrail.service.deployment import Deployment
+from sealtrail.service.seal import run_sealer
 from sealtrail.settings.topics import PIPELINE, RULES
 from sealtrail.stack.local import EVENT_PARTITIONS
 from sealtrail.writer.event_writer import EventWriter
@@ -83,7 +84,7 @@ def one_round(deploy, records, policy):
     with closing(deploy(EVENT_PARTITIONS)) as deployment:
         fill(deployment, records)
         settings = deployment.settings
-        runs = {"seal": partial(run_sealer, settings, once=True)}
+        runs = {"seal": partial(run_sealer, Deployment(settings), once=True)}
         for rule in (*RULES, PIPELINE):
             runs[rule] = partial(detect, settings.kafka, rule, policy, len(records))
         return {name: cost_of(work, 1) for name, work in runs.items()}

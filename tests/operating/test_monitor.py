@@ -48,17 +48,17 @@ def test_trouble_makes_a_process_unready_and_only_a_stuck_loop_unhealthy(served)
         return probe.get("/healthz")[0], probe.get("/readyz")[0]
 
     assert states() == (200, 503)
-    monitor.add("part", pulse := Heartbeat())
+    monitor.add("part", heartbeat := Heartbeat())
     assert states() == (200, 503)
-    pulse.beat()
+    heartbeat.beat()
     assert states() == (200, 200)
-    pulse.beat("S3 is away.")
+    heartbeat.beat("S3 is away.")
     assert states() == (200, 503)
     assert json.loads(probe.get("/readyz")[1]) == {"ok": False, "problems": {"part": "S3 is away."}}
-    pulse.beat()
-    pulse.turned_at -= 301
+    heartbeat.beat()
+    heartbeat.last_beat -= 301
     assert (states(), probe.value("healthy"), probe.value("ready")) == ((503, 503), 0, 0)
-    pulse.beat()
+    heartbeat.beat()
     monitor.stop.set()
     assert (states(), probe.get("/other")[0]) == ((200, 503), 404)
 
@@ -74,7 +74,7 @@ def test_trouble_makes_a_process_unready_and_only_a_stuck_loop_unhealthy(served)
         (900, 0, math.inf, math.inf),
     ],
 )
-def test_time_to_loss_100_seconds_after_a_look(oldest_at, deleted, retention, left):
+def test_time_to_loss_100_seconds_after_a_probe(oldest_at, deleted, retention, left):
     assert Backlog(9, 1, deleted, oldest_at, seen_at=1000).seconds_to_loss(retention, now=1100) == left
 
 
@@ -93,7 +93,7 @@ def test_time_to_loss_goes_on_falling_while_kafka_is_away(deployment, served):
     with dead_broker() as env:
         servers = env["SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS"]
         away = LagReader(replace(deployment.settings.kafka, bootstrap_servers=servers, timeout_seconds=1))
-        watch._open_survey = lambda: away
+        watch._open_client = lambda: away
         wait_until(lambda: "Kafka at" in probe.get("/readyz")[1])
         before, left, after = time.time(), probe.value("time_to_loss_seconds"), time.time()
         monitor.close()

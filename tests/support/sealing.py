@@ -7,8 +7,9 @@ import msgspec
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.partition import Partition
-from sealtrail.cli.seal import run_sealer
 from sealtrail.reader.archive import Archive
+from sealtrail.service.deployment import Deployment
+from sealtrail.service.seal import run_sealer
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.verify.archive import verify
 from tests.support import wait_until
@@ -17,7 +18,7 @@ from tests.support import wait_until
 def seal_once(deployment, **archive):
     settings = deployment.settings
     archive = msgspec.structs.replace(settings.archive, **archive)
-    run_sealer(msgspec.structs.replace(settings, archive=archive), once=True)
+    run_sealer(Deployment(msgspec.structs.replace(settings, archive=archive)), once=True)
 
 
 def open_archive(deployment):

@@ -70,7 +70,7 @@ class Detector:
         self._assignment: Assignment | None = None
         self._committed_at = self._idle_checked_at = 0.0
         self._last_failure = ""
-        self.turned_at = time.monotonic()
+        self.last_beat = time.monotonic()
 
     @property
     def problem(self) -> str:
@@ -136,7 +136,7 @@ class Detector:
         return sum(max(0, ends[Partition(at.topic, at.partition)] - max(0, at.offset)) for at in committed)
 
     def _step(self, ends: dict[Partition, int] | None = None) -> None:
-        self.turned_at = time.monotonic()
+        self.last_beat = time.monotonic()
         try:
             if error := self._member.poll(0 if self._dealt else POLL_SECONDS):
                 raise KafkaException(error)

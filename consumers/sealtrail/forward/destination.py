@@ -14,7 +14,7 @@ from sealtrail.forward.webhook import Webhook
 from sealtrail.ocsf.alert import stable_uid
 from sealtrail.settings.sections import ForwardSettings
 
-RECEIVERS: dict[str, type[Exporter]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp}
+EXPORTERS: dict[str, type[Exporter]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp}
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,19 @@ class Destination:
     name: str
     origin: str  # all of the URL that is ever shown: a path or a query can be a secret
     settings: ForwardSettings
-    _receiver: type[Exporter]
+    _exporter: type[Exporter]
     _url: Url = field(repr=False)
     _secret: str = field(repr=False)
 
     def connect(self) -> Exporter:
-        return self._receiver(self._url, self._secret, self.settings)
+        return self._exporter(self._url, self._secret, self.settings)
 
 
 def destination_of(settings: ForwardSettings) -> Destination:
     protocol = (settings.to or "").strip().lower()
-    if protocol not in RECEIVERS or not settings.url:
+    if protocol not in EXPORTERS or not settings.url:
         raise ConfigError(
-            f"Say where to forward: pass --to ({', '.join(RECEIVERS)}) and --url, or set `to` and `url` "
+            f"Say where to forward: pass --to ({', '.join(EXPORTERS)}) and --url, or set `to` and `url` "
             "under [forward] in sealtrail.toml."
         )
     url = _url(settings.url.strip(), settings.allow_plaintext)
@@ -46,7 +46,7 @@ def destination_of(settings: ForwardSettings) -> Destination:
         )
     # Two destinations under one name would each get a part of the records, so the default differs by URL.
     name = settings.name or f"{protocol}-{stable_uid(url.url)[:8]}"
-    return Destination(name, f"{url.scheme}://{url.netloc}", settings, RECEIVERS[protocol], url, secret)
+    return Destination(name, f"{url.scheme}://{url.netloc}", settings, EXPORTERS[protocol], url, secret)
 
 
 def _url(text: str, allow_plaintext: bool) -> Url:

@@ -29,13 +29,13 @@ Pause = Callable[[float], None]
 
 
 class NotAcceptedError(Exception):
-    """Its text is ours alone: an answer can echo a secret or an event."""
+    """Its text never quotes the receiver's answer, which could echo a secret or an event."""
 
     def __init__(self, cause: str, *, status: int = 0, retry_after: float = 0, refused: bool = False) -> None:
         super().__init__(cause)
         self.status = status
         self.retry_after = retry_after
-        self.refused = refused  # for what it holds, it seems
+        self.refused = refused  # the receiver seems to object to the records, and is not just down
 
 
 class Answer(NamedTuple):

@@ -1,4 +1,4 @@
-"""A Kafka record as every protocol needs it."""
+"""Turns a Kafka record into what every protocol sends."""
 
 import hashlib
 from collections.abc import Mapping
@@ -62,7 +62,7 @@ def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | Non
         schema = schema_for(value, schemas or known_schemas())
         row = event_row(schema.read(value), schema) | where
     except FormatError as error:
-        # Its bytes have passed no redactor, so they stay here.
+        # No redactor has seen these bytes, so only their size and place are sent.
         row = {"kind": "undecodable", "cause": str(error), "size_bytes": len(value), **where}
         value = msgspec.json.encode(row)
     return Outgoing(_id(value), f"event.{row['kind']}", place.time_ms, row, msgspec.json.encode(row), place)

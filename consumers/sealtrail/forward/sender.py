@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from sealtrail.base.backoff import Backoff
 from sealtrail.errors import UnavailableError
 from sealtrail.forward.destination import Destination
 from sealtrail.forward.exporter import NotAcceptedError, Pause
@@ -16,17 +17,19 @@ MAX_REQUEST_BYTES = 750_000  # some Splunk releases take no more than 800,000
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 60
 STALL_SECONDS = 300
-# A receiver that refuses more than this has a fault that somebody should mend, so the rest waits.
+# A receiver that refuses more records than this within the window is itself at fault, so the rest wait.
 MAX_NOTICES = 20
 NOTICE_WINDOW_SECONDS = 600
 _UNDELIVERED = "undelivered_record"
 _SERVER_ERROR = 500
+_ENVELOPE_BYTES = 300  # what a protocol adds to each record, at most
+_JITTER = (0.75, 1)  # keeps forwarders from retrying in step
 
 log = logging.getLogger(__name__)
 
 
 class RetryingSender:
-    """`publish` puts a notice on the pipeline's topic. With `patience_seconds` it does not wait for ever."""
+    """`publish` raises a pipeline alert. With `patience_seconds`, it gives up on an outage that long."""
 
     def __init__(
         self,
@@ -41,14 +44,14 @@ class RetryingSender:
         self.set_aside = 0
         self.problem = ""
         self._destination = destination
-        self._receiver = destination.connect()
+        self._exporter = destination.connect()
         self._publish = publish
         self._pause = pause
         self._patience_seconds = patience_seconds
         self._skipped_ids = skipped_ids
         self._noticed_at: deque[float] = deque(maxlen=MAX_NOTICES)
         self._failing_since: float | None = None
-        self._wait_seconds = FIRST_WAIT_SECONDS
+        self._backoff = Backoff(FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS)
         self._stall_published = False
         self._last_refused = ""
         self._last_rejected = 0
@@ -60,7 +63,7 @@ class RetryingSender:
             self._pause(0)
             batch = batches.popleft()
             try:
-                self._settle(batch)
+                self._send_or_set_aside(batch)
             except NotAcceptedError as failure:
                 if len(batch) > 1 and (failure.refused or failure.status == _SERVER_ERROR):
                     half = len(batch) // 2  # to find the record that is to blame, if one is
@@ -72,64 +75,66 @@ class RetryingSender:
                 continue
             if self._failing_since is not None:
                 log.info("%s is taking records again.", self._destination.origin)
-            self._failing_since, self._wait_seconds, self._stall_published = None, FIRST_WAIT_SECONDS, False
-            self.problem = ""
+            self._failing_since, self._stall_published, self.problem = None, False, ""
+            self._backoff.reset()
             yield batch
 
     def _batches(self, items: Sequence[Outgoing]) -> Iterator[Sequence[Outgoing]]:
-        max_items = 1 if any(item.id in self._skipped_ids for item in items) else self._receiver.max_items
+        max_items = 1 if any(item.id in self._skipped_ids for item in items) else self._exporter.max_items
         start = size = 0
         for end, item in enumerate(items):
-            size += (item_size := len(item.json) + 300)
+            size += (item_size := len(item.json) + _ENVELOPE_BYTES)
             if end > start and (end - start == max_items or size > MAX_REQUEST_BYTES):
                 yield items[start:end]
                 start, size = end, item_size
         if items:
             yield items[start:]
 
-    def _settle(self, batch: Sequence[Outgoing]) -> None:
+    def _send_or_set_aside(self, batch: Sequence[Outgoing]) -> None:
         first = batch[0]
         if first.id in self._skipped_ids:
-            self._give_up(batch, 1, self._undelivered(batch, "an operator skipped it"))
+            self._set_aside(batch, 1, self._undelivered(batch, "an operator skipped it"))
             return
         if self._last_rejected and (seconds := self._notice_wait_seconds()) > 0:
             raise NotAcceptedError(f"it has rejected parts of {MAX_NOTICES} requests", retry_after=seconds)
         try:
-            self._last_rejected = rejected = self._receiver.send(batch, self._pause)
+            self._last_rejected = rejected = self._exporter.send(batch, self._pause)
         except NotAcceptedError as failure:
             if len(batch) > 1 or not failure.refused:
                 raise
             if self._last_refused != first.id:
                 self._last_refused = first.id
                 raise
-            self._settle_refused(first, str(failure))
+            self._confirm_refusal(first, str(failure))
             return
         self.delivered += len(batch) - rejected
         if rejected:  # OTLP does not say which, and forbids sending them again
-            self._give_up(batch, rejected, self._undelivered(batch, f"it rejected {rejected:,}"))
+            self._set_aside(batch, rejected, self._undelivered(batch, f"it rejected {rejected:,}"))
 
-    def _settle_refused(self, item: Outgoing, cause: str) -> None:
-        """A wrong secret is often answered like a bad record, so first see whether it takes a notice."""
+    def _confirm_refusal(self, item: Outgoing, cause: str) -> None:
+        """Receivers often answer a wrong secret like a bad record. So the record is set aside only if the
+        receiver accepts the alert about it, and then still refuses the record.
+        """
         if self._notice_wait_seconds() > 0:
             raise NotAcceptedError(f"{cause}, as for {MAX_NOTICES} others within {NOTICE_WINDOW_SECONDS} s")
         notice = self._undelivered([item], cause)
-        if self._receiver.send([*filter(None, [alert_item(notice[1], item.place)])], self._pause):
+        if self._exporter.send([*filter(None, [alert_item(notice[1], item.place)])], self._pause):
             raise NotAcceptedError(cause)
         try:
-            if not self._receiver.send([item], self._pause):  # it may have been mended just now
+            if not self._exporter.send([item], self._pause):  # it may have been mended just now
                 self.delivered += 1
                 return
         except NotAcceptedError as failure:
             if not failure.refused:
                 raise
-        self._give_up([item], 1, notice)
+        self._set_aside([item], 1, notice)
 
     def _notice_wait_seconds(self) -> float:
         if len(self._noticed_at) < MAX_NOTICES:
             return 0
         return self._noticed_at[0] + NOTICE_WINDOW_SECONDS - time.monotonic()
 
-    def _give_up(self, batch: Sequence[Outgoing], count: int, notice: Notice) -> None:
+    def _set_aside(self, batch: Sequence[Outgoing], count: int, notice: Notice) -> None:
         if not all(map(_is_notice, batch)):  # a notice about a notice could go round for ever
             self._publish(notice)
         self._noticed_at.append(time.monotonic())
@@ -162,8 +167,7 @@ class RetryingSender:
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now
-        seconds = max(self._wait_seconds * random.uniform(0.75, 1), failure.retry_after)
-        self._wait_seconds = min(2 * self._wait_seconds, LONGEST_WAIT_SECONDS)
+        seconds = max(self._backoff.next_pause() * random.uniform(*_JITTER), failure.retry_after)
         self.problem = problem = (
             f"{self._destination.origin} is not taking {item.id}, {item.place} ({failure})."
         )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from urllib3.util import Url
 
+from sealtrail.base.backoff import Backoff
 from sealtrail.forward.exporter import Answer, Exporter, NotAcceptedError, Pause, header_value
 from sealtrail.forward.outgoing import Outgoing
 from sealtrail.settings.sections import ForwardSettings
@@ -59,15 +60,14 @@ class Splunk(Exporter):
 
     def _await_indexing(self, ack_id: int, pause: Pause) -> None:
         path = f"{(self._url.path or '').partition(_COLLECTOR)[0]}{_COLLECTOR}/ack"
-        deadline, seconds = time.monotonic() + ACK_SECONDS, 0.1
+        deadline, backoff = time.monotonic() + ACK_SECONDS, Backoff(first_seconds=0.1, longest_seconds=5)
         while time.monotonic() < deadline:
             answer = self._post(msgspec.json.encode({"acks": [ack_id]}), self._headers, path)
             if answer.status != 200:
                 raise answer.failure("asking whether it has indexed the batch")
             if _reply(answer).acks.get(ack_id):
                 return
-            pause(seconds)
-            seconds = min(2 * seconds, 5)
+            pause(backoff.next_pause())
         raise NotAcceptedError(f"not indexed within {ACK_SECONDS} s")
 
 

@@ -7,16 +7,17 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import ConsumerGroupState, KafkaException
 
 from sealtrail.base.partition import Partition
 from sealtrail.kafka.admin import TopicConfig
-from sealtrail.kafka.client import BATCH_RECORDS, POLL_SECONDS, KafkaClient, place_after
-from sealtrail.kafka.liveness import WatchedConsumer
-from sealtrail.kafka_client.config import consumer_config
+from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka.member import Member
+from sealtrail.kafka.reader import Reader
+from sealtrail.kafka.resume import resume_position
 from sealtrail.settings.sections import KafkaSettings
 
-_PEEKING = {"max.partition.fetch.bytes": 16_384, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
+_SMALL_FETCHES = {"max.partition.fetch.bytes": 16_384, "fetch.wait.max.ms": 10}
 _NO_MEMBERS = (ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD)
 
 
@@ -37,7 +38,7 @@ class Backlog:
 
     end_offset: int
     records: int
-    deleted: int  # offsets that went before the reader came to them
+    deleted: int  # offsets that Kafka deleted before the reader came to them
     oldest_at: float | None
     seen_at: float
 
@@ -45,7 +46,7 @@ class Backlog:
         return 0 if self.oldest_at is None else max(0, now - self.oldest_at)
 
     def seconds_to_loss(self, retention: float, now: float) -> float:
-        """It keeps falling without a new look, even if nothing waited: a record may have come just after."""
+        """It falls until the next measurement even if nothing waited, as a record may have come since."""
         oldest_at = min(self.seen_at, math.inf if self.oldest_at is None else self.oldest_at)
         return 0 if self.deleted else max(0, oldest_at + retention - now)
 
@@ -56,7 +57,7 @@ class Lag(NamedTuple):
 
 
 class LagReader(KafkaClient):
-    """It joins no group and commits nothing. Call it within `doing`, from one thread."""
+    """It joins no group and commits nothing. Call it within `wrap_errors`, from one thread."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         super().__init__(kafka)
@@ -85,32 +86,27 @@ class LagReader(KafkaClient):
         }
 
     def positions(self, job: str, partitions: Collection[Partition]) -> dict[Partition, int | None]:
-        """What the job's group has committed."""
+        """What the job's group has committed. None where it has committed nothing."""
         self.client.poll(0)
         if not partitions:
             return {}
         # librdkafka's admin call for this crashes the process if the group's coordinator has just moved.
-        with self._visiting(job) as consumer:
-            committed = consumer.committed([TopicPartition(*p) for p in partitions], self.timeout)
-        found: dict[Partition, int | None] = {}
-        for at in committed:
-            if at.error:
-                raise KafkaException(at.error)
-            found[Partition(at.topic, at.partition)] = at.offset if at.offset >= 0 else None
-        return found
+        with closing(Member(self.kafka, self.topics.group(job))) as outsider:
+            committed = outsider.committed(partitions)
+        return dict.fromkeys(partitions) | {partition: at.offset for partition, at in committed.items()}
 
     def backlogs(self, job: str, positions: Mapping[Partition, int | None]) -> dict[Partition, Backlog]:
         """With no position, or one past the end of a log that was cut back, every record is waiting."""
         seen_at = time.time()
         starts, ends = self.starts(positions), self.ends(positions)
-        known = {p: at for p, at in positions.items() if at is not None and at <= ends[p]}
-        firsts = {p: max(known.get(p, 0), starts[p]) for p in positions}
+        resumed = {p: resume_position(saved, starts[p], ends[p]) for p, saved in positions.items()}
+        firsts = {p: resume.offset for p, resume in resumed.items()}
         times = self._times_at(job, {p: first for p, first in firsts.items() if first < ends[p]})
         return {
             p: Backlog(
                 end_offset=ends[p],
                 records=ends[p] - first if p in times else 0,  # transaction markers alone are no backlog
-                deleted=first - known.get(p, first),
+                deleted=first - (positions[p] or 0) if resumed[p].gap == "loss" else 0,
                 oldest_at=times.get(p),
                 seen_at=seen_at,
             )
@@ -125,32 +121,13 @@ class LagReader(KafkaClient):
         )
 
     def _times_at(self, job: str, offsets: Mapping[Partition, int]) -> dict[Partition, float]:
-        """A sealer's position moves once a period, so what was found last time is kept."""
+        """The time of the first record from each offset on. Times are cached, as offsets seldom move."""
         ids = {topic: self.topic_id(topic) for topic in {partition.topic for partition in offsets}}
         keys = {partition: (ids[partition.topic], partition, at) for partition, at in offsets.items()}
         times = {p: self._record_times[key] for p, key in keys.items() if key in self._record_times}
         if unknown := {partition: at for partition, at in offsets.items() if partition not in times}:
-            times |= self._peek(job, unknown)
+            group = self.topics.group(job)
+            with Reader(self.kafka, group=group, committed_only=False, overrides=_SMALL_FETCHES) as reader:
+                times |= {p: record.time_ms / 1000 for p, record in reader.first_records(unknown).items()}
         self._record_times = {keys[partition]: moment for partition, moment in times.items()}
-        return times
-
-    def _visiting(self, job: str) -> closing[Consumer]:
-        config = consumer_config(self.kafka, group=self.topics.group(job), committed_only=False)
-        return closing(WatchedConsumer({**config, **_PEEKING}))
-
-    def _peek(self, job: str, offsets: Mapping[Partition, int]) -> dict[Partition, float]:
-        times, unread = {}, set(offsets)
-        with self._visiting(job) as consumer:
-            consumer.incremental_assign([TopicPartition(*partition, at) for partition, at in offsets.items()])
-            deadline = time.monotonic() + self.timeout
-            while unread:
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-                for message in consumer.consume(BATCH_RECORDS, POLL_SECONDS):
-                    if (partition := place_after(message)[0]) in unread:
-                        unread.remove(partition)
-                        consumer.incremental_unassign([TopicPartition(*partition)])
-                        deadline = time.monotonic() + self.timeout
-                        if not message.error():
-                            times[partition] = message.timestamp()[1] / 1000
         return times

@@ -64,7 +64,7 @@ def _watch(settings: Settings, *, is_service: bool) -> Heartbeat:
     monitor, look = keep(monitoring(settings, threading.Event(), once=not is_service)), None
     if monitor.served and settings.recorder.mode == "block":  # in the other modes, calls need no Kafka
         look = keep(closing(KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events))).check
-    monitor.add("mcp", pulse := Heartbeat(), look=look)
+    monitor.add("mcp", pulse := Heartbeat(), probe=look)
     return pulse
 
 

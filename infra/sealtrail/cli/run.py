@@ -1,5 +1,3 @@
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
@@ -7,10 +5,11 @@ import click
 
 from sealtrail.cli.detect import run_detectors
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import config_option, current_settings, policy_option
+from sealtrail.cli.options import config_option, current_deployment, policy_option
 from sealtrail.cli.output import log
-from sealtrail.cli.seal import run_sealer
 from sealtrail.cli.signals import stop_on_signals
+from sealtrail.service.daemons import supervise
+from sealtrail.service.seal import run_sealer
 
 
 @click.command("run")
@@ -22,25 +21,11 @@ def command(policy_file: Path | None) -> None:
 
     It suits one machine. To use more cores, start `seal` and `detect` on their own.
     """
-    settings, stop = current_settings(), stop_on_signals()
-    failures: list[Exception] = []
-
-    def run(name: str, job: Callable[[], None]) -> None:
-        try:
-            job()
-        except Exception as error:
-            log.error("The %s failed, so all is stopping.", name)
-            failures.append(error)
-        finally:
-            stop.set()
-
-    with monitoring(settings, stop) as monitor, ThreadPoolExecutor() as pool:
-        runs = [
-            pool.submit(run, "sealer", partial(run_sealer, settings, once=False, monitor=monitor)),
-            pool.submit(run, "detectors", partial(run_detectors, settings, monitor, policy_file)),
-        ]
-        while wait(runs, timeout=0.2).not_done:  # Python handles a signal only when this thread wakes
-            pass
-        if failures:
-            raise failures[0]
+    deployment, stop = current_deployment(), stop_on_signals()
+    with monitoring(deployment.settings, stop) as monitor:
+        jobs = {
+            "sealer": partial(run_sealer, deployment, monitor),
+            "detectors": partial(run_detectors, deployment.settings, monitor, policy_file),
+        }
+        supervise(jobs, stop, on_failure=partial(log.error, "The %s failed, so all is stopping."))
         log.info("The sealer and the detectors have stopped.")

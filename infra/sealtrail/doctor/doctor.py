@@ -118,7 +118,10 @@ class Doctor:
         with kafka.doing("measuring the consumers' lag"):
             groups = kafka.groups()
             heads = self._archive and progress.read_heads(*self._archive, progress.sealed_partitions(kafka))
-            partitions, consumers = progress.sealing(kafka, heads), progress.readings(kafka, groups)
+            partitions, consumers = (
+                progress.partition_statuses(kafka, heads),
+                progress.group_statuses(kafka, groups),
+            )
         problems = lag.sealer_problems(partitions, groups.get(SEALER, False), self._settings.sealer)
         yield from or_ok("sealer", problems, "A sealer is running, and keeps up.")
         yield from or_ok("groups", lag.group_problems(consumers), "The other consumers keep up.")

@@ -1,10 +1,10 @@
 """What a long-running command says about itself. Reading it never waits for Kafka, S3 or the command.
 
-pulse = Pulse()
-monitor.add("sealer", pulse)
+heartbeat = Heartbeat()
+monitor.add("sealer", heartbeat)
 while not monitor.stop.is_set():
     step()
-    pulse.beat()
+    heartbeat.beat()
 """
 
 import asyncio
@@ -21,15 +21,15 @@ from sealtrail.settings.sections import MonitorSettings
 
 STARTING = "It is starting."
 BEAT_SECONDS = 0.25
-LAST_LOOK_SECONDS = 2
+LAST_PROBE_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
 
 class Loop(Protocol):
     @property
-    def turned_at(self) -> float:
-        """By `time.monotonic`."""
+    def last_beat(self) -> float:
+        """When it last went round, by `time.monotonic`."""
 
     @property
     def problem(self) -> str:
@@ -38,13 +38,13 @@ class Loop(Protocol):
 
 @dataclass
 class Heartbeat:
-    """For a loop that keeps no account of its own."""
+    """A `Loop` that its owner updates, by calling `beat` in each round."""
 
-    turned_at: float = field(default_factory=time.monotonic)
+    last_beat: float = field(default_factory=time.monotonic)
     problem: str = STARTING
 
     def beat(self, problem: object = "") -> None:
-        self.turned_at, self.problem = time.monotonic(), str(problem)
+        self.last_beat, self.problem = time.monotonic(), str(problem)
 
     async def keep_beating(self) -> None:
         """Run as a task, to show that an event loop turns."""
@@ -57,11 +57,11 @@ class Heartbeat:
 class _Part:
     loop: Loop
     samples: Callable[[], Iterable[Sample]]
-    look_problem: str = ""
+    probe_problem: str = ""
 
 
 class Monitor:
-    """One that is not `served` starts no thread and asks Kafka nothing."""
+    """Collects the health of a process's parts. Unless it is `served`, it runs no probes."""
 
     def __init__(self, settings: MonitorSettings, stop: threading.Event, *, served: bool = False) -> None:
         self.stop = stop
@@ -69,25 +69,25 @@ class Monitor:
         self._settings = settings
         self._parts: dict[str, _Part] = {}
         self._closed = threading.Event()
-        self._lookers: list[threading.Thread] = []
+        self._probers: list[threading.Thread] = []
 
     def add(
         self,
         name: str,
         loop: Loop,
         samples: Callable[[], Iterable[Sample]] = tuple,
-        look: Callable[[], None] | None = None,
+        probe: Callable[[], None] | None = None,
     ) -> None:
-        """`samples` must answer at once, in any thread. Slow work goes in `look`, which is called again
+        """`samples` must answer at once, in any thread. Slow work goes in `probe`, which is called again
         and again in a thread of its own; the part is not ready while that fails.
         """
         part = _Part(loop, samples)
-        if look and self.served:
-            part.look_problem = STARTING
-            self._lookers.append(
-                looker := threading.Thread(target=self._keep, args=(part, look), daemon=True)
+        if probe and self.served:
+            part.probe_problem = STARTING
+            self._probers.append(
+                prober := threading.Thread(target=self._keep_probing, args=(part, probe), daemon=True)
             )
-            looker.start()
+            prober.start()
         self._parts[name] = part
 
     def stuck(self) -> dict[str, str]:
@@ -96,13 +96,15 @@ class Monitor:
         return {
             name: f"Its loop has not turned for {seconds:.0f} s."
             for name, part in self._parts.copy().items()
-            if (seconds := now - part.loop.turned_at) > self._settings.stuck_seconds
+            if (seconds := now - part.loop.last_beat) > self._settings.stuck_seconds
         }
 
     def unready(self) -> dict[str, str]:
         if self.stop.is_set() or not self._parts:
             return {"process": "It is stopping." if self.stop.is_set() else STARTING}
-        problems = {name: part.loop.problem or part.look_problem for name, part in self._parts.copy().items()}
+        problems = {
+            name: part.loop.problem or part.probe_problem for name, part in self._parts.copy().items()
+        }
         return {name: problem for name, problem in problems.items() if problem} | self.stuck()
 
     def samples(self) -> Iterator[Sample]:
@@ -114,21 +116,21 @@ class Monitor:
 
     def close(self) -> None:
         self._closed.set()
-        deadline = time.monotonic() + LAST_LOOK_SECONDS
-        for looker in self._lookers:
-            looker.join(max(0, deadline - time.monotonic()))
+        deadline = time.monotonic() + LAST_PROBE_SECONDS
+        for prober in self._probers:
+            prober.join(max(0, deadline - time.monotonic()))
 
-    def _keep(self, part: _Part, look: Callable[[], None]) -> None:
+    def _keep_probing(self, part: _Part, probe: Callable[[], None]) -> None:
         while not self._closed.is_set():
             try:
-                look()
-                if part.look_problem not in ("", STARTING):
+                probe()
+                if part.probe_problem not in ("", STARTING):
                     log.info("Measuring works again.")
-                part.look_problem = ""
+                part.probe_problem = ""
             except Exception as error:  # figures that froze in silence would be worse than none
                 known = isinstance(error, SealtrailError)
                 problem = str(error) if known else f"Measuring failed with {type(error).__name__}."
-                if part.look_problem in ("", STARTING):
+                if part.probe_problem in ("", STARTING):
                     log.warning("Not ready: %s", problem)
-                part.look_problem = problem
+                part.probe_problem = problem
             self._closed.wait(self._settings.refresh_seconds)

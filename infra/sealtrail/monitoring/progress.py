@@ -42,8 +42,8 @@ class GroupStatus:
     lag: Lag
 
 
-def sealed_partitions(survey: LagReader) -> list[Partition]:
-    return survey.partitions(*sealed_topics(survey.kafka))
+def sealed_partitions(client: LagReader) -> list[Partition]:
+    return client.partitions(*sealed_topics(client.kafka))
 
 
 def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]) -> Heads:
@@ -54,15 +54,14 @@ def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]
         return dict(zip(partitions, pool.map(head, partitions), strict=True))
 
 
-def sealing(survey: LagReader, heads: Heads | None) -> list[PartitionStatus]:
-    """The manifests say what is sealed. Without them, the group's offsets stand in: they only trail."""
-    configs = survey.configs(sealed_topics(survey.kafka))
+def partition_statuses(client: LagReader, heads: Heads | None) -> list[PartitionStatus]:
+    """Manifests say what is sealed. Without them it uses the sealers' group offsets, which may trail."""
+    configs = client.configs(sealed_topics(client.kafka))
     manifests = {partition: signed.manifest for partition, signed in (heads or {}).items() if signed}
     if heads is None:
-        positions = survey.positions(SEALER, sealed_partitions(survey))
+        positions = client.positions(SEALER, sealed_partitions(client))
     else:
-        with closing(KafkaSource(survey.kafka)) as source:
-            ids = {topic: state.topic_id for topic in configs if (state := source.describe(topic))}
+        ids = {topic: client.topic_id(topic) for topic in configs}
         # Offsets from before a topic was made anew mean nothing in it.
         positions = dict.fromkeys(heads) | {
             partition: manifest.offsets.end
@@ -73,15 +72,15 @@ def sealing(survey: LagReader, heads: Heads | None) -> list[PartitionStatus]:
         PartitionStatus(
             partition, manifests.get(partition), backlog, retention_seconds(config), deletes_sooner(config)
         )
-        for partition, backlog in survey.backlogs(SEALER, positions).items()
+        for partition, backlog in client.backlogs(SEALER, positions).items()
         for config in [configs[partition.topic]]
     ]
 
 
-def newest_checkpoints(survey: LagReader, keyring: Keyring, heads: Heads) -> dict[Partition, Checkpoint]:
-    """Whichever is further: the last manifest's, or one that was published since."""
+def newest_checkpoints(client: LagReader, keyring: Keyring, heads: Heads) -> dict[Partition, Checkpoint]:
+    """For each partition, the checkpoint of its last manifest, or a later one that was published."""
     published = PublishedCheckpoints()
-    with closing(KafkaSource(survey.kafka)) as source:
+    with closing(KafkaSource(client.kafka)) as source:
         published.take(source.new_checkpoints(), keyring)
     found = [
         *(parse_checkpoint(signed.note.text) for signed in heads.values() if signed),
@@ -91,13 +90,13 @@ def newest_checkpoints(survey: LagReader, keyring: Keyring, heads: Heads) -> dic
     return {Partition(checkpoint.log.topic, checkpoint.log.partition): checkpoint for checkpoint in found}
 
 
-def readings(survey: LagReader, groups: Mapping[str, bool]) -> list[GroupStatus]:
+def group_statuses(client: LagReader, groups: Mapping[str, bool]) -> list[GroupStatus]:
     """Every rule, whether or not it ever ran, and every forwarder that has a group."""
-    topics = survey.topics
+    topics = client.topics
     jobs = {f"detect.{rule}": [topics.events] for rule in (*RULES, PIPELINE)}
     for job in sorted(job for job in groups if job.startswith("forward.")):
         jobs[job] = [topics.events] if job.endswith(".events") else list(topics.all_alerts)
-    return [GroupStatus(job, groups.get(job, False), survey.lag(job, read)) for job, read in jobs.items()]
+    return [GroupStatus(job, groups.get(job, False), client.lag(job, read)) for job, read in jobs.items()]
 
 
 def duration(seconds: float) -> str:

@@ -22,35 +22,35 @@ SEALER = "sealer"
 class SealerWatch:
     def __init__(self, monitor: Monitor, settings: Settings) -> None:
         self._kafka = settings.kafka
-        self._open_survey = cache(partial(LagReader, settings.kafka))
-        self.pulse = Heartbeat()
+        self._open_client = cache(partial(LagReader, settings.kafka))
+        self.heartbeat = Heartbeat()
         self._period_seconds = settings.sealer.period_seconds
         self._records_read = 0
         self._sealed_to: Mapping[Partition, int | None] = {}
         self._noticed_at: dict[str, float] = {}
         self._topics: Mapping[str, tuple[TopicConfig, int]] = {}
         self._backlogs: Mapping[Partition, Backlog] = {}
-        monitor.add(SEALER, self.pulse, self._samples, self._look)
+        monitor.add(SEALER, self.heartbeat, self._samples, self._probe)
 
     def stepped(self, sealer: Sealer) -> None:
         """Call from the sealer's thread, the only one that may look into it."""
         self._records_read = sealer.records_read
         self._sealed_to = dict(sealer.sealed_to)
-        self.pulse.beat(next(iter(sealer.errors), ""))
+        self.heartbeat.beat(next(iter(sealer.errors), ""))
 
     def noticed(self, kind: str) -> None:
         self._noticed_at[kind] = time.time()
 
-    def _look(self) -> None:
-        survey = self._open_survey()
-        with survey.doing("measuring what is not yet sealed"):
-            configs = survey.configs(sealed_topics(self._kafka))
-            found = {topic: (config, len(survey.partitions(topic))) for topic, config in configs.items()}
+    def _probe(self) -> None:
+        client = self._open_client()
+        with client.wrap_errors("measuring what is not yet sealed"):
+            configs = client.configs(sealed_topics(self._kafka))
+            found = {topic: (config, len(client.partitions(topic))) for topic, config in configs.items()}
             self._topics = {**self._topics, **found}
             own = {p: at for p, at in self._sealed_to.items() if p.topic in configs}
             # A sealer that started during an outage of S3 has read no manifest. The group's offset trails it.
             unknown = [partition for partition, at in own.items() if at is None]
-            self._backlogs = survey.backlogs(SEALER, own | survey.positions(SEALER, unknown))
+            self._backlogs = client.backlogs(SEALER, own | client.positions(SEALER, unknown))
 
     def _samples(self) -> Iterator[Sample]:
         backlogs, topics, now = self._backlogs, self._topics, time.time()
@@ -78,13 +78,13 @@ def watch_group(
     counts: Callable[[], Mapping[Metric, int]],
 ) -> None:
     """Report on a member of the group for `job`. The lag is the whole group's; `counts` are its own."""
-    open_survey = cache(partial(LagReader, kafka))
+    open_client = cache(partial(LagReader, kafka))
     lag: dict[Metric, float] = {}
 
-    def look() -> None:
+    def probe() -> None:
         try:
-            with (survey := open_survey()).doing(f"measuring the lag of {job}"):
-                records, seconds = survey.lag(job, topics)
+            with (client := open_client()).wrap_errors(f"measuring the lag of {job}"):
+                records, seconds = client.lag(job, topics)
         except Exception:
             lag.clear()  # an old figure would pass for a current one
             raise
@@ -93,4 +93,4 @@ def watch_group(
     def samples() -> list[Sample]:
         return [metric.at(value, part=job) for metric, value in {**counts(), **lag}.items()]
 
-    monitor.add(job, member, samples, look)
+    monitor.add(job, member, samples, probe)

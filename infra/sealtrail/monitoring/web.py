@@ -11,10 +11,10 @@ from sealtrail.monitoring.monitor import Heartbeat, Monitor
 
 
 def watch_application(
-    monitor: Monitor, name: str, application: web.Application, look: Callable[[], None]
+    monitor: Monitor, name: str, application: web.Application, probe: Callable[[], None]
 ) -> None:
-    """It is healthy while its event loop turns, and ready while `look` raises nothing."""
-    pulse = Heartbeat()
+    """It is healthy while its event loop turns, and ready while `probe` raises nothing."""
+    heartbeat = Heartbeat()
     # Prometheus sees an increase only in a counter that it has seen before.
     responses = Counter({200: 0, 500: 0, 503: 0})
 
@@ -22,7 +22,7 @@ def watch_application(
         responses[response.status] += 1
 
     async def beating(_: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(pulse.keep_beating())
+        task = asyncio.create_task(heartbeat.keep_beating())
         yield
         task.cancel()
 
@@ -33,4 +33,4 @@ def watch_application(
 
     application.on_response_prepare.append(count)
     application.cleanup_ctx.append(beating)
-    monitor.add(name, pulse, samples, look)
+    monitor.add(name, heartbeat, samples, probe)

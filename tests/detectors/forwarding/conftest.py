@@ -3,8 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealtrail.base.partition import Partition
-from sealtrail.forward import sender as courier
-from sealtrail.forward import splunk
+from sealtrail.forward import sender, splunk
 from sealtrail.forward.destination import destination_of
 from sealtrail.forward.outgoing import Place, alert_item, event_item
 from sealtrail.settings.sections import ForwardSettings
@@ -29,17 +28,17 @@ def post(receiver, monkeypatch):
             alert_item(finding(record), place) if isinstance(record, str) else event_item(record, place)
             for record, place in zip(records, places, strict=True)
         ]
-        sender = courier.Courier(
+        retrying = sender.RetryingSender(
             destination_of(settings),
             lambda notice: deliver.notices.append(valid_finding(notice[1])),
             lambda seconds: seconds and deliver.pauses.append(seconds),
             patience_seconds=patience,
             skipped_ids=skip,
         )
-        for batch in sender.deliver(items):
+        for batch in retrying.deliver(items):
             deliver.settled += [item.place.offset for item in batch]
 
     deliver.notices, deliver.pauses, deliver.settled = [], [], []
-    for module in (courier, splunk):
+    for module in (sender, splunk):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(deliver.pauses)))
     return deliver

@@ -21,10 +21,15 @@ def publish(deployment, *names):
     deployment.produce(*map(finding, names), topic=deployment.topics.alerts("allowlist"))
 
 
-def lane(deployment, url, stop=None, content="alerts"):
+def forwarder(deployment, url, stop=None, content="alerts", **options):
     destination = destination_of(ForwardSettings(to="webhook", url=url, secret=SECRET))
     return Forwarder(
-        deployment.settings.kafka, destination, content, stop or threading.Event(), once=stop is None
+        deployment.settings.kafka,
+        destination,
+        content,
+        stop or threading.Event(),
+        once=stop is None,
+        **options,
     )
 
 
@@ -36,21 +41,20 @@ def test_what_was_not_accepted_before_a_kill_is_sent_again_and_nothing_else(depl
     running.kill()
     running.wait()
     receiver.script()
-    lane(deployment, receiver.url).run()
+    forwarder(deployment, receiver.url).run()
     assert receiver.messages() == ["a", "b", "c"]
     assert len({request.headers["webhook-id"] for request in receiver.requests}) == 3
-    lane(deployment, f"{receiver.url}/second").run()
+    forwarder(deployment, f"{receiver.url}/second").run()
     assert receiver.messages() == ["a", "b", "c"] * 2
 
 
-def test_a_long_wait_for_the_receiver_closes_the_reader_and_skips_nothing(deployment, receiver, monkeypatch):
-    monkeypatch.setattr("sealtrail.forward.forwarder.UNREAD_SECONDS", 1)
+def test_a_long_wait_for_the_receiver_closes_the_reader_and_skips_nothing(deployment, receiver):
     publish(deployment, "a")
     receiver.script(then=503)
-    waiting = lane(deployment, receiver.url, stop := threading.Event())
+    waiting = forwarder(deployment, receiver.url, stop := threading.Event(), idle_reader_seconds=1)
     (running := threading.Thread(target=waiting.run)).start()
     try:
-        wait_until(lambda: receiver.requests and waiting._reader is None)
+        wait_until(lambda: receiver.requests and waiting._reader.closed)
         publish(deployment, "b")
         receiver.script()
         wait_until(lambda: "b" in receiver.messages())
@@ -88,11 +92,11 @@ def test_once_beside_a_running_forwarder_waits_for_it_and_aborted_alerts_stay_ba
         end(60)
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(lane(deployment, receiver.url, stop).run)
+        running = pool.submit(forwarder(deployment, receiver.url, stop).run)
         try:
             wait_until(receiver.messages)
             publish(deployment, *"abc")
-            lane(deployment, receiver.url).run()
+            forwarder(deployment, receiver.url).run()
             assert set(receiver.messages()) == {"kept", *"abc"}
         finally:
             stop.set()
@@ -100,13 +104,13 @@ def test_once_beside_a_running_forwarder_waits_for_it_and_aborted_alerts_stay_ba
 
 
 def test_records_that_expired_unsent_are_an_alert(deployment, receiver):
-    lane(deployment, receiver.url, content="events").run()
+    forwarder(deployment, receiver.url, content="events").run()
     deployment.produce(call(), call(), call(tool="left"), partition=0)
     for deletion in deployment.admin.delete_records(
         [TopicPartition(deployment.topics.events, 0, 2)]
     ).values():
         deletion.result()
-    lane(deployment, receiver.url, content="events").run()
+    forwarder(deployment, receiver.url, content="events").run()
     assert [request.verified()["data"]["tool_name"] for request in receiver.accepted] == ["left"]
     [notice] = [valid_finding(m.value()) for m in deployment.consume(deployment.topics.alerts("pipeline"))]
     assert "offsets 0 to 1 were deleted" in notice["message"]
