@@ -9,9 +9,12 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import to_ns
 from sealtrail.errors import UnavailableError
 from sealtrail.events.codec import encode
+from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.recorder import Recorder
+from sealtrail.settings.load import load_settings
+from sealtrail.writer.prepare import prepare
 from tests.evidence.archives import HOUR, Sealing, call, hour, run
 from tests.support.recording import events_in
 
@@ -169,6 +172,19 @@ def test_the_identifiers_inside_a_typed_value_are_searched_for(office):
     assert "legal hold of P" in office.erase("zoe@example.org").stderr
     assert office.erase("tel. 020 7946 0958").exit_code == 0
     assert office.found("person", "020 7946 0958") == []
+
+
+def test_a_name_is_held_and_erased_in_any_spelling(office, deployment, monkeypatch):
+    monkeypatch.setenv("SEALTRAIL_PRIVACY_TIMEOUT_SECONDS", "60")
+    redactor = open_redactor(load_settings(deployment.config))
+    assert office.act("hold", "place", "P", "--person", "Mr. Zed K. Quill").exit_code == 0
+    for id, name in enumerate(("Quill, Zed", "Dr. Zed Quill", "Zed J. Quill")):
+        office.seal(prepare(call(event_id=str(id), arguments={"full_name": name}), redactor))
+    assert office.found("person", "Zed Quill") == ["0", "1", "2"]
+    assert "legal hold of P" in office.erase("QUILL Zed").stderr
+    office.act("hold", "release", "P")
+    assert office.erase("Zed Quill").exit_code == 0
+    assert office.found("person", "Quill, Zed", "Dr. Zed Quill", "Zed J. Quill") == []
 
 
 def test_a_secret_that_was_sealed_in_clear_is_found(office):

@@ -5,6 +5,8 @@ import pytest
 
 from sealtrail.events.codec import decode, encode
 from sealtrail.people.person import Person
+from sealtrail.privacy.finders.personal import identifier_of, identifiers_typed
+from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.marks import Identifier
 
 MIA, LI = "m" * 16, "l" * 16
@@ -30,6 +32,10 @@ def forms(typed, value, known=None):
         ("Ann Lee", "Ａｎｎ\u3000Ｌｅｅ"),
         ("Ann Lee", "Lee, Ann"),
         ("Lee, Ann", "Ann Lee"),
+        ("Ann Lee", "signed Ann J. Lee"),
+        ("Dr. Ann J. Lee", "Lee, Ann"),
+        ("3 May 1980", "born 1980-05-03"),
+        ("1980-05-03", "born May 3, 1980"),
         ("Ann Lee", "?q=" + quote_plus("Ann Lee")),
         ("Ann Lee", {"first": "Ann", "last": "Lee"}),
         ("Ann Lee", "{'first': 'Ann', 'last': 'Lee'}"),
@@ -132,3 +138,46 @@ def test_the_words_of_a_name_count_only_in_one_object(value, together, in_clear,
 )
 def test_the_words_of_a_name_count_only_side_by_side_in_a_text(text, together):
     assert forms("Mia Li", text.format(**WORDS), PARTS) == ({"name_parts"} if together else set())
+
+
+def keyed_as(field, value):
+    [found] = Scanner().scan(json.dumps({field: value}, ensure_ascii=False))
+    return found.identifier
+
+
+@pytest.mark.parametrize(
+    ("field", "spellings"),
+    [
+        ("full_name", ["Ivy Marsh", "Marsh, Ivy", "MARSH Ivy", "Ms. Ivy Marsh", "Ivy J. Marsh"]),
+        ("full_name", ["Zoë Abel", "Abel, Dr. Zoë K.", "Prof Zoë K L Abel", "abel,zoë"]),
+        ("dob", ["1980-05-03", "3 May 1980", "May 3rd, 1980", "03-MAY-1980", "1980/5/3", "1980年5月3日"]),
+        ("dob", ["1975-09-25T00:00:00Z", "25.09.1975", "9/25/1975", "19750925", "25th of Sept. 1975"]),
+    ],
+)
+def test_a_name_or_a_birth_date_has_one_key_in_all_its_spellings(field, spellings):
+    [identifier] = {keyed_as(field, spelling) for spelling in spellings}
+    assert all(identifier in identifiers_typed(spelling) for spelling in spellings)
+
+
+@pytest.mark.parametrize(
+    ("field", "recorded", "typed"),
+    [
+        ("full_name", "I. Marsh", "J. Marsh"),
+        ("full_name", "Nguyen Van A", "Nguyen Van B"),
+        ("full_name", "Ivy Marsh Jr.", "Ivy Marsh"),
+        ("dob", "03/05/1980", "3 May 1980"),
+        ("dob", "1980-05-03", "05/03/1980"),
+    ],
+)
+def test_what_may_be_another_name_or_date_has_another_key(field, recorded, typed):
+    assert keyed_as(field, recorded) not in identifiers_typed(typed)
+
+
+def test_a_value_marked_personal_is_keyed_as_written_and_still_found():
+    assert identifier_of("Quill,  Zed") == Identifier("personal", "quill, zed")
+    assert identifier_of("Quill,  Zed") in identifiers_typed("Mr Zed Quill")
+
+
+def test_a_date_that_can_be_read_in_two_ways_gets_a_hint():
+    [hint] = Person(["3 May 1980", "03/05/1980"], {}).hints()
+    assert hint.startswith("Identifier 2 is a date")

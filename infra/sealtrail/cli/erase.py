@@ -15,8 +15,9 @@ from sealtrail.cli.reading import EXIT_CODES, key_option, open_archive
 from sealtrail.database.database import how_to_clear
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.people.erasure import Erasure
-from sealtrail.people.person import Person, could_be_name, look_up_person
+from sealtrail.people.person import Person, look_up_person
 from sealtrail.people.receipt import Receipt
+from sealtrail.privacy.normal_forms import could_be_name
 
 MAX_PRINTED_IDS = 10
 

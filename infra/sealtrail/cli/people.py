@@ -9,6 +9,7 @@ import click
 from sealtrail.base.files import read_text
 from sealtrail.cli.options import FILE
 from sealtrail.cli.output import warn
+from sealtrail.privacy.normal_forms import could_be_name
 from sealtrail.privacy.spellings import Spellings
 from sealtrail.settings.sections import Settings
 
@@ -44,7 +45,7 @@ def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -
     """None if neither option was given. It warns of what cannot be searched."""
     if not typed and file is None:
         return None
-    from sealtrail.people.person import could_be_name, look_up_person  # SQLAlchemy is slow to import
+    from sealtrail.people.person import look_up_person  # SQLAlchemy is slow to import
 
     person = look_up_person(settings.privacy, read_identifiers(typed, file))
     for number, value in enumerate(person.given, 1):

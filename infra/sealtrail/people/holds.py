@@ -5,7 +5,11 @@ from contextlib import closing
 
 from sealtrail.people.person import Person, identifiers_of, look_up_person, with_inner_values, words_of_name
 from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.finders.normalized_text import fold
+from sealtrail.privacy.finders.personal import normal_text
 from sealtrail.privacy.keyring import open_key, open_subject_keys
+from sealtrail.privacy.marks import Identifier
+from sealtrail.privacy.normal_forms import normal_date, normal_name
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import prepare
@@ -16,8 +20,10 @@ def person_to_hold(settings: Settings, typed: Sequence[str]) -> Person:
     values = with_inner_values(typed)
     values += [word for value in values for word in words_of_name(value)]
     with closing(open_subject_keys(settings.privacy, open_key(settings.privacy))) as store:
-        # One form of each is enough: `erase` looks up all of them, and stops if any is held.
-        store.pseudonyms([identifiers_of([value])[0] for value in values], create=True)
+        # `erase` looks up every form and stops if any is held. Each spelling leads it to the normal form.
+        texts = [normal_text(fold(value)) for value in values]
+        normal = [Identifier("personal", normal_date(text) or normal_name(text)) for text in texts]
+        store.pseudonyms({*normal, *(identifiers_of([value])[0] for value in values)}, create=True)
     return look_up_person(settings.privacy, typed)
 
 

@@ -17,6 +17,7 @@ from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.marks import Identifier, ShapedKind
+from sealtrail.privacy.normal_forms import could_be_name, name_words, possible_dates
 from sealtrail.privacy.spellings import Spellings, comparable
 from sealtrail.settings.sections import PrivacySettings
 
@@ -89,7 +90,12 @@ class Person(Wanted):
         """Sentences about identifiers that may not have been understood as they were meant."""
         for number, value in enumerate(self.given, 1):
             inside, rest = _split(value)
-            if rest:
+            if len(possible_dates(value)) > 1:
+                yield (
+                    f"Identifier {number} is a date that can be read in two ways, so it matches only as "
+                    "written. Give it as YYYY-MM-DD too."
+                )
+            elif rest:
                 yield (
                     f"Identifier {number} holds an address or number among other text. That text is not "
                     "searched for by itself. If it is a name or an id, give it as an identifier of its own."
@@ -160,12 +166,8 @@ def identifiers_of(typed: Sequence[str]) -> list[Identifier]:
 
 def words_of_name(value: str) -> list[str]:
     """Empty unless the value could be a name of several words."""
-    words = value.replace(",", " ").split()
+    words = name_words(value)
     return words if 1 < len(words) <= MAX_NAME_WORDS and could_be_name(value) else []
-
-
-def could_be_name(value: str) -> bool:
-    return re.search(r"[\d@]", value) is None
 
 
 def text_of(event: Mapping[str, Any]) -> str:

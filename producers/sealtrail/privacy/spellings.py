@@ -8,6 +8,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from sealtrail.privacy.finders.normalized_text import fold
+from sealtrail.privacy.normal_forms import usual_spellings
 
 MAX_LAYERS = 8
 
@@ -29,6 +30,7 @@ _IS_IN_WORD = re.compile(_IN_WORD)
 # These change the letter before them. Whether an escape ends a word shows once it is decoded.
 _UNFINISHED = rf"[\u0300-\u036f\u11a8-\u11ff\u3099\u309a]|\\*+(?:(?<=\\)u[0-9a-fA-F]{{4}}|{_CODED})"
 _GAP = r"[\s_+.,\u30fb-]"
+_INITIALS = r"(?:[a-z]\. ?|[a-z] ){0,2}"  # which may stand between the words of a name
 
 
 class Spellings:
@@ -36,6 +38,8 @@ class Spellings:
 
     def __init__(self, values: Collection[str], *, exact: bool = False) -> None:
         self._exact = exact
+        if not exact:
+            values = [*values, *(spelling for value in values for spelling in usual_spellings(value))]
         normal = [text for value in values if (text := self._normal(value).strip())]
         spell = (lambda text: _whole(text, re.escape(text))) if exact else _loosely
         self._pattern = re.compile("|".join(map(spell, normal)) or "(?!)")
@@ -118,7 +122,7 @@ def _joined(words: list[str]) -> str:
             if unspaced:
                 pattern += r"[\s\u30fb]*+"
             elif before and not place:
-                pattern += f"{_GAP}+"
+                pattern += f"{_GAP}+{_INITIALS}"
             pattern += re.escape(before := character)
     return pattern
 

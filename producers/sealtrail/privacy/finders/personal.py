@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from sealtrail.privacy.finders.normalized_text import AT_END, fold
 from sealtrail.privacy.finders.patterns import lazy_pattern
 from sealtrail.privacy.marks import Found, Identifier, Kind
+from sealtrail.privacy.normal_forms import normal_date, normal_name, usual_spellings
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0300-\u04ff"
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"
@@ -233,8 +234,12 @@ def found_as(kind: Kind, value: str, start: int, end: int) -> Found:
 def _normal(kind: Kind, value: str) -> str:
     """People group the digits of a number as they like, and may leave out the space in a Japanese name."""
     text = normal_text(fold(value))
+    if kind == "birth_date":
+        return normal_date(text) or text
+    if kind == "name" and text[:1] < "\u3000":
+        return normal_name(text)
     is_number = kind in ("national_id", "passport", "account") and "_" not in text
-    return _compact(text) if is_number or (kind == "name" and text[:1] >= "\u3000") else text
+    return _compact(text) if is_number or kind == "name" else text
 
 
 def _compact(text: str) -> str:
@@ -246,6 +251,9 @@ def identifiers_typed(value: str) -> list[Identifier]:
     text = fold(value).strip()
     normal = normal_text(text)
     found = [identifier_of(text), Identifier("personal", normal), Identifier("personal", _compact(normal))]
+    # A value under the mark `personal` is keyed as it was written, so the usual spellings are tried too.
+    spellings = [normal_date(normal) or normal_name(normal), *usual_spellings(normal)]
+    found += [Identifier("personal", spelling) for spelling in spellings]
     if re.fullmatch(r"[0-9 ()+.-]+", text):
         digits = digits_of(text)
         found += [
