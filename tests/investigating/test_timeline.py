@@ -1,7 +1,13 @@
-from sealtrail.base.times import parse_ns
+from concurrent.futures import ThreadPoolExecutor
+
+from sealtrail.base.times import ALL_TIME, parse_ns
 from sealtrail.events.schema import kinds, schema_of
 from sealtrail.query import timeline as selecting
+from sealtrail.service.deployment import Deployment
+from sealtrail.service.investigate import QuerySource, open_session
+from sealtrail.settings.sections import Settings
 from tests.investigating.archives import call, event, outcome
+from tests.support import wait_until
 
 
 def at(time):
@@ -10,6 +16,34 @@ def at(time):
 
 def names(archive, *args):
     return [row["tool_name"] for row in archive.rows("timeline", *args)]
+
+
+def session_of(archive):
+    source = QuerySource(str(archive.root), (archive.key_file,), cache_root=archive.cache)
+    return open_session(Deployment(Settings()), source, archive.open(), ALL_TIME)
+
+
+def test_two_timelines_share_a_session(archive):
+    archive.add(
+        call("mine"), call("handed", session_id="c", parent_session_id="s"), call("other", session_id="t")
+    ).seal()
+    with session_of(archive) as database:
+        both = [
+            selecting.Timeline(database, selecting.Subject(id), ALL_TIME, "agent", hand_offs=True)
+            for id in "st"
+        ]
+        shown = [[row["tool_name"] for row in timeline.rows(all_kinds=True)] for timeline in both]
+    assert shown == [["mine", "handed"], ["other"]]
+
+
+def test_another_thread_can_interrupt_a_query_and_the_session_goes_on(archive):
+    with session_of(archive.add(call()).seal()) as database, ThreadPoolExecutor() as pool:
+        endless = pool.submit(
+            lambda: list(database.select("SELECT sum(hash(range)) FROM range(1e15::BIGINT)").rows)
+        )
+        wait_until(lambda: database.interrupt() or endless.done())
+        assert endless.exception().code == "interrupted"
+        assert list(database.select("SELECT count(*) FROM calls").rows) == [[1]]
 
 
 def test_each_call_is_shown_once_in_the_order_it_happened(archive):

@@ -1,1 +1,5 @@
-"""SQL and timelines over the sealed events, through a cache of Parquet files."""
+"""SQL and timelines over the sealed events.
+
+`cache` verifies segments and copies their events into Parquet files, `session` opens DuckDB on those with the
+views of `views`, and `timeline` follows an agent's work through them.
+"""

@@ -1,4 +1,4 @@
-"""Shares out the segments that the cache lacks among the cores."""
+"""Groups the segments that the cache lacks into parts, and has worker processes build those."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -7,18 +7,18 @@ from pathlib import Path
 
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import Keyring
-from sealtrail.query.index import Part, Source
+from sealtrail.query.index import CachedSegment, Part
 from sealtrail.reader.archive import Archive, ChainEntry
 from sealtrail.reader.workers import run_jobs
 
 PART_RECORDS = 250_000  # a part ends with the segment that passes this
 PARALLEL_FROM_RECORDS = 30_000
 
-Job = list[tuple[ChainEntry, Source]]
+Job = list[tuple[ChainEntry, CachedSegment]]
 
 
 def build_parts(
-    archive: Archive, folder: Path, segments: Iterable[tuple[ChainEntry, Source]], workers: int | None
+    archive: Archive, folder: Path, segments: Iterable[tuple[ChainEntry, CachedSegment]], workers: int | None
 ) -> Iterator[Part]:
     build = partial(_build_part, archive.store, archive.keyring, archive.retention.days, folder)
     built = run_jobs(
@@ -34,15 +34,15 @@ def _build_part(store: Store, keyring: Keyring, retain_days: int | None, folder:
 
 
 def _records(job: Job) -> int:
-    return sum(sealed.manifest.record_count for sealed, _ in job)
+    return sum(entry.manifest.record_count for entry, _ in job)
 
 
-def _jobs(segments: Iterable[tuple[ChainEntry, Source]]) -> Iterator[Job]:
+def _jobs(segments: Iterable[tuple[ChainEntry, CachedSegment]]) -> Iterator[Job]:
     for _, day in groupby(segments, lambda pair: (pair[1].partition, pair[1].period[0].date())):
         job, records = Job(), 0
-        for sealed, source in day:
-            job.append((sealed, source))
-            records += sealed.manifest.record_count
+        for entry, source in day:
+            job.append((entry, source))
+            records += entry.manifest.record_count
             if records >= PART_RECORDS:
                 yield job
                 job, records = Job(), 0

@@ -1,4 +1,4 @@
-"""Keeps the Parquet files in step with the archive. They are only ever a copy of what verified."""
+"""Keeps the Parquet files in step with the archive. They hold only events that have verified."""
 
 import logging
 import time
@@ -11,24 +11,21 @@ from pathlib import Path
 
 from sealtrail.archive.folder import FolderStore
 from sealtrail.base.files import file_lock
-from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
-from sealtrail.chain.names import manifest_key
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.query.build import build_parts
 from sealtrail.query.columns import all_columns
-from sealtrail.query.index import FORMAT, Check, File, Index, Part, Source, status_of
+from sealtrail.query.index import FORMAT, CachedFile, CachedSegment, Index, Part, Refresh, status_of
 from sealtrail.query.session import Snapshot, write_repeats
 from sealtrail.reader.archive import Archive, ChainEntry
-from sealtrail.reader.findings import Finding
 
 log = logging.getLogger(__name__)
 
-# Read on each side of a range, for the outcomes and first copies of the events within it.
+# A query also reads this much before and after its range: a call's outcome, or an event's first copy, may
+# lie just outside.
 MARGIN = timedelta(hours=1)
 SAVE_SECONDS = 10
-MAX_CHECKS = 16
 CHECKSUM_THREADS = 4
 
 
@@ -39,63 +36,60 @@ class Cache:
 
     def refresh(self, span: Span, advance: Callable[[int], None], *, rebuild: bool) -> Snapshot:
         """Check the span's manifests, and verify each segment that is new or has changed."""
-        archive, wide = self._archive, _widened(span)
+        report, now, wide = self._archive.report, self._archive.retention.now, _widened(span)
         with self._locked():
             index = Index() if rebuild else Index.load(self.folder)
+            # 1. Walk the manifests, and meanwhile check the cache's own files.
             with self._checking_files(index, wide) as damaged:
-                found = {source.place: (sealed, source) for sealed, source in self._segments(wide)}
+                found = {source.place: (entry, source) for entry, source in self._segments(wide)}
             sources = {place: source for place, (_, source) in found.items()}
-            self._note_vanished(index, sources, wide)
-            kept = [
-                part for part in index.parts if part.file not in damaged and _still_holds(part, sources, wide)
-            ]
+            # 2. Report what an earlier query saw and this one does not, unless the walk already has.
+            named = {f.object for f in report.problems + report.accepted if f.kind == "object-missing"}
+            report.add(f for f in index.note_vanished(sources, wide, now) if f.object not in named)
+            # 3. Drop the parts that no longer match the archive, and build the missing ones.
+            kept = [part for part in index.parts if part.file not in damaged and part.matches(sources, wide)]
             if len(kept) < len(index.parts):
                 index.parts, index.checks = kept, []
             held = {source.place for part in kept for source in part.sources}
-            missing = (pair for place, pair in found.items() if place not in held)
-            self._build(index, missing, advance)
+            self._build(index, (pair for place, pair in found.items() if place not in held), advance)
+            # 4. Report what was wrong with each segment, whichever query verified it.
             checked = [part for part in index.parts if any(source.place in found for source in part.sources)]
-            parts = [part for part in checked if _is_needed(part, wide)]
             used = [source for part in checked for source in part.sources if source.place in found]
-            archive.report.add(finding for source in used for finding in source.findings)
-            problems = tuple(archive.report.problems + archive.report.accepted)
-            # An older check may be believed again only if it knew of these problems.
-            older = [
-                c for c in index.checks if not _covers(span, c.span) and set(problems) <= set(c.problems)
-            ]
-            index.checks = [Check(span, archive.retention.now, problems), *older][:MAX_CHECKS]
-            return self._snapshot(index, parts, used, span, archive.retention.now, read=True)
+            report.add(finding for source in used for finding in source.findings)
+            index.note_refresh(Refresh(span, now, tuple(report.problems + report.accepted)))
+            parts = [part for part in checked if part.has_records_in(wide)]
+            return self._snapshot(index, parts, used, span, now, refreshed=True)
 
-    def as_it_is(self, span: Span) -> Snapshot:
+    def last_refresh(self, span: Span) -> Snapshot:
         """Answer as the last refresh of this span would have, without reading the archive."""
         wide = _widened(span)
         with self._locked():
             index = Index.load(self.folder)
-            check = next((check for check in index.checks if _covers(check.span, span)), None)
-            parts = [part for part in index.parts if _is_needed(part, wide)]
-            if check is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
+            last = next((refresh for refresh in index.checks if refresh.covers(span)), None)
+            parts = [part for part in index.parts if part.has_records_in(wide)]
+            if last is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
                 raise ConfigError(
                     "The cache holds no sound copy of that range of this archive under these keys.",
                     fix="Run the command once without --cached.",
                 )
-            used = [source for part in parts for source in part.sources if _has_records_in(source, wide)]
-            self._archive.report.add([*check.problems, *(f for source in used for f in source.findings)])
-            return self._snapshot(index, parts, used, span, check.time, read=False)
+            used = [source for part in parts for source in part.sources if source.has_records_in(wide)]
+            self._archive.report.add([*last.problems, *(f for source in used for f in source.findings)])
+            return self._snapshot(index, parts, used, span, last.time, refreshed=False)
 
-    def _segments(self, span: Span) -> Iterator[tuple[ChainEntry, Source]]:
+    def _segments(self, span: Span) -> Iterator[tuple[ChainEntry, CachedSegment]]:
         store = self._archive.store
-        for sealed in self._archive.manifests("events", span):
-            m = sealed.manifest
+        for entry in self._archive.manifests("events", span):
+            m = entry.manifest
             if m.segment and m.record_times:
-                # A bucket's versions never change, but a folder's listing shows only sizes.
+                # A bucket lists a changed object as a new version. In a folder, the file's status shows it.
                 status = status_of(store.root / m.segment.key) if isinstance(store, FolderStore) else ()
-                state = ascii([sealed.segment_history, status, sorted(self._archive.schemas(m))])
+                state = ascii([entry.segment_history, status, sorted(self._archive.schemas(m))])
                 yield (
-                    sealed,
-                    Source(
+                    entry,
+                    CachedSegment(
                         m.partition,
                         m.sequence,
-                        sealed.signed.sha256,
+                        entry.signed.sha256,
                         (m.period.start, m.period.end),
                         m.retain_until,
                         (m.record_times.least_ms, m.record_times.greatest_ms),
@@ -103,32 +97,10 @@ class Cache:
                     ),
                 )
 
-    def _note_vanished(self, index: Index, found: dict[tuple[Partition, int], Source], span: Span) -> None:
-        """The cache is a witness: a tail that was cut must not just give a shorter answer."""
-        known = [*index.vanished, *(source for part in index.parts for source in part.sources)]
-        report, vanished = self._archive.report, {}
-        named = {
-            finding.object
-            for finding in report.problems + report.accepted
-            if finding.kind == "object-missing"
-        }
-        for source in known:
-            current = found.get(source.place)
-            same = current is not None and current.manifest_sha256 == source.manifest_sha256
-            if same or source.retain_until <= self._archive.retention.now:
-                continue
-            if current or _is_walked(source, span):
-                finding = _vanished(source, replaced=current is not None)
-                report.add([] if finding.object in named else [finding])
-            elif source not in index.vanished:
-                continue
-            vanished[source.manifest_sha256] = source
-        index.vanished = list(vanished.values())
-
     @contextmanager
-    def _checking_files(self, index: Index, span: Span) -> Iterator[set[File]]:
+    def _checking_files(self, index: Index, span: Span) -> Iterator[set[CachedFile]]:
         """Read the span's files in the background. On leaving, the set holds those that are damaged."""
-        files, damaged = [part.file for part in index.parts if _is_needed(part, span)], set[File]()
+        files, damaged = [part.file for part in index.parts if part.has_records_in(span)], set[CachedFile]()
         pool = ThreadPoolExecutor(CHECKSUM_THREADS)
         try:
             sound = pool.map(lambda file: file.is_untouched(self.folder, read=True), files)
@@ -140,7 +112,10 @@ class Cache:
             log.warning("The cache's %s was changed or damaged, and is made again.", file.name)
 
     def _build(
-        self, index: Index, missing: Iterator[tuple[ChainEntry, Source]], advance: Callable[[int], None]
+        self,
+        index: Index,
+        missing: Iterator[tuple[ChainEntry, CachedSegment]],
+        advance: Callable[[int], None],
     ) -> None:
         saved = time.monotonic()
         for part in build_parts(self._archive, self.folder, missing, self._workers):
@@ -151,7 +126,14 @@ class Cache:
                 saved = time.monotonic()
 
     def _snapshot(
-        self, index: Index, parts: list[Part], used: list[Source], span: Span, at: datetime, *, read: bool
+        self,
+        index: Index,
+        parts: list[Part],
+        used: list[CachedSegment],
+        span: Span,
+        at: datetime,
+        *,
+        refreshed: bool,
     ) -> Snapshot:
         names = sorted(part.file.name for part in parts)
         files, wide = [self.folder / name for name in names], _widened(span)
@@ -160,8 +142,8 @@ class Cache:
         stale = not (known and known.name == repeats and known.is_untouched(self.folder, read=True))
         if stale:
             write_repeats(files, wide, self.folder / repeats, self._memory_mb)
-            index.repeats = File.of(self.folder, repeats)
-        if stale or read:
+            index.repeats = CachedFile.of(self.folder, repeats)
+        if stale or refreshed:
             index.save(self.folder)
             wanted = {self.folder / file.name for file in index.files()}
             for path in set(self.folder.rglob("*.parquet")) - wanted:
@@ -203,38 +185,3 @@ def _widened(span: Span) -> Span:
     margin_ns = int(MARGIN.total_seconds()) * 1000 * NS_PER_MS
     since, until = span.since, span.until
     return Span(since and from_ns(to_ns(since) - margin_ns), until and from_ns(to_ns(until) + margin_ns))
-
-
-def _covers(outer: Span, inner: Span) -> bool:
-    starts = outer.since is None or (inner.since is not None and outer.since <= inner.since)
-    return starts and (outer.until is None or (inner.until is not None and inner.until <= outer.until))
-
-
-def _still_holds(part: Part, found: dict[tuple[Partition, int], Source], span: Span) -> bool:
-    for was in part.sources:
-        if now := found.get(was.place):
-            if (now.manifest_sha256, now.stored_as) != (was.manifest_sha256, was.stored_as):
-                return False
-        elif _is_walked(was, span):
-            return False
-    return True
-
-
-def _is_needed(part: Part, span: Span) -> bool:
-    return any(_has_records_in(source, span) for source in part.sources)
-
-
-def _is_walked(source: Source, span: Span) -> bool:
-    start, end = source.period
-    return (span.since is None or span.since < end) and (span.until is None or start < span.until)
-
-
-def _has_records_in(source: Source, span: Span) -> bool:
-    least, greatest = source.times_ms
-    return Span(span.since, None).holds(greatest) and Span(None, span.until).holds(least)
-
-
-def _vanished(source: Source, *, replaced: bool) -> Finding:
-    kind, what = ("pin-conflict", "another is in its place") if replaced else ("object-missing", "it is gone")
-    message = f"An earlier query verified this manifest, and now {what}. --rebuild forgets earlier queries."
-    return Finding(kind, message, manifest_key(*source.place), source.partition, None, source.manifest_sha256)

@@ -1,4 +1,4 @@
-"""A call or another event in words, for the terminal and the page alike."""
+"""Puts a timeline's rows into words, for the terminal and the HTML page alike."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _LISTS = {
     "recipients": "recipients",
     "secret_fingerprints": "secrets found",
 }
-# What other kinds of event have in common with calls, or only says where and how they were recorded.
+# The fields that are not listed under an event: its heading shows them, or they only say how it was recorded.
 _NOT_FACTS = {
     *(field["name"] for field in schema_of("log").fields),
     *_LISTS,

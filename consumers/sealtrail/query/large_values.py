@@ -5,13 +5,12 @@ works on a short stand-in for each large value. A stand-in is longer than any va
 so no agent can forge one.
 """
 
-import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from sealtrail.errors import UnavailableError
+from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.query.columns import all_columns
 
 MAX_SMALL_BYTES = 2048
@@ -22,7 +21,7 @@ _SIZED = {name: kind for name, kind in all_columns().items() if kind in ("VARCHA
 
 
 def short_id(name: str) -> str:
-    """Equal where the ids are equal, and alike in the first characters."""
+    """SQL for an id of bounded length. Equal ids give equal results, which start as the ids do."""
     return f"CASE WHEN {_is_large(name)} THEN {_stand_in(name)} ELSE {name} END"
 
 
@@ -58,21 +57,16 @@ class LargeValues:
     """The values behind the stand-ins, in a temporary file."""
 
     def __init__(self) -> None:
-        self._file = sqlite3.connect("")  # a file with no name, which is gone however the process ends
-        self._file.executescript("PRAGMA journal_mode = OFF; CREATE TABLE large (key PRIMARY KEY, value)")
+        self._file = open_scratch("CREATE TABLE large (key PRIMARY KEY, value)")
 
     def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
         """Takes the result of `large_values`."""
         pairs = (pair for row in rows for pair in zip(row[::2], row[1::2], strict=True))
-        try:
+        with explaining_scratch_errors():
             self._file.executemany(
                 "INSERT OR IGNORE INTO large VALUES (?, ?)",
                 ((key, msgspec.msgpack.encode(value)) for key, value in pairs if key),
             )
-        except sqlite3.OperationalError as error:
-            raise UnavailableError(
-                f"Cannot set the large values aside: {error}.", fix="Set TMPDIR to a folder with room."
-            ) from None
 
     def restore(self, value: Any) -> Any:
         if isinstance(value, list) and any(map(is_stand_in, value)):

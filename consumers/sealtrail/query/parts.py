@@ -1,21 +1,28 @@
 """Verifies some segments and writes their events to one Parquet file. It runs in a worker process."""
 
+import math
 import uuid
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from sealtrail.archive.store import Store
 from sealtrail.chain.keys import Keyring
-from sealtrail.query.batches import ARROW_SCHEMA, LARGE_EVENT_BYTES, batches_of
-from sealtrail.query.index import File, Part, Source
+from sealtrail.events.schema import Schema
+from sealtrail.query.columns import all_columns, event_columns, types_of
+from sealtrail.query.index import CachedFile, CachedSegment, Part
 from sealtrail.reader.archive import Archive, ChainEntry, records_in
+from sealtrail.reader.duplicates import content_hash
 from sealtrail.reader.events import SealedEvent, Undecodable, decode_records
+from sealtrail.reader.rows import parse_json_field
 
-SORTED_BYTES = 64 << 20  # sorted by session at a time, so that a query for one skips most row groups
+SORTED_BYTES = 64 << 20  # this much is sorted by session, so that a query for one skips most row groups
 ROW_GROUP_ROWS = 32_768
 MAX_NAMED_UNDECODABLE = 10  # in each segment
 _FILTERED = [
@@ -28,6 +35,24 @@ _FILTERED = [
     "timestamp",
 ]
 _BLOOM_FILTERS = {"session_id": {"ndv": 8192, "fpp": 0.01}}
+BATCH_ROWS = 512
+BATCH_BYTES = 4 << 20
+LARGE_EVENT_BYTES = 16 << 10
+_MAX_TIME_MS = 253_402_300_799_999  # the end of the year 9999
+_ARROW_TYPES = {
+    "VARCHAR": pa.string(),
+    "JSON": pa.string(),
+    "VARCHAR[]": pa.list_(pa.string()),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "BLOB": pa.binary(),
+    "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+}
+_FIELD_TYPES = {name: _ARROW_TYPES[kind] for name, kind in all_columns().items()}
+ARROW_SCHEMA = pa.schema(_FIELD_TYPES)
+
+Columns = dict[str, Sequence[Any]]
 
 
 def build_part(
@@ -35,23 +60,23 @@ def build_part(
     keyring: Keyring,
     retain_days: int | None,
     folder: Path,
-    segments: list[tuple[ChainEntry, Source]],
+    segments: list[tuple[ChainEntry, CachedSegment]],
 ) -> Part:
-    archive, sources = Archive(store, keyring, retain_days=retain_days), list[Source]()
+    archive, sources = Archive(store, keyring, retain_days=retain_days), list[CachedSegment]()
     name = f"date={segments[0][0].manifest.period.start:%Y-%m-%d}/{uuid.uuid4().hex}.parquet"
     (folder / name).parent.mkdir(exist_ok=True)
-    batches = (batch for pair in segments for batch in batches_of(_events(archive, *pair, sources)))
+    batches = (batch for pair in segments for batch in _batches_of(_events(archive, *pair, sources)))
     skipping = {"write_statistics": _FILTERED, "bloom_filter_options": _BLOOM_FILTERS}
     with pq.ParquetWriter(folder / name, ARROW_SCHEMA, compression="zstd", **skipping) as writer:
-        for run in _runs(batches):
-            writer.write_table(pa.Table.from_batches(run).sort_by("session_id"), ROW_GROUP_ROWS)
-    return Part(File.of(folder, name), tuple(sources))
+        for group in _sort_groups(batches):
+            writer.write_table(pa.Table.from_batches(group).sort_by("session_id"), ROW_GROUP_ROWS)
+    return Part(CachedFile.of(folder, name), tuple(sources))
 
 
 def _events(
-    archive: Archive, sealed: ChainEntry, source: Source, done: list[Source]
+    archive: Archive, entry: ChainEntry, source: CachedSegment, done: list[CachedSegment]
 ) -> Iterator[SealedEvent]:
-    manifest, fetched, count, named = sealed.manifest, archive.segment(sealed), 0, list[str]()
+    manifest, fetched, count, named = entry.manifest, archive.segment(entry), 0, list[str]()
 
     def note(record: Undecodable) -> None:
         nonlocal count
@@ -65,17 +90,92 @@ def _events(
     )
 
 
-def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    """DuckDB reads many rows of a row group at once, so a batch of large events is a group of its own."""
-    run, size = [], 0
+def _sort_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    """Gathers the batches that are sorted and written together.
+
+    DuckDB reads many rows of a row group at once, so a batch of large events is written alone.
+    """
+    group, size = [], 0
     for batch in batches:
         if (batch_bytes := batch.nbytes) > batch.num_rows * LARGE_EVENT_BYTES:
             yield [batch]
             continue
-        run.append(batch)
+        group.append(batch)
         size += batch_bytes
         if size > SORTED_BYTES:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _batches_of(events: Iterable[SealedEvent]) -> Iterator[pa.RecordBatch]:
+    """One segment's events, grouped by schema and size. Batches are built by column, which is mostly C."""
+    alike, size = defaultdict[tuple[Schema, bool], list[SealedEvent]](list), 0
+    for found in events:
+        length = len(found.sealed.record.value or b"")
+        (group := alike[found.schema, length > LARGE_EVENT_BYTES]).append(found)
+        size += length
+        if len(group) == BATCH_ROWS or size > BATCH_BYTES:
+            yield from map(_batch, alike.values())
+            alike.clear()
+            size = 0
+    yield from map(_batch, alike.values())
+
+
+def _batch(alike: list[SealedEvent]) -> pa.RecordBatch:
+    columns = _event_columns(alike) | _place_columns(alike)
+    arrays = [
+        pa.array(columns[name], kind) if name in columns else pa.nulls(len(alike), kind)
+        for name, kind in _FIELD_TYPES.items()
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=ARROW_SCHEMA)
+
+
+def _event_columns(alike: list[SealedEvent]) -> Columns:
+    # One schema's events all have the same fields, in the same order.
+    events = [found.event for found in alike]
+    columns: Columns = dict(zip(events[0], zip(*map(dict.values, events), strict=True), strict=True))
+    other = defaultdict[int, dict[str, Any]](dict)  # by row
+    written = types_of(alike[0].schema)
+    for name in [name for name in columns if name != "kind"]:
+        kind = event_columns().get(name)
+        if kind is None or written.get(name, kind) != kind:  # such as a newer release's field
+            for row, value in enumerate(columns.pop(name)):
+                other[row][name] = value
+        elif kind == "JSON":
+            columns[name] = list(map(_valid_json, columns[name]))
+        elif kind == "DOUBLE" and not all(map(math.isfinite, filter(None, columns[name]))):
+            columns[name] = numbers = list(columns[name])
+            for row, number in enumerate(numbers):
+                if number and not math.isfinite(number):  # one NaN would spoil every sum
+                    other[row][name], numbers[row] = str(number), None
+    if other:
+        rows = map(other.get, range(len(events)))
+        columns["other_fields"] = [fields and msgspec.json.encode(fields).decode() for fields in rows]
+    if times_ns := columns.get("timestamp"):
+        columns["timestamp_ns"], columns["timestamp"] = times_ns, [time_ns // 1000 for time_ns in times_ns]
+    return columns | {"content_hash": list(map(content_hash, events))}
+
+
+def _place_columns(alike: list[SealedEvent]) -> Columns:
+    log, count = alike[0].manifest.log, len(alike)
+    records, _, previous_links, links = zip(*(found.sealed for found in alike), strict=True)
+    offsets, times_ms, *_ = zip(*records, strict=True)
+    times_us = {time_ms: max(0, min(time_ms, _MAX_TIME_MS)) * 1000 for time_ms in set(times_ms)}
+    return {
+        "topic": [log.topic] * count,
+        "partition": [log.partition] * count,
+        "generation": [log.generation] * count,
+        "offset": offsets,
+        "broker_time": list(map(times_us.get, times_ms)),
+        "record_hash": list(map(bytes.hex, links)),
+        "previous_hash": list(map(bytes.hex, previous_links)),
+    }
+
+
+def _valid_json(text: str) -> str | None:
+    """One value that is not JSON would fail every query of its column, so it becomes a JSON string."""
+    if not text:
+        return None
+    return msgspec.json.encode(text).decode() if parse_json_field(text) is text else text

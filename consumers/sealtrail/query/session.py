@@ -1,4 +1,4 @@
-"""DuckDB, shut in: it reads the cache's files, writes only scratch space, and loads no extension."""
+"""Runs SQL in DuckDB, which may read only the cache's files, and may load no extension."""
 
 import re
 import tempfile
@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import duckdb
 
 from sealtrail.base.times import Span
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.query import views
 from sealtrail.reader.rows import parse_json_field
 
@@ -20,21 +21,23 @@ SMALL_MEMORY_MB = 256
 FETCHED_ROWS = 16  # at a time, since one may take megabytes
 _MAX_ERROR_CHARS = 1500
 
+Parameters = Sequence[object] | dict[str, object]
+
 
 @dataclass(frozen=True)
 class Snapshot:
     """The cache's files for one span, as they were when it was checked against the archive."""
 
     files: list[Path]
-    repeats: bytes
+    repeats: bytes  # a Parquet file of `views.repeats`
     span: Span
-    read_span: Span
+    read_span: Span  # with the cache's margin on each side
     checked_at: datetime
     undecodable: int
     undecodable_named: list[str]
 
 
-class Result(NamedTuple):
+class Rows(NamedTuple):
     columns: list[str]
     rows: Iterator[list[Any]]  # of values that JSON can hold; times are RFC 3339 in UTC
 
@@ -47,12 +50,13 @@ class QuerySession:
 
     def __init__(self, snapshot: Snapshot, memory_mb: int, *, output: Path | None = None) -> None:
         self.snapshot, self._output = snapshot, output and output.resolve()
-        with ExitStack() as cleanup, _translating():
+        self._table_numbers = count()
+        with ExitStack() as cleanup, _wrap_errors():
             readable = {file.parent.parent for file in snapshot.files} | set(filter(None, [self._output]))
-            self._database, scratch = cleanup.enter_context(_connect(readable, memory_mb))
+            self._connection, scratch = cleanup.enter_context(_connect(readable, memory_mb))
             repeats = scratch / "repeats.parquet"
             repeats.write_bytes(snapshot.repeats)
-            execute, inside = self._database.execute, views.within(snapshot.span)
+            execute, inside = self._connection.execute, views.within(snapshot.span)
             execute("CREATE SCHEMA cache")
             execute(f"CREATE VIEW cache.stored AS {views.stored(snapshot.files, snapshot.read_span)}")
             execute(f"CREATE VIEW cache.repeats AS FROM read_parquet({views.literal(repeats)})")
@@ -68,29 +72,35 @@ class QuerySession:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def select(self, sql: str, parameters: Sequence[object] | dict[str, object] = ()) -> Result:
+    def interrupt(self) -> None:
+        """Call it from another thread. The running query raises an error with the code `interrupted`."""
+        self._connection.interrupt()
+
+    def select(self, sql: str, parameters: Parameters = ()) -> Rows:
         """Read one result to its end before asking for another."""
-        with _translating():
+        with _wrap_errors():
             relation = self._relation(sql, parameters)
             texts = [_as_json(f"#{number}", str(kind)) for number, kind in enumerate(relation.types, 1)]
             rows = self.stream(relation.project(", ".join(texts)).sql_query(), parameters)
-            return Result(_distinct(relation.columns), (list(map(parse_json_field, row)) for row in rows))
+            return Rows(_distinct(relation.columns), (list(map(parse_json_field, row)) for row in rows))
 
-    def stream(self, sql: str, parameters: Sequence[object] | dict[str, object]) -> Iterator[tuple[Any, ...]]:
+    def stream(self, sql: str, parameters: Parameters) -> Iterator[tuple[Any, ...]]:
         """Rows as DuckDB gives them, for sealtrail's own SQL. A relation would hold them all in memory."""
-        with _translating():
-            result = self._database.execute(sql, parameters or None)
+        with _wrap_errors():
+            result = self._connection.execute(sql, parameters or None)
             while rows := result.fetchmany(FETCHED_ROWS):
                 yield from rows
 
-    def keep(self, name: str, sql: str, parameters: dict[str, object] | None = None) -> None:
-        """Store a result as a table, for later queries."""
-        with _translating():
-            self._database.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}", parameters)
+    def keep(self, sql: str, parameters: Parameters = (), *, replacing: str | None = None) -> str:
+        """Stores a result in a table that lasts as long as the session, and returns the table's name."""
+        name = replacing or f"kept_{next(self._table_numbers)}"
+        with _wrap_errors():
+            self._connection.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}", parameters or None)
+        return name
 
     def write_parquet(self, sql: str) -> int:
         """Write a result to the `output` folder, partitioned by `date` if it has one. Count its rows."""
-        with _translating():
+        with _wrap_errors():
             relation = self._relation(sql, ())
             names = _distinct(relation.columns)
             # Athena and Spark know no JSON type.
@@ -103,15 +113,15 @@ class QuerySession:
             copy = (
                 f"COPY written TO {views.literal(self._output)} (FORMAT parquet, COMPRESSION zstd, {layout})"
             )
-            return int(self._database.execute(copy).fetchall()[0][0])
+            return int(self._connection.execute(copy).fetchall()[0][0])
 
-    def _relation(
-        self, sql: str, parameters: Sequence[object] | dict[str, object]
-    ) -> duckdb.DuckDBPyRelation:
-        statements = self._database.extract_statements(sql)
+    def _relation(self, sql: str, parameters: Parameters) -> duckdb.DuckDBPyRelation:
+        statements = self._connection.extract_statements(sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise ConfigError("Give one SELECT, such as: SELECT tool_name, count(*) FROM calls GROUP BY ALL")
-        return self._database.sql(sql, params=parameters or None)
+            raise InvalidInputError(
+                "Give one SELECT, such as: SELECT tool_name, count(*) FROM calls GROUP BY ALL"
+            )
+        return self._connection.sql(sql, params=parameters or None)
 
 
 def write_repeats(files: list[Path], span: Span, target: Path, memory_mb: int) -> None:
@@ -120,8 +130,8 @@ def write_repeats(files: list[Path], span: Span, target: Path, memory_mb: int) -
             database.execute(f"CREATE VIEW stored AS {views.stored(files, span)}")
             database.execute(f"COPY ({views.repeats('stored')}) TO {views.literal(target)} (FORMAT parquet)")
 
-    with _translating():
-        try:  # DuckDB takes all that it may, though grouping the ids spills at little cost
+    with _wrap_errors():
+        try:  # DuckDB uses all the memory that it is given, and this query is hardly slower with little
             write(min(SMALL_MEMORY_MB, memory_mb))
         except duckdb.OutOfMemoryException:
             write(memory_mb)
@@ -143,7 +153,7 @@ def _connect(folders: set[Path], memory_mb: int) -> Iterator[tuple[duckdb.DuckDB
             spellings = {*map(str, folders), *map(views.without_wildcards, folders), scratch}
             allowed = ", ".join(views.literal(f"{name}/") for name in spellings)
             paths = ", ".join(map(views.literal, folders))
-            # Joins and filters would gather the few rows of each small row group into one huge chunk.
+            # Large events are in small row groups, which this would gather into one huge chunk again.
             database.execute("SET enable_caching_operators = false")
             database.execute(
                 f"""SET TimeZone = 'UTC'; SET parquet_metadata_cache = true; SET enable_progress_bar = false;
@@ -179,7 +189,7 @@ def _quoted(name: str) -> str:
 
 
 @contextmanager
-def _translating() -> Iterator[None]:
+def _wrap_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
@@ -187,7 +197,7 @@ def _translating() -> Iterator[None]:
             "The query ran out of memory.", fix="Narrow it, or raise --memory-mb."
         ) from None
     except duckdb.PermissionException:
-        raise ConfigError(
+        raise InvalidInputError(
             "A query reads only the views `events` and `calls`: no files, no network."
         ) from None
     except duckdb.IOException as error:
@@ -195,11 +205,15 @@ def _translating() -> Iterator[None]:
             f"The query could not read or write a file: {error}.", fix="Run it again."
         ) from None
     except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
+        raise SealtrailError("The query was interrupted.", code="interrupted") from None
     except duckdb.Error as error:
         problem = str(error)[:_MAX_ERROR_CHARS]
         if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):  # these quote the value
             problem = re.split("[:\n]", problem)[0] + ": a value does not fit. TRY_CAST gives NULL for those."
-        raise ConfigError(f"{problem}\n`sealtrail query 'DESCRIBE calls'` lists a view's columns.") from None
+        raise InvalidInputError(
+            f"{problem}\n`sealtrail query 'DESCRIBE calls'` lists a view's columns."
+        ) from None
     except UnicodeError:
-        raise ConfigError("The query is not valid UTF-8.", fix="Check the terminal's encoding.") from None
+        raise InvalidInputError(
+            "The query is not valid UTF-8.", fix="Check the terminal's encoding."
+        ) from None

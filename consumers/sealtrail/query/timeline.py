@@ -1,4 +1,7 @@
-"""Finds the sessions that belong to a timeline, then their events."""
+"""Finds what a session, agent or trace did, with the work that it handed to other agents.
+
+A "run" is one agent's part in one session. A timeline first finds its runs, and then their events.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,22 +16,21 @@ from sealtrail.query.session import QuerySession
 from sealtrail.reader.rows import parse_json_field
 
 MAX_HAND_OFF_DEPTH = 100
-MAX_LISTED_SESSIONS = 1000  # up to this many are named to DuckDB, which then skips what cannot hold them
+MAX_LISTED_SESSIONS = 1000  # a query lists up to this many by id, so that DuckDB can skip row groups
 
 Clock = Literal["agent", "broker"]
 _COLUMNS: dict[Clock, str] = {"agent": '"timestamp"', "broker": "broker_time"}
 _EVENTS = "cache.nearby_events"
-# A run is one agent's part in one session. Outside any session, only its parent tells it from another.
+# Events that have no session are told apart by their parent: each parent's are a run of their own.
 _RUN_PARENT = """CASE WHEN session_id = '' THEN coalesce(parent_agent_id, '') ELSE '' END AS run_agent,
     CASE WHEN session_id = '' THEN coalesce(parent_session_id, '') ELSE '' END AS run_session"""
 _RUN = f"agent_id, session_id, {_RUN_PARENT}"
 _SAME_RUN = "USING (agent_id, session_id, run_agent, run_session)"
-_ALL_KINDS = "(FROM timeline_calls UNION ALL BY NAME FROM timeline_others)"
 _JSON_COLUMNS = {"outcome_attributes", *(name for name, kind in all_columns().items() if kind == "JSON")}
 
 
 class Subject(NamedTuple):
-    """Whatever is given must all match."""
+    """Whose events a timeline shows. An event must match all that is given."""
 
     session_id: str | None = None
     agent_id: str | None = None
@@ -45,11 +47,11 @@ class Subject(NamedTuple):
 
 
 class Timeline:
-    """Its tables hold stand-ins for large values, which `rows` puts back one row at a time."""
+    """Selects the events into tables of its own, with stand-ins for large values (see `large_values`)."""
 
     def __init__(
         self,
-        tables: QuerySession,
+        database: QuerySession,
         subject: Subject,
         span: Span,
         clock: Clock,
@@ -58,30 +60,30 @@ class Timeline:
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.subject, self.span, self.clock = subject, span, clock
-        self.goes_deeper = False  # than the hand-offs that were followed
-        self._tables, self._inside = tables, views.within(span, _COLUMNS[clock])
+        self.goes_deeper = False  # true if hand-offs go on past MAX_HAND_OFF_DEPTH
+        self.checked_at = database.snapshot.checked_at
+        self._database, self._inside = database, views.within(span, _COLUMNS[clock])
         asked = " AND ".join(f"{name} = ${name}" for name in subject.given) or "true"
         if subject.given:
-            self._find_runs(asked, subject.given)
+            self._runs = self._find_runs(asked, subject.given)
             if hand_offs:
                 self._follow_hand_offs()
-        if subject.is_persons:
-            self._find_person(subject.is_persons, advance)
-            if not subject.given:
-                self._find_runs("record_hash IN (FROM persons)", {})
-        self._listed, self._sessions = self._among("session_id", "runs")
-        self._pick(asked)
+        persons = self._find_person(subject.is_persons, advance) if subject.is_persons else None
+        if not subject.given:
+            self._runs = self._find_runs(f"record_hash IN (FROM {persons})", {})
+        self._listed, self._sessions = self._among("session_id", self._runs)
+        self._pick(asked, persons)
 
     def rows(self, *, all_kinds: bool) -> Iterator[dict[str, Any]]:
         """A call has the columns of the view `calls`, and another event the fields of its kind."""
         first = "timestamp_ns, broker_time" if self.clock == "agent" else "broker_time"
-        source = _ALL_KINDS if all_kinds else "timeline_calls"
-        call_columns = self._tables.select("FROM timeline_calls LIMIT 0").columns
+        source = self._all_kinds if all_kinds else self._calls
+        call_columns = self._database.select(f"FROM {self._calls} LIMIT 0").columns
         call_columns = [name for name in call_columns if name not in ("timestamp_ns", "date", "depth")]
         with closing(large_values.LargeValues()) as aside:
             self._set_aside(aside)
             sql = f"FROM {source} WHERE {self._inside} ORDER BY {first}, {views.SEALED_ORDER}"
-            for found in self._tables.select(sql).dicts():
+            for found in self._database.select(sql).dicts():
                 names = call_columns if found["kind"] == "tool_call" else _columns_of(found)
                 row = {name: aside.restore(found[name]) for name in names}
                 row |= {name: parse_json_field(row[name]) for name in _JSON_COLUMNS & row.keys()}
@@ -102,54 +104,56 @@ class Timeline:
             count(*) FILTER ({inside} AND kind <> 'tool_call') AS others,
             count(DISTINCT agent_id) FILTER ({inside}) AS agents, sum(cost_usd) FILTER ({inside}) AS cost_usd,
             count(*) FILTER (NOT ({inside}) AND {views.within(self.span, other)}) AS other_clock
-            FROM {_ALL_KINDS}"""
-        return next(self._tables.select(sql).dicts())
+            FROM {self._all_kinds}"""
+        return next(self._database.select(sql).dicts())
 
-    def _find_runs(self, condition: str, parameters: dict[str, object]) -> None:
+    def _find_runs(self, condition: str, parameters: dict[str, object]) -> str:
         events = large_values.with_short_ids(f"(FROM {_EVENTS} WHERE {condition})")
-        self._tables.keep("runs", f"SELECT DISTINCT {_RUN}, 0 AS depth FROM {events}", parameters)
+        return self._database.keep(f"SELECT DISTINCT {_RUN}, 0 AS depth FROM {events}", parameters)
 
     def _find_person(
         self, is_persons: Callable[[dict[str, Any]], bool], advance: Callable[[int], None]
-    ) -> None:
-        listed, sessions = self._among("session_id", "runs") if self.subject.given else ("true", {})
+    ) -> str:
+        """Returns a table with the hashes of the records that name the person."""
+        listed, sessions = self._among("session_id", self._runs) if self.subject.given else ("true", {})
         names = [name for name in (*event_columns(), "other_fields") if name != "timestamp"]
         columns = ", ".join(f'"{name}"' for name in names)
         sql, found = f"SELECT record_hash, {columns} FROM {_EVENTS} WHERE {listed}", []
-        for record_hash, *values in self._tables.stream(sql, sessions):
+        for record_hash, *values in self._database.stream(sql, sessions):
             if is_persons({name: value for name, value in zip(names, values, strict=True) if value}):
                 found.append(record_hash)
             advance(1)
-        self._tables.keep("persons", "SELECT unnest($found::VARCHAR[])", {"found": found})
+        return self._database.keep("SELECT unnest($found::VARCHAR[])", {"found": found})
 
-    def _pick(self, asked: str) -> None:
+    def _pick(self, asked: str, persons: str | None) -> None:
         """Keeps the runs' events, and from those the calls and the other events that are shown."""
-        keep = self._tables.keep
+        keep = self._database.keep
         events = large_values.with_stand_ins(
             f"(SELECT *, {asked} AS asked FROM {_EVENTS} WHERE {self._listed})"
         )
-        picked = f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN runs {_SAME_RUN}"
-        keep("picked", picked, self.subject.given | self._sessions)
-        shown = "(SELECT record_hash, depth FROM picked WHERE depth > 0 OR asked)"
-        calls = f"FROM ({views.calls('picked')}) JOIN {shown} USING (record_hash)"
-        others = "FROM picked WHERE (depth > 0 OR asked) AND kind <> 'tool_call'"
-        if self.subject.is_persons:
-            calls += " WHERE record_hash IN (FROM persons) OR outcome_record_hash IN (FROM persons)"
-            others += " AND record_hash IN (FROM persons)"
-        keep("timeline_calls", calls)
-        keep("timeline_others", others)
+        picked = f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN {self._runs} {_SAME_RUN}"
+        self._picked = keep(picked, self.subject.given | self._sessions)
+        shown = f"(SELECT record_hash, depth FROM {self._picked} WHERE depth > 0 OR asked)"
+        calls = f"FROM ({views.calls(self._picked)}) JOIN {shown} USING (record_hash)"
+        others = f"FROM {self._picked} WHERE (depth > 0 OR asked) AND kind <> 'tool_call'"
+        if persons:
+            calls += f" WHERE record_hash IN (FROM {persons}) OR outcome_record_hash IN (FROM {persons})"
+            others += f" AND record_hash IN (FROM {persons})"
+        self._calls = keep(calls)
+        self._all_kinds = f"(FROM {self._calls} UNION ALL BY NAME FROM {keep(others)})"
 
     def _set_aside(self, aside: large_values.LargeValues) -> None:
-        wanted = "SELECT record_hash FROM picked WHERE has_large"
-        if list(self._tables.select(f"{wanted} LIMIT 1").rows):
+        wanted = f"SELECT record_hash FROM {self._picked} WHERE has_large"
+        if list(self._database.select(f"{wanted} LIMIT 1").rows):
             events = f"(FROM {_EVENTS} WHERE {self._listed} AND record_hash IN ({wanted}))"
-            aside.add(self._tables.stream(large_values.large_values(events), self._sessions))
+            aside.add(self._database.stream(large_values.large_values(events), self._sessions))
 
     def _follow_hand_offs(self) -> None:
         for depth in range(1, MAX_HAND_OFF_DEPTH + 2):
-            parents = f"(FROM runs WHERE depth = {depth - 1})"
-            # A child may name its parent's session, its agent, or both. An agent alone is followed only
-            # from no session, or when that agent is the subject: it could be any of the agent's sessions.
+            parents = f"(FROM {self._runs} WHERE depth = {depth - 1})"
+            # A child may name its parent's session, its agent, or both. If it names only the agent, any of
+            # that agent's sessions could be meant. So it is included only if the parent had no session
+            # either, or if the timeline is of that whole agent.
             whole_agent = depth == 1 and list(self.subject.given) == ["agent_id"]
             listed, sessions = ("true", {}) if whole_agent else self._among("parent_session_id", parents)
             children = f"""FROM {_handed(listed)} c SEMI JOIN {parents} p
@@ -157,21 +161,23 @@ class Timeline:
                 AND (c.parent_agent_id = p.agent_id OR (c.parent_agent_id = '' AND p.session_id <> ''))"""
             if whole_agent:
                 children += f" UNION FROM {_handed('parent_agent_id = $agent_id')}"
-            self._tables.keep(
-                "children",
+            found = self._database.keep(
                 f"""SELECT DISTINCT agent_id, session_id, run_agent, run_session, {depth} AS depth
-                FROM ({children}) ANTI JOIN runs {_SAME_RUN}""",
+                FROM ({children}) ANTI JOIN {self._runs} {_SAME_RUN}""",
                 self.subject.given if whole_agent else sessions,
             )
-            if not list(self._tables.select("FROM children LIMIT 1").rows):
+            if not list(self._database.select(f"FROM {found} LIMIT 1").rows):
                 return
-            if depth > MAX_HAND_OFF_DEPTH:  # anybody can name a parent, so this must not fail the timeline
+            if depth > MAX_HAND_OFF_DEPTH:  # no error, or any agent could break a timeline by naming a parent
                 self.goes_deeper = True
             else:
-                self._tables.keep("runs", "FROM runs UNION ALL FROM children")
+                self._database.keep(f"FROM {self._runs} UNION ALL FROM {found}", replacing=self._runs)
 
     def _among(self, column: str, runs: str) -> tuple[str, dict[str, object]]:
-        found = self._tables.select(f"SELECT DISTINCT session_id FROM {runs} LIMIT {MAX_LISTED_SESSIONS + 1}")
+        """A condition that only speeds a query up, and its parameters: `column` is a session of `runs`."""
+        found = self._database.select(
+            f"SELECT DISTINCT session_id FROM {runs} LIMIT {MAX_LISTED_SESSIONS + 1}"
+        )
         sessions: dict[str, object] = {f"s{number}": row[0] for number, row in enumerate(found.rows)}
         if len(sessions) > MAX_LISTED_SESSIONS or any(map(large_values.is_stand_in, sessions.values())):
             return "true", {}
@@ -188,7 +194,7 @@ def _handed(condition: str) -> str:
 
 
 def _columns_of(event: dict[str, Any]) -> list[str]:
-    """A newer release's kind has whichever columns it fills."""
+    """For a kind that only a newer release knows, these are the columns that have a value."""
     if event["kind"] in kinds():
         own = [field["name"] for field in schema_of(event["kind"]).fields]
     else:

@@ -36,7 +36,7 @@ def stored(files: Iterable[Path], span: Span) -> str:
 
 
 def repeats(source: str) -> str:
-    """The few records whose id is not theirs alone."""
+    """The few records that share their event id: re-sent copies, and conflicts (same id, other content)."""
     return f"""
         SELECT record_hash,
             row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {SEALED_ORDER}) > 1 AS resent,

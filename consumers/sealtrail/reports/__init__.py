@@ -1,1 +1,1 @@
-"""Audit reports, recorded reviews, and the HTML pages that show them."""
+"""The HTML pages (a period's audit report and a timeline), and the record that somebody reviewed a period."""

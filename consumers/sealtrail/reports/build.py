@@ -1,6 +1,5 @@
-"""Reads an archive that has just been verified."""
+"""Collects what a report shows, from an archive that has just been verified."""
 
-import copy
 from dataclasses import dataclass
 
 from sealtrail.base.times import Span
@@ -10,11 +9,10 @@ from sealtrail.policy.model import Policy
 from sealtrail.policy.register import Register
 from sealtrail.query.session import QuerySession
 from sealtrail.reader.archive import Archive
-from sealtrail.reader.findings import Report
 from sealtrail.reports.activity import Activity
 from sealtrail.reports.alerts_and_actions import Alerts, Control, read_alerts, read_control
 from sealtrail.reports.coverage_grid import CoverageGrid
-from sealtrail.reports.register import Article30Register, processing
+from sealtrail.reports.register import Article30Register, build_register
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Contents:
     archive: Archive
     span: Span
     policy: Policy | None
-    picture: CoverageGrid
+    grid: CoverageGrid
     activity: Activity
     undecodable: int
     alerts: Alerts
@@ -31,32 +29,25 @@ class Contents:
     processing: Article30Register
 
 
-def second_reading(verified: Archive) -> Archive:
-    """It ends at the same manifests, and leaves the first reading's counts alone."""
-    again = copy.copy(verified)
-    again.report = Report(verified.report.accepted_ids)
-    return again
-
-
-def gather(
-    verified: Archive, again: Archive, tables: QuerySession, span: Span, policy: Policy | None
+def read_contents(
+    verified: Archive, again: Archive, database: QuerySession, span: Span, policy: Policy | None
 ) -> Contents:
-    """`tables` come from `again`. Damage that only the second reading meets sets the verdict too."""
+    """Reads through `again`, as `database` does. Damage that only this pass meets counts in the verdict."""
     report = verified.report
     alerts, control = read_alerts(again, span), read_control(again, span)
-    picture = CoverageGrid(again, span, report.problems + report.accepted + again.report.problems)
+    grid = CoverageGrid(again, span, report.problems + report.accepted + again.report.problems)
     report.add(problem for problem in again.report.problems if problem.level == "tampered")
     return Contents(
         archive=verified,
         span=span,
         policy=policy,
-        picture=picture,
-        activity=Activity(tables, picture.start, picture.end),
-        undecodable=tables.snapshot.undecodable,
+        grid=grid,
+        activity=Activity(database, grid.start, grid.end),
+        undecodable=database.snapshot.undecodable,
         alerts=alerts,
         control=control,
         holds=_holds(verified, span),
-        processing=processing(tables, policy.register if policy else Register()),
+        processing=build_register(database, policy.register if policy else Register()),
     )
 
 

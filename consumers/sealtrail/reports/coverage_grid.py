@@ -1,4 +1,4 @@
-"""Which time is sealed, empty or missing in each partition."""
+"""Works out the report's grid: for each partition and hour, whether it is sealed, empty or missing."""
 
 import math
 from collections import Counter, defaultdict
@@ -32,7 +32,9 @@ class State(IntEnum):
     DAMAGED = 5
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
+    """Neighbouring cells in one state, which are drawn as one rectangle."""
+
     state: str
     column: int
     columns: int
@@ -40,7 +42,7 @@ class Run(NamedTuple):
 
 @dataclass
 class Locks:
-    """By the manifests' word, which verification holds against the locks themselves."""
+    """The retention that the manifests state. Verification compares it with the objects' real locks."""
 
     least_days: int
     most_days: int
@@ -65,10 +67,10 @@ class CoverageGrid:
         partitions = sorted({*archive.heads, *by_partition}, key=lambda p: (p.topic not in events, p))
         self.cells = {partition: self._row(partition, by_partition[partition]) for partition in partitions}
 
-    def runs(self, partition: Partition) -> Iterator[Run]:
+    def stretches(self, partition: Partition) -> Iterator[Stretch]:
         column = 0
         for state, cells in groupby(self.cells[partition]):
-            yield Run(state.name.lower(), column, count := len(list(cells)))
+            yield Stretch(state.name.lower(), column, count := len(list(cells)))
             column += count
 
     def counts(self) -> Counter[str]:
@@ -86,10 +88,10 @@ class CoverageGrid:
         damaged = {finding.object for finding in findings if finding.level == "tampered"}
         gone = [key for key in damaged if key and names.parse_manifest_key(partition, key) is not None]
         last: Manifest | None = None
-        for sealed in (
+        for entry in (
             self._archive.manifests_of(partition, self._span) if partition in self._archive.heads else ()
         ):
-            m = sealed.manifest
+            m = entry.manifest
             start = last.covered_until if last else self.start
             skipped = last.sequence + 1 < m.sequence if last else any(key < m.key for key in gone)
             if skipped or (start < m.period.start and m.sequence > 0):
@@ -130,7 +132,7 @@ def _unsealed_from(archive: Archive, span: Span) -> datetime | None:
 
 
 def _window(archive: Archive, span: Span) -> tuple[datetime, datetime]:
-    """From a whole hour on. An open end of the span is the archive's own."""
+    """The time that the grid shows, from a whole hour on. Where the span is open, the archive bounds it."""
     heads = {partition: head.manifest for partition, head in archive.heads.items() if head}
     end = span.until or max((head.covered_until for head in heads.values()), default=archive.retention.now)
     start = span.since

@@ -1,24 +1,26 @@
-"""Fills the templates. Every value is escaped, and invisible characters are spelt out."""
+"""Fills the templates and scales their charts. Every value is escaped, and invisible characters spelt out."""
 
 import base64
-from collections.abc import Iterator
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cache
 from hashlib import sha256
 from importlib import metadata, resources
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from sealtrail.base.text import cut, visible
-from sealtrail.base.times import NS_PER_MS, from_ns
-from sealtrail.base.times import format_time as when
-from sealtrail.errors import ConfigError
+from sealtrail.base.times import NS_PER_MS, format_time, from_ns
+from sealtrail.errors import ConfigError, InvalidInputError
 from sealtrail.query.descriptions import describe, dollars
 from sealtrail.query.timeline import Timeline
 from sealtrail.reader.archive import Archive
-from sealtrail.reports import charts
 
 if TYPE_CHECKING:
     from sealtrail.reports.build import Contents
@@ -26,16 +28,28 @@ if TYPE_CHECKING:
 MAX_TIMELINE_CALLS = 10_000
 MAX_TIMELINE_OTHER_EVENTS = 100_000
 MAX_TEXT_CHARS = 2000
+MAX_TICKS = 8
+_TICK_MINUTES = (1, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2 * 1440, 7 * 1440)
+
+
+class Tick(NamedTuple):
+    share: float  # of the axis
+    label: str
+
+
+class Bars(NamedTuple):
+    top: float
+    shares: list[float]
 
 
 def report_page(contents: "Contents") -> Iterator[str]:
     return _render("report.html", **vars(contents), report=contents.archive.report)
 
 
-def timeline_page(timeline: Timeline, archive: Archive, checked_at: datetime) -> Iterator[str]:
+def timeline_page(timeline: Timeline, archive: Archive) -> Iterator[str]:
     totals = timeline.totals()
     if totals["calls"] > MAX_TIMELINE_CALLS or totals["others"] > MAX_TIMELINE_OTHER_EVENTS:
-        raise ConfigError(
+        raise InvalidInputError(
             f"A page holds {MAX_TIMELINE_CALLS:,} calls and {MAX_TIMELINE_OTHER_EVENTS:,} other events, "
             f"and this timeline has {totals['calls']:,} and {totals['others']:,}.",
             fix="Narrow it with --since and --until, or leave out --html.",
@@ -48,15 +62,29 @@ def timeline_page(timeline: Timeline, archive: Archive, checked_at: datetime) ->
         entries=describe(timeline.rows(all_kinds=True), MAX_TEXT_CHARS),
         archive=archive,
         report=archive.report,
-        checked_at=checked_at,
+        checked_at=timeline.checked_at,
     )
+
+
+def write_page(path: Path, html: Iterable[str]) -> None:
+    """The page goes to `path` only once it is whole."""
+    try:
+        with tempfile.TemporaryFile() as draft:
+            draft.writelines(part.encode() for part in html)
+            draft.seek(0)
+            with path.open("wb") as page:
+                shutil.copyfileobj(draft, page)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}.", fix="Name a file in a folder that exists."
+        ) from None
 
 
 def _render(template: str, **values: object) -> Iterator[str]:
     style = (resources.files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
     style_hash = base64.b64encode(sha256(style.encode()).digest()).decode()
     fixed = {"style": Markup(style), "style_hash": style_hash, "version": metadata.version("sealtrail")}
-    return _environment().get_template(template).generate(**values, **fixed, charts=charts)
+    return _environment().get_template(template).generate(**values, **fixed, ticks=_ticks, bars_of=_bars)
 
 
 @cache
@@ -85,10 +113,25 @@ def _visible(value: object) -> object:
 
 
 def _time(moment: datetime) -> str:
-    return when(moment).replace("T", " ").removesuffix("Z")
+    return format_time(moment).replace("T", " ").removesuffix("Z")
 
 
 def _length_of_time(length: timedelta) -> str:
     minutes = length // timedelta(minutes=1)
     size, unit = next(pair for pair in ((1440, "day"), (60, "hour"), (1, "minute")) if minutes % pair[0] == 0)
     return f"1 {unit}" if minutes == size else f"{minutes // size} {unit}s"
+
+
+def _ticks(start: datetime, length: timedelta) -> list[Tick]:
+    steps = (timedelta(minutes=minutes) for minutes in _TICK_MINUTES)
+    step = next((s for s in steps if length / s <= MAX_TICKS), timedelta(days=length.days // MAX_TICKS + 1))
+    form = "%Y-%m-%d" if step.days else "%m-%d %H:%M" if length > timedelta(days=1) else "%H:%M"
+    shares = (number * step / length for number in range(math.ceil(length / step)))
+    return [Tick(share, f"{start + n * step:{form}}") for n, share in enumerate(shares) if share < 0.94]
+
+
+def _bars(rows: list[dict[str, Any]], name: str) -> Bars:
+    """Costs are what agents claim. One that is negative or no number draws nothing."""
+    values = [max(value, 0) if isinstance(value := row.get(name), int | float) else 0 for row in rows]
+    top = max(values, default=0)
+    return Bars(top, [value / top if top else 0 for value in values])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sealtrail.policy.model import Patterns
 from sealtrail.policy.register import Purpose, Register
 from sealtrail.query.session import QuerySession
-from sealtrail.reports.calls import calls_of, cut_text
+from sealtrail.reports.activity import calls_of, cut_text
 
 MAX_UNDECLARED_PURPOSES = 50
 MAX_VALUES = 40  # of each kind under one purpose, and as many again that are undeclared
@@ -19,17 +19,6 @@ _ITEMS = f"""
     UNION ALL
     SELECT record_hash, 'recipients', {cut_text("item")}
     FROM (SELECT record_hash, unnest(recipients || destination_hosts) AS item FROM cache.nearby_events)
-"""
-_SEEN = f"""
-    SELECT purpose, agent_id, kind, value, calls FROM (
-        SELECT use, 'agents' AS kind, {cut_text("agent_id")} AS value, calls FROM uses
-        UNION ALL
-        SELECT use, 'legal_basis', legal_basis, calls FROM uses WHERE legal_basis <> ''
-        UNION ALL
-        SELECT use, kind, value, count(DISTINCT call)
-        FROM ({_ITEMS}) JOIN registered_events USING (record_hash) WHERE value <> '' GROUP BY ALL
-    ) JOIN (SELECT use, purpose, agent_id FROM uses) USING (use)
-    ORDER BY calls DESC, value, purpose
 """
 
 
@@ -47,7 +36,7 @@ class Values:
             self.more = True
 
 
-class Entry:
+class PurposeEntry:
     def __init__(self, name: str, declared: Purpose | None) -> None:
         self.name, self.is_declared, self.declared = name, declared is not None, declared or Purpose()
         self.calls = 0
@@ -74,20 +63,22 @@ class Entry:
 
 class Article30Register(NamedTuple):
     declared: Register
-    entries: list[Entry]  # the one with no name holds calls that touch personal data and serve no purpose
+    entries: list[
+        PurposeEntry
+    ]  # the one with no name holds calls that touch personal data and serve no purpose
     unlisted_calls: int
 
 
-def processing(tables: QuerySession, register: Register) -> Article30Register:
-    declared = {_plain(name): Entry(name, purpose) for name, purpose in register.purposes.items()}
-    undeclared, unlisted = {"": Entry("", None)}, 0
-    for purpose, agent_id, kind, value, calls in _seen(tables):
+def build_register(database: QuerySession, register: Register) -> Article30Register:
+    declared = {_plain(name): PurposeEntry(name, purpose) for name, purpose in register.purposes.items()}
+    undeclared, unlisted = {"": PurposeEntry("", None)}, 0
+    for purpose, agent_id, kind, value, calls in _seen(database):
         name = _plain(purpose or "")
         entry = (
             declared.get(name) if name else next((e for e in declared.values() if agent_id in e.agents), None)
         )
         if entry is None and (name in undeclared or len(undeclared) <= MAX_UNDECLARED_PURPOSES):
-            entry = undeclared.get(name) or undeclared.setdefault(name, Entry(purpose, None))
+            entry = undeclared.get(name) or undeclared.setdefault(name, PurposeEntry(purpose, None))
         if entry:
             entry.add(kind, value, calls)
         elif kind == "agents":
@@ -97,24 +88,33 @@ def processing(tables: QuerySession, register: Register) -> Article30Register:
     )
 
 
-def _seen(tables: QuerySession) -> Iterator[list[Any]]:
-    """A use is one purpose, agent and legal basis. Its number stands for those texts beside each value."""
-    tables.keep(
-        "registered",
-        f"""SELECT purpose, agent_id, legal_basis, record_hash, outcome_record_hash FROM {calls_of(tables)}
-        WHERE purpose <> '' OR len(personal_data_fields) > 0 OR legal_basis <> ''""",
+def _seen(database: QuerySession) -> Iterator[list[Any]]:
+    """Rows of purpose, agent, kind of value, value, and the number of calls that had it.
+
+    A "use" is one combination of purpose, agent and legal basis. Joins carry its number, not those texts.
+    """
+    calls = database.keep(
+        f"""SELECT purpose, agent_id, legal_basis, record_hash, outcome_record_hash FROM {calls_of(database)}
+        WHERE purpose <> '' OR len(personal_data_fields) > 0 OR legal_basis <> ''"""
     )
-    tables.keep(
-        "uses",
-        """SELECT purpose, agent_id, legal_basis, count(*) AS calls, min(rowid) AS use
-        FROM registered GROUP BY ALL""",
+    uses = database.keep(
+        f"""SELECT purpose, agent_id, legal_basis, count(*) AS calls, min(rowid) AS use
+        FROM {calls} GROUP BY ALL"""
     )
-    tables.keep(
-        "registered_events",
-        """SELECT use, registered.rowid AS call, unnest([record_hash, outcome_record_hash]) AS record_hash
-        FROM registered JOIN uses USING (purpose, agent_id, legal_basis)""",
+    events = database.keep(
+        f"""SELECT use, {calls}.rowid AS call, unnest([record_hash, outcome_record_hash]) AS record_hash
+        FROM {calls} JOIN {uses} USING (purpose, agent_id, legal_basis)"""
     )
-    return tables.select(_SEEN).rows
+    seen = f"""SELECT purpose, agent_id, kind, value, calls FROM (
+            SELECT use, 'agents' AS kind, {cut_text("agent_id")} AS value, calls FROM {uses}
+            UNION ALL
+            SELECT use, 'legal_basis', legal_basis, calls FROM {uses} WHERE legal_basis <> ''
+            UNION ALL
+            SELECT use, kind, value, count(DISTINCT call)
+            FROM ({_ITEMS}) JOIN {events} USING (record_hash) WHERE value <> '' GROUP BY ALL
+        ) JOIN (SELECT use, purpose, agent_id FROM {uses}) USING (use)
+        ORDER BY calls DESC, value, purpose"""
+    return database.select(seen).rows
 
 
 def _plain(name: str) -> str:

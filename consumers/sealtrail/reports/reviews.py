@@ -1,4 +1,4 @@
-"""That a named person examined a period, and what they saw: the `details` of an operator's action."""
+"""A review says who examined a period, and what they saw. It is the `details` of an operator's action."""
 
 from datetime import datetime
 from hashlib import sha256
@@ -16,7 +16,7 @@ from sealtrail.reader.findings import Verdict
 
 ACTION = "reviewed"
 FORMAT = 1
-MAX_LISTED_HEADS = 1000  # they fit one event; `checkpoint_sha256` covers any number
+MAX_LISTED_HEADS = 1000  # so that the review fits in one event; `checkpoint_sha256` covers any number
 MAX_LISTED_PROBLEMS = 100
 
 

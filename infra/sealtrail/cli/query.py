@@ -1,9 +1,12 @@
 import csv
+import functools
 import io
 import json
 import os
 import sys
 import unicodedata
+from collections.abc import Callable
+from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,16 +14,59 @@ from typing import Any
 import click
 
 from sealtrail.base.text import visible
-from sealtrail.cli.options import config_option, json_option, since_option, until_option
+from sealtrail.cli.options import (
+    config_option,
+    current_deployment,
+    json_option,
+    since_option,
+    until_option,
+    workers_option,
+)
 from sealtrail.cli.output import print_json, print_table, warn
-from sealtrail.cli.querying import Source, cached_option, source_options
-from sealtrail.cli.reading import exit_if_tampered, span_of
-from sealtrail.errors import ConfigError
-from sealtrail.query.session import Result
+from sealtrail.cli.reading import accept_option, exit_if_tampered, key_option, location_argument, span_of
+from sealtrail.service.investigate import DEFAULT_MEMORY_MB, QuerySource, Rows, query, write_parquet
 
+MIN_MEMORY_MB, MAX_MEMORY_MB = 128, 1 << 24
 MAX_TABLE_ROWS = 1000
 MAX_CELL_CHARS = 80
 _FORMULA_MARKS = ("=", "+", "-", "@")
+
+_OPTIONS = [
+    location_argument,
+    key_option,
+    accept_option,
+    click.option(
+        "--cache",
+        "cache_root",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Folder for the Parquet cache. Default: your user's cache folder.",
+    ),
+    click.option("--rebuild", is_flag=True, help="Discard the cache, and verify every segment again."),
+    workers_option,
+    click.option(
+        "--memory-mb",
+        type=click.IntRange(MIN_MEMORY_MB, MAX_MEMORY_MB),
+        metavar="MB",
+        default=DEFAULT_MEMORY_MB,
+        show_default=True,
+        help="Past this, a query spills to $TMPDIR.",
+    ),
+]
+cached_option = click.option("--cached", is_flag=True, help="Answer from the cache alone, as last checked.")
+
+
+def source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds LOCATION and the options for reading it, which reach the command (with --cached) as `source`."""
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        source = QuerySource(**{f.name: given.pop(f.name) for f in fields(QuerySource) if f.name in given})
+        command(source=source, **given)
+
+    decorated: Callable[..., None] = gathered
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
 
 
 @click.command("query")
@@ -40,10 +86,9 @@ _FORMULA_MARKS = ("=", "+", "-", "@")
 )
 def command(
     sql: str,
-    source: Source,
+    source: QuerySource,
     since_ns: int | None,
     until_ns: int | None,
-    cached: bool,
     as_json: bool,
     as_csv: bool,
     parquet_folder: Path | None,
@@ -57,32 +102,23 @@ def command(
         raise click.UsageError(f'The SQL comes first, as in: sealtrail query "FROM calls" {sql}')
     if as_json + as_csv + bool(parquet_folder) > 1:
         raise click.UsageError("Choose one of --json, --csv and --parquet.")
-    if parquet_folder and any(parquet_folder.glob("*")):
-        raise click.UsageError(f"{parquet_folder} is not empty. Give --parquet a new folder.")
-    span, archive = span_of(since_ns, until_ns), source.archive()
-    with source.tables(archive, span, cached=cached, output=parquet_folder) as tables:
-        if parquet_folder:
-            exit_if_tampered(archive.report)  # the files would not say what they lack
-            _make(parquet_folder)
-            warn(f"Rows written to {parquet_folder}: {tables.write_parquet(sql):,}.")
-            return
-        (_print_lines if as_json else _print_csv if as_csv else _print_table)(tables.select(sql))
-    exit_if_tampered(archive.report)
+    span, deployment = span_of(since_ns, until_ns), current_deployment()
+    if parquet_folder:
+        count, report = write_parquet(deployment, source, span, sql, parquet_folder)
+        exit_if_tampered(report)
+        warn(f"Rows written to {parquet_folder}: {count:,}.")
+        return
+    with query(deployment, source, span, sql) as (rows, report):
+        (_print_lines if as_json else _print_csv if as_csv else _print_table)(rows)
+    exit_if_tampered(report)
 
 
-def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"Cannot make {folder}: {error.strerror}.", fix="Name another folder.") from None
-
-
-def _print_lines(result: Result) -> None:
+def _print_lines(result: Rows) -> None:
     for row in result.dicts():
         print_json(row)
 
 
-def _print_csv(result: Result) -> None:
+def _print_csv(result: Rows) -> None:
     output = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
     # Quoted text stays one cell where a spreadsheet splits at semicolons.
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
@@ -102,7 +138,7 @@ def _csv_cell(value: Any) -> Any:
     return f"'{text}" if start.startswith(_FORMULA_MARKS) else text
 
 
-def _print_table(result: Result) -> None:
+def _print_table(result: Rows) -> None:
     # Each value is cut as it arrives, since a thousand whole rows may not fit in memory.
     rows = [
         [value if _is_number(value) else _table_cell(value) for value in row]

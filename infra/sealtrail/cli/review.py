@@ -1,37 +1,31 @@
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
-import msgspec
 
 from sealtrail.base.times import format_time
-from sealtrail.cli.operator import by_option, reason_option, record_action
+from sealtrail.cli.operator import by_option, reason_option
 from sealtrail.cli.options import (
     FILE,
     config_option,
-    current_settings,
+    current_deployment,
     since_option,
     until_option,
     workers_option,
 )
-from sealtrail.cli.output import progress, say, warn
+from sealtrail.cli.output import say, warn
 from sealtrail.cli.reading import (
     EXIT_CODES,
     accept_option,
-    describe,
     key_option,
     location_argument,
-    open_archive,
     pin_option,
-    read_accepted,
-    read_pins,
     retain_days_option,
     span_of,
 )
 from sealtrail.errors import ConfigError
-from sealtrail.reports.reviews import ACTION, pin_of, review_of
-from sealtrail.settings.sections import required
-from sealtrail.verify.archive import verify
+from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.deployment import Actor
+from sealtrail.service.reports import check_review, pin_of, record_review
 
 
 @click.command("review")
@@ -66,27 +60,11 @@ def command(
 
     It writes to the control topic, so it needs Kafka. It records any verdict, and exits as `verify` does.
     """
-    span, settings = span_of(since_ns, until_ns), current_settings()
-    if span.since is None or span.until is None or span.since == span.until:
-        raise click.UsageError("Name the period with --since and --until. For one day, --until is the next.")
-    if span.until > (now := datetime.now(UTC)):
-        raise click.UsageError(
-            f"--until is still to come. Review a period that has ended: it is now {format_time(now)}."
-        )
-    if not by.strip() or not reason.strip():
-        raise click.UsageError("--by and --reason cannot be blank. Say who examined it, and what they found.")
-    required(settings.kafka.bootstrap_servers, "kafka.bootstrap_servers")  # before a long verification
-    archive = open_archive(
-        location, key_files, retain_days=retain_days, accepted_ids=read_accepted(accept_file)
-    )
-    with progress("Verifying") as advance:
-        report = verify(archive, span, read_pins(pin_files), advance, workers=workers)
-    for finding in (*report.problems, *report.notes):
-        warn(describe(finding))
-    for gap in report.unchecked:
-        warn(f"Not checked: {gap}")
-    review = review_of(archive, span.since, span.until)
-    record_action(settings, ACTION, by.strip(), reason, msgspec.to_builtins(review))
+    span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), Actor(by)
+    check_review(deployment, actor, reason, span)
+    accepted = read_accepted(accept_file)
+    archive = open_archive(deployment, location, key_files, retain_days=retain_days, accepted_ids=accepted)
+    review = record_review(deployment, actor, reason, archive, span, pin_files, workers)
     say(
         f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} "
         f"to {format_time(review.until)}."

@@ -7,17 +7,18 @@ from sealtrail.base.times import ALL_TIME
 from sealtrail.cli.options import (
     FILE,
     config_option,
+    current_deployment,
     current_settings,
     json_option,
     since_option,
     until_option,
 )
-from sealtrail.cli.output import print_json, progress, say, warn
+from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
-from sealtrail.cli.querying import Source, cached_option, source_options, write_page
+from sealtrail.cli.query import cached_option, source_options
 from sealtrail.cli.reading import exit_if_tampered, span_of
-from sealtrail.query.descriptions import describe, dollars
-from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH, Clock, Subject, Timeline
+from sealtrail.service import investigate
+from sealtrail.service.investigate import MAX_HAND_OFF_DEPTH, Clock, QuerySource, Subject, Timeline
 
 MAX_FIELD_CHARS = 300
 MAX_INDENTED_DEPTH = 8
@@ -61,8 +62,7 @@ def command(
     as_json: bool,
     all_kinds: bool,
     page_file: Path | None,
-    source: Source,
-    cached: bool,
+    source: QuerySource,
 ) -> None:
     """Show what a session, agent or trace did, or what was done about a person, from the archive at LOCATION.
 
@@ -74,16 +74,15 @@ def command(
         raise click.UsageError("Say whose events to show, with --session, --agent, --trace or --person.")
     if as_json and page_file:
         raise click.UsageError("Choose one of --json and --html.")
-    span, archive = span_of(since_ns, until_ns), source.archive()
-    # An event that claims a time in the range may have been sealed at any other.
-    with source.tables(archive, span if clock == "broker" else ALL_TIME, cached=cached) as tables:
-        with progress("Searching events") as advance:
-            timeline = Timeline(tables, subject, span, clock, hand_offs=hand_offs, advance=advance)
+    span = span_of(since_ns, until_ns)
+    opened = investigate.open_timeline(
+        current_deployment(), source, span, subject, clock, hand_offs=hand_offs
+    )
+    with opened as (timeline, archive):
         totals = timeline.totals()
         if page_file:
-            from sealtrail.reports.pages import timeline_page
-
-            write_page(page_file, timeline_page(timeline, archive, tables.snapshot.checked_at))
+            investigate.write_timeline_page(timeline, archive, page_file)
+            warn(f"Wrote {page_file}.")
         elif as_json:
             for row in timeline.rows(all_kinds=all_kinds):
                 print_json(row)
@@ -92,7 +91,7 @@ def command(
             say(
                 "Calls: {calls:,}. Succeeded: {success:,}. Failed: {failure:,}. Rejected: {rejected:,}. "
                 "Unfinished: {started:,}. Other events: {others:,}. Cost: {cost}.".format(
-                    **totals, cost=dollars(totals["cost_usd"])
+                    **totals, cost=investigate.dollars(totals["cost_usd"])
                 )
             )
     if not totals["calls"] and not totals["others"]:
@@ -111,7 +110,7 @@ def command(
 
 
 def _print(timeline: Timeline) -> None:
-    entries = describe(timeline.rows(all_kinds=True), MAX_FIELD_CHARS)
+    entries = investigate.describe(timeline.rows(all_kinds=True), MAX_FIELD_CHARS)
     for row, status, title, measures, hand_off, facts, warnings in entries:
         indent = "    " * min(row["hand_off_depth"], MAX_INDENTED_DEPTH)
         if hand_off:

@@ -1,0 +1,121 @@
+"""SQL and timelines. Each answer comes with the archive's report, which names any damage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from sealtrail.base.times import ALL_TIME, Span, format_time
+from sealtrail.errors import ConfigError, InvalidInputError
+from sealtrail.query.cache import Cache
+from sealtrail.query.descriptions import describe as describe
+from sealtrail.query.descriptions import dollars as dollars
+from sealtrail.query.session import QuerySession
+from sealtrail.query.session import Rows as Rows
+from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH as MAX_HAND_OFF_DEPTH
+from sealtrail.query.timeline import Clock as Clock
+from sealtrail.query.timeline import Subject as Subject
+from sealtrail.query.timeline import Timeline as Timeline
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.findings import Report
+from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.deployment import Deployment
+
+DEFAULT_MEMORY_MB = 2048
+MAX_NAMED_UNDECODABLE = 10
+
+
+@dataclass(frozen=True)
+class QuerySource:
+    """Which archive to query, and how to cache it. The defaults are the deployment's own archive."""
+
+    location: str | None = None
+    key_files: tuple[Path, ...] = ()
+    accept_file: Path | None = None
+    cache_root: Path | None = None
+    rebuild: bool = False  # discard the cache first
+    cached: bool = False  # answer from the cache, without reading the archive
+    workers: int | None = None
+    memory_mb: int = DEFAULT_MEMORY_MB
+
+    def open(self, deployment: Deployment, retain_days: int | None = None) -> Archive:
+        accepted = read_accepted(self.accept_file)
+        return open_archive(
+            deployment, self.location, self.key_files, retain_days=retain_days, accepted_ids=accepted
+        )
+
+
+def open_session(
+    deployment: Deployment, source: QuerySource, archive: Archive, span: Span, output: Path | None = None
+) -> QuerySession:
+    """Brings the cache up to date for the span, adding its findings to `archive.report`."""
+    if source.cached and source.rebuild:
+        raise InvalidInputError("--rebuild reads the archive and --cached does not.", fix="Choose one.")
+    root, warn = source.cache_root or platformdirs.user_cache_path("sealtrail") / "tables", deployment.warn
+    cache = Cache(root, archive, source.workers, source.memory_mb)
+    if source.cached:
+        snapshot = cache.last_refresh(span)
+        warn(f"From the cache alone. The archive was last checked at {format_time(snapshot.checked_at)}.")
+    else:
+        with deployment.progress("Verifying new segments") as advance:
+            snapshot = cache.refresh(span, advance, rebuild=source.rebuild)
+    for named in snapshot.undecodable_named[:MAX_NAMED_UNDECODABLE]:
+        warn(named)
+    if snapshot.undecodable > MAX_NAMED_UNDECODABLE:
+        warn(f"In all {snapshot.undecodable:,} records are undecodable. `sealtrail cat` names each.")
+    if not snapshot.files:
+        warn("No event is sealed in that range of the broker's time.")
+    return QuerySession(snapshot, source.memory_mb, output=output)
+
+
+@contextmanager
+def query(deployment: Deployment, source: QuerySource, span: Span, sql: str) -> Iterator[tuple[Rows, Report]]:
+    """The rows can be read only inside the `with` block."""
+    archive = source.open(deployment)
+    with open_session(deployment, source, archive, span) as database:
+        yield database.select(sql), archive.report
+
+
+def write_parquet(
+    deployment: Deployment, source: QuerySource, span: Span, sql: str, folder: Path
+) -> tuple[int, Report]:
+    """Counts the rows. Of a tampered archive it writes nothing, as the files could not say what they lack."""
+    if any(folder.glob("*")):
+        raise InvalidInputError(f"{folder} is not empty.", fix="Name a new folder.")
+    archive = source.open(deployment)
+    with open_session(deployment, source, archive, span, folder) as database:
+        if archive.report.verdict == "tampered":
+            return 0, archive.report
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot make {folder}: {error.strerror}.", fix="Name another folder."
+            ) from None
+        return database.write_parquet(sql), archive.report
+
+
+@contextmanager
+def open_timeline(
+    deployment: Deployment,
+    source: QuerySource,
+    span: Span,
+    subject: Subject,
+    clock: Clock,
+    *,
+    hand_offs: bool,
+) -> Iterator[tuple[Timeline, Archive]]:
+    archive = source.open(deployment)
+    # By an agent's own clock, an event within the span may have been sealed at any time.
+    with open_session(deployment, source, archive, span if clock == "broker" else ALL_TIME) as database:
+        with deployment.progress("Searching events") as advance:
+            timeline = Timeline(database, subject, span, clock, hand_offs=hand_offs, advance=advance)
+        yield timeline, archive
+
+
+def write_timeline_page(timeline: Timeline, archive: Archive, path: Path) -> None:
+    from sealtrail.reports.pages import timeline_page, write_page  # Jinja would slow every query's start
+
+    write_page(path, timeline_page(timeline, archive))

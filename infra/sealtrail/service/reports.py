@@ -1,0 +1,93 @@
+"""Verifies a period, and then writes its report or records that somebody reviewed it."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from sealtrail.base.times import Span, format_time
+from sealtrail.errors import InvalidInputError
+from sealtrail.policy.load import load_policy
+from sealtrail.reader.archive import Archive
+from sealtrail.reader.findings import Report
+from sealtrail.reports.reviews import ACTION, Review, review_of
+from sealtrail.reports.reviews import pin_of as pin_of
+from sealtrail.service.archive import read_pins
+from sealtrail.service.control_log import record_act
+from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.settings.sections import required
+from sealtrail.verify.archive import verify
+
+if TYPE_CHECKING:
+    from sealtrail.service.investigate import QuerySource
+
+
+def write_report(
+    deployment: Deployment,
+    source: "QuerySource",
+    span: Span,
+    path: Path,
+    pin_files: Collection[Path] = (),
+    retain_days: int | None = None,
+) -> Report:
+    """The page is written whatever the verdict."""
+    # These need the `query` extra, and a review does not.
+    from sealtrail.reports.build import read_contents
+    from sealtrail.reports.pages import report_page, write_page
+    from sealtrail.service.investigate import open_session
+
+    pins, policy_file = read_pins(pin_files), deployment.settings.policy.file
+    policy = load_policy(policy_file) if policy_file else None
+    archive = source.open(deployment, retain_days)
+    with deployment.progress("Verifying") as advance:
+        report = verify(archive, span, pins, advance, workers=source.workers)
+    again = archive.with_new_report()  # or the report would count each record twice
+    with open_session(deployment, source, again, span) as database:
+        contents = read_contents(archive, again, database, span, policy)
+        write_page(path, report_page(contents))
+    deployment.warn(f"Wrote {path}.")
+    if unsealed_from := contents.grid.unsealed_from:
+        since = format_time(unsealed_from)
+        deployment.warn(f"Not all of that period is sealed: the report may lack events from {since} on.")
+    return report
+
+
+def check_review(deployment: Deployment, actor: Actor, reason: str, span: Span) -> tuple[datetime, datetime]:
+    """Refuses a review that could not be recorded, before any long work. Returns the period's two ends."""
+    if span.since is None or span.until is None or span.since == span.until:
+        raise InvalidInputError(
+            "Name the period with --since and --until.", fix="For one day, --until is the next."
+        )
+    if span.until > (now := datetime.now(UTC)):
+        raise InvalidInputError(
+            "The period's end is still to come.",
+            fix=f"Review a period that has ended: it is now {format_time(now)}.",
+        )
+    if not actor.name.strip() or not reason.strip():
+        raise InvalidInputError(
+            "The name and the reason cannot be blank.", fix="Say who examined it, and what they found."
+        )
+    required(deployment.settings.kafka.bootstrap_servers, "kafka.bootstrap_servers")
+    return span.since, span.until
+
+
+def record_review(
+    deployment: Deployment,
+    actor: Actor,
+    reason: str,
+    archive: Archive,
+    span: Span,
+    pin_files: Collection[Path] = (),
+    workers: int | None = None,
+) -> Review:
+    """The review is recorded whatever the verdict."""
+    since, until = check_review(deployment, actor, reason, span)
+    with deployment.progress("Verifying") as advance:
+        report = verify(archive, span, read_pins(pin_files), advance, workers=workers)
+    for line in (*report.problems, *report.notes, *(f"Not checked: {gap}" for gap in report.unchecked)):
+        deployment.warn(str(line))
+    review = review_of(archive, since, until)
+    record_act(deployment, Actor(actor.name.strip()), ACTION, reason, msgspec.to_builtins(review))
+    return review
