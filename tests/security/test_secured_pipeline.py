@@ -16,7 +16,7 @@ from sealtrail.archive.s3 import S3Store, s3_client
 from sealtrail.errors import UnavailableError
 from sealtrail.evidence.share import Share
 from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka_client import msk
+from sealtrail.kafka_client import config as kafka_config
 from sealtrail.kafka_client.config import client_config, consumer_config, producer_config
 from sealtrail.provision.roles import ROLE_NAMES
 from sealtrail.recorder import Recorder
@@ -313,7 +313,7 @@ def msk_tokens(monkeypatch):
             return given[-1], (int(time.time()) + seconds) * 1000
 
         monkeypatch.setattr(MSKAuthTokenProvider, "generate_auth_token", sign)
-        monkeypatch.setattr(msk, "REUSE_SECONDS", 0.001)
+        monkeypatch.setattr(kafka_config, "MSK_TOKEN_REUSE_SECONDS", 0.001)
         return given
 
     return give

@@ -1,8 +1,8 @@
-"""What an id means: asked once if it is real, and at a bounded rate if it is made up.
+"""Finds the schema behind a Schema Registry id. A real id costs one request; made-up ids are rate-limited.
 
-An id can be registered at any time, so "there is no such id" holds only for values that were written before
-the question. Once junk has used up the budget for single questions, one listing of the events' subjects
-answers for all ids at once.
+An id can be registered at any time, so the answer "there is no such id" holds only for records that were
+written before it was asked. Once made-up ids have used up the budget for single requests, one listing of the
+events' subjects answers for all ids at once.
 """
 
 import logging
@@ -75,7 +75,7 @@ class Registry:
         )
 
     def schema_of_record(self, value: bytes, broker_time_ms: int, read_at: float) -> Schema | None:
-        """The record's age counts too, so that junk in a backlog needs no fresh answers."""
+        """A cached "no such id" holds for older records, so junk in a backlog causes no new requests."""
         if known := self._schemas.get(value[:ID_BYTES]):
             return known
         written_by = self._clock() - (time.time() - broker_time_ms / 1000) + SKEW_SECONDS
@@ -96,6 +96,7 @@ class Registry:
         return known_schemas()
 
     def _decide(self, prefix: bytes, settled_at: float) -> bool:
+        """Whether the id is now known, or known to have been absent at `settled_at` or later."""
         now, absent_at = self._clock(), self._absent_at.get(prefix)
         if absent_at is not None and (absent_at >= settled_at or now < settled_at):
             return absent_at >= settled_at
@@ -108,8 +109,8 @@ class Registry:
         return prefix in self._schemas or self._listed_at >= settled_at
 
     def _ask_for(self, prefix: bytes) -> bool:
-        """False if the registry will not speak of this id, as with one that belongs to other people."""
-        with self._asking("id") as asked_at:
+        """False if the registry refuses to answer for this id, as for one of another team's."""
+        with self._tracking_outage("id") as asked_at:
             try:
                 text = self._client.schema(schema_id(prefix))
             except RequestError as error:
@@ -127,7 +128,7 @@ class Registry:
         return True
 
     def _list(self) -> None:
-        with self._asking("listing") as asked_at:
+        with self._tracking_outage("listing") as asked_at:
             for subject in filter(self._is_for_events, self._client.subjects()):
                 for version, number, text in self._client.versions(subject, self._listed):
                     if 0 < number < 2**31:
@@ -148,7 +149,7 @@ class Registry:
         self._schemas[prefix] = registered_schema(text)
 
     @contextmanager
-    def _asking(self, kind: str) -> Iterator[float]:
+    def _tracking_outage(self, kind: str) -> Iterator[float]:
         if (asked_at := self._clock()) < self._retry_at:
             raise self._outage()
         if asked_at - self._failed_at > _OUTAGE_GAP_SECONDS:

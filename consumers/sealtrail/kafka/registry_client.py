@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class RequestError(Exception):
-    """Its text is ours alone: an answer can echo a password."""
+    """Its text never quotes the registry's answer, which could echo a password."""
 
     def __init__(self, cause: str, status: int = 0) -> None:
         super().__init__(cause)

@@ -49,7 +49,7 @@ class Context:
         return self._described[topic]
 
     def forget_topics(self) -> None:
-        """Call after each read from Kafka: only a later answer can vouch for what was read."""
+        """Call after each read from Kafka: only a later answer shows which topic the records came from."""
         self._described.clear()
 
     def notify(self, notice: Notice) -> None:

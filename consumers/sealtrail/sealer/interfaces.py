@@ -43,7 +43,7 @@ class RecordSource(Protocol):
 
 
 class Group(Protocol):
-    """Shares out partitions. It fences nobody: the commit does that."""
+    """Shares out partitions. Two sealers may still have one at once: the commit protocol settles that."""
 
     def assignment(self) -> Collection[Partition]: ...
 

@@ -1,7 +1,8 @@
-"""The sealer's RecordSource, on a real Kafka."""
+"""The sealer's RecordSource and Group, on a real Kafka."""
 
 import logging
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from confluent_kafka import KafkaException, Producer
 
@@ -9,8 +10,10 @@ from sealtrail.base.partition import Partition
 from sealtrail.chain.manifest import Content
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka.admin import Admin, MissingTopicError, id_of, refusing_settings
+from sealtrail.kafka.member import Committed, Member
 from sealtrail.kafka.reader import BEGINNING, POLL_SECONDS, Batch, Reader
 from sealtrail.kafka_client.config import kafka_unavailable, producer_config
+from sealtrail.kafka_client.liveness import ReplaceableClient
 from sealtrail.sealer.interfaces import TopicState
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
@@ -34,7 +37,7 @@ class KafkaSource:
         self._checkpoints_read: dict[Partition, int] = {}
         self._cluster_ids: dict[str, str] = {}
         # Made on first use: Kafka fails an idempotent producer whose login may write nowhere.
-        self._producer: Producer | None = None
+        self._producer: ReplaceableClient[Producer] | None = None
         self._admin = Admin(kafka)
         with refusing_settings():
             self._readers = {committed: self._open_reader(committed) for committed in (False, True)}
@@ -87,7 +90,7 @@ class KafkaSource:
         batches = self._readers[False].poll(POLL_SECONDS) | self._readers[True].poll(0)
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
         if self._producer is not None:
-            self._producer.poll(0)
+            self._producer.current.poll(0)
         self._admin.client.poll(0)
         return batches
 
@@ -125,8 +128,9 @@ class KafkaSource:
 
         try:
             if self._producer is None:
-                self._producer = Producer(producer_config(self._kafka))
-            self._producer.produce(topic, value, key.encode(), on_delivery=report)
+                self._producer = ReplaceableClient(Producer, producer_config(self._kafka))
+            self._producer.replace_if_dead()
+            self._producer.current.produce(topic, value, key.encode(), on_delivery=report)
         except (KafkaException, BufferError) as error:
             report(error, None)
         if wait:
@@ -134,9 +138,50 @@ class KafkaSource:
 
     def _flush(self) -> None:
         if self._producer is not None:
-            self._producer.flush(self._timeout)
+            self._producer.current.flush(self._timeout)
 
     def close(self) -> None:
         self._flush()
         for reader in self._readers.values():
             reader.close()
+
+
+_GROUP_TUNING = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 1000,
+    "topic.metadata.refresh.interval.ms": 5000,  # how soon an added partition is seen
+}
+
+
+class KafkaGroup:
+    """Shares partitions among sealers. With `only`, it joins no group and takes those partitions."""
+
+    def __init__(self, kafka: KafkaSettings, topics: list[str], only: Collection[Partition] = ()) -> None:
+        self._assignment = dict.fromkeys(only)
+        self._last_error = ""
+        # A revocation changes nothing by itself: partitions that come straight back keep their open segments.
+        self._member = Member(
+            kafka,
+            Topics(kafka.topic_prefix).group("sealer"),
+            [] if only else topics,
+            _GROUP_TUNING,
+            self._assigned,
+            fixed={"partition.assignment.strategy": "range"},
+        )
+
+    def _assigned(self, partitions: list[Partition]) -> None:
+        self._assignment = dict.fromkeys(partitions)
+
+    def assignment(self) -> Collection[Partition]:
+        if error := self._member.poll(0):
+            if error.str() != self._last_error:
+                log.warning("The sealers' group reports: %s. Check its topics and ACLs.", error.str())
+            self._last_error = error.str()
+        return self._assignment
+
+    def report(self, partition: Partition, sealed_to: int) -> None:
+        with suppress(KafkaException):
+            self._member.commit({partition: Committed(sealed_to)}, wait=False)
+
+    def close(self) -> None:
+        self._member.close()

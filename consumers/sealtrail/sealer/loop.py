@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sealtrail.base.backoff import Backoff
 from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.sealer import notices
@@ -12,12 +13,12 @@ from sealtrail.sealer.commit import PausedError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import Group
 from sealtrail.sealer.open_segment import SpoolDamagedError
-from sealtrail.sealer.partition import EndMark, PartitionSealer
+from sealtrail.sealer.partition import EndOffset, PartitionSealer
 from sealtrail.sealer.writer import OvertakenError
 
 FIRST_RETRY_SECONDS = 0.25
 MAX_RETRY_SECONDS = 10
-# Work on partitions yields to the group after this long, so that a slow store costs no membership.
+# A step ends after about this long, so that a slow store does not make the group drop this sealer.
 MAX_STEP_SECONDS = 5
 
 log = logging.getLogger(__name__)
@@ -29,10 +30,10 @@ class _PartitionState:
 
     partition: Partition
     sealer: PartitionSealer | None = None
-    stalled: bool = True  # it reads nothing, and `sealer` waits to be salvaged
+    stalled: bool = True  # it is not being read, and what `sealer` still holds is committed at the retry
     error: SealtrailError | None = None
     retry_at: float = 0
-    retry_seconds: float = FIRST_RETRY_SECONDS
+    backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS))
     reported_offset: int = -1
 
 
@@ -41,7 +42,7 @@ class Sealer:
         self._context = context
         self._group = group
         self._once = once
-        self._seats: dict[Partition, _PartitionState] = {}
+        self._states: dict[Partition, _PartitionState] = {}
         self._checkpoint_at = context.clock.monotonic() + context.settings.checkpoint_seconds
         self._step_ends = 0.0
         self._kafka_error: UnavailableError | None = None
@@ -51,58 +52,59 @@ class Sealer:
     @property
     def errors(self) -> list[SealtrailError]:
         """Why the sealer is unhealthy; empty if it is well."""
-        errors = (self._kafka_error, *(seat.error for seat in self._seats.values()))
+        errors = (self._kafka_error, *(state.error for state in self._states.values()))
         return [error for error in errors if error]
 
     @property
     def unfinished(self) -> list[Partition]:
-        return [p for p, seat in self._seats.items() if not (seat.sealer and seat.sealer.finished)]
+        return [p for p, state in self._states.items() if not (state.sealer and state.sealer.finished)]
 
     @property
     def sealed_to(self) -> dict[Partition, int | None]:
         """Where each of its partitions' last manifest ends. None until it has resumed there."""
         return {
-            p: seat.reported_offset if seat.reported_offset >= 0 else None for p, seat in self._seats.items()
+            p: state.reported_offset if state.reported_offset >= 0 else None
+            for p, state in self._states.items()
         }
 
     def step(self) -> None:
         context = self._context
-        self._follow(self._group.assignment())
+        self._apply_assignment(self._group.assignment())
         batches = context.source.poll()
         context.forget_topics()
-        for seat, sealer in self._active():
-            if batch := batches.get(seat.partition):
-                with self._guarding(seat):
+        for state, sealer in self._active():
+            if batch := batches.get(state.partition):
+                with self._isolating_failure(state):
                     sealer.receive(batch)
                     self.records_read += len(batch.records)
                     if batch.records:
                         self.progress_at = context.clock.monotonic()
         self._step_ends = context.clock.monotonic() + MAX_STEP_SECONDS
-        self._mark_ends()
-        for seat, sealer in self._while_in_time(self._active()):
-            with self._guarding(seat):
+        self._fetch_end_offsets()
+        for state, sealer in self._until_step_ends(self._active()):
+            with self._isolating_failure(state):
                 sealer.tick()
-        self._make_room()
+        self._relieve_spool()
         self._publish_checkpoints()
-        self._revive()
+        self._resume_stalled()
         self._report()
 
     def close(self) -> None:
-        """Commit what is open, so that the next sealer need not read it again. Kafka has it otherwise."""
+        """Commit what is open, so the next sealer need not read it again. If that fails, Kafka has it."""
         self._context.forget_topics()
         with suppress(UnavailableError):
-            for seat, sealer in self._active():
+            for state, sealer in self._active():
                 with suppress(OvertakenError, ConfigError, SpoolDamagedError):
                     sealer.open.salvage()
-                self._group.report(seat.partition, sealer.sealed_to)
-        for seat in self._seats.values():
-            self._drop(seat)
+                self._group.report(state.partition, sealer.sealed_to)
+        for state in self._states.values():
+            self._drop(state)
 
     def _active(self) -> list[tuple[_PartitionState, PartitionSealer]]:
-        seats = self._seats.values()
-        return [(s, s.sealer) for s in seats if s.sealer and not s.stalled and not s.sealer.finished]
+        states = self._states.values()
+        return [(s, s.sealer) for s in states if s.sealer and not s.stalled and not s.sealer.finished]
 
-    def _while_in_time(
+    def _until_step_ends(
         self, work: list[tuple[_PartitionState, PartitionSealer]]
     ) -> Iterator[tuple[_PartitionState, PartitionSealer]]:
         for count, item in enumerate(work):
@@ -110,48 +112,50 @@ class Sealer:
                 return
             yield item
 
-    def _follow(self, assignment: Collection[Partition]) -> None:
-        for partition in [partition for partition in self._seats if partition not in assignment]:
-            seat = self._seats.pop(partition)
+    def _apply_assignment(self, assignment: Collection[Partition]) -> None:
+        for partition in [partition for partition in self._states if partition not in assignment]:
+            state = self._states.pop(partition)
             self._context.forget_topics()
-            # Deleting a topic revokes its partitions too, and then no other sealer can read them.
+            # The next owner reads these records again. If the topic was deleted, this is the only copy.
             with suppress(OvertakenError, SealtrailError):
-                if seat.sealer and (seat.stalled or not seat.sealer.open.confirm()):
-                    seat.sealer.open.salvage()
-            self._drop(seat)
+                if state.sealer and (state.stalled or not state.sealer.open.confirm()):
+                    state.sealer.open.salvage()
+            self._drop(state)
         for partition in assignment:
-            if partition not in self._seats:
-                self._seats[partition] = _PartitionState(partition)
+            if partition not in self._states:
+                self._states[partition] = _PartitionState(partition)
 
-    def _revive(self) -> None:
+    def _resume_stalled(self) -> None:
         clock = self._context.clock
-        due = (seat for seat in self._seats.values() if seat.stalled and seat.retry_at <= clock.monotonic())
-        for seat in sorted(due, key=lambda seat: seat.retry_at):
-            with self._guarding(seat):
+        due = (
+            state for state in self._states.values() if state.stalled and state.retry_at <= clock.monotonic()
+        )
+        for state in sorted(due, key=lambda state: state.retry_at):
+            with self._isolating_failure(state):
                 self._context.forget_topics()
-                if seat.sealer:
-                    seat.sealer.open.salvage()
-                    self._drop(seat)
-                seat.sealer = PartitionSealer(self._context, seat.partition, once=self._once)
-                seat.stalled = False
+                if state.sealer:
+                    state.sealer.open.salvage()
+                    self._drop(state)
+                state.sealer = PartitionSealer(self._context, state.partition, once=self._once)
+                state.stalled = False
             if clock.monotonic() > self._step_ends:
                 return
 
-    def _mark_ends(self) -> None:
-        if waiting := [sealer for _, sealer in self._active() if sealer.wants_mark]:
+    def _fetch_end_offsets(self) -> None:
+        if waiting := [sealer for _, sealer in self._active() if sealer.wants_end_offset]:
             asked_at = self._context.clock.now()
-            with self._asking_kafka():
+            with self._tolerating_outage():
                 ends = self._context.source.end_offsets([sealer.partition for sealer in waiting])
                 self._context.forget_topics()
                 for sealer in waiting:
                     if sealer.partition in ends:
-                        sealer.mark = EndMark(asked_at, ends[sealer.partition])
+                        sealer.end_offset = EndOffset(asked_at, ends[sealer.partition])
 
-    def _make_room(self) -> None:
+    def _relieve_spool(self) -> None:
         if self._context.spool.nearly_full and (active := self._active()):
-            seat, sealer = max(active, key=lambda pair: pair[1].open.segment.spooled_bytes)
+            state, sealer = max(active, key=lambda pair: pair[1].open.segment.spooled_bytes)
             if sealer.open.segment.spooled_bytes:
-                with self._guarding(seat):
+                with self._isolating_failure(state):
                     sealer.open.cut()
 
     def _publish_checkpoints(self) -> None:
@@ -159,62 +163,62 @@ class Sealer:
         if now < self._checkpoint_at:
             return
         self._checkpoint_at = now + self._context.settings.checkpoint_seconds
-        with self._asking_kafka():
-            for seat, sealer in self._active():
+        with self._tolerating_outage():
+            for state, sealer in self._active():
                 if sealer.open.wants_checkpoint:
-                    self._context.describe(seat.partition.topic)  # Kafka being away stalls no partition
-                    with self._guarding(seat):
+                    self._context.describe(state.partition.topic)  # Kafka being away stalls no partition
+                    with self._isolating_failure(state):
                         sealer.open.publish_checkpoint()
 
     def _report(self) -> None:
-        for seat in self._seats.values():
-            if seat.sealer is None or seat.stalled or not seat.sealer.reading:
+        for state in self._states.values():
+            if state.sealer is None or state.stalled or not state.sealer.reading:
                 continue
-            if seat.error:
-                log.info("%s is being sealed again.", seat.partition)
-                seat.error = None
-            if seat.sealer.sealed_to != seat.reported_offset:
-                seat.reported_offset, seat.retry_seconds = seat.sealer.sealed_to, FIRST_RETRY_SECONDS
+            if state.error:
+                log.info("%s is being sealed again.", state.partition)
+                state.error = None
+            if state.sealer.sealed_to != state.reported_offset:
+                state.reported_offset = state.sealer.sealed_to
+                state.backoff.reset()
                 self.progress_at = self._context.clock.monotonic()
-                self._group.report(seat.partition, seat.reported_offset)
-            if seat.sealer.finished:
-                self._context.source.stop(seat.partition)
+                self._group.report(state.partition, state.reported_offset)
+            if state.sealer.finished:
+                self._context.source.stop(state.partition)
 
-    def _drop(self, seat: _PartitionState) -> None:
-        self._context.source.stop(seat.partition)
-        if seat.sealer:
-            seat.sealer.open.segment.close()
-        seat.sealer, seat.stalled = None, True
+    def _drop(self, state: _PartitionState) -> None:
+        self._context.source.stop(state.partition)
+        if state.sealer:
+            state.sealer.open.segment.close()
+        state.sealer, state.stalled = None, True
 
     @contextmanager
-    def _guarding(self, seat: _PartitionState) -> Iterator[None]:
+    def _isolating_failure(self, state: _PartitionState) -> Iterator[None]:
         """A partition that fails stops reading, keeps what it holds, and is tried again later."""
         try:
             yield
         except OvertakenError:
-            log.info("Another sealer has committed to %s. Resuming from its manifest.", seat.partition)
+            log.info("Another sealer has committed to %s. Resuming from its manifest.", state.partition)
             self.progress_at = self._context.clock.monotonic()
-            self._drop(seat)
+            self._drop(state)
         except SpoolDamagedError as error:
-            self._drop(seat)
-            self._stall(seat, error)
+            self._drop(state)
+            self._stall(state, error)
         except PausedError as error:
-            self._stall(seat, error)
-            with self._asking_kafka():
-                self._context.notify(notices.paused(seat.partition, error))
+            self._stall(state, error)
+            with self._tolerating_outage():
+                self._context.notify(notices.paused(state.partition, error))
         except UnavailableError as error:
-            self._stall(seat, error)
+            self._stall(state, error)
 
-    def _stall(self, seat: _PartitionState, error: SealtrailError) -> None:
-        self._context.source.stop(seat.partition)
-        if not self._once and str(error) != str(seat.error):
-            log.warning("Unhealthy: %s waits. %s", seat.partition, error)
-        seat.stalled, seat.error = True, error
-        seat.retry_at = self._context.clock.monotonic() + seat.retry_seconds
-        seat.retry_seconds = min(2 * seat.retry_seconds, MAX_RETRY_SECONDS)
+    def _stall(self, state: _PartitionState, error: SealtrailError) -> None:
+        self._context.source.stop(state.partition)
+        if not self._once and str(error) != str(state.error):
+            log.warning("Unhealthy: %s waits. %s", state.partition, error)
+        state.stalled, state.error = True, error
+        state.retry_at = self._context.clock.monotonic() + state.backoff.next_pause()
 
     @contextmanager
-    def _asking_kafka(self) -> Iterator[None]:
+    def _tolerating_outage(self) -> Iterator[None]:
         try:
             yield
             self._kafka_error = None

@@ -86,13 +86,13 @@ class OpenLog:
             self.cut()
             return
         held, period = self.segment, self.period
-        vouched = self._segment_after(held.start, held.start_offset)
+        confirmed = self._segment_after(held.start, held.start_offset)
         try:
-            vouched.refill(held, self._confirmed_offset)
-            if vouched.record_count:  # this is the only copy, so it waits for no registry
-                self._writer.write(self.log, self._topic, vouched, period, period.start, can_wait=False)
+            confirmed.refill(held, self._confirmed_offset)
+            if confirmed.record_count:  # this is the only copy, so it waits for no registry
+                self._writer.write(self.log, self._topic, confirmed, period, period.start, can_wait=False)
         finally:
-            vouched.close()
+            confirmed.close()
 
     def commit(
         self,

@@ -1,8 +1,10 @@
 """One partition: resumes at its last manifest, checks that Kafka agrees, and feeds its open log.
 
-Nothing here recovers. After any failure the sealer salvages what this holds and starts another.
+Before the sealer signs anything, it checks that Kafka still holds the history that is already signed.
+A PartitionSealer never recovers: after a failure, the loop commits what it holds and makes a new one.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime
 from operator import lt
@@ -10,19 +12,21 @@ from typing import NamedTuple
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, from_ns
-from sealtrail.chain.checkpoint import Log
-from sealtrail.chain.manifest import Offsets, Period, Reason, Restart
+from sealtrail.chain.checkpoint import Checkpoint, Log
+from sealtrail.chain.links import format_frame, next_link
+from sealtrail.chain.manifest import ChainState, Manifest, Offsets, Period, Reason, Restart
 from sealtrail.chain.periods import period_at
+from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka.reader import Batch
+from sealtrail.kafka.resume import resume_position
 from sealtrail.sealer import notices
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.open_log import OpenLog
-from sealtrail.sealer.recheck import CheckpointCheck, DivergedError, TailCheck
 from sealtrail.sealer.writer import ManifestWriter
 
 
-class EndMark(NamedTuple):
+class EndOffset(NamedTuple):
     """The partition's end offset, fetched no earlier than `asked_at`."""
 
     asked_at: datetime
@@ -34,20 +38,20 @@ class PendingGeneration:
     """A generation's first manifest, waiting for a first record to date it."""
 
     restart: tuple[Restart, Offsets] | None
-    asked_at: datetime  # dates it if the partition is empty: the answer may be old by the time it is seen
+    asked_at: datetime  # when Kafka was asked for records; the manifest's date if there are none
 
 
 class PartitionSealer:
     def __init__(self, context: Context, partition: Partition, *, once: bool) -> None:
         self.partition = partition
-        self.mark: EndMark | None = None
+        self.end_offset: EndOffset | None = None
         self.finished = False
         self._context = context
         self._once = once
         self._writer = ManifestWriter(context, partition)
-        self._opening: PendingGeneration | None = None
-        self._overlap: TailCheck | None = None
-        self._rehearsal: CheckpointCheck | None = None
+        self._pending: PendingGeneration | None = None
+        self._tail_check: TailCheck | None = None
+        self._checkpoint_check: CheckpointCheck | None = None
         self._resume()
 
     # Resuming
@@ -60,7 +64,7 @@ class PartitionSealer:
         self._topic = topic
         generation = head.log.generation if head else 0
         self.open = OpenLog(context, self._writer, topic, self._log_named(0))
-        # Checkpoints first: the end offset must be one that includes all that they cover.
+        # Read the checkpoints before the end offset, so that none of them covers records past that end.
         context.published.take(context.source.new_checkpoints(), self._writer.trust.keyring)
         self._published = context.published.newest.get(self.open.log)
         self._earliest = context.source.earliest_offset(partition)
@@ -68,19 +72,17 @@ class PartitionSealer:
         if end is None:
             raise UnavailableError(f"{partition} has no leader.", fix="Check Kafka's brokers.")
 
-        if self.open.log != self._log_named(generation):
-            self._restart("recreated")
-        elif self._earliest > self.open.segment.next_offset:
-            self._restart("loss")
-        elif end < self.open.segment.next_offset:
-            self._restart("truncated")
+        same_topic = self.open.log == self._log_named(generation)
+        resume = resume_position(self.open.segment.next_offset, self._earliest, end, same_topic=same_topic)
+        if resume.gap:
+            self._restart(resume.gap)
         elif head is None:
-            self._opening = PendingGeneration(None, context.clock.now())
+            self._pending = PendingGeneration(None, context.clock.now())
             context.source.start(partition, 0)
         else:
             signed = self._published.checkpoint if self._published else None
             if signed and signed.size >= head.end.tree_size and signed.root != head.end.tree.root:
-                self._rehearsal = CheckpointCheck(head.end, signed, end)
+                self._checkpoint_check = CheckpointCheck(head.end, signed, end)
             self._read_from_head()
 
     def _log_named(self, generation: int) -> Log:
@@ -95,11 +97,11 @@ class PartitionSealer:
     def _read_from_head(self) -> None:
         if head := self._writer.head:
             compacted = "compact" in self._topic.cleanup_policy
-            self._overlap = TailCheck(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
-            self._context.source.start(self.partition, self._overlap.start_offset)
+            self._tail_check = TailCheck(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
+            self._context.source.start(self.partition, self._tail_check.start_offset)
 
     def _restart(self, reason: Reason) -> None:
-        """Any break opens a generation, a loss too: somebody may hold a checkpoint of what was lost."""
+        """Start a new generation of the log. Even a loss does: somebody may hold a checkpoint of it."""
         head, sealed_to = self._writer.head, self.open.segment.start_offset
         # Where a truncated log parted from the archive is unknown, so all of it is sealed again.
         start = {"recreated": 0, "truncated": self._earliest}.get(reason, sealed_to)
@@ -109,30 +111,30 @@ class PartitionSealer:
             reason == "checkpoint" or published.checkpoint.size > self.open.segment.tree.size
         )
         restart = Restart(reason, published.note.format() if published and unsealed else None)
-        self._opening = PendingGeneration(
+        self._pending = PendingGeneration(
             (restart, Offsets(start, end, lost=end - start)), self._context.clock.now()
         )
-        self._overlap = self._rehearsal = None
+        self._tail_check = self._checkpoint_check = None
         self.open.start_generation(self._log_named(head.log.generation + 1 if head else 0), end)
         self._context.source.start(self.partition, end)
 
-    def _commit_opening(self, opening: PendingGeneration, batch: Batch) -> bool:
+    def _commit_pending(self, pending: PendingGeneration, batch: Batch) -> bool:
         """Commit a generation's first manifest. False if there is no need for one."""
-        first = opening.asked_at
+        first = pending.asked_at
         if batch.records:
             first = min(from_ns(max(batch.records.times_ms[0], 0) * NS_PER_MS), self._context.clock.now())
         dated = period_at(first, self._context.settings.period_seconds)
         # A restart spans all the time in which records may have been lost: none of it is proven empty.
         period = self.open.period
         self.open.period = Period(period.start, max(dated.end, period.end)) if self._writer.head else dated
-        self._opening = None
-        if opening.restart:
+        self._pending = None
+        if pending.restart:
             # Before the commit, so that a crash repeats the alert rather than loses it.
-            restart, offsets = opening.restart
+            restart, offsets = pending.restart
             self._context.notify(notices.restart(self.open.log, restart.reason, offsets))
         elif self._once and not self._published:
             return False
-        self.open.commit(dated.start, opening.restart)
+        self.open.commit(dated.start, pending.restart)
         self._resume()
         return True
 
@@ -141,7 +143,11 @@ class PartitionSealer:
     @property
     def reading(self) -> bool:
         """Whether the checks of resuming have passed."""
-        return not self._opening and not self._rehearsal and (not self._overlap or self._overlap.passed)
+        return (
+            not self._pending
+            and not self._checkpoint_check
+            and (not self._tail_check or self._tail_check.passed)
+        )
 
     def receive(self, batch: Batch) -> None:
         if batch.records or not batch.error:
@@ -153,12 +159,12 @@ class PartitionSealer:
             raise UnavailableError(f"Kafka stopped delivering {self.partition} ({batch.error}).")
 
     def _receive(self, batch: Batch) -> None:
-        if self._opening and self._commit_opening(self._opening, batch):
+        if self._pending and self._commit_pending(self._pending, batch):
             return
-        records = self._overlap.new_records(batch) if self._overlap else batch.records
-        if self._rehearsal:
-            if self._rehearsal.reproduced(records, batch.read_to):
-                self._rehearsal = None
+        records = self._tail_check.new_records(batch) if self._tail_check else batch.records
+        if self._checkpoint_check:
+            if self._checkpoint_check.reproduced(records, batch.read_to):
+                self._checkpoint_check = None
                 self._read_from_head()
             return
         offsets = [self.open.segment.next_offset - 1, *records.offsets]
@@ -171,15 +177,15 @@ class PartitionSealer:
     # Closing periods
 
     @property
-    def wants_mark(self) -> bool:
+    def wants_end_offset(self) -> bool:
         due = self._once or self._context.clock.now() >= self.open.period.end + self._context.grace
-        return due and self.reading and self.mark is None and not self.finished
+        return due and self.reading and self.end_offset is None and not self.finished
 
     def tick(self) -> None:
         if not self.reading:
             return
-        if self.mark and self.open.segment.next_offset >= self.mark.offset:
-            complete_until, self.mark = self.mark.asked_at - self._context.grace, None
+        if self.end_offset and self.open.segment.next_offset >= self.end_offset.offset:
+            complete_until, self.end_offset = self.end_offset.asked_at - self._context.grace, None
             self.open.close_periods(complete_until)
             if self._once:
                 self.open.cover(complete_until)
@@ -189,3 +195,59 @@ class PartitionSealer:
     @property
     def sealed_to(self) -> int:
         return self._writer.head.offsets.end if self._writer.head else 0
+
+
+class DivergedError(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class TailCheck:
+    """Reads the last sealed record again. A log that was truncated and regrew has another there."""
+
+    def __init__(self, sealed_to: int, anchor: Manifest | None, earliest: int, compacted: bool) -> None:
+        """`anchor` ends in that record. With none left in Kafka, no record may lie below `sealed_to`."""
+        last = anchor.last_record if anchor else None
+        self._last = last if last and last.offset >= earliest else None
+        self._link = anchor.end.link if anchor else None
+        self._sealed_to = sealed_to
+        self._compacted = compacted
+        self.start_offset = self._last.offset if self._last else earliest
+        self.passed = self.start_offset == sealed_to
+
+    def new_records(self, batch: Batch) -> Records:
+        if self.passed:
+            return batch.records
+        end = self._sealed_to
+        old = bisect_left(batch.records.offsets, end)
+        for record in batch.records[:old]:
+            last, self._last = self._last, None
+            link = next_link(bytes.fromhex(last.previous_link), format_frame(record)) if last else b""
+            if link.hex() != self._link:
+                raise DivergedError("truncated")
+        if batch.read_to >= end:
+            if self._last and not self._compacted:
+                raise DivergedError("truncated")
+            self.passed = True
+        return batch.records[old:]
+
+
+class CheckpointCheck:
+    """Hashes records up to a published checkpoint without keeping them, to see that they reproduce it."""
+
+    def __init__(self, start: ChainState, checkpoint: Checkpoint, end_offset: int) -> None:
+        self._link, self._tree = bytes.fromhex(start.link), start.tree
+        self._checkpoint = checkpoint
+        self._end_offset = end_offset
+
+    def reproduced(self, records: Records, read_to: int) -> bool:
+        links = []
+        for record in records[: self._checkpoint.size - self._tree.size]:
+            self._link = next_link(self._link, format_frame(record))
+            links.append(self._link)
+        self._tree = self._tree.grown(links)
+        if self._tree.size < self._checkpoint.size and read_to < self._end_offset:
+            return False
+        if (self._tree.size, self._tree.root) != (self._checkpoint.size, self._checkpoint.root):
+            raise DivergedError("checkpoint")
+        return True

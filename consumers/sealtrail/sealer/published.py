@@ -10,7 +10,7 @@ from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note, parse_note
 from sealtrail.errors import FormatError
 
-CHUNK = 10_000
+MAX_WAITING = 10_000  # checkpoints held in memory before their signatures are checked
 
 
 class Published(NamedTuple):
@@ -36,12 +36,12 @@ class PublishedCheckpoints:
                     note = parse_note(value.decode())
                     checkpoint = parse_checkpoint(note.text)
                     waiting[checkpoint.log].append(Published(checkpoint, note))
-                if count % CHUNK == 0:
-                    self._settle(waiting, keyring)
+                if count % MAX_WAITING == 0:
+                    self._keep_newest(waiting, keyring)
         finally:  # values that were read will not come again
-            self._settle(waiting, keyring)
+            self._keep_newest(waiting, keyring)
 
-    def _settle(self, waiting: dict[Log, list[Published]], keyring: Keyring) -> None:
+    def _keep_newest(self, waiting: dict[Log, list[Published]], keyring: Keyring) -> None:
         while waiting:
             log, candidates = waiting.popitem()
             for candidate in sorted(candidates, key=lambda published: published.rank, reverse=True):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from sealtrail.errors import ConfigError
 
+NEARLY_FULL = 0.8  # of the budget; the sealer then commits its largest open segment
+
 
 class Spool:
     def __init__(self, folder: Path, max_bytes: int) -> None:
@@ -25,7 +27,7 @@ class Spool:
 
     @property
     def nearly_full(self) -> bool:
-        return self.used_bytes > 0.8 * self.max_bytes
+        return self.used_bytes > NEARLY_FULL * self.max_bytes
 
 
 class SpoolFile:

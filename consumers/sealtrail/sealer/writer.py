@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
+from typing import NamedTuple
 
 from sealtrail.archive.manifests import Manifests
 from sealtrail.base.partition import Partition
@@ -23,12 +24,43 @@ from sealtrail.chain.manifest import (
     sign_manifest,
 )
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.kafka.registry import NoAnswerError
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Attachment, Committer
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import TopicState
-from sealtrail.sealer.open_segment import OpenSegment
-from sealtrail.sealer.schemas import Listing, list_schemas
+from sealtrail.sealer.open_segment import MAX_UNKNOWN_SCHEMAS, OpenSegment
+
+MAX_REGISTERED_SCHEMAS = 256  # keeps a manifest within its size
+
+
+class _SchemaListing(NamedTuple):
+    sources: dict[bytes, bytes | None]  # by prefix; None if unknown
+    more_unknown: bool
+    outage: str  # why the registry was not waited for
+
+
+def _list_schemas(context: Context, segment: OpenSegment, *, can_wait: bool) -> _SchemaListing:
+    """Raises NoAnswerError while the registry is worth waiting for: a manifest cannot be corrected later."""
+    sources = {prefix: context.schemas.get(prefix) for prefix in segment.prefixes}
+    unknown = sum(source is None for source in sources.values())
+    more, registered, outage = segment.more_unknown_schemas, 0, ""
+    for prefix, seen_at in segment.registry_ids():
+        if prefix in sources:
+            continue
+        try:
+            schema = context.registry.schema(prefix, seen_at) if context.registry else None
+        except NoAnswerError as error:
+            if can_wait and not error.overdue:
+                raise NoAnswerError(f"{error} Sealing waits for up to registry.seal_wait_seconds.") from None
+            schema, outage = None, str(error)
+        if schema and registered < MAX_REGISTERED_SCHEMAS:
+            sources[prefix], registered = schema.source, registered + 1
+        elif unknown < MAX_UNKNOWN_SCHEMAS:
+            sources[prefix], unknown = None, unknown + 1
+        else:
+            more = True
+    return _SchemaListing(sources, more, outage)
 
 
 class OvertakenError(Exception):
@@ -51,11 +83,11 @@ class ManifestWriter:
         """The manifest that ends in the last sealed record which Kafka should still agree with."""
         chain, manifest = Manifests(self._context.store, self._partition, self.trust.keyring), self.head
         while manifest and manifest.last_record is None and manifest.log.generation:
-            opening = _opening_of(chain, manifest)
+            first = _first_of_generation(chain, manifest)
             # After any other restart, all that Kafka held was sealed anew.
-            if not (opening and opening.restart and opening.restart.reason == "checkpoint"):
+            if not (first and first.restart and first.restart.reason == "checkpoint"):
                 return None
-            before = chain.before(opening.sequence)
+            before = chain.before(first.sequence)
             manifest = before.manifest if before else None
         return manifest
 
@@ -72,7 +104,7 @@ class ManifestWriter:
     ) -> SignedManifest:
         context, last = self._context, self.head
         sequence = last.sequence + 1 if last else 0
-        listing = list_schemas(context, segment, can_wait=can_wait)
+        listing = _list_schemas(context, segment, can_wait=can_wait)
         if listing.outage:
             with suppress(UnavailableError):  # the manifest says it too, and must not wait for Kafka
                 context.notify(notices.unknown_schemas(self._partition, sequence, listing.outage))
@@ -128,7 +160,7 @@ class ManifestWriter:
         return Previous(self._head.sha256, self._head.manifest.sealed_at, self._head.manifest.retain_until)
 
     def _schemas(
-        self, listing: Listing, retain_until: datetime
+        self, listing: _SchemaListing, retain_until: datetime
     ) -> tuple[tuple[SchemaRef, ...], list[Attachment]]:
         references: list[SchemaRef] = []
         attachments = []
@@ -152,7 +184,7 @@ class ManifestWriter:
             )
 
 
-def _opening_of(chain: Manifests, manifest: Manifest) -> Manifest | None:
+def _first_of_generation(chain: Manifests, manifest: Manifest) -> Manifest | None:
     _, slot = chain.first_where(
         lambda other: other.log.generation >= manifest.log.generation, manifest.sequence
     )

@@ -21,9 +21,8 @@ from sealtrail.monitoring.watches import SealerWatch
 from sealtrail.ocsf.alert import pipeline_finding
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
-from sealtrail.sealer.group import KafkaGroup
 from sealtrail.sealer.interfaces import Clock, Notice
-from sealtrail.sealer.kafka import KafkaSource, sealed_topics
+from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
 from sealtrail.sealer.loop import Sealer, seal_once
 from sealtrail.sealer.spool import Spool
 from sealtrail.service.deployment import Deployment

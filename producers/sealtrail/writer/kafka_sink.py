@@ -8,24 +8,26 @@ import weakref
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka_client.config import kafka_unavailable, producer_config
+from sealtrail.kafka_client.liveness import ReplaceableClient
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.writer.sink import Delivery, Record
 
 MAX_QUEUED_RECORDS = 100_000
 MAX_QUEUED_KIB = 256 * 1024
 _POLL_SECONDS = 0.1
-_HURRIED_POLL_SECONDS = 0.01
+_AWAITED_POLL_SECONDS = 0.01
 _FLUSH_SECONDS = 0.002  # a flush waits for other callers' records too
-_REBUILD_PAUSE_SECONDS = 1
+_REPLACE_PAUSE_SECONDS = 1
 _STOP_SECONDS = 3
 _TIMEOUT_SCAN_SECONDS = 2  # librdkafka looks for expired records once a second
 _NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
-# The producer failed and not the record, which the next producer sends again.
+# With these errors the producer is at fault and not the record, so a new producer sends the record again.
 _PRODUCER_FAILED = (
     KafkaError._FATAL,
     KafkaError._PURGE_QUEUE,
@@ -50,7 +52,7 @@ class KafkaSink:
         self.problem = ""
         self._kafka = kafka
         self._topic = topic
-        self._gathers = retry_seconds is not None
+        self._batches_reports = retry_seconds is not None
         self._retry_seconds = max(kafka.timeout_seconds, retry_seconds or 0)
         self._config = {
             "linger.ms": linger_ms,
@@ -61,20 +63,19 @@ class KafkaSink:
             "topic.metadata.propagation.max.ms": int(kafka.timeout_seconds * 1000 / 3),
             "reconnect.backoff.max.ms": 1000,
             **producer_config(kafka),
-            **({"message.timeout.ms": int(self._retry_seconds * 1000)} if self._gathers else {}),
+            **({"message.timeout.ms": int(self._retry_seconds * 1000)} if self._batches_reports else {}),
         }
-        self._producer = self._new_producer()
+        self._producer = ReplaceableClient(self._new_producer, self._config, _outlast_polls)
         self._nearly_full_records = int(self._config["queue.buffering.max.messages"]) // 2
         self._nearly_full_bytes = int(self._config["queue.buffering.max.kbytes"]) * 1024 // 2
         self._open: dict[Delivery, tuple[Record, float]] = {}  # each with the time at which it was sent
         self._open_bytes = 0
         self._linger_seconds = float(self._config["linger.ms"]) / 1000
         self._lingers_until = 0.0
-        self._broken = False
         self._closing = False
         self._sending = threading.RLock()  # keeps new records behind those that are sent again
-        self._turn = threading.Lock()  # whoever polls takes every report, so one thread polls at a time
-        self._hurried: SimpleQueue[Delivery | None] = SimpleQueue()
+        self._polling = threading.Lock()  # whoever polls takes every report, so one thread polls at a time
+        self._awaited: SimpleQueue[Delivery | None] = SimpleQueue()
         self._poller = threading.Thread(target=self._serve, name="sealtrail-deliveries", daemon=True)
         self._poller.start()
         _sinks.add(self)
@@ -86,7 +87,9 @@ class KafkaSink:
     def check(self) -> None:
         """Raise unless the broker answers and has the topic."""
         try:
-            topics = self._producer.list_topics(self._topic, timeout=self._kafka.timeout_seconds).topics
+            topics = self._producer.current.list_topics(
+                self._topic, timeout=self._kafka.timeout_seconds
+            ).topics
         except KafkaException as error:
             raise self._failure(error.args[0]) from None
         if (problem := topics[self._topic].error) is not None:
@@ -108,7 +111,7 @@ class KafkaSink:
 
     def wait(self, delivery: Delivery) -> None:
         """The caller polls for itself where it can: a hand-over between threads would add to its wait."""
-        if not (self._gathers and delivery in self._open and self._turn.acquire(blocking=False)):
+        if not (self._batches_reports and delivery in self._open and self._polling.acquire(blocking=False)):
             self.flush_until(delivery)
             delivery.wait(self.timeout_seconds)
             return
@@ -117,21 +120,21 @@ class KafkaSink:
             while delivery in self._open and time.monotonic() < deadline:
                 self._poll(_POLL_SECONDS)
         finally:
-            self._turn.release()
+            self._polling.release()
         delivery.wait(_POLL_SECONDS)  # another thread may be settling it just now
 
     def flush_until(self, delivery: Delivery) -> None:
-        if self._gathers:
-            self._hurried.put(delivery)
+        if self._batches_reports:
+            self._awaited.put(delivery)
 
     def close(self) -> None:
         self._closing = True
-        self._hurried.put(None)
+        self._awaited.put(None)
         self._poller.join(_STOP_SECONDS)
 
-    def _new_producer(self) -> Producer:
+    def _new_producer(self, config: dict[str, Any]) -> Producer:
         try:
-            return Producer({**self._config, "error_cb": self._note_problem})
+            return Producer({**config, "error_cb": self._note_problem})
         except KafkaException as error:
             raise ConfigError(f"[kafka.client] is wrong: {error.args[0].str()}.", fix="Correct it.") from None
 
@@ -139,7 +142,7 @@ class KafkaSink:
         if self._closing:
             raise kafka_unavailable(self._kafka, "taking events", "the connection is being closed")
         try:
-            self._producer.produce(
+            self._producer.current.produce(
                 self._topic,
                 record.value,
                 record.key,
@@ -151,57 +154,60 @@ class KafkaSink:
         except KafkaException as error:
             if error.args[0].code() != KafkaError._FATAL:
                 raise self._failure(error.args[0]) from None
-            self._broken = True
+            self._producer.failed = True
 
     def _serve(self) -> None:
-        next_rebuild = 0.0
+        next_replacement = 0.0
         awaited: Delivery | None = None
         while not self._closing:
-            if self._gathers and (awaited is None or awaited.done()):
+            if self._batches_reports and (awaited is None or awaited.done()):
                 try:
-                    awaited = self._hurried.get(timeout=_POLL_SECONDS)
+                    awaited = self._awaited.get(timeout=_POLL_SECONDS)
                 except Empty:
                     awaited = None
                 if awaited is not None and awaited.done():
                     continue
-            # It goes on without its turn, as a signal handler may be holding up the thread that has it.
-            has_turn = self._turn.acquire(timeout=_POLL_SECONDS)
-            self._poll(_POLL_SECONDS if not self._gathers else _HURRIED_POLL_SECONDS if awaited else 0)
-            if has_turn:
-                self._turn.release()
-            if self._broken and time.monotonic() >= next_rebuild:
-                self._rebuild()
-                next_rebuild = time.monotonic() + _REBUILD_PAUSE_SECONDS
+            # Poll even without the lock: a signal handler may be holding up the thread that has it.
+            locked = self._polling.acquire(timeout=_POLL_SECONDS)
+            self._poll(
+                _POLL_SECONDS if not self._batches_reports else _AWAITED_POLL_SECONDS if awaited else 0
+            )
+            if locked:
+                self._polling.release()
+            if self._producer.dead and time.monotonic() >= next_replacement:
+                self._replace_producer()
+                next_replacement = time.monotonic() + _REPLACE_PAUSE_SECONDS
         self._empty_producer()
         for delivery in list(self._open):
             self._fail(delivery, self._failure("no acknowledgement before closing"))
-        if self._turn.acquire(timeout=_REBUILD_PAUSE_SECONDS):  # for good: nobody may poll from here on
-            del self._producer  # its error_cb refers back here, so its threads would await a collection
+        if self._polling.acquire(timeout=_REPLACE_PAUSE_SECONDS):  # never released: nobody may poll again
+            del self._producer  # it is in a reference cycle, so its threads would run until a collection
 
     def _poll(self, seconds: float) -> None:
         try:
-            if seconds and self._gathers and self._open and time.monotonic() < self._lingers_until:
-                self._producer.flush(_FLUSH_SECONDS)  # somebody waits, and a flush cuts the lingering short
+            if seconds and self._batches_reports and self._open and time.monotonic() < self._lingers_until:
+                self._producer.current.flush(
+                    _FLUSH_SECONDS
+                )  # somebody waits, and a flush cuts the lingering short
             else:
-                self._producer.poll(seconds)
+                self._producer.current.poll(seconds)
         except KafkaException as error:  # how the client reports a fatal error
             self._note_problem(error.args[0])
-            self._broken = True
+            self._producer.failed = True
 
     def _empty_producer(self) -> None:
-        self._producer.purge()
+        self._producer.current.purge()
         for _ in range(2):  # a fatal error interrupts it once
             with suppress(KafkaException):
-                self._producer.flush(1)
+                self._producer.current.flush(1)
 
-    def _rebuild(self) -> None:
-        """After a fatal error a producer refuses everything. Its open records go to a new one, unchanged."""
+    def _replace_producer(self) -> None:
+        """The producer had a fatal error, or lost every broker. A new one sends its records, in order."""
         self._empty_producer()
         failed = []
         with self._sending:
             with suppress(ConfigError):  # such as a certificate that is being replaced: try again later
-                self._producer = self._new_producer()
-                self._broken = False
+                self._producer.replace()
             for delivery, (record, sent_at) in list(self._open.items()):
                 try:
                     if time.monotonic() > sent_at + self._retry_seconds:
@@ -218,7 +224,7 @@ class KafkaSink:
             if self._forget(delivery):
                 delivery.set_result(None)
         elif error.code() in _PRODUCER_FAILED:
-            self._broken = True
+            self._producer.failed = True
         else:
             self._fail(delivery, self._failure(error))
 
@@ -245,6 +251,11 @@ class KafkaSink:
             )
         cause = "; ".join(filter(None, (error if isinstance(error, str) else error.str(), self.problem)))
         return kafka_unavailable(self._kafka, f"writing to {self._topic}", cause)
+
+
+def _outlast_polls(producer: Producer) -> None:
+    """Keeps an old producer until polls of it have ended, so that no agent's thread hangs in freeing it."""
+    time.sleep(2 * _POLL_SECONDS)
 
 
 _sinks: weakref.WeakSet[KafkaSink] = weakref.WeakSet()

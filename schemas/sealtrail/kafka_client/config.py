@@ -1,12 +1,11 @@
-"""Topic names, and the librdkafka settings that durability rests on."""
+"""The librdkafka settings of every client: those that durability rests on, the user's own, and logins."""
 
+import time
+from functools import lru_cache
 from typing import Any
 
-from sealtrail.errors import UnavailableError
-from sealtrail.kafka_client.error_log import advice
-from sealtrail.kafka_client.error_log import error_log_of as trouble_of
-from sealtrail.kafka_client.msk import msk_login
-from sealtrail.kafka_client.passthrough import passed_through
+from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.kafka_client.error_log import advice, error_log_of
 from sealtrail.settings.sections import KafkaSettings, required
 
 _PRODUCER = {
@@ -33,7 +32,7 @@ def client_config(kafka: KafkaSettings) -> dict[str, Any]:
         **passed_through(kafka),
         "bootstrap.servers": required(kafka.bootstrap_servers, "kafka.bootstrap_servers"),
         **(msk_login(kafka.msk_iam_region) if kafka.msk_iam_region else {}),
-        "logger": trouble_of(kafka),  # or librdkafka repeats itself on stderr
+        "logger": error_log_of(kafka),  # or librdkafka repeats itself on stderr
     }
 
 
@@ -48,13 +47,136 @@ def consumer_config(kafka: KafkaSettings, *, group: str, committed_only: bool) -
     return {**client_config(kafka), **_CONSUMER, "group.id": group, "isolation.level": isolation}
 
 
-def kafka_unavailable(kafka: KafkaSettings, doing: str, cause: object, admin: Any = None) -> UnavailableError:
+def kafka_unavailable(
+    kafka: KafkaSettings, action: str, cause: object, admin: Any = None
+) -> UnavailableError:
     """Pass the admin client that failed: nothing else polls it, so it has yet to tell why."""
     if admin is not None:
         admin.poll(0)
-    cause = trouble_of(kafka).described(cause)
+    cause = error_log_of(kafka).described(cause)
     fix = advice(cause) or (
         "Check that the broker is up and that kafka.bootstrap_servers, its security.protocol and its "
         "credentials are right, then try again."
     )
-    return UnavailableError(f"Kafka at {kafka.bootstrap_servers} failed while {doing} ({cause}).", fix=fix)
+    return UnavailableError(f"Kafka at {kafka.bootstrap_servers} failed while {action} ({cause}).", fix=fix)
+
+
+# Clients are made often, and each signing walks the credential chain. A token lasts 15 minutes.
+MSK_TOKEN_REUSE_SECONDS = 30
+
+
+def msk_login(region: str) -> dict[str, Any]:
+    """Logs in to Amazon MSK with IAM. The client calls back from its own thread, so also while idle."""
+    _token(region)  # from within the callback, the cause of a failure would be lost
+    return {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "OAUTHBEARER",
+        "oauth_cb": lambda _: _token(region),
+    }
+
+
+def _token(region: str) -> tuple[str, float]:
+    return _signed(region, time.time() // MSK_TOKEN_REUSE_SECONDS)
+
+
+@lru_cache(maxsize=1)
+def _signed(region: str, _interval: float) -> tuple[str, float]:
+    try:
+        from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+    except ImportError:
+        raise ConfigError(
+            "kafka.msk_iam_region needs AWS's signer.", fix="Install sealtrail with its [msk] extra."
+        ) from None
+    try:
+        token, expiry_ms = MSKAuthTokenProvider.generate_auth_token(region)
+    except Exception as error:  # with no credentials at all, it is an AttributeError
+        cause = "none were found" if isinstance(error, AttributeError) else type(error).__name__
+        raise UnavailableError(
+            f"There are no usable AWS credentials for the MSK login ({cause}).",
+            fix="Give this process a role, or set AWS_PROFILE, then try again.",
+        ) from None
+    return token, expiry_ms / 1000
+
+
+# With one name for each setting, the user's value cannot slip past ours under another.
+_ALIASES = {
+    "auto.commit.enable": "enable.auto.commit",
+    "compression.codec": "compression.type",
+    "delivery.timeout.ms": "message.timeout.ms",
+    "message.send.max.retries": "retries",
+    "metadata.broker.list": "bootstrap.servers",
+    "queue.buffering.max.ms": "linger.ms",
+    "request.required.acks": "acks",
+    "sasl.mechanisms": "sasl.mechanism",
+}
+# Elsewhere librdkafka takes "topic." as an optional prefix.
+_BEGIN_WITH_TOPIC = ("topic.metadata.", "topic.blacklist")
+_RESERVED = {
+    "an acknowledged event could be lost, repeated or out of order": (
+        "acks",
+        "delivery.report.only.error",
+        "enable.idempotence",
+        "partitioner",
+        "queuing.strategy",
+        "retries",
+        "test.mock.num.brokers",
+    ),
+    "records could be passed over, or read when damaged": (
+        "auto.offset.reset",
+        "check.crcs",
+        "enable.auto.commit",
+        "enable.auto.offset.store",
+        "enable.partition.eof",
+        "isolation.level",
+        "offset.store.method",
+        "topic.blacklist",
+    ),
+    "processes rely on it to take over from each other": (
+        "group.id",
+        "group.instance.id",
+        "group.protocol",
+        "partition.assignment.strategy",
+        "transaction.timeout.ms",
+        "transactional.id",
+    ),
+    "old protocols drop headers and times": ("api.version.request", "broker.version.fallback"),
+    "a topic made on first use has the wrong settings": ("allow.auto.create.topics",),
+    "kafka.timeout_seconds and recorder.retry_seconds set it": ("message.timeout.ms",),
+    "kafka.bootstrap_servers sets it": ("bootstrap.servers",),
+    "it is for programs, not for settings": ("default.topic.config", "logger", "on_commit", "on_delivery"),
+}
+_REASONS = {name: reason for reason, names in _RESERVED.items() for name in names}
+
+
+def passed_through(kafka: KafkaSettings) -> dict[str, Any]:
+    settings = {}
+    for typed, value in kafka.client.items():
+        name = typed if typed.startswith(_BEGIN_WITH_TOPIC) else typed.removeprefix("topic.")
+        name = _ALIASES.get(name, name)
+        if reason := _REASONS.get("logger" if name.endswith("_cb") else name):
+            raise ConfigError(f"[kafka.client] may not set {typed}: {reason}.", fix="Remove it.")
+        settings[name] = value
+    if kafka.msk_iam_region:
+        _require_no_other_login(settings)
+    else:
+        _require_protocol(settings)
+    return settings
+
+
+def _require_protocol(settings: dict[str, Any]) -> None:
+    """librdkafka would connect without the login or the encryption, and only log that."""
+    protocol = str(settings.get("security.protocol", "plaintext")).upper()
+    for name in settings:
+        if name.startswith(("sasl.", "ssl.")) and (layer := name.partition(".")[0].upper()) not in protocol:
+            raise ConfigError(
+                f"[kafka.client] sets {name}, but its security.protocol does not use {layer}. Set "
+                '"security.protocol" to "SASL_SSL", or to "SSL" if there is no SASL login.'
+            )
+
+
+def _require_no_other_login(settings: dict[str, Any]) -> None:
+    for name in settings:
+        if name.startswith("sasl.") or name == "security.protocol":
+            raise ConfigError(
+                "kafka.msk_iam_region sets the login itself.", fix=f"Remove {name} from [kafka.client]."
+            )

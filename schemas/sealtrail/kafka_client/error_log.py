@@ -57,12 +57,12 @@ class KafkaErrorLog:
         return text
 
 
-_troubles: dict[object, KafkaErrorLog] = {}
+_logs: dict[object, KafkaErrorLog] = {}
 
 
 def error_log_of(kafka: KafkaSettings) -> KafkaErrorLog:
     login = (kafka.bootstrap_servers, kafka.msk_iam_region, *kafka.client.items())
-    return _troubles.setdefault(login, KafkaErrorLog(kafka))
+    return _logs.setdefault(login, KafkaErrorLog(kafka))
 
 
 def advice(cause: str) -> str | None:
