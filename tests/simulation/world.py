@@ -216,7 +216,7 @@ def simulate(seed):
     try:
         # Both are pure, and most of a run's time would go on repeating them.
         with (
-            patch("sealtrail.archive.manifests.parse_manifest", cache(parse_manifest)),
+            patch("sealtrail.chain.manifest.parse_manifest", cache(parse_manifest)),
             patch.object(PublicKey, "signed", cache(PublicKey.signed)),
         ):
             world = World(seed)

@@ -81,7 +81,9 @@ class KafkaClient(Admin):
                 yield from reader.read_range(starts, ends, ABORT_SECONDS)
                 return
             for batches in reader.follow(starts):
-                yield from [(partition, batch.records) for partition, batch in batches.items()] or [None]
+                yield from ((partition, batch.records) for partition, batch in batches.items())
+                if not batches:
+                    yield None
 
     def reader(self, starts: dict[Partition, int], *, group: str, committed_only: bool) -> WatchedConsumer:
         """A consumer that joins no group and never seeks, so no batch holds records from before a move."""

@@ -72,7 +72,7 @@ class GroupRunner:
         self.last_beat = self._progress_at = time.monotonic()
         self._client, self._group, self._topics, self._stop = client, group, topics, stop
         self._start_worker, self._on_failure = start_worker, on_failure
-        self._retry_on = (KafkaException, MissingTopicError, *retry_on)
+        self._retry_on: tuple[type[Exception], ...] = (KafkaException, MissingTopicError, *retry_on)
         self._assigned: list[Partition] | None = None
         self._reassigned = False
         self._worker: Worker | None = None

@@ -54,6 +54,11 @@ class ReplaceableClient(Generic[C]):
     broker. Pass `watched=False` for a client that is not polled: its statistics would pile up unread.
     """
 
+    current: C
+    watch: BrokerWatch
+    failed: bool
+    _warned: bool
+
     def __init__(
         self,
         make: Callable[[dict[str, Any]], C],

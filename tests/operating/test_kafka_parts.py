@@ -1,0 +1,80 @@
+"""The parts that every long-running job is built from."""
+
+import threading
+
+import pytest
+
+from sealtrail.base.backoff import Backoff, call_with_deadline
+from sealtrail.base.partition import Partition
+from sealtrail.errors import UnavailableError
+from sealtrail.kafka.admin import Admin
+from sealtrail.kafka.reader import Reader
+from sealtrail.kafka.resume import resume_position
+from sealtrail.service.daemons import supervise
+from tests.support.broker_faults import delete_below, transact
+
+
+@pytest.mark.parametrize(
+    ("saved", "same_topic", "resume"),
+    [
+        (None, True, (10, None)),
+        (10, True, (10, None)),
+        (20, True, (20, None)),
+        (9, True, (10, "loss")),
+        (21, True, (10, "truncated")),
+        (15, False, (10, "recreated")),
+    ],
+)
+def test_where_to_resume_in_a_partition_that_has_offsets_10_to_19(saved, same_topic, resume):
+    assert resume_position(saved, 10, 20, same_topic=same_topic) == resume
+
+
+def test_pauses_double_up_to_the_longest_and_start_again_after_a_success():
+    backoff = Backoff(1, 5)
+    assert [backoff.next_pause() for _ in range(5)] == [1, 2, 4, 5, 5]
+    backoff.reset()
+    assert backoff.next_pause() == 1
+
+
+def test_a_call_with_a_deadline_answers_fails_or_is_left_behind():
+    assert call_with_deadline(lambda: 7, 60) == 7
+    with pytest.raises(ZeroDivisionError):
+        call_with_deadline(lambda: 1 / 0, 60)
+    released = threading.Event()
+    with pytest.raises(TimeoutError):
+        call_with_deadline(released.wait, 0.01)
+    released.set()
+
+
+@pytest.mark.parametrize("failing", ["job", "tick"])
+def test_one_failure_stops_every_supervised_job(failing):
+    stop, stopped, named = threading.Event(), [], []
+
+    def fail(where):
+        if where == failing:
+            raise ValueError(where)
+
+    jobs = {"waits": lambda: stopped.append(stop.wait(60)), "other": lambda: fail("job")}
+    with pytest.raises(ValueError, match=failing):
+        supervise(jobs, stop, lambda: fail("tick"), named.append)
+    assert (stopped, named) == ([True], ["other"] if failing == "job" else [])
+
+
+@pytest.mark.partitions(1)
+def test_a_range_is_read_exactly_or_not_at_all(deployment):
+    kafka, partition = deployment.settings.kafka, Partition(deployment.topics.events, 0)
+    deployment.produce(b"0", b"1", b"2")
+    transact(deployment, aborted=[b"3"])  # its marker takes offset 4
+    with Reader(kafka, group="g", committed_only=False) as reader:
+
+        def read(start, end):
+            with Admin(kafka).wrap_errors("reading"):
+                found = reader.read_range({partition: start}, {partition: end})
+                return [value for _, records in found for value in records.values]
+
+        assert (read(1, 2), read(2, 5), read(2, 2), read(4, 5)) == ([b"1"], [b"2", b"3"], [], [])
+        assert reader.first_records({partition: 1})[partition].value == b"1"
+        assert reader.first_records({partition: 4}) == {}
+        delete_below(deployment, 2)
+        with pytest.raises(UnavailableError, match="failed while reading"):
+            read(1, 3)
