@@ -3,7 +3,7 @@
 import re
 from contextlib import closing
 
-from sealtrail.approvals.review import apply, decide
+from sealtrail.approvals.review import apply, unsigned_decision
 from sealtrail.approvals.store import ApprovalStore
 from sealtrail.chain.keys import SigningKey
 from sealtrail.policy.load import load_policy
@@ -72,7 +72,9 @@ class Desk:
 
     def decide(self, approval_id, verdict="approved", key=REVIEWER, reason=""):
         request = self.requests.get(approval_id)
-        decision = decide(request, verdict, load_policy(self.policy_file), key)
+        decision = unsigned_decision(request, verdict, load_policy(self.policy_file), key.public).signed_by(
+            key
+        )
         assert apply(self.requests, request, decision, reason)
         return decision
 

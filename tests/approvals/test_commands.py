@@ -2,11 +2,15 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from sealtrail.approvals.erasure import requests_about
 from sealtrail.cli.main import main
+from sealtrail.errors import ConflictError, InvalidInputError
 from sealtrail.people.person import Person
 from sealtrail.recorder import Recorder
+from sealtrail.service import approvals
+from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import write_key_pair
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
 from tests.support.recording import dead_broker
@@ -113,6 +117,31 @@ def test_a_decision_that_is_not_recorded_has_no_effect(desk):
             "approvals", "approve", approval_id, *key_option(desk.folder, REVIEWER), "--yes", code=4
         )
     assert desk.requests.get(approval_id).state == "pending"
+
+
+def test_a_decision_can_be_signed_elsewhere(deployment):
+    desk = Desk(deployment.folder)
+    console = Deployment(replace(desk.settings(), kafka=deployment.settings.kafka))
+    request = approvals.find_request(console, request_in(desk.send()))
+    prepared = approvals.prepare_decision(console, request, "approved", REVIEWER.public, "Checked.")
+    stale = replace(prepared, decision=replace(prepared.decision, decided_ms=1))
+
+    with pytest.raises(InvalidInputError, match="signature"):
+        approvals.submit_decision(console, prepared, STRANGER.sign(prepared.decision.message()))
+    with pytest.raises(ConflictError, match="prepared over"):
+        approvals.submit_decision(console, stale, REVIEWER.sign(stale.decision.message()))
+    assert desk.requests.get(request.approval_id).state == "pending"
+
+    approvals.submit_decision(console, prepared, REVIEWER.sign(prepared.decision.message()))
+    assert desk.send() == {"receipt_id": "msg-1"}
+
+
+def test_a_damaged_decision_hides_no_request(desk):
+    damaged, other, warnings = desk.approved(), request_in(desk.send(session_id="s2")), []
+    desk.overwrite(damaged, decision="{")
+    listed = approvals.list_requests(Deployment(desk.settings(), warnings.append))
+    assert {one.approval_id for one in listed} == {damaged, other}
+    assert len(warnings) == 1 and damaged in warnings[0]
 
 
 def test_the_start_of_an_id_must_fit_one_request(desk):

@@ -133,3 +133,16 @@ def test_the_setting_switches_it_on(guarded, tmp_path):
     assert MemoryRecorder("coder-01", config=config, guard=False).tool(lambda: "ran")() == "ran"
     with pytest.raises(ConfigError, match=r"policy\.file"):
         MemoryRecorder(guard=True)
+
+
+def test_another_gate_can_stand_in_for_the_guard():
+    class Closed:
+        def __init__(self, agent_id, settings, write):
+            self.agent_id = agent_id
+
+        def admit(self, intent):
+            raise RefusedError(f"{self.agent_id} may not call {intent['tool_name']}.")
+
+    recorder = MemoryRecorder("a", guard=Closed)
+    assert recorder.tool(pytest.fail, name="t")() == "a may not call t."
+    assert [call["execution_status"] for call in recorder.calls] == ["rejected"]

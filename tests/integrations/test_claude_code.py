@@ -187,7 +187,7 @@ def test_each_mode_and_event_with_kafka_away(away):
         ("sys.modules['confluent_kafka'] = None", "needs confluent_kafka"),
         ("import json; json.loads = lambda _: 1 / 0", "ZeroDivisionError"),
         (
-            "import json, time, sealtrail.cli.hook as hook; hook.DEADLINE_SECONDS = 0.1; "
+            "import json, time, sealtrail.service.hook as hook; hook.DEADLINE_SECONDS = 0.1; "
             "json.loads = lambda _: time.sleep(600)",
             "did not finish",
         ),

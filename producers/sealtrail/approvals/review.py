@@ -4,15 +4,15 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now_ms
 from sealtrail.base.times import NS_PER_MS
-from sealtrail.chain.keys import SigningKey
-from sealtrail.errors import SealtrailError
+from sealtrail.chain.keys import PublicKey
+from sealtrail.errors import ConflictError, SealtrailError
 from sealtrail.policy.decisions import Decision, Verdict, is_own, reviewer_name
 from sealtrail.policy.model import Policy
 
@@ -37,8 +37,8 @@ def frozen_values(request: Request) -> dict[str, Any] | None:
     fingerprint = fingerprint_of(request.frozen, request.nonce or b"")
     if fingerprint != request.fingerprint or id_of(fingerprint) != request.approval_id:
         raise SealtrailError(
-            f"The values of request {request.approval_id} were changed in the approvals database. "
-            "Do not approve it, and find out who can write there."
+            f"The values of request {request.approval_id} were changed in the approvals database.",
+            fix="Do not approve it, and find out who can write there.",
         )
     values: dict[str, Any] = json.loads(request.frozen)
     return values
@@ -67,29 +67,27 @@ def changes(earlier: Any, later: Any) -> list[tuple[str, str | None, str | None]
     ]
 
 
-def decide(request: Request, verdict: Verdict, policy: Policy, key: SigningKey) -> Decision:
-    """Sign the verdict, if the request's state and the policy allow it. Nothing is stored yet."""
+def unsigned_decision(request: Request, verdict: Verdict, policy: Policy, key: PublicKey) -> Decision:
+    """The decision for this reviewer to sign, if the request's state and the policy allow the verdict."""
     needed, _ = _MOVES[verdict]
     if request.current_state not in needed:
-        raise SealtrailError(
-            f"The request is {request.current_state}, and this needs one that is {' or '.join(needed)}. "
-            "`sealtrail approvals list` shows those that are open."
+        raise ConflictError(
+            f"The request is {request.current_state}, and this needs one that is {' or '.join(needed)}.",
+            fix="`sealtrail approvals list` shows those that are open.",
         )
     values = frozen_values(request) if verdict == "approved" else None
     if verdict == "approved" and values is None:
-        raise SealtrailError("The request's values are erased, so it cannot be approved. Deny it.")
+        raise ConflictError("The request's values are erased, so it cannot be approved.", fix="Deny it.")
     name, now = values["constraints"]["rule"] if values else request.rule, now_ms()
     rule = next((rule for rule in policy.approvals if rule.name == name), None)
-    listed = (
-        [one for one in rule.reviewers if reviewer_name(one) == reviewer_name(key.public)] if rule else []
-    )
-    if not rule or not any(one.raw == key.public.raw and one.valid_at(now * NS_PER_MS) for one in listed):
+    listed = [one for one in rule.reviewers if reviewer_name(one) == reviewer_name(key)] if rule else []
+    if not rule or not any(one.raw == key.raw and one.valid_at(now * NS_PER_MS) for one in listed):
         raise SealtrailError(
-            f"The key {key.public.name} is no current reviewer under [approvals.{name}] in the policy.",
+            f"The key {key.name} is no current reviewer under [approvals.{name}] in the policy.",
             fix="Ask one who is.",
         )
     actor = values["actor"] if values else {"agent_id": request.agent_id}
-    if is_own(key.public, (actor.get("agent_id"), actor.get("parent_agent_id"))):
+    if is_own(key, (actor.get("agent_id"), actor.get("parent_agent_id"))):
         raise SealtrailError("No agent can decide on its own call.", fix="Ask another reviewer.")
     return Decision(
         version=1,
@@ -97,14 +95,14 @@ def decide(request: Request, verdict: Verdict, policy: Policy, key: SigningKey) 
         verdict=verdict,
         fingerprint=request.fingerprint,
         call_hash=request.call_hash,
-        reviewer=reviewer_name(key.public),
+        reviewer=reviewer_name(key),
         decided_ms=now,
         expires_ms=now + rule.expires_seconds * 1000,
-    ).signed_by(key)
+    )
 
 
 def apply(
-    requests: ApprovalStore,
+    store: ApprovalStore,
     request: Request,
     decision: Decision,
     reason: str = "",
@@ -117,7 +115,7 @@ def apply(
         if state == "consumed"
         else {"decision": msgspec.json.encode(decision).decode(), "expires_ms": decision.expires_ms}
     )
-    return requests.move(request.approval_id, request.state, state, reason=reason, **fields)
+    return store.move(request.approval_id, request.state, state, reason=reason, **fields)
 
 
 def fingerprint_of(frozen: str, nonce: bytes) -> str:
@@ -130,12 +128,12 @@ def id_of(fingerprint: str) -> str:
     return str(uuid.UUID(fingerprint[:32]))
 
 
-def siblings_of(requests: ApprovalStore, request: Request) -> list[Sibling]:
+def siblings_of(store: ApprovalStore, request: Request) -> list[Sibling]:
     """Those that have run or may run. A request that is no longer open needs no warning."""
-    return requests.siblings(request) if request.current_state in OPEN else []
+    return store.siblings(request) if request.current_state in OPEN else []
 
 
-def that_ran(siblings: list[Sibling]) -> list[str]:
+def that_ran(siblings: Iterable[Sibling]) -> list[str]:
     return [sibling.approval_id for sibling in siblings if sibling.state != "approved"]
 
 
@@ -178,4 +176,4 @@ def _warning(sibling: Sibling) -> str:
 
 def _listed(ids: list[str]) -> str:
     more = " and others" if len(ids) > MAX_NAMED else ""
-    return f"{'Request' if len(ids) == 1 else 'Each of the requests'} {', '.join(ids[:MAX_NAMED])}{more}"
+    return f"{'Request' if len(ids) == 1 else 'Each of the store'} {', '.join(ids[:MAX_NAMED])}{more}"

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
+from msgspec import Struct
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
 
 from sealtrail.approvals.location import database_location
@@ -88,7 +89,7 @@ class Request(NamedTuple):
         return "expired" if self.state in OPEN and self.expires_ms <= now_ms() else self.state
 
 
-class Sibling(NamedTuple):
+class Sibling(Struct):
     """Another request in the same scope."""
 
     approval_id: str
@@ -124,7 +125,7 @@ class ApprovalStore:
 
     def siblings(self, request: Request) -> list[Sibling]:
         """Those that ran or are approved. The one that it followed comes first, and then the newest."""
-        query = sql.select(*(_COLUMNS[name] for name in Sibling._fields)).where(
+        query = sql.select(*(_COLUMNS[name] for name in Sibling.__struct_fields__)).where(
             _COLUMNS.scope == request.scope,
             _COLUMNS.approval_id != request.approval_id,
             sql.or_(

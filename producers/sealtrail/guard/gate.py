@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
+from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import Prepared
 
 
@@ -44,3 +45,7 @@ class Gate(Protocol):
 
     def close(self) -> None:
         """Let go of the approvals database. A call that ends later opens it again."""
+
+
+# Takes the agent's id, the recorder's settings, and a function that records an event.
+GateOpener = Callable[[str, Settings, Callable[[Event], object]], Gate]

@@ -41,7 +41,7 @@ class _Sent(NamedTuple):
 @dataclass
 class Importer:
     writer: EventWriter
-    on_refused: Callable[[Path, int, str], None]
+    warn: Callable[[str], None]
     on_progress: Callable[[int], None]  # takes the bytes just read
     should_stop: Callable[[], bool]
     conversations: ConversationFilter = BY_DEFAULT
@@ -107,7 +107,7 @@ class Importer:
     def _refuse(self, number: int, error: FormatError, report: FileReport) -> None:
         report.refused += 1
         self._refused_in_a_row += 1
-        self.on_refused(report.path, number, str(error))
+        self.warn(f"{report.path}: line {number} refused: {error}.")
 
     def _make_room(self, report: FileReport) -> None:
         while self._in_flight and not report.failure:

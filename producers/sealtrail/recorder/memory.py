@@ -56,12 +56,12 @@ class MemoryRecorder(Recorder):
                 calls[event["event_id"]] = event
         return list(calls.values())
 
-    def _open_guard(self, settings: Settings, write: Callable[[Event], object]) -> Gate:
+    def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
         """A test's sessions start from nothing, however often it runs."""
         self._state = tempfile.TemporaryDirectory(prefix="sealtrail-guard-")
         state_dir = settings.guard.state_dir or Path(self._state.name)
         guard = replace(settings.guard, state_dir=state_dir)
-        return super()._open_guard(replace(settings, guard=guard), write)
+        return super()._open_guard(agent_id, replace(settings, guard=guard), write)
 
     def _connect(self, settings: Settings) -> DispatcherPerProcess:
         redactor, keep_content = open_redactor(settings), settings.recorder.full_prompts

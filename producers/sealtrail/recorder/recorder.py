@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
-from sealtrail.guard.gate import Gate
+from sealtrail.guard.gate import Gate, GateOpener
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
 from sealtrail.recorder.sessions import Session, format_hand_off, parent_fields, session_fields
@@ -45,12 +45,13 @@ class Recorder:
         min_severity: Literal["debug", "info", "warning", "error", "critical"] | None = None,
         full_prompts: bool | None = None,
         signing_key_file: str | os.PathLike[str] | None = None,
-        guard: bool | str | os.PathLike[str] | None = None,
+        guard: bool | str | os.PathLike[str] | GateOpener | None = None,
         **fields: Any,
     ) -> None:
         """`config` is a settings file. The other options override their namesakes under [recorder].
 
-        `guard` overrides `guard.enabled`. A path switches the guard on with that policy file.
+        `guard` overrides `guard.enabled`. A path switches the guard on with that policy file. Inside
+        sealtrail it may also be a function that opens another gate, such as one that wraps the guard.
         """
         try:
             check_agent_id(agent_id)
@@ -79,7 +80,8 @@ class Recorder:
             def write_step(event: Event) -> None:  # not through `self`: a cycle would outlive its last user
                 dispatcher.get().write(event, ends=True)
 
-            self._gate = self._open_guard(settings, write_step) if guarded else None
+            open_gate = guard if callable(guard) else self._open_guard
+            self._gate = open_gate(agent_id, settings, write_step) if guarded else None
             self._dispatcher = dispatcher = self._connect(settings)
 
     @property
@@ -216,10 +218,10 @@ class Recorder:
         opener = dispatcher_opener(self.agent_id, settings)
         return DispatcherPerProcess(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
-    def _open_guard(self, settings: Settings, write: Callable[[Event], object]) -> Gate:
+    def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
         from sealtrail.guard.guard import Guard  # only those who use it wait for its imports
 
-        return Guard(self.agent_id, settings, write)
+        return Guard(agent_id, settings, write)
 
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
         event = self._event(kind, fields)

@@ -1,0 +1,208 @@
+"""Lists the requests for approval, and takes a reviewer's decision on one.
+
+Deciding takes two calls, so that the reviewer's private key never has to be in this process:
+`prepare_decision` gives the decision to sign, and `submit_decision` takes it back signed.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict, replace
+
+from sealtrail.approvals import review
+from sealtrail.approvals.location import database_exists, database_location
+from sealtrail.approvals.review import flattened, that_ran
+from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now_ms
+from sealtrail.base.times import NS_PER_MS, format_ns
+from sealtrail.chain.keys import PublicKey
+from sealtrail.errors import ConfigError, ConflictError, FormatError, InvalidInputError, NotFoundError
+from sealtrail.policy.decisions import Decision, Verdict, parse_decision
+from sealtrail.policy.load import load_policy
+from sealtrail.privacy.factory import open_redactor
+from sealtrail.service.deployment import Deployment
+from sealtrail.settings.sections import Settings, required
+from sealtrail.writer.control import publish_control
+
+__all__ = ["Verdict", "flattened", "that_ran"]  # for front ends, which import nothing below the services
+
+MAX_TEXT_CHARS = 1000
+MAX_SIGNING_SECONDS = 300  # from preparing a decision to submitting it
+_UNFINISHED = (*OPEN, "consuming")
+_MAX_LISTED_IDS = 5
+
+
+class RequestSummary(Struct):
+    approval_id: str
+    state: str
+    rule: str
+    agent_id: str
+    session_id: str
+    tool_name: str
+    fingerprint: str
+    cause: str
+    earlier_id: str | None
+    requested_at: str
+    expires_at: str
+    reviewer: str | None
+    reason: str | None
+    intent_id: str | None
+    outcome: str | None
+    receipt_id: str | None
+    siblings: list[Sibling]
+    warnings: list[str]
+
+
+class RequestDetails(RequestSummary):
+    call: dict[str, Any] | None  # unredacted, or None once erased
+    changes: list[dict[str, str | None]] | None  # since the earlier request, or None if it cannot be compared
+
+
+class PreparedDecision(Struct, frozen=True):
+    request: Request
+    reviewer: PublicKey
+    decision: Decision  # not signed yet
+    reason: str
+    receipt_id: str | None
+
+
+def list_requests(deployment: Deployment, *, everything: bool = False) -> Iterator[RequestSummary]:
+    """The unfinished requests, or all of them, oldest first. It warns if there are none."""
+    if not database_exists(deployment.settings):
+        deployment.warn(str(_no_database(deployment.settings)))
+        return
+    listed = False
+    with _open_store(deployment) as store:
+        for request in store.each(() if everything else _UNFINISHED):
+            if everything or request.current_state in _UNFINISHED:
+                listed = True
+                try:
+                    yield _summary(store, request)
+                except FormatError as error:  # one damaged row must not hide the others
+                    deployment.warn(f"The decision on {request.approval_id} cannot be read: {error}.")
+                    yield _summary(store, request._replace(decision=None))
+    if not listed:
+        deployment.warn("There are no requests." if everything else "No request is open.")
+
+
+def find_request(deployment: Deployment, id_prefix: str) -> Request:
+    with _open_store(deployment) as store:
+        if not (prefix := id_prefix.strip().lower()):
+            raise InvalidInputError("Give a request's ID, or its first few characters.")
+        ids = store.ids_starting(prefix, _MAX_LISTED_IDS)
+        if len(ids) > 1:
+            raise InvalidInputError(
+                f"Several requests' ids start with {prefix}.", fix=f"Give more of one: {', '.join(ids)}"
+            )
+        if not ids or (request := store.get(ids[0])) is None:
+            raise NotFoundError(
+                f"No request's id starts with {prefix}.", fix="`sealtrail approvals list --all` shows them."
+            )
+        return request
+
+
+def summarize(deployment: Deployment, request: Request) -> RequestSummary:
+    with _open_store(deployment) as store:
+        return _summary(store, request)
+
+
+def describe(deployment: Deployment, request: Request) -> RequestDetails:
+    """All that a reviewer should see before deciding."""
+    with _open_store(deployment) as store:
+        call = review.frozen_values(request)
+        earlier = store.get(request.earlier_id) if request.earlier_id else None
+        changes = None
+        if (earlier_call := earlier and review.frozen_values(earlier)) and call:
+            changed = review.changes(earlier_call, call)
+            changes = [{"name": name, "before": before, "after": after} for name, before, after in changed]
+        return RequestDetails(**asdict(_summary(store, request)), call=call, changes=changes)
+
+
+def prepare_decision(
+    deployment: Deployment,
+    request: Request,
+    verdict: Verdict,
+    reviewer: PublicKey,
+    reason: str,
+    receipt_id: str | None = None,
+) -> PreparedDecision:
+    """Check that this reviewer may give this verdict now. Nothing is stored or recorded."""
+    if max(len(reason), len(receipt_id or "")) > MAX_TEXT_CHARS:
+        raise InvalidInputError(
+            f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters.", fix="Shorten it."
+        )
+    policy = load_policy(required(deployment.settings.policy.file, "policy.file"))
+    decision = review.unsigned_decision(request, verdict, policy, reviewer)
+    return PreparedDecision(request, reviewer, decision, reason, receipt_id)
+
+
+def submit_decision(
+    deployment: Deployment, prepared: PreparedDecision, signature: bytes, seen: Sequence[Sibling] = ()
+) -> None:
+    """Record the decision, then apply it. `signature` is the reviewer's, over `prepared.decision.message()`.
+
+    `seen` are the siblings that the reviewer was shown. An approval fails if another has run since.
+    """
+    settings, request, verdict = deployment.settings, prepared.request, prepared.decision.verdict
+    if not prepared.reviewer.signed(prepared.decision.message(), signature):
+        raise InvalidInputError("The signature is not the reviewer's on this decision.", fix="Sign it again.")
+    if now_ms() > prepared.decision.decided_ms + MAX_SIGNING_SECONDS * 1000:
+        raise ConflictError(
+            f"The decision was prepared over {MAX_SIGNING_SECONDS} s ago.", fix="Decide again."
+        )
+    decision = replace(prepared.decision, signature=signature.hex())
+    mask = open_redactor(settings, masking=True).mask
+    reason, receipt_id = mask(prepared.reason), mask(prepared.receipt_id)
+    event = {
+        "kind": "approval",
+        "agent_id": prepared.reviewer.name,
+        "session_id": request.session_id,
+        "approval_id": request.approval_id,
+        "step": verdict if verdict in ("approved", "denied") else "settled",
+        "tool_name": request.tool_name,
+        "fingerprint": request.fingerprint,
+        "reviewer": decision.reviewer,
+        "reason": reason,
+        "details": {"decision": to_builtins(decision), "receipt_id": receipt_id},
+    }
+    with _open_store(deployment) as store:
+        publish_control(settings, event, exact_details=True)  # first, so that no decision goes unrecorded
+        ran = that_ran(review.siblings_of(store, request)) if verdict == "approved" else []
+        unseen = [sibling_id for sibling_id in ran if sibling_id not in that_ran(seen)]
+        if unseen or not review.apply(store, request, decision, reason, receipt_id):
+            publish_control(settings, event | {"step": "too_late"}, exact_details=True)
+            cause = f"Its sibling {unseen[0]} ran" if unseen else "The request changed"
+            raise ConflictError(f"{cause} meanwhile, so your decision has no effect.", fix="Show it again.")
+
+
+def to_the_second(time_ms: int) -> str:
+    return format_ns(time_ms // 1000 * 1000 * NS_PER_MS)
+
+
+def _summary(store: ApprovalStore, request: Request) -> RequestSummary:
+    siblings = review.siblings_of(store, request)
+    derived = {
+        "state": request.current_state,
+        "requested_at": to_the_second(request.requested_ms),
+        "expires_at": to_the_second(request.expires_ms),
+        "reviewer": parse_decision(request.decision).reviewer if request.decision else None,
+        "siblings": siblings,
+        "warnings": review.warnings_about(siblings),
+    }
+    fields = request._asdict() | derived
+    return RequestSummary(*(fields[name] for name in RequestSummary.__struct_fields__))
+
+
+def _open_store(deployment: Deployment) -> closing[ApprovalStore]:
+    if not database_exists(deployment.settings):
+        raise _no_database(deployment.settings)
+    return closing(ApprovalStore(deployment.settings))
+
+
+def _no_database(settings: Settings) -> ConfigError:
+    return ConfigError(
+        f"There is no approvals database at {database_location(settings)}.",
+        fix="An agent's first request makes it. If there has been one, "
+        "check the settings approvals.database and policy.file.",
+    )

@@ -1,0 +1,95 @@
+"""Runs the HTTP gateway, and keeps its tokens. Only serving needs the [gateway] extra, and imports it."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
+from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
+from sealtrail.ingest.conversations import ConversationFilter
+from sealtrail.monitoring.monitor import Monitor
+from sealtrail.privacy.factory import open_redactor
+from sealtrail.service.control_log import record_act
+from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.settings.key_files import read_signing_key
+from sealtrail.settings.topics import Topics
+from sealtrail.writer.event_writer import EventWriter
+from sealtrail.writer.kafka_sink import KafkaSink
+
+
+def serve(
+    deployment: Deployment,
+    tokens_file: Path,
+    monitor: Monitor,
+    stop: threading.Event,
+    on_listening: Callable[[str], None],
+) -> None:
+    """Serve until `stop` is set. `on_listening` is given the URL."""
+    from sealtrail.gateway import server
+    from sealtrail.gateway.routes import Gateway
+    from sealtrail.monitoring.web import watch_application
+
+    settings, own = deployment.settings, deployment.settings.gateway
+    if not tokens_file.exists():
+        raise ConfigError(
+            f"There is no {tokens_file}.",
+            fix="Make a token: sealtrail gateway token add NAME --agent PATTERN",
+        )
+    tokens, redactor = Tokens(tokens_file), open_redactor(settings)
+    key = read_signing_key(own.signing_key_file) if own.signing_key_file else None
+    sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
+    full_prompts = settings.recorder.full_prompts
+    with EventWriter(sink, redactor=redactor, signing_key=key, keep_content=full_prompts) as writer:
+        sink.check()
+        application = Gateway(own, tokens, writer, ConversationFilter(redactor, full_prompts)).application()
+        # Readiness asks Kafka. `writer.failing` would never clear, as an unready gateway is sent no requests.
+        watch_application(monitor, "gateway", application, sink.check)
+        asyncio.run(server.serve(application, own, stop, on_listening, drain_seconds=writer.timeout_seconds))
+
+
+def openapi_description() -> dict[str, Any]:
+    from sealtrail.gateway.openapi import description
+
+    return description()
+
+
+def add_token(
+    deployment: Deployment, actor: Actor, tokens_file: Path, name: str, agents: Sequence[str], reason: str
+) -> str:
+    """Return the new token. The file keeps only its hash, so it cannot be shown again."""
+    if not re.match(NAME_PATTERN, name):
+        raise InvalidInputError(
+            "That is no name for a token.", fix="Use up to 64 letters, digits, dots, dashes and underscores."
+        )
+    if not all(map(str.strip, agents)):
+        raise InvalidInputError("An agent pattern is empty, so it matches no agent.", fix="Correct it.")
+    with editing(tokens_file) as grants:
+        if name in grants:
+            raise InvalidInputError(
+                f"There is a token named {name}.", fix="Remove it first, or choose another name."
+            )
+        record_act(deployment, actor, "gateway_token_added", reason, {"name": name, "agents": agents})
+        token, grants[name] = new_token(agents)
+    return token
+
+
+def remove_token(deployment: Deployment, actor: Actor, tokens_file: Path, name: str, reason: str) -> None:
+    with editing(tokens_file) as grants:
+        if grants.pop(name, None) is None:
+            raise InvalidInputError(
+                f"There is no token named {name}.", fix="See `sealtrail gateway token list`."
+            )
+        try:
+            record_act(deployment, actor, "gateway_token_removed", reason, {"name": name})
+        except UnavailableError as error:
+            problem = f"The token is still valid, as its removal was not recorded. {error.problem}"
+            raise UnavailableError(problem, fix=error.fix) from None
+
+
+def list_tokens(tokens_file: Path) -> dict[str, list[str]]:
+    """Each token's name, with its agent patterns."""
+    grants = read_grants(tokens_file) if tokens_file.exists() else {}
+    return {name: grant.agents for name, grant in grants.items()}
