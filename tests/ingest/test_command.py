@@ -1,9 +1,12 @@
 import gzip
 import json
 import os
+import shutil
 from collections import Counter
 
 from sealtrail.base.times import parse_ns
+from sealtrail.gateway.tokens import editing
+from sealtrail.privacy.rotation import retire, rotate
 from tests.support import wait_until
 from tests.support.otlp import logs, spans, tool_span
 from tests.support.recording import dead_broker, events_in
@@ -119,3 +122,28 @@ def test_an_array_gzip_standard_input_and_otlp(deployment, tmp_path):
     ]
     arrived = [event.get("tool_name") or event["message"] for event in events_in(deployment)]
     assert sorted(arrived) == ["before the cut", "one", "search", "two"]
+
+
+def test_ingest_and_gateway_do_not_start_without_the_name_model(deployment, tmp_path):
+    with editing(deployment.folder / "gateway-tokens.json"):
+        pass
+    (empty := tmp_path / "model").mkdir()
+    env = {"SEALTRAIL_PRIVACY_FIND_NAMES": "true", "SEALTRAIL_PRIVACY_NAMES_MODEL": empty}
+    for command in (("ingest", "-"), ("gateway", "--port", 0)):
+        result = deployment.run(*command, input=line(result_summary="Ann Lee called."), env=env)
+        assert (result.returncode, result.stdout) == (2, "")
+        assert "model" in result.stderr
+    assert events_in(deployment) == []
+
+
+def test_ingest_takes_an_old_privacy_key_until_it_is_retired(deployment, tmp_path):
+    privacy = deployment.settings.privacy
+    env = {"SEALTRAIL_PRIVACY_KEY_FILE": shutil.copy(privacy.key_file, privacy.key_file.with_name("old.key"))}
+    rotate(privacy, print)
+    assert deployment.run("ingest", "-", input=line(), env=env).returncode == 0
+
+    retire(privacy, print, print)
+    refused = deployment.run("ingest", "-", input=line(result_summary="ann@example.com"), env=env)
+    assert (refused.returncode, "retired" in refused.stderr) == (2, True)
+    assert len(events_in(deployment)) == 1
+    assert deployment.run("ingest", "-", input=line()).returncode == 0

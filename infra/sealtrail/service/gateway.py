@@ -11,7 +11,7 @@ from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.monitoring.monitor import Monitor
-from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.factory import check_name_model, open_redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.key_files import read_signing_key
@@ -39,6 +39,7 @@ def serve(
             fix="Make a token: sealtrail gateway token add NAME --agent PATTERN",
         )
     tokens, redactor = Tokens(tokens_file), open_redactor(settings)
+    check_name_model(settings)
     key = read_signing_key(own.signing_key_file) if own.signing_key_file else None
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
     full_prompts = settings.recorder.full_prompts

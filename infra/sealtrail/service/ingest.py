@@ -11,7 +11,7 @@ from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer
 from sealtrail.ingest.ranges import LineRanges, every_line
-from sealtrail.privacy.factory import open_redactor
+from sealtrail.privacy.factory import check_name_model, check_privacy_key, open_redactor
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.connection import signing_key_of
@@ -48,6 +48,9 @@ def ingest_files(
     kafka, full_prompts = deployment.settings.kafka, deployment.settings.recorder.full_prompts
     reports = [FileReport(path, unsent=lines or every_line()) for path in files]
     redactor = open_redactor(deployment.settings)
+    # What is sealed cannot be mended, and unlike a running agent an import can wait until these are right.
+    check_privacy_key(deployment.settings)
+    check_name_model(deployment.settings)
     conversations = ConversationFilter(redactor, full_prompts)
     sink = KafkaSink(kafka, Topics(kafka.topic_prefix).events, linger_ms=_LINGER_MS)
     with EventWriter(sink, redactor=redactor, keep_content=full_prompts, report_losses=False) as writer:

@@ -1,17 +1,21 @@
 """From settings to a redactor."""
 
 import tomllib
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sealtrail.base.files import read_text
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy.privacy import PrivacyRules, privacy_rules
-from sealtrail.privacy.finders.scanner import FindNames
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings
+
+if TYPE_CHECKING:
+    from sealtrail.privacy.ner.finder import NameFinder
 
 
 def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
@@ -28,16 +32,34 @@ def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
         personal_fields=rules.personal_fields,
         exempt_fields=rules.exempt_fields,
         keep_addresses=privacy.keep_addresses,
-        find_names=_name_finder(privacy.names_model) if privacy.find_names else None,
+        find_names=_name_finder(privacy.names_model).find if privacy.find_names else None,
     )
 
 
+def check_name_model(settings: Settings) -> None:
+    """Load the name model now, if one is wanted, or raise ConfigError. Without it, text is withheld."""
+    if settings.privacy.find_names:
+        _name_finder(settings.privacy.names_model).load()
+
+
+def check_privacy_key(settings: Settings) -> None:
+    """Raise ConfigError if the key store refuses the privacy key. Personal data would then only be masked."""
+    if not settings.privacy.key_file:
+        return
+    key = open_key(settings.privacy)
+    # An outage of the store is no refusal. The redactor warns of it, and tries again by itself.
+    with suppress(UnavailableError), closing(open_subject_keys(settings.privacy, key)) as store:
+        in_use = store.keys_in_use()
+        if key.number not in in_use and key.number < max(in_use, default=0):
+            raise ConfigError("This privacy key is retired.", fix="Put the newest one at privacy.key_file.")
+
+
 @cache
-def _name_finder(model: str) -> FindNames:
+def _name_finder(model: str) -> "NameFinder":
     """One model serves the whole process."""
     from sealtrail.privacy.ner.finder import NameFinder
 
-    return NameFinder(model).find
+    return NameFinder(model)
 
 
 def _privacy_rules(path: Path) -> PrivacyRules:
