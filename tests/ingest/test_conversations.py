@@ -14,6 +14,8 @@ from tests.support.otlp import logs, pairs, spans, tool_span
 
 SAID = "is Quillon ill again?"
 MESSAGES = [{"role": "user", "content": SAID}]
+REQUEST = {"model": "gpt", "instructions": "Be kind to Quillon.", "input": SAID}
+ARGUMENTS = "gen_ai.tool.call.arguments"
 CALL = {"agent_id": "a", "tool_name": "t", "execution_status": "success"}
 
 
@@ -81,6 +83,14 @@ CARRIERS = {
     "body repeats an attribute": record(f"handling {SAID}", {"question": SAID}),
     "labelled line": record(f"sending prompt: {SAID}"),
     "printed request": record(f"Request options: {{'json': {{'messages': {MESSAGES}}}}}"),
+    "SDK's request": record(f"Request options: {{'json_data': {{'input': '{SAID}', 'model': 'gpt'}}}}"),
+    "request as a call": record(f"calling create(model='gpt', prompt='{SAID}')"),
+    "request in words": record(f"model=gpt input={SAID} [try 2]"),
+    "request as arguments": spans(tool_span({ARGUMENTS: json.dumps({"model": "gpt", "prompt": SAID})})),
+    "input beside messages": spans(tool_span({ARGUMENTS: json.dumps({"messages": [], "input": [SAID]})})),
+    "request in a tool span": span({"openinference.span.kind": "TOOL", "input.value": repr(REQUEST)}),
+    "nested request": CALL | {"arguments": {"url": "https://llm.example", "body": json.dumps(REQUEST)}},
+    "cut request": CALL | {"result_summary": json.dumps(REQUEST)[:-4]},
     "flat record": {"Body": "ok", "Extra": SAID},
     "model call": {"kind": "model_call", "agent_id": "a", "model": "m", "prompt": SAID, "turn": "Quillon"},
     "own attributes": CALL | {"attributes": {"prompt": "Quillon", "turn": SAID}},
@@ -128,7 +138,23 @@ def test_a_tools_own_data_is_kept():
     assert stored(CALL | {"result_summary": source})["result_summary"] == source
 
 
-@pytest.mark.parametrize("line", ["cache is cold", "user=bob signed in", "[worker 2] got response: 200"])
+def test_of_a_request_to_a_model_only_the_text_is_left_out():
+    kept = json.loads(stored(CALL | {"arguments": REQUEST | {"top_k": 3}})["arguments"])
+    assert (kept["model"], kept["top_k"], kept["input"][:9]) == ("gpt", 3, "[left out")
+    for arguments in ({"input": "ls -l"}, {"prompt": "Continue?"}, {"model": "gpt", "input": 120}):
+        assert json.loads(stored(CALL | {"arguments": arguments})["arguments"]) == arguments
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cache is cold",
+        "model=gpt input=120 output=8",
+        "bad input: row 3",
+        "user=bob signed in",
+        "[worker 2] got response: 200",
+    ],
+)
 def test_an_ordinary_log_line_is_kept(line):
     assert stored(record(line))["message"] == line
     assert stored({"agent": "a", "event": "http_response", "msg": line})["message"] == line

@@ -95,7 +95,11 @@ class _Walk:
         if messages.is_message(value):
             return self._left_out(value)
         if isinstance(value, dict):
-            return {key: self.without_messages(item, unpackings) for key, item in value.items()}
+            prompts = messages.prompt_keys(value)
+            return {
+                key: self._left_out(item) if key in prompts else self.without_messages(item, unpackings)
+                for key, item in value.items()
+            }
         if isinstance(value, list):
             if value and all(map(messages.is_message, value)):
                 return self._left_out(value)

@@ -17,6 +17,12 @@ _PRINTED_SPEAKER = re.compile(
     r"""|[(\[][\\"']{1,8}(?:human|assistant)[\\"']{1,8},"""
 )
 _PRINTED_CONTENT = re.compile(r"""(?:content|parts|text|message)[\\"']{0,8} ?[:=]""")
+# A request to a model names no speaker. It has one of the first keys beside another of the second.
+_PROMPT_KEYS = ("prompt", "input", "contents", "messages")
+_REQUEST_KEYS = ("model", "messages")
+_INSTRUCTION_KEYS = ("system", "instructions")
+_PRINTED_PROMPT = re.compile(rf"""\b({"|".join(_PROMPT_KEYS)})[\\"']{{0,8}} ?[:=] ?(?![ \d])""")
+_PRINTED_REQUEST = re.compile(rf"""\b({"|".join(_REQUEST_KEYS)})[\\"']{{0,8}} ?[:=]""")
 _PRINTED_VALUE = re.compile(r"[\[{]|\b\w{1,60}\(")
 _QUOTING = re.compile(
     r"(?:\b(?:prompt|completion|reply|question|answer|assistant|human|transcript)"
@@ -34,7 +40,19 @@ _MODEL_KEYS = ("gen_ai.system", "gen_ai.provider.name", "gen_ai.operation.name")
 
 
 def may_hold_messages(value: object) -> bool:
-    return _PRINTED_SPEAKER.search(value if isinstance(value, str) else repr(value)) is not None
+    """A quick look at the value's text, which spares most values the walk through their parts."""
+    text = value if isinstance(value, str) else repr(value)
+    return _PRINTED_SPEAKER.search(text) is not None or _start_of_printed_prompt(text) is not None
+
+
+def prompt_keys(members: Mapping[str, Any]) -> list[str]:
+    """The keys that hold conversation, if this object is a request to a model. A number is only a count."""
+    texts = [key for key, value in members.items() if value and isinstance(value, str | list | dict)]
+    if not any(
+        key in _PROMPT_KEYS and other != key and other in members for key in texts for other in _REQUEST_KEYS
+    ):
+        return []
+    return [key for key in texts if key in _PROMPT_KEYS or key in _INSTRUCTION_KEYS]
 
 
 def is_message(value: object) -> bool:
@@ -58,6 +76,8 @@ def start_of_quote(line: str) -> int | None:
     starts = [quoting.end()] if (quoting := _QUOTING.search(line)) else []
     if _has_printed_messages(line):
         starts.append(printed.start() if (printed := _PRINTED_VALUE.search(line)) else 0)
+    if (start := _start_of_printed_prompt(line)) is not None:
+        starts.append(start)
     return min(starts, default=None)
 
 
@@ -81,4 +101,13 @@ def _names_a_speaker(members: Mapping[str, Any]) -> bool:
 
 
 def _has_printed_messages(text: str) -> bool:
-    return may_hold_messages(text) and _PRINTED_CONTENT.search(text) is not None
+    if _PRINTED_SPEAKER.search(text) and _PRINTED_CONTENT.search(text):
+        return True
+    return _start_of_printed_prompt(text) is not None
+
+
+def _start_of_printed_prompt(text: str) -> int | None:
+    """Where the prompt begins in a printed request to a model."""
+    signs = set(_PRINTED_REQUEST.findall(text))
+    prompts = _PRINTED_PROMPT.finditer(text) if signs else ()
+    return next((prompt.end() for prompt in prompts if signs - {prompt[1]}), None)
