@@ -11,7 +11,7 @@ from sealtrail.errors import ConfigError, FormatError
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import parse_decision
-from sealtrail.policy.lint import doubts_about
+from sealtrail.policy.lint import lint_policy as doubts_about
 from sealtrail.policy.load import parse_policy
 from tests.approvals.desk import POLICY, REVIEWER, request_in
 

@@ -3,9 +3,8 @@ from pathlib import Path
 import pytest
 
 from sealtrail.errors import ConfigError
-from sealtrail.policy.lint import doubts_about
-from sealtrail.policy.load import load_policy, parse_policy
-from sealtrail.policy.policy_file import PolicyFile
+from sealtrail.policy.lint import lint_policy as doubts_about
+from sealtrail.policy.load import PolicyFile, load_policy, parse_policy
 
 TEXT = """\
 [roles.solo]
@@ -148,4 +147,4 @@ def test_every_key_of_the_first_format_is_still_read():
     policy = load_policy(Path(__file__).parents[1] / "samples" / "policy-v1.toml")
     assert "enclosures" in policy.guard.arguments_of("send_email").paths
     assert "enclosures" in policy.approvals[0].attachments
-    assert (policy.guard.bounds_of("mailer").max_steps, policy.rejections.min_calls) == (200, 10)
+    assert (policy.guard.limits_of("mailer").max_steps, policy.rejections.min_calls) == (200, 10)

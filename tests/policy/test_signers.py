@@ -5,7 +5,7 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError
 from sealtrail.events.signing import SIGNATURE_HEADER, sign_event
 from sealtrail.policy.load import parse_policy
-from sealtrail.policy.signers import judge_signature
+from sealtrail.policy.predicates import judge_signature
 
 OURS, RETIRED, THEIRS, UNKNOWN = (SigningKey("key", bytes([number]) * 32) for number in range(4))
 ROLES = '[roles.all]\nagents = ["*"]\n'

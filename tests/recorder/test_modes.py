@@ -8,7 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy.load import parse_policy
-from sealtrail.policy.signers import judge_signature
+from sealtrail.policy.predicates import judge_signature
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.recorder import Recorder
 from sealtrail.settings.key_files import write_key_pair

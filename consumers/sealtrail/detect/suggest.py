@@ -9,13 +9,19 @@ from dataclasses import dataclass, field
 from sealtrail.base.scratch import open_scratch
 from sealtrail.errors import ConfigError
 from sealtrail.events.held_calls import awaits_approval
+from sealtrail.events.marks import CUT_MARK
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.load import MAX_POLICY_BYTES, MAX_ROLE_CHARS
-from sealtrail.policy.model import BUCKET_SECONDS, PASSWORD_ARGUMENTS, Patterns, RejectionLimits
-from sealtrail.policy.validate import MAX_PATTERN_CHARS
+from sealtrail.policy.model import (
+    BUCKET_SECONDS,
+    MAX_PATTERN_CHARS,
+    PASSWORD_ARGUMENTS,
+    Patterns,
+    RejectionLimits,
+)
 from sealtrail.rules.rejections.tallies import BUCKET_MS
-from sealtrail.rules.violations import CUT_MARK, has_raw_secret, was_denied
+from sealtrail.rules.violations import has_raw_secret, was_denied
 
 _NO_ROLE = "unassigned"
 _MAX_USES = 1_000_000  # pairs of an agent and a name

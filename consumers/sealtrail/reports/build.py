@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from sealtrail.base.times import Span
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.holds.register import Hold, list_holds
-from sealtrail.policy.model import Policy
-from sealtrail.policy.register import Register
+from sealtrail.policy.model import Policy, Register
 from sealtrail.query.session import QuerySession
 from sealtrail.reader.archive import Archive
 from sealtrail.reports.activity import Activity

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sealtrail.policy.model import Patterns
-from sealtrail.policy.register import Purpose, Register
+from sealtrail.policy.model import Patterns, Purpose, Register
 from sealtrail.query.session import QuerySession
 from sealtrail.reports.activity import calls_of, cut_text
 

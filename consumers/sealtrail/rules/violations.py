@@ -1,20 +1,16 @@
 """What the allowlist and credentials rules find wrong with one event."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.events.peek import decode_partial as decode_head
-from sealtrail.events.peek import peek_fields as glancer
-from sealtrail.events.peek import text_of
+from sealtrail.events.marks import CUT_MARK, SECRET_MARK, cut_mark
+from sealtrail.events.peek import decode_partial, peek_fields, text_of
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Patterns, Policy, Role
-
-CUT_MARK = "[cut: "  # the recorder's, in place of what a list or text had no room for
-_SECRET_MARK = re.compile(r"\[secret(?::\w+)?\]")
+from sealtrail.policy.predicates import allows_credential, allows_tool, hosts_out_of_scope, tool_in_scope
 
 _Resource = tuple[str, str]
 
@@ -22,57 +18,60 @@ _Resource = tuple[str, str]
 class Violation(NamedTuple):
     kind: str
     resources: tuple[_Resource, ...]  # types and names
-    deed: str  # follows "Agent NAME"
+    description: str  # completes a sentence that begins "Agent NAME"
     denied: bool = False  # the agent did not get the credential
 
 
 def is_plainly_allowed(value: bytes, policy: Policy) -> bool:
-    if (found := glancer("agent_id", "tool_name")(value)) is None:
+    if (found := peek_fields("agent_id", "tool_name")(value)) is None:
         return False
-    role = policy.role_of(text_of(found[1]))
-    return role is not None and text_of(found[2]) in role.tools
+    return allows_tool(policy.role_of(text_of(found[1])), text_of(found[2]))
 
 
 def has_plainly_no_credential(value: bytes, policy: Policy) -> bool:
-    return glancer(empty=("credential_handles_used", "secret_fingerprints"))(value) is not None
+    return peek_fields(empty=("credential_handles_used", "secret_fingerprints"))(value) is not None
 
 
 def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
-    if event["kind"] != "tool_call" or (role is not None and event["tool_name"] in role.tools):
+    if event["kind"] != "tool_call" or allows_tool(role, event["tool_name"]):
         return []
     tool = bounded(event["tool_name"])
     return [Violation("forbidden_tool", (("tool", tool),), f"called the tool {tool}, {_why(role)}")]
 
 
 def read_for_credentials(value: bytes) -> Event | None:
-    """As much as is needed and can be read: damage in a later field hides no handle."""
-    event = decode_head(value, "secret_fingerprints") or decode_head(value, "granted") or decode_head(value)
+    """Decode only the fields that the rule needs, so that damage in a later field cannot hide a handle."""
+    event = (
+        decode_partial(value, "secret_fingerprints")
+        or decode_partial(value, "granted")
+        or decode_partial(value)
+    )
     if event and event.get("secret_fingerprints"):
-        return decode_head(value, "result_summary") or event
+        return decode_partial(value, "result_summary") or event
     return event
 
 
 def credential_anomalies(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
     found = []
     for handle in dict.fromkeys(event["credential_handles_used"]):
-        if role is None or not _approves(role.credentials, handle):
+        if not allows_credential(role, handle):
             denied, name = event.get("granted") is False, bounded(handle)
             why = f"{_why(role)} have" if denied and role else _why(role)
-            deed = f"{_verb(event)} the credential {name}, {why}"
-            found.append(Violation("unapproved_credential", (("credential", name),), deed, denied))
-        elif handle in policy.ties and event["kind"] == "tool_call":
-            found += _broken_ties(event, handle, policy)
+            description = f"{_verb(event)} the credential {name}, {why}"
+            found.append(Violation("unapproved_credential", (("credential", name),), description, denied))
+        elif event["kind"] == "tool_call":
+            found += _out_of_scope(event, handle, policy)
     if has_raw_secret(event, policy.password_arguments) and not (
         role and event["tool_name"] in role.raw_secret_tools
     ):
         tool = bounded(event["tool_name"])
-        deed = f"passed a raw secret to the tool {tool}, where a handle belongs"
-        found.append(Violation("raw_secret", (("tool", tool),), deed))
+        description = f"passed a raw secret to the tool {tool}, where a handle belongs"
+        found.append(Violation("raw_secret", (("tool", tool),), description))
     return found
 
 
 def was_denied(event: Event) -> bool:
-    """An outcome's rejection comes too late to tell: the tool may have had the credential by then."""
+    """A call that was rejected after its intent is no denial: the tool may have had the credential."""
     is_refused_call = event.get("execution_status") == "rejected" and not event.get("intent_id")
     return is_refused_call or event.get("granted") is False
 
@@ -81,38 +80,32 @@ def has_raw_secret(event: Event, password_arguments: Patterns) -> bool:
     """True unless the marks show that each secret was a password argument, or only in the result."""
     if event["kind"] != "tool_call" or not event.get("secret_fingerprints"):
         return False
-    is_explained = _SECRET_MARK.search(event.get("result_summary", "")) is not None
+    is_explained = SECRET_MARK.search(event.get("result_summary", "")) is not None
     for name, text in _texts(event.get("arguments", "")):
-        if _SECRET_MARK.fullmatch(text) and name.lower() in password_arguments:
+        if SECRET_MARK.fullmatch(text) and name.lower() in password_arguments:
             is_explained = True
-        elif _SECRET_MARK.search(text) or CUT_MARK in text:
+        elif SECRET_MARK.search(text) or CUT_MARK in text:
             return True
     return not is_explained
 
 
-def _broken_ties(event: Event, handle: str, policy: Policy) -> Iterator[Violation]:
-    tie, used = policy.ties[handle], ("credential", bounded(handle))
-    strays: list[_Resource] = []
-    if tie.tools is not None and event["tool_name"] not in tie.tools:
-        strays.append(("tool", bounded(event["tool_name"])))
-    if tie.hosts is not None:
-        hosts = dict.fromkeys(event.get("destination_hosts", [f"{CUT_MARK}the hosts cannot be read]"]))
-        strays += [("host", bounded(host)) for host in hosts if not _approves(tie.hosts, host.lower())]
+def _out_of_scope(event: Event, handle: str, policy: Policy) -> Iterator[Violation]:
+    used = ("credential", bounded(handle))
+    hosts = event.get("destination_hosts", [cut_mark("the hosts cannot be read")])
+    strays = (
+        [] if tool_in_scope(policy, handle, event["tool_name"]) else [("tool", bounded(event["tool_name"]))]
+    )
+    strays += [("host", bounded(host)) for host in hosts_out_of_scope(policy, handle, hosts)]
     what = f"{_verb(event)} the credential {used[1]}"
     for kind, name in strays:
-        deed = f"{what} with the {kind} {name}, to which the policy does not tie it"
-        yield Violation(f"untied_{kind}", (used, (kind, name)), deed)
+        description = f"{what} with the {kind} {name}, to which the policy does not tie it"
+        yield Violation(f"untied_{kind}", (used, (kind, name)), description)
 
 
 def _verb(event: Event) -> str:
     if not was_denied(event):
         return "used"
     return "tried to use" if event["kind"] == "tool_call" else "was denied"
-
-
-def _approves(patterns: Patterns, name: str) -> bool:
-    """Not even `*` approves what was cut, as nobody knows what it was."""
-    return CUT_MARK not in name and name in patterns
 
 
 def _why(role: Role | None) -> str:

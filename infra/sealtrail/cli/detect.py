@@ -16,7 +16,7 @@ from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.monitor import Monitor
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.policy.policy_file import PolicyFile
+from sealtrail.policy.load import PolicyFile
 from sealtrail.settings.sections import KafkaSettings, Settings
 from sealtrail.settings.topics import PIPELINE, RULES, Topics
 

@@ -15,8 +15,8 @@ from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import Event
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.policy.lint import doubts_about
-from sealtrail.policy.policy_file import PolicyFile
+from sealtrail.policy.lint import lint_policy as doubts_about
+from sealtrail.policy.load import PolicyFile
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import read_events
 from sealtrail.writer.prepare import prepare

@@ -13,8 +13,8 @@ from sealtrail.detect.detector import Detector
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka.client import KafkaClient
 from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.policy.load import PolicyFile
 from sealtrail.policy.model import Policy
-from sealtrail.policy.policy_file import PolicyFile
 from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.control import publish_control

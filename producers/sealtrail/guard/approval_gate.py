@@ -16,7 +16,6 @@ from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import PendingError
 from sealtrail.guard.local_state import UsedApprovals
-from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.decisions import (
     ATTRIBUTE,
     Decision,
@@ -26,6 +25,7 @@ from sealtrail.policy.decisions import (
     parse_decision,
     reviewer_name,
 )
+from sealtrail.policy.model import ApprovalRule
 from sealtrail.privacy.marks import MARK
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.connection import shared_redactor, signing_key_of

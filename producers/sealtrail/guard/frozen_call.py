@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from sealtrail.errors import FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.checks import Allowed
-from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.arguments import values_named
 from sealtrail.policy.canonical import canonical
-from sealtrail.policy.model import Policy
+from sealtrail.policy.model import ApprovalRule, Policy
 
 MAX_FROZEN_BYTES = 256 * 1024
 MAX_ATTACHMENT_BYTES = 1 << 30

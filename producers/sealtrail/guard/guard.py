@@ -23,9 +23,8 @@ from sealtrail.guard.checks import LocalPaths, judge
 from sealtrail.guard.gate import Approved, PendingError
 from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.policy.approvals import rule_for
-from sealtrail.policy.guard import GuardLimits
 from sealtrail.policy.load import load_policy
-from sealtrail.policy.model import Policy, Role
+from sealtrail.policy.model import GuardLimits, Policy, Role
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings, required
 from sealtrail.writer.failures import cause_of
@@ -123,7 +122,7 @@ class Guard:
 
     def _count_step(self, intent: Event) -> None:
         policy, role = self._current()
-        if has_limits(bounds := policy.guard.bounds_of(role.name)):
+        if has_limits(bounds := policy.guard.limits_of(role.name)):
             check_limits(bounds, self._usage.add(self._session(intent), steps=1))
 
     def _attempt(self, intent: Event) -> Event:
@@ -177,7 +176,7 @@ class Guard:
 
     def _bounds(self) -> GuardLimits:
         role = self._policy.role_of(self._agent_id)
-        return self._policy.guard.bounds_of(role.name) if role else GuardLimits()
+        return self._policy.guard.limits_of(role.name) if role else GuardLimits()
 
     def _session(self, event: Event) -> str:
         kafka, session_id = self._settings.kafka, event.get("session_id") or self._own_session

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from sealtrail.errors import RefusedError, UnavailableError
 from sealtrail.policy.approvals import MAX_EXPIRY_SECONDS
-from sealtrail.policy.guard import GuardLimits
+from sealtrail.policy.model import GuardLimits
 
 FILE_NAME = "sessions-v1.sqlite"
 KEEP_SECONDS = 90 * 86_400  # after a session's last call

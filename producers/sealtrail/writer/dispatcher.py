@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.events.marks import EVENTS_DROPPED
 from sealtrail.events.schema import Event
 from sealtrail.writer.background import JobQueue, snapshot
 from sealtrail.writer.connection import Connection
@@ -232,7 +233,7 @@ class Dispatcher:
         report = {
             "kind": "error",
             "agent_id": self._agent_id,
-            "error_type": "events_dropped",
+            "error_type": EVENTS_DROPPED,
             "severity": "error",
             "message": f"Events dropped from this stream so far: {dropped}.",
             "attributes": {"dropped": dropped},

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from msgspec.json import encode as to_json
 
 from sealtrail.errors import FormatError
+from sealtrail.events.marks import cut_mark
 from sealtrail.events.schema import Event, schema_of
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.writer.references import find_references
@@ -29,8 +30,8 @@ MAX_FIELD_BYTES = {
     **dict.fromkeys(("rejection_reason", "reason", "choice", "purpose"), 16 * KIB),
 }
 _ALWAYS_FITS_CHARS = min(MAX_NAME_BYTES, MAX_LIVE_SUMMARY_BYTES, *MAX_FIELD_BYTES.values()) // 4
-UNREAD = "[cut: part of the arguments was not read]"
-REDACTED = "[cut: redacted]"  # stands for the handles or hosts that redaction took from the arguments
+UNREAD = cut_mark("part of the arguments was not read")
+REDACTED = cut_mark("redacted")  # stands for the handles or hosts that redaction took from the arguments
 
 Shape = Literal["json", "text", "list", "double", "other"]
 MAX_LIST_ITEMS = 128
@@ -253,4 +254,4 @@ def _start_of(whole: bytes, max_json_bytes: int) -> str:
 
 
 def _mark(whole: bytes) -> str:
-    return f"[cut: {len(whole)} bytes, sha256:{hashlib.sha256(whole).hexdigest()}]"
+    return cut_mark(f"{len(whole)} bytes, sha256:{hashlib.sha256(whole).hexdigest()}")

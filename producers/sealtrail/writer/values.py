@@ -11,6 +11,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from sealtrail.events.marks import cut_mark
+
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # lists that share their parts can unfold to any size
 MAX_NUMBER_BITS = 1024  # JSON parsers refuse numbers of thousands of digits
@@ -102,7 +104,7 @@ class Converter:
 
     def _unread(self, why: str) -> str:
         self.complete = False
-        return f"[cut: {why}]"
+        return cut_mark(why)
 
 
 def add_member(members: dict[str, Json], name: str, value: Json) -> None:

@@ -2,31 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from sealtrail.chain.keys import PublicKey, parse_public_key
+from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import FormatError
 from sealtrail.policy.arguments import commands_in, parts_of
-from sealtrail.policy.guard import Names
-from sealtrail.policy.model import AgentKeys, Patterns, Policy
+from sealtrail.policy.model import AgentKeys, ApprovalRule, Names, Pattern, Patterns, Policy
 from sealtrail.policy.toml_lines import PolicyError
-from sealtrail.policy.validate import Pattern, convert
+from sealtrail.policy.validate import convert
 
 MAX_EXPIRY_SECONDS = 30 * 86_400
 _QUOTING = str.maketrans("", "", "\"'\\")
 _WORD = re.compile(r"[^\s;&|()`<>=]+")
-
-
-class ApprovalRule(NamedTuple):
-    name: str
-    agents: Patterns
-    tools: Patterns
-    commands: list[list[str]]
-    reviewers: tuple[PublicKey, ...]
-    expires_seconds: int
-    attachments: Names
 
 
 class _RuleTable(Struct):
@@ -39,7 +28,7 @@ class _RuleTable(Struct):
 
 
 def rule_for(policy: Policy, agent_id: str, tool_name: str, arguments: Any) -> ApprovalRule | None:
-    """The first that marks this call. The guard asks with raw arguments, and the auditor with sealed ones."""
+    """The first rule that requires an approval for this call. The arguments may be raw or as sealed."""
     commands: list[list[str]] | None = None
     for rule in policy.approvals:
         if agent_id not in rule.agents:
@@ -48,13 +37,13 @@ def rule_for(policy: Policy, agent_id: str, tool_name: str, arguments: Any) -> A
             return rule
         if rule.commands and commands is None:
             commands = list(_commands(arguments, policy.guard.arguments_of(tool_name).commands))
-        if any(_holds(words, marked) for marked in rule.commands for words in commands or ()):
+        if any(_contains_command(words, marked) for marked in rule.commands for words in commands or ()):
             return rule
     return None
 
 
 def _commands(arguments: Any, names: Names) -> Iterator[list[str]]:
-    """Split more finely than a shell would: a word too many only asks a human once too often."""
+    """Splits more finely than a shell. At worst, a call then waits for an approval that it did not need."""
     for command in commands_in(arguments, names):
         texts = [str(part) for part in parts_of(command) if not isinstance(part, list | tuple)]
         yield _words(" ".join(reversed(texts)))  # parts come last first
@@ -64,8 +53,8 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(text.translate(_QUOTING))
 
 
-def _holds(words: list[str], marked: list[str]) -> bool:
-    """In order, with anything between, so that `git -C x push` is a `git push`. Options go anywhere."""
+def _contains_command(words: list[str], marked: list[str]) -> bool:
+    """Marked words must come in order, but options may stand anywhere: `git -C x push` is a `git push`."""
     options = [word for word in words if word.startswith("-")]
     rest = iter(words)
     return all(

@@ -15,8 +15,8 @@ from sealtrail.base.times import NS_PER_MS
 from sealtrail.chain.keys import PublicKey, Signer
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.policy.approvals import ApprovalRule
 from sealtrail.policy.canonical import canonical
+from sealtrail.policy.model import ApprovalRule
 
 ATTRIBUTE = "sealtrail.approval"  # in `attributes` of the intent that used it
 MAX_CLOCK_LEAD_MS = 300_000  # of the reviewer's clock over the agent's

@@ -6,24 +6,26 @@ from sealtrail.policy.model import Policy, Role
 from sealtrail.policy.toml_lines import Lines, Place
 
 
-def doubts_about(policy: Policy) -> list[str]:
+def lint_policy(policy: Policy) -> list[str]:
     lines = Lines(policy.text)
-    found = sorted((lines.of(place), message) for place, message in _doubts(policy))
+    found = sorted((lines.of(place), message) for place, message in _warnings(policy))
     return [f"line {line}: {message}" for line, message in found]
 
 
-def _doubts(policy: Policy) -> Iterator[tuple[Place, str]]:
+def _warnings(policy: Policy) -> Iterator[tuple[Place, str]]:
     for role in policy.roles:
         for key in ("agents", "tools", "credentials"):
             for index, pattern in enumerate(getattr(role, key).patterns):
-                doubt = _about_pattern(pattern) or (key == "agents" and _about_agents(policy, role, pattern))
-                if doubt:
-                    yield ("roles", role.name, key, index), doubt
+                warning = _about_pattern(pattern) or (
+                    key == "agents" and _about_agents(policy, role, pattern)
+                )
+                if warning:
+                    yield ("roles", role.name, key, index), warning
     for rule in policy.approvals:
         for index, tool in enumerate(rule.tools.patterns):
             if not any(mark in tool for mark in "*?[") and not any(tool in one.tools for one in policy.roles):
-                doubt = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."
-                yield ("approvals", rule.name, "tools", index), doubt
+                warning = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."
+                yield ("approvals", rule.name, "tools", index), warning
     if 0 < (percent := policy.rejections.max_percent) < 1:
         yield (
             ("rejections", "max_percent"),

@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,15 +19,17 @@ from sealtrail.policy.model import (
     AgentKeys,
     CredentialScope,
     EpisodeLimits,
+    Pattern,
     Patterns,
     Policy,
+    Purpose,
+    Register,
     RejectionLimits,
     Role,
 )
 from sealtrail.policy.privacy import privacy_rules
-from sealtrail.policy.register import Purpose, Register
 from sealtrail.policy.toml_lines import Lines, PolicyError, inside
-from sealtrail.policy.validate import Pattern, convert, refuse_unknown_keys
+from sealtrail.policy.validate import convert, refuse_unknown_keys
 from sealtrail.settings.characters import explain_disguise
 from sealtrail.settings.syntax import explain_syntax
 
@@ -57,7 +60,7 @@ class _RoleTable(msgspec.Struct):
     raw_secret_tools: list[Pattern] = []
 
 
-class _TieTable(msgspec.Struct):
+class _ScopeTable(msgspec.Struct):
     tools: list[Pattern] | None = None
     hosts: list[Pattern] | None = None
 
@@ -112,7 +115,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
         roles,
         convert(tables.get("rejections", {}), RejectionLimits, "rejections"),
         convert(tables.get("episodes", {}), EpisodeLimits, "episodes"),
-        ties=_ties(tables.get("credentials", {}), roles),
+        credential_scopes=_scopes(tables.get("credentials", {}), roles),
         password_arguments=Patterns(map(str.lower, secrets.password_arguments)),
         register=_register(tables.get("register", {})),
         signers=signers,
@@ -131,16 +134,16 @@ def _role(name: str, table: object) -> Role:
     return Role(name, *map(Patterns, (role.agents, role.tools, role.credentials, role.raw_secret_tools)))
 
 
-def _ties(tables: object, roles: list[Role]) -> dict[str, CredentialScope]:
+def _scopes(tables: object, roles: list[Role]) -> dict[str, CredentialScope]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise PolicyError(
             "approve a credential inside a role. To tie it, write [credentials.HANDLE] with tools or hosts.",
             "credentials",
         )
-    ties = {}
+    scopes = {}
     for handle, table in tables.items():
         place = ("credentials", handle)
-        tie = convert(table, _TieTable, *place)
+        scope = convert(table, _ScopeTable, *place)
         if "*" in handle or "?" in handle:
             raise PolicyError(f"`{handle}` is a pattern. Tie each handle by its whole name.", *place)
         if not any(handle in role.credentials for role in roles):
@@ -153,16 +156,16 @@ def _ties(tables: object, roles: list[Role]) -> dict[str, CredentialScope]:
                 else "Add it to a role's `credentials`, or remove this."
             )
             raise PolicyError(f"no role approves the credential `{handle}`. {fix}", *place)
-        for index, host in enumerate(tie.hosts or ()):
+        for index, host in enumerate(scope.hosts or ()):
             if _NO_HOST.search(host):
                 raise PolicyError(
                     "write a host alone, with no scheme, user, port or path.", *place, "hosts", index
                 )
-        ties[handle] = CredentialScope(
-            None if tie.tools is None else Patterns(tie.tools),
-            None if tie.hosts is None else Patterns(host.lower().rstrip(".") for host in tie.hosts),
+        scopes[handle] = CredentialScope(
+            None if scope.tools is None else Patterns(scope.tools),
+            None if scope.hosts is None else Patterns(host.lower().rstrip(".") for host in scope.hosts),
         )
-    return ties
+    return scopes
 
 
 def _signers(tables: object) -> list[AgentKeys]:
@@ -207,3 +210,42 @@ def _register(table: Any) -> Register:
     for name, purpose in purposes.items() if isinstance(purposes, dict) else ():
         convert(purpose, Purpose, "register", "purposes", name)
     return convert(table, Register, "register")
+
+
+class PolicyFile:
+    """Notices new versions of a policy's file. `check` may refuse a version, by raising ConfigError."""
+
+    def __init__(self, path: Path, check: Callable[[Policy], None] = lambda _: None) -> None:
+        self.path = path
+        self._check = check
+        self._settled: str | None = None  # None stands for a file that cannot be read
+        self._last_seen: str | None = None
+
+    def load(self) -> Policy:
+        self._settled = self._last_seen = read_text(self.path, "policy")
+        return self._parse(self._settled)
+
+    def poll(self) -> Policy | None:
+        """Return the file's new version, once two polls in a row have read the same text.
+
+        An editor may be halfway through saving, and half a file can be a valid policy. A version that is
+        wrong raises ConfigError, only once.
+        """
+        try:
+            text, failure = read_text(self.path, "policy"), None
+        except ConfigError as error:
+            text, failure = None, error
+        is_steady, self._last_seen = text == self._last_seen, text
+        if not is_steady or text == self._settled:
+            return None
+        self._settled = text
+        if failure:
+            raise failure
+        return self._parse(text or "")
+
+    def _parse(self, text: str) -> Policy:
+        try:
+            self._check(policy := parse_policy(text, typed=True))
+        except ConfigError as error:
+            raise ConfigError(f"The policy {self.path} is wrong: {error.problem}", fix=error.fix) from None
+        return policy

@@ -1,26 +1,24 @@
-"""A policy, frozen and ready to answer."""
+"""A parsed policy and its parts. `policy.load` builds it, and nothing changes it afterwards."""
 
 import fnmatch
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
-from sealtrail.policy.register import Register
 
-if TYPE_CHECKING:
-    from sealtrail.policy.approvals import ApprovalRule
-    from sealtrail.policy.guard import GuardRules
-
-BUCKET_SECONDS = 10
-# A password is what such a tool works on, as in `update_password`. Keys and tokens only give access.
+BUCKET_SECONDS = 10  # the rejections rule counts calls in time buckets of this length
+# A raw password in these arguments raises no alert, since a tool like `update_password` has to be given one.
 PASSWORD_ARGUMENTS = ("*password", "password_confirmation")
 _REMEMBERED_AGENTS = 1 << 17
 _REMEMBERED_ID_CHARS = 256
+MAX_PATTERN_CHARS = 4096
+
+Pattern = Annotated[str, Meta(min_length=1, max_length=MAX_PATTERN_CHARS)]
 
 
 class Patterns:
@@ -45,7 +43,7 @@ class Role(NamedTuple):
 
 
 class CredentialScope(NamedTuple):
-    """Where one credential may be used. None ties it to nothing in particular."""
+    """Where one credential may be used. None allows any tool, or any host."""
 
     tools: Patterns | None
     hosts: Patterns | None
@@ -70,6 +68,81 @@ class EpisodeLimits(Struct, frozen=True):
     max_open: Annotated[int, Meta(ge=1, le=10_000)] = 500
 
 
+class GuardLimits(Struct, frozen=True):
+    """The limits that the guard enforces on one role."""
+
+    workspace: Pattern | None = None
+    relative_to: Literal["cwd", "workspace"] = "cwd"
+    commands: dict[str, list[Pattern]] = {}  # a command's first words, and the options that may follow
+    max_steps: Annotated[int, Meta(ge=1)] | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    max_seconds: Annotated[float, Meta(gt=0)] | None = None
+    mask_results: bool = False
+
+
+class Names:
+    """Patterns for arguments' names, in which `file_path` is also `filePath`."""
+
+    def __init__(self, patterns: Collection[str]) -> None:
+        self._patterns = Patterns(map(_folded, patterns))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and _folded(name) in self._patterns
+
+
+class Arguments(NamedTuple):
+    paths: Names
+    commands: Names
+
+
+class GuardRules(NamedTuple):
+    limits: Mapping[str, GuardLimits]  # by role
+    tools: list[tuple[Patterns, Arguments]]  # the last matches every tool
+    credential_versions: Mapping[str, str]
+
+    def limits_of(self, role: str) -> GuardLimits:
+        return self.limits.get(role) or GuardLimits()
+
+    def arguments_of(self, tool_name: str) -> Arguments:
+        return next(arguments for names, arguments in self.tools if tool_name in names)
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+class ApprovalRule(NamedTuple):
+    name: str
+    agents: Patterns
+    tools: Patterns
+    commands: list[list[str]]
+    reviewers: tuple[PublicKey, ...]
+    expires_seconds: int
+    attachments: Names
+
+
+class Purpose(Struct, frozen=True):
+    description: str = ""
+    agents: tuple[str, ...] = ()  # patterns: their calls serve this purpose unless they state another
+    legal_basis: str = ""
+    data_subjects: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    recipients: tuple[str, ...] | None = None  # an empty list declares that there are none
+    transfers: str = ""
+    retention: str = ""
+
+
+class Register(Struct, frozen=True):
+    """What the controller declares for the GDPR Art. 30 register. Only reports read it."""
+
+    controller: str = ""
+    contact: str = ""
+    data_protection_officer: str = ""
+    security_measures: str = ""
+    purposes: dict[str, Purpose] = {}
+
+
 class Policy:
     def __init__(
         self,
@@ -77,10 +150,10 @@ class Policy:
         roles: Sequence[Role],
         rejections: RejectionLimits,
         episodes: EpisodeLimits,
-        ties: Mapping[str, CredentialScope],
+        credential_scopes: Mapping[str, CredentialScope],
         password_arguments: Patterns,
-        guard: "GuardRules",
-        approvals: Sequence["ApprovalRule"],
+        guard: GuardRules,
+        approvals: Sequence[ApprovalRule],
         signers: Sequence[AgentKeys],
         max_silence_seconds: Mapping[str, int],
         register: Register,
@@ -91,7 +164,7 @@ class Policy:
         self.roles = tuple(roles)
         self.rejections = rejections
         self.episodes = episodes
-        self.ties = dict(ties)  # by handle
+        self.credential_scopes = dict(credential_scopes)  # by handle
         self.password_arguments = password_arguments
         self.guard = guard
         self.approvals = tuple(approvals)

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from sealtrail.policy.toml_lines import Place, PolicyError
 from sealtrail.settings.load import suggestion
 
-MAX_PATTERN_CHARS = 4096
-
-Pattern = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_PATTERN_CHARS)]
 _Table = TypeVar("_Table", bound=msgspec.Struct)
 
 

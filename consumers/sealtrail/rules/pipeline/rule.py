@@ -13,7 +13,7 @@ from sealtrail.events.schema import Event, known_schemas
 from sealtrail.events.signing import Headers, signatures_in
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Policy
-from sealtrail.policy.signers import SignatureVerdict, judge_signature
+from sealtrail.policy.predicates import SignatureVerdict, judge_signature
 from sealtrail.rules.pipeline.incidents import Evidence, Incidents, Sign
 from sealtrail.rules.pipeline.silence import Silence, partition_of
 from sealtrail.rules.pipeline.streams import Streams, stream_key

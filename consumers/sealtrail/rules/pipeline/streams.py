@@ -12,6 +12,7 @@ import msgspec
 
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.events.continuity import MAX_AHEAD_MS, MAX_BEHIND_MS, add_number
+from sealtrail.events.marks import EVENTS_DROPPED
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.rules.pipeline.incidents import Evidence, Incidents, Sign
@@ -207,7 +208,7 @@ def _declared_drops(event: Event) -> int:
     """A recorder gives its count so far when it closes a stream, and in an error event before that."""
     if event["kind"] == "stream_close":
         return max(int(event["dropped"]), 0)
-    if event["kind"] == "error" and event["error_type"] == "events_dropped":
+    if event["kind"] == "error" and event["error_type"] == EVENTS_DROPPED:
         with suppress(ValueError, RecursionError):
             return msgspec.json.decode(event["attributes"], type=_DropReport).dropped
     return 0

@@ -12,9 +12,9 @@ import msgspec
 from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.policy.approvals import ApprovalRule, rule_for
+from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.decisions import ATTRIBUTE, fault_of, parse_decision
-from sealtrail.policy.model import Policy
+from sealtrail.policy.model import ApprovalRule, Policy
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import SealedEvent
 from sealtrail.reader.findings import Finding

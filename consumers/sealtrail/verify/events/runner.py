@@ -8,7 +8,7 @@ from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.chain.manifest import Manifest
 from sealtrail.events.continuity import skew_of
 from sealtrail.policy.model import Policy
-from sealtrail.policy.signers import SignatureVerdict, judge_signature
+from sealtrail.policy.predicates import SignatureVerdict, judge_signature
 from sealtrail.reader.archive import Archive, records_in
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import SealedEvent, Undecodable, decode_records
