@@ -4,13 +4,13 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from sealtrail.approvals.erasure import requests_about
 from sealtrail.cli.main import main
 from sealtrail.errors import ConflictError, InvalidInputError
 from sealtrail.people.person import Person
 from sealtrail.recorder import Recorder
 from sealtrail.service import approvals
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.erasure import requests_about
 from sealtrail.settings.key_files import write_key_pair
 from tests.approvals.desk import MAIL, REVIEWER, STRANGER, Desk, request_in
 from tests.support.recording import dead_broker
@@ -157,7 +157,7 @@ def test_erasure_finds_a_person_who_has_no_pseudonym(any_desk):
     named = [{"body": "Hi,\nANN@example.com."}, {"body": "+1 (415) 555-2671"}, {"cc": {"ann@example.com": 1}}]
     theirs = [desk.approved(to="joann@example.com", **change) for change in named]
     other = desk.approved(to="joann@example.com")
-    found = requests_about(desk.requests, Person(["ann@example.com", "415.555.2671"], {}).matches)
+    found = requests_about(desk.requests, Person(["ann@example.com", "415.555.2671"], {}))
     assert sorted(found) == sorted(theirs)
     assert desk.requests.erase(found)
     left = {one.approval_id: (one.state, bool(one.frozen or one.nonce)) for one in desk.requests.each()}

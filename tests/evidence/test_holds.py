@@ -53,7 +53,7 @@ class Bucket:
     def catch_up(self):
         flags = HoldApplier(self.store, [KEY.public])
         flags.apply()
-        return flags.changed["held"]
+        return flags.flagged
 
     def keys(self, prefix=""):
         return {history.key for history in self.store.histories(prefix)}
@@ -211,7 +211,7 @@ def test_a_hold_placed_in_the_middle_of_a_release_keeps_its_flags(bucket, monkey
     def racing(self, key, version):
         if not raced:
             raced.append(HoldRegister(bucket.store).place("B", Span(), ACT, 1))
-            HoldApplier(bucket.store, [KEY.public]).apply(in_full=[raced[0].id])
+            HoldApplier(bucket.store, [KEY.public]).apply(from_start=[raced[0].id])
         lift(self, key, version)
         if then_fails:
             raise UnavailableError("Away.")

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.privacy.ner import finder as finder_module
-from sealtrail.privacy.ner import reading
+from sealtrail.privacy.ner import windows as windowing
 from sealtrail.privacy.ner.files import model_file
 from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.settings.sections import PrivacySettings
@@ -36,8 +36,8 @@ def finder():
 @pytest.fixture
 def windows(finder, monkeypatch):
     """What the model was asked."""
-    asked, judge = [], finder._model.judge
-    monkeypatch.setattr(finder._model, "judge", lambda window: asked.append(window) or judge(window))
+    asked, classify = [], finder._model.classify
+    monkeypatch.setattr(finder._model, "classify", lambda window: asked.append(window) or classify(window))
     return asked
 
 
@@ -98,20 +98,22 @@ def test_a_key_tells_a_person_from_a_place(finder):
 
 
 def test_a_long_text_is_read_to_its_end_and_a_name_across_two_windows_is_whole(finder, windows):
-    lead = "the " * (reading.WINDOW_PIECES - 3)  # the first window's last word is "Maria"
+    lead = "the " * (windowing.WINDOW_PIECES - 3)  # the first window's last word is "Maria"
     text = f"{lead}{SENTENCE} {'It was a quiet day. ' * 80}Then Peter Lindqvist left."
     assert names(finder, text) == ["Maria Okafor", "Peter Lindqvist"]
     assert len(windows) == 4
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=200).map(lambda sizes: sizes * 5))
-def test_each_word_is_judged_once_in_a_window_that_the_model_can_take(sizes):
+def test_each_word_is_classified_once_in_a_window_that_the_model_can_take(sizes):
     pieces = [[0] * size for size in sizes]
-    cuts = list(reading._windows(pieces))
-    assert [n for _, judged in cuts for n in range(judged.start, judged.stop)] == list(range(len(sizes)))
-    for seen, judged in cuts:
-        assert seen.start <= judged.start < judged.stop <= seen.stop
-        assert sum(sizes[seen]) <= reading.WINDOW_PIECES + 2 * reading.CONTEXT_PIECES
+    cuts = list(windowing._windows(pieces))
+    assert [n for _, classified in cuts for n in range(classified.start, classified.stop)] == list(
+        range(len(sizes))
+    )
+    for seen, classified in cuts:
+        assert seen.start <= classified.start < classified.stop <= seen.stop
+        assert sum(sizes[seen]) <= windowing.WINDOW_PIECES + 2 * windowing.CONTEXT_PIECES
 
 
 @settings(max_examples=30)
@@ -141,7 +143,7 @@ def test_a_failure_while_the_model_runs_is_raised_without_the_text(finder, monke
     def fail(window):
         raise RuntimeError("Ingrid")
 
-    monkeypatch.setattr(finder._model, "judge", fail)
+    monkeypatch.setattr(finder._model, "classify", fail)
     with pytest.raises(SealtrailError, match="name model failed") as raised:
         finder.find("Ingrid is here.")
     assert "Ingrid" not in str(raised.value)
@@ -246,7 +248,7 @@ def test_processes_race_to_convert_and_a_damaged_graph_is_built_again(folder, tm
     # One layer converts quickly, and any model shows that all processes run the same graph.
     config = json.loads((folder / "config.json").read_text())
     replace(folder / "config.json", json.dumps({**config, "num_hidden_layers": 1}).encode())
-    code = "f = NameFinder(sys.argv[1]); f.load(); print(f._model.judge([[2000], [3000]]))"
+    code = "f = NameFinder(sys.argv[1]); f.load(); print(f._model.classify([[2000], [3000]]))"
 
     def answers(count, cache):
         started = [python(code, folder, HOME=str(cache), XDG_CACHE_HOME=str(cache)) for _ in range(count)]

@@ -1,7 +1,7 @@
 """Flags what is sealed within a hold after it was placed.
 
-A new object is locked for a day at least, so its flag can follow within the hour. That keeps holds out of
-the sealer's commit: one that cannot be applied never stops sealing.
+A new object is locked for at least a day, so it is safe to flag it up to an hour later. This runs apart from
+the sealer's commit, so that sealing goes on even if a hold cannot be applied.
 """
 
 import threading
@@ -40,13 +40,13 @@ class BackgroundApplier:
         """Catch up in the background: now, once a period, and once more on leaving."""
         leaving = threading.Event()
 
-        def keep() -> None:
+        def repeat() -> None:
             self.catch_up()
             while not leaving.wait(min(period_seconds, MAX_INTERVAL_SECONDS)):
                 self.catch_up()
             self.catch_up()
 
-        thread = threading.Thread(target=keep, daemon=True)
+        thread = threading.Thread(target=repeat, daemon=True)
         thread.start()
         try:
             yield

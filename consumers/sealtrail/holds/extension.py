@@ -11,34 +11,33 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.archive.store import History, history_of
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
-from sealtrail.holds.cover import cover_of, covered
-from sealtrail.holds.partitions import Sweep
+from sealtrail.holds.objects import PartitionPool, held_objects, held_range
 from sealtrail.holds.register import Hold
 
 
 @dataclass
 class Totals:
-    """Of the versions whose locks end before the new date."""
+    """Counts the object versions whose locks end before the new date."""
 
     versions: int = 0
     size: int = 0
     first_unlocks: datetime | None = None
 
 
-class Extension:
+class RetentionExtension:
     def __init__(self, store: S3Store, keyring: Keyring, holds: Collection[Hold], until: datetime) -> None:
-        self._store, self._locks, self._sweep = store, Locks(store), Sweep(store, keyring)
+        self._store, self._locks, self._pool = store, Locks(store), PartitionPool(store, keyring)
         self._holds, self._until = holds, until
         self._planned_to: dict[Partition, int] = {}
 
     def plan(self, advance: Callable[[int], None]) -> Totals:
-        return self._go_through(advance, extend=False)
+        return self._visit_objects(advance, extend=False)
 
-    def carry_out(self, advance: Callable[[int], None]) -> Totals:
-        """Touches nothing that was sealed after the plan."""
-        return self._go_through(advance, extend=True)
+    def apply(self, advance: Callable[[int], None]) -> Totals:
+        """Extends the locks that `plan` counted, and none of what was sealed since."""
+        return self._visit_objects(advance, extend=True)
 
-    def _go_through(self, advance: Callable[[int], None], *, extend: bool) -> Totals:
+    def _visit_objects(self, advance: Callable[[int], None], *, extend: bool) -> Totals:
         totals, counting, schema_keys = Totals(), threading.Lock(), set[str]()
 
         def visit(history: History) -> None:
@@ -56,13 +55,13 @@ class Extension:
 
         def visit_partition(chain: Manifests, newest: int) -> None:
             newest = self._planned_to.setdefault(chain.partition, -1 if extend else newest)
-            covers = [cover_of(chain, newest, hold.span) for hold in self._holds]
-            for _, objects in self._sweep.until_stopped(covered(chain, covers)):
+            ranges = [held_range(chain, newest, hold.span) for hold in self._holds]
+            for _, objects in self._pool.until_stopped(held_objects(chain, ranges)):
                 for history in (*objects.segments, objects.manifest):
                     visit(history)
                 schema_keys.update(objects.schema_keys)
 
-        self._sweep.run(visit_partition)
+        self._pool.for_each_partition(visit_partition)
         for key in sorted(schema_keys):
             visit(history_of(self._store, key))
         return totals

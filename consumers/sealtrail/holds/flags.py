@@ -4,7 +4,6 @@ A version has one flag, however many cases hold it, so the register is written f
 """
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
@@ -12,37 +11,36 @@ from functools import partial
 from sealtrail.archive.locks import Locks
 from sealtrail.archive.manifests import Manifests
 from sealtrail.archive.s3 import S3Store
-from sealtrail.archive.store import History, Version, history_of
+from sealtrail.archive.store import History, history_of
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
 from sealtrail.errors import SealtrailError
-from sealtrail.holds.cover import HeldRange, cover_of, covered
-from sealtrail.holds.partitions import Sweep
+from sealtrail.holds.objects import HeldRange, PartitionPool, held_objects, held_range
 from sealtrail.holds.register import Hold, HoldRegister
 
 
 class HoldApplier:
-    """One run of work. `changed` counts the versions that it has flagged or lifted."""
+    """Make one for each round of work. It counts the object versions that it has `flagged` and `lifted`."""
 
     def __init__(
         self, store: S3Store, keyring: Keyring, advance: Callable[[int], None] = lambda _: None
     ) -> None:
         self.register = HoldRegister(store)
-        self.changed = Counter[str]()
-        self._store, self._locks, self._sweep = store, Locks(store), Sweep(store, keyring)
-        self._advance, self._counting = advance, threading.Lock()
+        self.flagged = self.lifted = 0
+        self._store, self._locks, self._pool = store, Locks(store), PartitionPool(store, keyring)
+        self.advance, self._counting = advance, threading.Lock()
 
-    def apply(self, *, in_full: Collection[str] = ()) -> None:
+    def apply(self, *, from_start: Collection[str] = ()) -> None:
         """Flag what the holds in force cover. It never lifts, so it needs no permission to.
 
-        The holds whose ids are `in_full` are gone through whole, the others from their newest flag on.
+        It flags each hold's objects after the newest one that has a flag, or all for the ids in `from_start`.
         """
         if not (holds := self.register.active()):
             return
         for hold in holds:
             if not self._is_flagged(entry := history_of(self._store, hold.key)):
                 self._hold(entry)
-        self._sweep.run(partial(self._apply_to, in_full=in_full, schemas_done=set()))
+        self._pool.for_each_partition(partial(self._apply_to, from_start=from_start, schemas_done=set()))
 
     def lift(self, released: Collection[Hold]) -> None:
         """Lift what only these holds covered. They are already released in the register."""
@@ -51,40 +49,40 @@ class HoldApplier:
             self._lift_all(released)
         except BaseException:
             with suppress(SealtrailError):
-                self._restore(before)
+                self._flag_holds_placed_meanwhile(before)
             raise
-        self._restore(before)
+        self._flag_holds_placed_meanwhile(before)
 
-    def _restore(self, before: set[str]) -> None:
-        """Another officer may have flagged an object between our look at the register and our lifting."""
+    def _flag_holds_placed_meanwhile(self, before: set[str]) -> None:
+        """Another officer may have flagged an object after this read the register, and before it lifted."""
         if placed_meanwhile := {hold.id for hold in self.register.active()} - before:
-            self.apply(in_full=placed_meanwhile)
+            self.apply(from_start=placed_meanwhile)
 
     def _apply_to(
-        self, chain: Manifests, newest: int, in_full: Collection[str], schemas_done: set[str]
+        self, chain: Manifests, newest: int, from_start: Collection[str], schemas_done: set[str]
     ) -> None:
-        # Read after the head was found: a hold placed later flags these manifests itself.
-        covers = [(hold, cover_of(chain, newest, hold.span)) for hold in self.register.active()]
-        due = [cover if hold.id in in_full else self._unflagged_end(chain, cover) for hold, cover in covers]
-        # Oldest first, and each manifest last, so that its flag vouches for all before it.
-        for _, objects in self._sweep.until_stopped(covered(chain, due)):
+        # The register is read after `newest` was found. Whoever places a later hold flags these objects.
+        ranges = {hold.id: held_range(chain, newest, hold.span) for hold in self.register.active()}
+        due = [held if id in from_start else self._unflagged_end(chain, held) for id, held in ranges.items()]
+        # A manifest is flagged after its contents and all older manifests. `_unflagged_end` relies on that.
+        for _, objects in self._pool.until_stopped(held_objects(chain, due)):
             for key in objects.schema_keys:
                 if key not in schemas_done:
                     self._hold(history_of(self._store, key))
                     schemas_done.add(key)
             self._hold(*objects.segments, objects.manifest)
 
-    def _unflagged_end(self, chain: Manifests, cover: HeldRange) -> HeldRange:
-        for sequence in self._sweep.until_stopped(reversed(cover.manifests)):
+    def _unflagged_end(self, chain: Manifests, held: HeldRange) -> HeldRange:
+        for sequence in self._pool.until_stopped(reversed(held.manifests)):
             if self._is_flagged(history_of(self._store, names.manifest_key(chain.partition, sequence))):
-                return HeldRange(cover.whole, range(sequence + 1, cover.manifests.stop))
-        return cover
+                return HeldRange(held.whole, range(sequence + 1, held.manifests.stop))
+        return held
 
     def _lift_all(self, released: Collection[Hold]) -> None:
         schemas, still_needed = set[str](), set[str]()
-        self._sweep.run(partial(self._lift_from, released=released, schemas=schemas))
-        if schemas:  # a day's partitions share them
-            self._sweep.run(partial(self._find_held_schemas, schemas=still_needed))
+        self._pool.for_each_partition(partial(self._lift_from, released=released, schemas=schemas))
+        if schemas:  # partitions share schema objects, so another hold may still need one
+            self._pool.for_each_partition(partial(self._find_held_schemas, schemas=still_needed))
         for key in [*sorted(schemas - still_needed), *(hold.key for hold in released)]:
             self._lift(history_of(self._store, key))
 
@@ -92,10 +90,10 @@ class HoldApplier:
         self, chain: Manifests, newest: int, released: Collection[Hold], schemas: set[str]
     ) -> None:
         known: dict[str, HeldRange] = {}
-        covers = [cover_of(chain, newest, hold.span) for hold in released]
-        for sequence, objects in self._sweep.until_stopped(covered(chain, covers)):
-            holds = self.register.active()  # afresh each time: this can take hours
-            known |= {hold.id: cover_of(chain, newest, hold.span) for hold in holds if hold.id not in known}
+        ranges = [held_range(chain, newest, hold.span) for hold in released]
+        for sequence, objects in self._pool.until_stopped(held_objects(chain, ranges)):
+            holds = self.register.active()  # read again for each manifest, as lifting can take hours
+            known |= {hold.id: held_range(chain, newest, hold.span) for hold in holds if hold.id not in known}
             if not any(sequence in known[hold.id].manifests for hold in holds):
                 self._lift(objects.manifest)
             if not any(sequence in known[hold.id].whole for hold in holds):
@@ -103,25 +101,24 @@ class HoldApplier:
             schemas.update(objects.schema_keys)
 
     def _find_held_schemas(self, chain: Manifests, newest: int, schemas: set[str]) -> None:
-        covers = [cover_of(chain, newest, hold.span) for hold in self.register.active()]
-        for _, objects in self._sweep.until_stopped(covered(chain, covers)):
+        ranges = [held_range(chain, newest, hold.span) for hold in self.register.active()]
+        for _, objects in self._pool.until_stopped(held_objects(chain, ranges)):
             schemas.update(objects.schema_keys)
 
     def _is_flagged(self, history: History) -> bool:
         return bool(history.versions) and self._locks.is_held(history.key, history.versions[0])
 
     def _hold(self, *histories: History) -> None:
-        self._change("held", self._locks.hold, histories)
+        self._set_flags(histories, on=True)
 
     def _lift(self, *histories: History) -> None:
-        self._change("lifted", self._locks.lift, histories)
+        self._set_flags(histories, on=False)
 
-    def _change(
-        self, name: str, change: Callable[[str, Version], None], histories: Iterable[History]
-    ) -> None:
+    def _set_flags(self, histories: Iterable[History], *, on: bool) -> None:
         for history in histories:
             for version in reversed(history.versions):
-                change(history.key, version)
+                (self._locks.hold if on else self._locks.lift)(history.key, version)
                 with self._counting:
-                    self.changed[name] += 1
-                    self._advance(1)
+                    self.flagged += on
+                    self.lifted += not on
+                    self.advance(1)

@@ -37,11 +37,11 @@ class Attribution(Struct, frozen=True):
 
 
 class Scope(Struct, frozen=True, omit_defaults=True):
-    """Narrows whose erasure a hold forbids. A reader that does not know it holds everybody in the range."""
+    """Narrows whose erasure a hold forbids. Release 0.1.0 ignores it, and holds everybody in the range."""
 
     pseudonyms: tuple[str, ...] = ()  # one person's
     session: str | None = None
-    # It only keeps the objects in which events arrived that claim a time in another hold of the case.
+    # Set on the extra entry that flags the objects with imported events. It forbids no erasure itself.
     arrivals: bool = False
 
 
@@ -110,7 +110,7 @@ class HoldRegister:
         return [hold for hold in self.holds() if hold.released is None]
 
     def find(self, case: str, span: Span, scope: Scope) -> Hold | None:
-        """The same hold, if it is in force. Raises if it is not, and there is no room for another."""
+        """Returns an identical hold that is in force. If there is none and no room for one, it raises."""
         active = self.active()
         same = next((h for h in active if h.is_for(case) and (h.span, h.scope) == (span, scope)), None)
         if same is None and len(active) >= MAX_ACTIVE:
@@ -132,11 +132,11 @@ class HoldRegister:
         data = msgspec.json.encode(entry) + b"\n"
         id = sha256(data).hexdigest()
         retain_until = entry.act.at.replace(microsecond=0) + timedelta(days=retain_days, seconds=1)
-        self._store.put(_key(id), data, retain_until=retain_until, over=None)  # False: this write, retried
+        self._store.put(_key(id), data, retain_until=retain_until, over=None)  # if it exists, this is a retry
         return id
 
     def _read(self, history: History, id: str) -> Placing | Release | None:
-        """The version with the right hash counts, whatever was written over it or hides it."""
+        """Takes the version with the right hash, even if it was overwritten or is behind a delete marker."""
         for version in history.versions:
             stored = self._store.get(history.key, version) if version.size <= MAX_ENTRY_BYTES else None
             if stored and sha256(stored.data).hexdigest() == id:

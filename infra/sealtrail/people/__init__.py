@@ -1,1 +1,1 @@
-"""Finding, holding and erasing one person. It joins the privacy keys to the archive."""
+"""Recognises one person, or one secret, in records: by pseudonym or fingerprint, and in clear text."""

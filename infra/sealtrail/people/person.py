@@ -1,4 +1,4 @@
-"""From typed identifiers to a test of whether an event is about that person.
+"""Tests whether an event holds a given person or secret.
 
 person = look_up_person(settings.privacy, ["ann@example.com", "Ann Lee"])
 person.matches(event)
@@ -9,32 +9,36 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
+from urllib.parse import unquote
 
+from sealtrail.people.identifiers import (
+    identifiers_of,
+    split_value,
+    with_inner_values,
+    with_name_words,
+    words_of_name,
+)
 from sealtrail.people.name_parts import NameParts
-from sealtrail.privacy.finders.person_names import is_written_like_a_name
-from sealtrail.privacy.finders.personal import identifiers_typed
 from sealtrail.privacy.finders.scanner import Scanner
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
-from sealtrail.privacy.marks import Identifier, ShapedKind
-from sealtrail.privacy.normal_forms import could_be_name, name_words, possible_dates
+from sealtrail.privacy.marks import Identifier
+from sealtrail.privacy.normal_forms import possible_dates
 from sealtrail.privacy.spellings import Spellings, comparable
 from sealtrail.settings.sections import PrivacySettings
 
-MAX_NAME_WORDS = 6
-_KINDS_WITH_A_SHAPE = (*get_args(ShapedKind), "national_id", "payment")
-NO_KEY = "as privacy.key_file is not set"
+_NO_KEY = "as privacy.key_file is not set"
 
-# `name_parts`: each word of a name has a pseudonym of its own, which all who have that word share.
+# The ways in which a record can hold a person. `name_parts` is a name with one pseudonym for each word.
 Form = Literal["pseudonym", "name_parts", "clear"]
 Pseudonyms = Mapping[Identifier, Sequence[str]]
 
-# Numbers of sealtrail's own, and the place that `cat` adds to an event.
+# sealtrail writes these fields itself, so a match in one would be by chance.
 _NEVER_PERSONAL = frozenset({"kind", "timestamp", "stream_seq", "offset", "broker_time", "topic"})
 
 
 class Codes:
-    """Pseudonyms or fingerprints. They are looked for by their letters alone, whatever kind the mark has."""
+    """Pseudonyms or fingerprints. A code matches whatever kind its mark has, `[name:` or `[personal:`."""
 
     def __init__(self, codes: Collection[str]) -> None:
         self.codes = sorted(set(codes))
@@ -44,8 +48,8 @@ class Codes:
         return self._pattern.search(text) is not None
 
 
-class Wanted:
-    """Values, by their marks and in clear text."""
+class Target:
+    """What a search looks for: some values, by the marks that replaced them and in clear text."""
 
     def __init__(self, marks: Codes, clear: Spellings, not_searched: Sequence[str] = ()) -> None:
         self.marks, self.clear = marks, clear
@@ -56,7 +60,7 @@ class Wanted:
         return bool(self.forms_in(event))
 
     def forms_in(self, event: Mapping[str, Any]) -> set[Form]:
-        return self._forms_in(text_of(event))
+        return self._forms_in(_text_of(event))
 
     def may_be_in(self, text: str) -> bool:
         """A quick test of a record that is not decoded yet. If it is false, the event does not match."""
@@ -67,10 +71,10 @@ class Wanted:
         return {form for form, test in tests.items() if test.found_in(text)}
 
 
-class Person(Wanted):
+class Person(Target):
     def __init__(self, typed: Sequence[str], known: Pseudonyms, not_searched: Sequence[str] = ()) -> None:
         """`known` has the pseudonyms of the typed values, and of the words of those that are names."""
-        self.given = list(typed)
+        self.given = list(typed)  # messages number these, and never quote them
         self.typed = typed = with_inner_values(typed)
         self.identifiers = [each for each in identifiers_of(typed) if each in known]  # those with a key
         super().__init__(_codes_of(typed, known), Spellings(typed), not_searched)
@@ -81,7 +85,7 @@ class Person(Wanted):
         ]
         self._names = [NameParts(name) for name in names]
         parts = {code for name in names for codes in name.values() for code in codes}
-        self.name_parts = Codes(parts.difference(self.marks.codes))  # but for words that were typed too
+        self.name_parts = Codes(parts.difference(self.marks.codes))  # a word typed by itself is in `marks`
 
     def has_key(self, value: str) -> bool:
         return not set(self.identifiers).isdisjoint(identifiers_of(with_inner_values([value])))
@@ -89,7 +93,7 @@ class Person(Wanted):
     def hints(self) -> Iterator[str]:
         """Sentences about identifiers that may not have been understood as they were meant."""
         for number, value in enumerate(self.given, 1):
-            inside, rest = _split(value)
+            inside, rest = split_value(value)
             if len(possible_dates(value)) > 1:
                 yield (
                     f"Identifier {number} is a date that can be read in two ways, so it matches only as "
@@ -120,57 +124,35 @@ class Person(Wanted):
 
 
 def look_up_person(privacy: PrivacySettings, typed: Sequence[str]) -> Person:
-    """Under every privacy key. With no key in the settings, only clear text can match."""
+    """Fetches the pseudonyms under every privacy key. With no key set, only clear text can match."""
     if privacy.key_file is None:
-        return Person(typed, {}, [f"pseudonyms, {NO_KEY}"])
+        return Person(typed, {}, [f"pseudonyms, {_NO_KEY}"])
     keys = open_keys(privacy)
-    values = with_inner_values(typed)
-    words = [word for value in values for word in words_of_name(value)]
     with closing(open_subject_keys(privacy, keys.current, keys.old)) as store:
-        known = store.every_pseudonym(identifiers_of([*values, *words]))
-    return Person(typed, known, lacking(keys.missing))
+        known = store.every_pseudonym(identifiers_of(with_name_words(typed)))
+    return Person(typed, known, _missing_keys(keys.missing))
 
 
-def lacking(key_files: Sequence[Path]) -> list[str]:
+def look_up_secret(privacy: PrivacySettings, text: str) -> Target:
+    """The target matches the secret's fingerprint under every privacy key, and the secret in clear text."""
+    # It may have been pasted with its header or its variable's name, or out of a URL.
+    inside = (found.value for found in Scanner().scan(text) if found.kind == "secret" and found.value)
+    values = list(dict.fromkeys((text, unquote(text), *inside)))
+    clear = Spellings(values, exact=True)
+    if privacy.key_file is None:
+        return Target(Codes(()), clear, [f"fingerprints, {_NO_KEY}"])
+    keys = open_keys(privacy)
+    codes = [key.fingerprint(value) for key in (keys.current, *keys.old) for value in values]
+    return Target(Codes(codes), clear, _missing_keys(keys.missing))
+
+
+def _missing_keys(key_files: Sequence[Path]) -> list[str]:
     return [
         f"what was recorded under the old privacy key {path.name}, which is missing" for path in key_files
     ]
 
 
-def with_inner_values(typed: Sequence[str]) -> list[str]:
-    """`Ann Lee <ann@example.com>` also stands for the name and for the address."""
-    return list(dict.fromkeys([*typed, *(inner for value in typed for inner in _split(value)[0])]))
-
-
-def _split(value: str) -> tuple[list[str], list[str]]:
-    """The identifiers inside a value that holds an address or number, and the rest of its text.
-
-    A single word is left in the rest: it may be a label, and all who are called Ann share its key.
-    """
-    found = [each for each in Scanner().scan(value) if each.kind in _KINDS_WITH_A_SHAPE and each.value]
-    inside = [value[each.start : each.end] for each in found]
-    if inside in ([], [value]):
-        return [], []
-    edges = [0, *(edge for each in found for edge in (each.start, each.end)), len(value)]
-    between = ",".join(value[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    rest = [
-        text for piece in re.split(r"[,;\t|<>()]", between) if re.search(r"\w", text := piece.strip(" \"'"))
-    ]
-    names = [text for text in rest if is_written_like_a_name(text) and words_of_name(text)]
-    return [*inside, *names], [text for text in rest if text not in names]
-
-
-def identifiers_of(typed: Sequence[str]) -> list[Identifier]:
-    return list(dict.fromkeys(identifier for value in typed for identifier in identifiers_typed(value)))
-
-
-def words_of_name(value: str) -> list[str]:
-    """Empty unless the value could be a name of several words."""
-    words = name_words(value)
-    return words if 1 < len(words) <= MAX_NAME_WORDS and could_be_name(value) else []
-
-
-def text_of(event: Mapping[str, Any]) -> str:
+def _text_of(event: Mapping[str, Any]) -> str:
     """An event's texts, keys and whole numbers, laid out like JSON but with nothing escaped."""
     pieces: list[str] = []
     # Each value comes with the text that follows it. There is no recursion, as agents choose the depth.

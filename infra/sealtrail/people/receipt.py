@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 MAX_LISTED = 1000
 MAX_LISTED_ID_CHARS = 128
+MAX_LISTED_KINDS = 50
 
 
 class Removed(Struct):
@@ -45,7 +46,7 @@ class Receipt(Struct):
         return self.removed != Removed()
 
     def conclude(self) -> None:
-        """Other pseudonyms do not make it incomplete: they may as well be other people's."""
+        """Sets `complete`. Other pseudonyms do not count against it, as they may be other people's."""
         left = self.remaining
         self.complete = not (
             left.in_clear or left.with_name_parts or left.uncleared_tables or self.not_searched

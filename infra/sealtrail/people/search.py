@@ -1,7 +1,10 @@
-"""Goes through records for a person or a secret: events, operators' actions and alerts alike."""
+"""Searches events, operators' actions and alerts for a person or a secret.
+
+`read_events` would not do: a person can also be in an alert, a record's key or headers, or a record that
+does not decode.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +15,14 @@ from sealtrail.chain.manifest import Content
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Event, Schema, known_schemas
-from sealtrail.people.person import Form, Wanted
+from sealtrail.people.person import Form, Target
 from sealtrail.people.unsealed import unsealed_records
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedEvent
+from sealtrail.reader.events import SealedEvent, select_records
 from sealtrail.reader.rows import parse_json_field, place_row
-from sealtrail.sealer.kafka import KafkaSource, sealed_topics
+from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 
 
@@ -41,49 +44,50 @@ class Match:
 
 
 class Search:
-    """One search, which knows a re-sent copy wherever the first was. Close it afterwards."""
+    """It recognises a re-sent event even if one copy is sealed and the other is not. Close it afterwards."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, target: Target) -> None:
         self.saw_a_pseudonym = False  # anybody's
-        self._wanted = wanted
-        self._merger = Deduplicator()
-        self._unsure = 0
+        self._target = target
+        self._duplicates = Deduplicator()
+        self._undecodable = 0
 
     def sealed(
         self, archive: Archive, span: Span = ALL_TIME, advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[Match]:
         """What does not verify is left out, and goes into `archive.report`."""
-        for sealed in archive.manifests(None, span):
-            manifest, schemas = sealed.manifest, archive.schemas(sealed.manifest)
-            for entry in archive.records(sealed):
-                if not span.holds(entry.record.time_ms):
-                    continue
-                if match := self._match(manifest.content, manifest.partition, entry.record, schemas):
+        for entry in archive.manifests(None, span):
+            manifest, schemas = entry.manifest, archive.schemas(entry.manifest)
+            for sealed in select_records(archive.records(entry), span):
+                if match := self._match(manifest.content, manifest.partition, sealed.record, schemas):
                     if match.event:
-                        schema = schema_for(entry.record.value, schemas)
+                        schema = schema_for(sealed.record.value, schemas)
                         found = SealedEvent(
-                            match.event, schema, manifest, entry, id_conflict=match.id_conflict
+                            match.event, schema, manifest, sealed, id_conflict=match.id_conflict
                         )
                         match.row = found.row()
                     elif match.content == "alerts":
-                        match.row = {"finding": parse_json_field(match.text)} | place_row(manifest, entry)
+                        match.row = {"finding": parse_json_field(match.text)} | place_row(manifest, sealed)
                     yield match
             advance(1)
 
     def unsealed(self, archive: Archive, kafka: KafkaSettings) -> Iterator[Match]:
-        """What Kafka holds beyond the archive. Raises UnavailableError unless all of it was read."""
+        """Searches what Kafka holds beyond the archive. Raises UnavailableError unless it read all."""
         topics = sealed_topics(kafka)
-        with closing(KafkaSource(kafka)) as source:
-            for partition, record in unsealed_records(archive, source, topics, kafka.timeout_seconds):
-                if match := self._match(topics[partition.topic], partition, record, known_schemas()):
-                    yield match
+        for partition, record in unsealed_records(archive, kafka, topics):
+            if match := self._match(topics[partition.topic], partition, record, known_schemas()):
+                yield match
 
     @property
     def not_searched(self) -> list[str]:
-        return [f"the clear text of records that do not decode ({self._unsure:,})"] if self._unsure else []
+        return (
+            [f"the clear text of records that do not decode ({self._undecodable:,})"]
+            if self._undecodable
+            else []
+        )
 
     def close(self) -> None:
-        self._merger.close()
+        self._duplicates.close()
 
     def _match(
         self, content: Content, partition: Partition, record: Record, schemas: Mapping[bytes, Schema]
@@ -91,17 +95,15 @@ class Search:
         text, beside = (record.value or b"").decode(errors="replace"), _beside_the_value(record)
         if not self.saw_a_pseudonym:
             self.saw_a_pseudonym = any(kind != "secret" for kind, _ in ANY_MARK.findall(text))
-        if not self._wanted.may_be_in(" ".join([text, *beside])):
+        if not self._target.may_be_in(" ".join([text, *beside])):
             return None
         event = None if content == "alerts" else _decoded(record, schemas)
-        if not (forms := self._wanted.forms_in({**(event or {"value": text}), "beside": beside})):
-            # In raw bytes, a length can pass for a letter and hide where a word starts.
-            self._unsure += event is None and content != "alerts"
+        if not (forms := self._target.forms_in({**(event or {"value": text}), "beside": beside})):
+            # In undecoded Avro, a length byte can look like a letter, and hide the start of a word.
+            self._undecodable += event is None and content != "alerts"
             return None
-        sighting = self._merger.see(event) if event else "first"
-        return Match(
-            content, partition, record, text, forms, event, sighting == "resent", sighting == "conflict"
-        )
+        status = self._duplicates.see(event) if event else "first"
+        return Match(content, partition, record, text, forms, event, status == "resent", status == "conflict")
 
 
 def _decoded(record: Record, schemas: Mapping[bytes, Schema]) -> Event | None:

@@ -1,55 +1,50 @@
-"""Reads the records that Kafka holds and an archive does not hold yet. Nothing vouches for them."""
+"""Compares Kafka with an archive: which records are not sealed yet, and whether it is the right archive."""
 
 import json
-import time
-from collections.abc import Collection, Iterator
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import parse_checkpoint
 from sealtrail.chain.links import Record
 from sealtrail.chain.note import parse_note
-from sealtrail.errors import ConfigError, FormatError, UnavailableError
+from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import decode
 from sealtrail.holds.register import list_holds
+from sealtrail.kafka.admin import Admin, MissingTopicError, timed_out
+from sealtrail.kafka.reader import Reader
 from sealtrail.reader.archive import Archive
-from sealtrail.sealer.interfaces import RecordSource
-from sealtrail.sealer.kafka import KafkaSource, sealed_topics
+from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
 
 
 def unsealed_records(
-    archive: Archive, kafka: RecordSource, topics: Collection[str], patience_seconds: float
+    archive: Archive, kafka: KafkaSettings, topics: Collection[str]
 ) -> Iterator[tuple[Partition, Record]]:
-    """Up to where each partition ends now. Raises UnavailableError unless all of that is delivered."""
-    states = {name: state for name in topics if (state := kafka.describe(name))}
-    partitions = [Partition(name, n) for name, state in states.items() for n in range(state.partition_count)]
-    ends, unread = kafka.end_offsets(partitions) if partitions else {}, set()
-    for partition in partitions:
-        if partition not in ends:
-            raise _unreadable(partition)
-        start, head = 0, archive.heads.get(partition)
-        if head and head.manifest.log.topic_id == states[partition.topic].topic_id:
-            start = head.manifest.offsets.end
-        if (
-            start < ends[partition]
-            and (start := max(start, kafka.earliest_offset(partition))) < ends[partition]
-        ):
-            kafka.start(partition, start)
-            unread.add(partition)
-    deadline = time.monotonic() + patience_seconds
-    while unread:
-        for partition, batch in kafka.poll().items():
-            yield from ((partition, record) for record in batch.records)
-            if batch.error:
-                raise _unreadable(partition)
-            deadline = time.monotonic() + patience_seconds
-            if batch.read_to >= ends[partition]:
-                unread.discard(partition)
-                kafka.stop(partition)
-        if unread and time.monotonic() > deadline:
-            raise _unreadable(min(unread))
+    """Reads to where each partition ends now. Raises UnavailableError unless all of that is delivered."""
+    admin, names = Admin(kafka), Topics(kafka.topic_prefix)
+    with admin.wrap_errors("reading what is not sealed yet"):
+        topic_ids = _topic_ids(admin, topics)
+        partitions = admin.partitions(*topic_ids)
+        # As in the sealer, only the alerts' topics are read without their uncommitted records.
+        transactional = {partition for partition in partitions if partition.topic in names.all_alerts}
+        ends = admin.ends_with_leader(partitions, transactional.__contains__)
+        if len(ends) < len(partitions):
+            raise timed_out("a partition has no leader")
+        starts = admin.starts(partitions)
+        for partition in partitions:
+            head = archive.heads.get(partition)
+            if head and head.manifest.log.topic_id == topic_ids[partition.topic]:
+                starts[partition] = max(starts[partition], head.manifest.offsets.end)
+        for committed_only in (False, True):
+            unread = {
+                p: n for p, n in starts.items() if n < ends[p] and (p in transactional) == committed_only
+            }
+            if unread:
+                with Reader(kafka, group=names.group("sealer"), committed_only=committed_only) as reader:
+                    for partition, records in reader.read_range(unread, ends):
+                        yield from ((partition, record) for record in records)
 
 
 def refuse_wrong_archive(archive: Archive, kafka: KafkaSettings) -> None:
@@ -60,16 +55,21 @@ def refuse_wrong_archive(archive: Archive, kafka: KafkaSettings) -> None:
     topics = sealed_topics(kafka)
     if any(partition.topic in topics for partition in archive.heads):
         return
-    with closing(KafkaSource(kafka)) as source:
-        partitions = [p for topic in topics if source.describe(topic) for p in source.partitions(topic)]
-        if any(map(_is_of_a_manifest, source.new_checkpoints())):
-            sign = "a sealer has published one"
-        elif any(map(source.earliest_offset, partitions)):
-            sign = "Kafka has already deleted old records"
-        elif _cases_placed(archive, source, kafka) - {h.case.casefold() for h in list_holds(archive.store)}:
-            sign = "the control topic shows a legal hold that is not there either"
-        else:
-            return
+    admin, names = Admin(kafka), Topics(kafka.topic_prefix)
+    with admin.wrap_errors("asking whether the archive can be new"):
+        starts = admin.starts(admin.partitions(*_topic_ids(admin, topics)))
+
+    def values(topic: str) -> Iterator[bytes]:
+        return (record.value or b"" for _, record in unsealed_records(archive, kafka, [topic]))
+
+    if any(starts.values()):
+        sign = "Kafka has already deleted old records"
+    elif any(map(_is_of_a_manifest, values(names.checkpoints))):
+        sign = "a sealer has published one"
+    elif set(_cases_placed(values(names.control))) - {h.case.casefold() for h in list_holds(archive.store)}:
+        sign = "the control topic shows a legal hold that is not there either"
+    else:
+        return
     raise ConfigError(
         f"{archive.store.location} has no manifest of this deployment, though {sign}. The archive and its "
         "holds were not searched, so nothing was erased.",
@@ -84,16 +84,17 @@ def _is_of_a_manifest(checkpoint: bytes) -> bool:
     return False
 
 
-def _cases_placed(archive: Archive, source: RecordSource, kafka: KafkaSettings) -> set[str]:
-    cases, control = set(), Topics(kafka.topic_prefix).control
-    for _, record in unsealed_records(archive, source, [control], kafka.timeout_seconds):
+def _cases_placed(control_events: Iterable[bytes]) -> Iterator[str]:
+    for value in control_events:
         with suppress(FormatError, ValueError, LookupError, TypeError):  # not written by `hold place`
-            if (event := decode(record.value or b""))["action"] == "hold_placed":
-                cases.add(str(json.loads(event["details"])["case"]).casefold())
-    return cases
+            if (event := decode(value))["action"] == "hold_placed":
+                yield str(json.loads(event["details"])["case"]).casefold()
 
 
-def _unreadable(partition: Partition) -> UnavailableError:
-    return UnavailableError(
-        f"Kafka does not deliver {partition}.", fix="Check its brokers, and that you may read the topic."
-    )
+def _topic_ids(admin: Admin, topics: Collection[str]) -> dict[str, str]:
+    """Leaves out a topic that does not exist."""
+    ids = {}
+    for topic in topics:
+        with suppress(MissingTopicError):
+            ids[topic] = admin.topic_id(topic)
+    return ids

@@ -23,7 +23,7 @@ class PrivacyKey:
         self._material = material
         self.key_id = self._derive("id", b"")[:8].hex()
         self.ids = (*earlier_ids, self.key_id)  # of the deployment's keys up to this one, oldest first
-        # It opens each of the store's rows, and so tells which key made the row.
+        # Each row of the key store starts with this, which shows the privacy key that made the row.
         self.row_prefix = bytes.fromhex(self.key_id) if earlier_ids else b""
 
     @property
@@ -32,7 +32,7 @@ class PrivacyKey:
         return len(self.ids)
 
     def successor(self) -> "PrivacyKey":
-        """A new random key. It has only ids from this one."""
+        """A new random key. It lists the ids of its predecessors, and takes nothing secret from them."""
         return PrivacyKey(os.urandom(32), self.ids)
 
     def format(self) -> str:
@@ -42,15 +42,15 @@ class PrivacyKey:
         return _code(self._derive("secret", normal_secret(secret).encode()))
 
     def subject(self, identifier: Identifier) -> bytes:
-        """What the key store knows an identifier by."""
+        """The keyed hash under which the key store keeps an identifier's random key."""
         return self.row_prefix + self._derive("subject", f"{identifier.kind}:{identifier.value}".encode())
 
     def wrap(self, subject: bytes) -> bytes:
-        """What the store knows a subject of the key before this one by, once that key is retired."""
+        """Hashes a subject of the previous key again, so that the retired key alone cannot look it up."""
         return self.row_prefix + self._derive("retired", subject)
 
     def pseudonym(self, subject_key: bytes) -> str:
-        """It derives from a random key alone, so nothing ties it to a person once that is destroyed."""
+        """It depends on no identifier, so nothing ties it to a person once `subject_key` is destroyed."""
         return _code(self._derive("pseudonym", subject_key))
 
     def _derive(self, purpose: str, data: bytes) -> bytes:

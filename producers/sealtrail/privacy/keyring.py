@@ -1,5 +1,6 @@
-"""From settings to the privacy keys and their store. The keys before `privacy.key` lie beside it, as
-`privacy.1.key`, `privacy.2.key` and so on.
+"""Opens the privacy keys and the key store that the settings name.
+
+The keys that were rotated out lie beside `privacy.key`, as `privacy.1.key`, `privacy.2.key` and so on.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Pseudonyms for a running agent: remembered briefly, and never waited for long."""
+"""Fetches pseudonyms for a running agent, with a short cache and a limit on how long the agent waits."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ RETRY_SECONDS = 10  # for this long after a failure, values are masked without a
 log = logging.getLogger("sealtrail.privacy")
 
 
-class Store(Protocol):
+class KeyStore(Protocol):
     def pseudonyms(self, identifiers: Collection[Identifier], *, create: bool) -> dict[Identifier, str]: ...
 
 
@@ -26,14 +26,14 @@ class Pseudonyms:
 
     def __init__(
         self,
-        open_store: Callable[[], Store],
+        open_store: Callable[[], KeyStore],
         timeout_seconds: float,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._open_store = open_store
         self._timeout_seconds = timeout_seconds
         self._clock = clock
-        self._stores: dict[int, Store] = {}
+        self._stores: dict[int, KeyStore] = {}
         self._cache: tuple[float, dict[Identifier, str]] = (clock(), {})
         self._retry_at = 0.0
         self._overdue: threading.Thread | None = None
@@ -43,13 +43,13 @@ class Pseudonyms:
         return self._current()
 
     def fetch(self, identifiers: Collection[Identifier]) -> Mapping[Identifier, str]:
-        """Empty if the store is away or slow."""
+        """Returns nothing if the key store is down or slow. The redactor then masks the values."""
         if self._failing and (self._clock() < self._retry_at or (self._overdue and self._overdue.is_alive())):
             return {}
-        cache = self._current()  # taken first, so that a late answer cannot outlive its minute
+        cache = self._current()  # taken before asking, so that a late answer expires with this cache
         answers: list[dict[Identifier, str] | Exception] = []
 
-        def ask(store: Store) -> None:
+        def ask(store: KeyStore) -> None:
             try:
                 answers.append(fetched := store.pseudonyms(identifiers, create=True))
                 cache.update(fetched)
@@ -81,7 +81,7 @@ class Pseudonyms:
 
     def _fail(self, error: Exception) -> dict[Identifier, str]:
         self._retry_at = self._clock() + RETRY_SECONDS
-        if not self._failing:  # once an outage
+        if not self._failing:  # warn once for each outage
             cause = error if isinstance(error, SealtrailError) else type(error).__name__
             log.warning("sealtrail: personal data is masked until the key store answers. %s", cause)
         self._failing = True

@@ -27,7 +27,7 @@ _UNSPACED = r"\u0e00-\u0eff\u1000-\u11ff\u1780-\u17ff\u3040-\u9fff\U00020000-\U0
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _IN_WORD = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f])"
 _IS_IN_WORD = re.compile(_IN_WORD)
-# These change the letter before them. Whether an escape ends a word shows once it is decoded.
+# A match may not end before a combining mark, or before an escape that may decode to a letter.
 _UNFINISHED = rf"[\u0300-\u036f\u11a8-\u11ff\u3099\u309a]|\\*+(?:(?<=\\)u[0-9a-fA-F]{{4}}|{_CODED})"
 _GAP = r"[\s_+.,\u30fb-]"
 _INITIALS = r"(?:[a-z]\. ?|[a-z] ){0,2}"  # which may stand between the words of a name
@@ -51,7 +51,7 @@ class Spellings:
         return any(map(self._pattern.search, self.readings(ANY_MARK.sub("[]", text))))
 
     def may_be_in(self, text: str) -> bool:
-        """Quick, and true of any bytes around the text as well, such as those of a whole record."""
+        """A quick test that also works on an undecoded record. If it is false, so is `found_in`."""
         return bool(_HAS_CODED.search(text) or self._clues.search(self._normal(text)))
 
     def readings(self, text: str) -> Iterator[str]:

@@ -39,8 +39,8 @@ _KEYS = Table(
     Column("subject", LargeBinary, primary_key=True),
     Column("key", LargeBinary, nullable=False),
 )
-# The id of each privacy key, by its number. Under any other, every person would look already erased.
-_OWNERS = Table(
+# The id of each privacy key, by its number. A wrong key must be refused: it would find nobody's row.
+_PRIVACY_KEYS = Table(
     "sealtrail_privacy_key",
     _TABLES,
     Column("id", Integer, primary_key=True, autoincrement=False),
@@ -53,7 +53,7 @@ class SubjectKeys:
     def __init__(
         self, location: str, key: PrivacyKey, *, timeout_seconds: float, old_keys: Iterable[PrivacyKey] = ()
     ) -> None:
-        """Agents need only `key`. Finding and erasing also take those that came before it."""
+        """An agent needs only `key`. To find or erase a person, also give the keys that were rotated out."""
         self._database = Database(
             location, "key store", _TABLES, SCHEMA_VERSION, timeout_seconds=timeout_seconds
         )
@@ -64,14 +64,17 @@ class SubjectKeys:
     def pseudonyms(
         self, identifiers: Collection[Identifier], *, create: bool = False
     ) -> dict[Identifier, str]:
-        """Under this privacy key, of those that have a key. With `create` all: racing processes agree."""
+        """Returns the pseudonym of each identifier that has a key, under the current privacy key.
+
+        `create` makes the missing keys. Two processes that do so at once get the same pseudonym.
+        """
         self.register()
         subjects = {self._key.subject(identifier): identifier for identifier in identifiers}
         with self._database.transaction() as connection:
             keys = _read(connection, list(subjects))
         if create and (new := sorted(subjects.keys() - keys.keys())):  # sorted, or two writers could deadlock
             with self._database.transaction() as connection:
-                if _owners(connection)[self._key.number].startswith(_RETIRED):
+                if _key_ids(connection)[self._key.number].startswith(_RETIRED):
                     raise ConfigError(
                         "This privacy key is retired.", fix="Put the newest one at privacy.key_file."
                     )
@@ -81,9 +84,9 @@ class SubjectKeys:
         return {subjects[subject]: self._key.pseudonym(key) for subject, key in keys.items()}
 
     def every_pseudonym(self, identifiers: Collection[Identifier]) -> dict[Identifier, list[str]]:
-        """Under all the privacy keys that were given, of those that have a key."""
+        """Returns the pseudonyms of each identifier that has a key, under the old privacy keys too."""
         subjects, found = self._subjects(identifiers), dict[Identifier, list[str]]()
-        with self._as_newest() as connection:
+        with self._exclusive() as connection:
             rows = _read(connection, list(subjects))
         for subject, keys in rows.items():
             identifier, privacy_key = subjects[subject]
@@ -95,24 +98,24 @@ class SubjectKeys:
 
     def destroy(self, identifiers: Collection[Identifier]) -> bool:
         """Delete their keys. False if the database could not also clear them from its files."""
-        with self._as_newest() as connection:
+        with self._exclusive() as connection:
             _delete(connection, list(self._subjects(identifiers)))
         return self._database.scrub(_KEYS)
 
     def retire_old_keys(self, advance: Callable[[int], None] = lambda _: None) -> bool:
-        """Refuse the old keys from now on, and wrap their rows so that they alone can look nobody up.
+        """Refuse the old keys from now on, and hash their rows again, so that a leaked key finds no row.
 
         It needs every key. False if the database could not clear the unwrapped rows from its files.
         """
-        with self._as_newest() as connection:
+        with self._exclusive() as connection:
             for number, key_id in enumerate(self._key.ids[:-1], 1):
                 connection.execute(
-                    update(_OWNERS).where(_OWNERS.c.id == number).values(key_id=_RETIRED + key_id)
+                    update(_PRIVACY_KEYS).where(_PRIVACY_KEYS.c.id == number).values(key_id=_RETIRED + key_id)
                 )
         for number in range(1, self._key.number):
             position: bytes | None = b""
             while position is not None:
-                with self._as_newest() as connection:  # briefly, as agents wait meanwhile
+                with self._exclusive() as connection:  # briefly, as agents wait meanwhile
                     position = self._wrap_next_rows(connection, number, position, advance)
         return self._database.scrub(_KEYS)
 
@@ -121,42 +124,42 @@ class SubjectKeys:
         if not self._database.exists():
             return []
         with self._database.transaction() as connection:
-            owners = self._checked_owners(connection)
-        return sorted(number for number, key_id in owners.items() if not key_id.startswith(_RETIRED))
+            key_ids = self._checked_key_ids(connection)
+        return sorted(number for number, key_id in key_ids.items() if not key_id.startswith(_RETIRED))
 
     def register(self) -> None:
-        """Enter this privacy key, unless the store belongs to another line of keys."""
+        """Adds this privacy key's id to the store. Raises if the store is another deployment's."""
         if self._registered:
             return
         with self._database.transaction() as connection:
-            owners = self._checked_owners(connection)
-            if new := [{"id": n, "key_id": id} for n, id in enumerate(self._key.ids, 1) if n not in owners]:
-                connection.execute(self._database.insert_if_absent(_OWNERS), new)
-                self._checked_owners(connection)  # another process may have been first
+            key_ids = self._checked_key_ids(connection)
+            if new := [{"id": n, "key_id": id} for n, id in enumerate(self._key.ids, 1) if n not in key_ids]:
+                connection.execute(self._database.insert_if_absent(_PRIVACY_KEYS), new)
+                self._checked_key_ids(connection)  # another process may have been first
         self._registered = True
 
     def require_newest(self) -> None:
-        with self._as_newest():
+        with self._exclusive():
             pass
 
     def close(self) -> None:
         self._database.close()
 
-    def _checked_owners(self, connection: Connection) -> dict[int, str]:
-        owners = _owners(connection)
-        if any(owners.get(n, id).removeprefix(_RETIRED) != id for n, id in enumerate(self._key.ids, 1)):
+    def _checked_key_ids(self, connection: Connection) -> dict[int, str]:
+        key_ids = _key_ids(connection)
+        if any(key_ids.get(n, id).removeprefix(_RETIRED) != id for n, id in enumerate(self._key.ids, 1)):
             raise ConfigError(
                 "The key store belongs to another privacy key.",
                 fix="Check privacy.key_file and privacy.database.",
             )
-        return owners
+        return key_ids
 
     @contextmanager
-    def _as_newest(self) -> Iterator[Connection]:
-        """One at a time, or a row could be wrapped just as it is looked for, and be missed."""
+    def _exclusive(self) -> Iterator[Connection]:
+        """Requires the newest privacy key, and locks the store: a search would miss a row being wrapped."""
         self.register()
         with self._database.transaction(exclusive=True) as connection:
-            if (newest := max(_owners(connection))) > self._key.number:
+            if (newest := max(_key_ids(connection))) > self._key.number:
                 raise ConfigError(
                     f"The privacy key was rotated: the key store knows key {newest}, and "
                     f"privacy.key_file holds key {self._key.number}.",
@@ -165,7 +168,7 @@ class SubjectKeys:
             yield connection
 
     def _subjects(self, identifiers: Collection[Identifier]) -> dict[bytes, tuple[Identifier, PrivacyKey]]:
-        """Each row that they can have: under any privacy key, and wrapped by each later one in turn."""
+        """Every subject that the identifiers can have: under each privacy key, and after each wrapping."""
         subjects = {}
         for identifier, key in product(identifiers, self._keys.values()):
             subjects[subject := key.subject(identifier)] = (identifier, key)
@@ -186,7 +189,7 @@ class SubjectKeys:
         if not rows:
             return None
         wrapped = {self._keys[number + 1].wrap(old): key for old, key in rows.items()}
-        # An agent that missed an earlier retiring has made a second key for a subject. The row keeps both.
+        # An agent with an old key may have made a second key for a subject that is wrapped. Keep both.
         earlier = _read(connection, list(wrapped))
         _delete(connection, [*rows, *earlier])
         connection.execute(
@@ -197,8 +200,8 @@ class SubjectKeys:
         return max(rows)
 
 
-def _owners(connection: Connection) -> dict[int, str]:
-    return {row.id: row.key_id for row in connection.execute(select(_OWNERS))}
+def _key_ids(connection: Connection) -> dict[int, str]:
+    return {row.id: row.key_id for row in connection.execute(select(_PRIVACY_KEYS))}
 
 
 def _read(connection: Connection, subjects: Sequence[bytes]) -> dict[bytes, bytes]:

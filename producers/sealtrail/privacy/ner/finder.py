@@ -1,4 +1,4 @@
-"""The name finder as the redactor sees it: loading, limits, locking and the cache. Its imports are light."""
+"""What the redactor calls to find names. It loads the model on first use, so importing it is quick."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
-from sealtrail.privacy.ner.reading import read
 from sealtrail.privacy.ner.spans import name_spans
+from sealtrail.privacy.ner.windows import classify_words
 from sealtrail.privacy.ner.words import split_words
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ MAX_CACHED_CHARS = 2000
 _KEY_CHARS = 32
 _TWO_LETTERS = re.compile(r"[^\W\d_][\u0300-\u036f]?[^\W\d_]")
 
-# Held to load a model and to run it on one window. A fork waits for it, so that no child inherits half an
-# import, or one of onnxruntime's own locks in the hands of a thread that the child does not have.
+# A thread holds this while it loads the model or runs it on one window, and a fork waits for it. Otherwise
+# the child could inherit a half-done import, or an onnxruntime lock that no thread of its own will release.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -66,10 +66,10 @@ class NameFinder:
     def _search(self, text: str) -> list[tuple[int, int]]:
         model = self._model or self._loaded(retry=False)
 
-        def judge(window: list[list[int]]) -> list[tuple[float, float]]:
+        def classify(window: list[list[int]]) -> list[tuple[float, float]]:
             try:
                 with _lock:
-                    return model.judge(window)
+                    return model.classify(window)
             except Exception as error:  # onnxruntime's share no base class, and may quote the input
                 raise UnavailableError(
                     f"The name model failed ({type(error).__name__}).",
@@ -77,7 +77,7 @@ class NameFinder:
                 ) from None
 
         words = split_words(text)
-        return name_spans(text, words, read(text, words, model.vocabulary, judge))
+        return name_spans(text, words, classify_words(text, words, model.vocabulary, classify))
 
     def _loaded(self, *, retry: bool) -> "Model":
         with _lock:

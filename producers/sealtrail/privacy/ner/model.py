@@ -42,8 +42,8 @@ class Model:
         self.vocabulary = Vocabulary(pieces, lower_case=lower_case)
         self._session = _open_graph(config, model_file(model, "model.safetensors"))
 
-    def judge(self, words: Sequence[list[int]]) -> list[tuple[float, float]]:
-        """For each word, given as its pieces' ids: the chance that it names a person, and anything at all."""
+    def classify(self, words: Sequence[list[int]]) -> list[tuple[float, float]]:
+        """Takes each word as its pieces' ids. Returns the chances that it names a person, and any entity."""
         ids, firsts = [self.vocabulary.opening], []
         for pieces in words:
             firsts.append(len(ids))  # models are trained on a word's first piece

@@ -6,7 +6,7 @@ neighbouring words that name something form a phrase, and the phrase is taken or
 
 import re
 
-from sealtrail.privacy.ner.reading import Chances
+from sealtrail.privacy.ner.windows import Chances
 from sealtrail.privacy.ner.words import Word
 
 LIKELY = 0.5
@@ -17,7 +17,7 @@ _JOINT = re.compile(r"[ \u00a0'\u2019-]")
 _AFTER_INITIAL = re.compile(r"\.[ \u00a0]?")
 # A bare "name" is as often a file's or a product's.
 _LABEL = r"(?i)(?<![a-z])(?:first|middle|last|given|family|maiden|sur|my|his|her)[ _-]?name"
-# What follows `my name is` or `last_name:` is a person's if it names anything. In quotes, it always is.
+# After `my name is` or `last_name:`, any entity is a person. A quoted value there is always one.
 _LABELLED = re.compile(rf"{_LABEL}(?: is |\W{{1,6}})\Z")
 _LABELLED_IN_QUOTES = re.compile(rf"""{_LABEL}["']? ?[:=] ?["']\Z""")
 # Streets are often named after people. A house number tells "12 Ada Lane" from Ms Lane.
@@ -34,12 +34,12 @@ Phrase = list[Word]
 
 
 def name_spans(text: str, words: list[Word], chances: list[Chances]) -> list[tuple[int, int]]:
-    judged = [(word, *chance) for word, chance in zip(words, chances, strict=True) if _may_name(word)]
+    classified = [(word, *chance) for word, chance in zip(words, chances, strict=True) if _may_name(word)]
     # A word that is a person's name once is one throughout the text.
-    names = {word.text for word, person, _ in judged if person > LIKELY and len(word.text) > 1}
+    names = {word.text for word, person, _ in classified if person > LIKELY and len(word.text) > 1}
     naming = [
         word
-        for word, _, anything in judged
+        for word, _, anything in classified
         if anything > LIKELY or _is_dotted_initial(text, word) or _follows(_LABELLED_IN_QUOTES, text, word)
     ]
     people = [

@@ -7,32 +7,32 @@ from itertools import accumulate
 
 from sealtrail.privacy.ner.words import Vocabulary, Word
 
-WINDOW_PIECES = 160  # a window judges this many
+WINDOW_PIECES = 160  # a window classifies this many
 CONTEXT_PIECES = 16  # and sees this many more on each side
 
 # A word that stands alone, and is no part of an identifier, a path or a quoted key.
 _PROSE = re.compile(r"(?<!\S)[^\W\d_]++(?:['\u2019]s)?[.,:;!?]*+(?!\S)")
 
 Chances = tuple[float, float]  # that a word names a person, and that it names anything at all
-Judge = Callable[[list[list[int]]], list[Chances]]
+Classify = Callable[[list[list[int]]], list[Chances]]
 
 
-def read(text: str, words: list[Word], vocabulary: Vocabulary, judge: Judge) -> list[Chances]:
+def classify_words(text: str, words: list[Word], vocabulary: Vocabulary, classify: Classify) -> list[Chances]:
     """The model learned from news, so it is shown names with capitals, and a full stop at the end."""
-    pieces = [vocabulary.ids(_as_in_print(text, word, vocabulary)) for word in words]
+    pieces = [vocabulary.ids(_with_usual_case(text, word, vocabulary)) for word in words]
     if words[-1].text[0].isalnum():
         pieces[-1] += vocabulary.ids(".")
     chances: list[Chances] = []
-    for seen, judged in _windows(pieces):
-        if any(_is_worth_asking(text, word, vocabulary) for word in words[judged]):
-            chances += judge(pieces[seen])[judged.start - seen.start : judged.stop - seen.start]
+    for seen, classified in _windows(pieces):
+        if any(_is_worth_asking(text, word, vocabulary) for word in words[classified]):
+            chances += classify(pieces[seen])[classified.start - seen.start : classified.stop - seen.start]
         else:
-            chances += [(0, 0)] * (judged.stop - judged.start)
+            chances += [(0, 0)] * (classified.stop - classified.start)
     return chances
 
 
 def _is_worth_asking(text: str, word: Word, vocabulary: Vocabulary) -> bool:
-    """Numbers, hashes, and lower-case identifiers and common words are no names to a model that sees case."""
+    """A model that sees letter case finds no name in a number, a hash, an identifier or a common word."""
     if len(word.text) < 2 or not word.text[0].isalpha() or any(map(str.isdigit, word.text)):
         return False
     if vocabulary.lower_case or not word.text.islower():
@@ -40,7 +40,7 @@ def _is_worth_asking(text: str, word: Word, vocabulary: Vocabulary) -> bool:
     return word.text not in vocabulary and bool(_PROSE.match(text, word.start))
 
 
-def _as_in_print(text: str, word: Word, vocabulary: Vocabulary) -> str:
+def _with_usual_case(text: str, word: Word, vocabulary: Vocabulary) -> str:
     """Turns "maria" and "MARIA" into "Maria", if the vocabulary knows the word only in that form."""
     usual = word.text.capitalize()
     if word.text in vocabulary or usual not in vocabulary or not _PROSE.match(text, word.start):
@@ -49,7 +49,7 @@ def _as_in_print(text: str, word: Word, vocabulary: Vocabulary) -> str:
 
 
 def _windows(pieces: list[list[int]]) -> Iterator[tuple[slice, slice]]:
-    """The words that each window sees, and those among them that it judges."""
+    """The words that each window sees, and those among them that it classifies."""
     starts = list(accumulate(map(len, pieces), initial=0))
     first = 0
     while first < len(pieces):
