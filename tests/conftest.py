@@ -1,21 +1,26 @@
+import gc
 import os
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import hypothesis
 import pytest
 
 from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
 from sealtrail.stack.programs import from_conda_forge
+from tests.support.boto_models import read_boto_models_once
 from tests.support.deployment import Deployment
 from tests.support.postgres import running_postgres
 from tests.support.stacks import temporary_stack
 
+pytest_plugins = ["tests.support.selection"]
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# The folder of a stack that the developer has started, and that of the stack which xdist's workers share.
 RUNNING_STACK = pytest.StashKey[str | None]()
-# These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
-SYSTEM_FIXTURES = {"browser", "promtool"}
+WORKERS_STACK = pytest.StashKey[Path]()
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -29,7 +34,6 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "partitions(count): how many partitions `deployment` has for events")
-    config.addinivalue_line("markers", "system: needs a program that the tests cannot fetch")
     config.stash[RUNNING_STACK] = os.environ.get("SEALTRAIL_TEST_STACK")
     # No test may find the developer's own deployment or AWS account.
     for name in [name for name in os.environ if name.startswith(("SEALTRAIL_", "AWS_"))]:
@@ -37,25 +41,50 @@ def pytest_configure(config):
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
     )
+    read_boto_models_once()
 
 
-def pytest_itemcollected(item):
-    if not SYSTEM_FIXTURES.isdisjoint(item.fixturenames):
-        item.add_marker("system")
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imported modules last the whole run, so the garbage collector need not look at them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """Give all of xdist's workers one stack. The first that needs it starts it, and this process ends it."""
+    config = node.config
+    if WORKERS_STACK not in config.stash:
+        cleanup = ExitStack()
+        config.add_cleanup(cleanup.close)
+        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="sealtrail-tests-")))
+        config.stash[WORKERS_STACK] = cleanup.enter_context(temporary_stack(folder / "stack")).folder
+    node.workerinput["stack"] = str(config.stash[WORKERS_STACK])
+    node.workerinput["running_stack"] = config.stash[RUNNING_STACK]
 
 
 @pytest.fixture(scope="session")
 def stack(pytestconfig, tmp_path_factory):
     """The servers that tests share. A test that harms a server uses `own_stack`."""
-    if folder := pytestconfig.stash[RUNNING_STACK]:
+    from_xdist = getattr(pytestconfig, "workerinput", {})
+    if folder := from_xdist.get("running_stack", pytestconfig.stash[RUNNING_STACK]):
         running = LocalStack(Path(folder))
         if not all(server.pid for server in running.servers):
             pytest.fail(f"SEALTRAIL_TEST_STACK is not running. Run `sealtrail stack up --dir {folder}`.")
         yield running
-        return
-    with temporary_stack(tmp_path_factory.mktemp("stack")) as started:
-        started.up()
-        yield started
+    elif from_xdist:
+        shared = LocalStack(Path(from_xdist["stack"]))
+        shared.up()
+        yield shared
+    else:
+        with temporary_stack(tmp_path_factory.mktemp("stack")) as started:
+            started.up()
+            yield started
 
 
 @pytest.fixture
@@ -91,7 +120,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.server)])
 def database_location(request, tmp_path):
     """Runs a test twice: with a new SQLite file's path, and with an empty PostgreSQL database's URL."""
     if request.param == "sqlite":

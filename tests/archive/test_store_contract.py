@@ -11,7 +11,7 @@ from tests.simulation.memory_store import MemoryStore
 UNTIL = datetime.now(UTC).replace(microsecond=0) + timedelta(days=1)
 
 
-@pytest.fixture(params=["memory", "s3"])
+@pytest.fixture(params=["memory", pytest.param("s3", marks=pytest.mark.server)])
 def store(request):
     if request.param == "memory":
         return MemoryStore()

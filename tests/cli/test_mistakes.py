@@ -16,7 +16,9 @@ def test_a_misspelt_command_is_guessed():
 
 
 def test_a_full_disk_is_named_and_is_not_the_exit_code_for_tampering():
-    with mock.patch("sealtrail.cli.permissions.current_settings", side_effect=OSError(errno.ENOSPC, "Full")):
+    with mock.patch(
+        "sealtrail.cli.permissions.current_deployment", side_effect=OSError(errno.ENOSPC, "Full")
+    ):
         result = CliRunner().invoke(main, ["permissions", "agent"])
     assert (result.exit_code, "Full" in result.stderr) == (4, True)
 

@@ -1,11 +1,18 @@
 """Runs the real `sealtrail` command in a process of its own."""
 
+import io
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+from tests.support.forking import ForkedCommand, can_fork
+
+# For a test that needs a new interpreter, such as one about start-up, imports or peak memory.
 SEALTRAIL = [sys.executable, "-m", "sealtrail.cli"]
 
 
@@ -15,33 +22,63 @@ def environment(changes=None):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
+def _start(args, *, env, **options):
+    """Fork the command where that is possible, since a new interpreter takes ten times as long."""
+    args, env = list(map(str, args)), environment(env)
+    if can_fork(env):
+        return ForkedCommand(args, env=env, **options)
+    return subprocess.Popen([*SEALTRAIL, *args], env=env, **options)
+
+
+def _pipe():
+    reading, writing = os.pipe()
+    return open(reading, "rb"), open(writing, "wb")
+
+
+def _feed(pipe, content):
+    with suppress(BrokenPipeError), pipe:  # a command need not read its input
+        pipe.write(content)
+
+
+def _drain(pipe, text):
+    with io.TextIOWrapper(pipe) if text else pipe as stream:
+        return stream.read()
+
+
 def run_cli(*args, env=None, input=None, cwd=None, timeout=180):
     """Return the CompletedProcess. Its output is text, unless `input` is bytes."""
-    return subprocess.run(
-        [*SEALTRAIL, *map(str, args)],
-        env=environment(env),
-        input="" if input is None else input,
-        cwd=cwd,
-        timeout=timeout,
-        capture_output=True,
-        text=not isinstance(input, bytes),
-    )
+    text = not isinstance(input, bytes)
+    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = _pipe(), _pipe(), _pipe()
+    with ThreadPoolExecutor() as threads, stdin, stdout, stderr:
+        threads.submit(_feed, to_stdin, (input or "").encode() if text else input)
+        outputs = [threads.submit(_drain, pipe, text) for pipe in (from_stdout, from_stderr)]
+        process = _start(args, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+        try:
+            process.wait(timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(args, process.wait(), *(output.result() for output in outputs))
 
 
-class Running(subprocess.Popen):
+class Running:
     """A command in the background. It writes to files, so it never blocks on a full pipe."""
 
     def __init__(self, *args, env=None, cwd):
+        self.args = list(map(str, args))
         self._folder = Path(tempfile.mkdtemp(prefix="output-", dir=cwd))
-        with (self._folder / "stdout").open("wb") as out, (self._folder / "stderr").open("wb") as err:
-            super().__init__(
-                [*SEALTRAIL, *map(str, args)],
-                env=environment(env),
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-            )
+        with (
+            open(os.devnull, "rb") as stdin,
+            (self._folder / "stdout").open("wb") as stdout,
+            (self._folder / "stderr").open("wb") as stderr,
+        ):
+            self._process = _start(args, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+
+    def __getattr__(self, name):
+        """`pid`, `returncode`, `poll`, `wait`, `send_signal` and `kill`, as in `subprocess.Popen`."""
+        return getattr(self._process, name)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
 
     def output(self):
         """Its stdout so far."""

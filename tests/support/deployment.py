@@ -119,7 +119,7 @@ class Deployment:
         for process in self._started:
             process.kill()
             process.wait()
-            print(f"--- stderr of {' '.join(process.args[3:])}\n{process.log()}")  # shown if the test failed
+            print(f"--- stderr of {' '.join(process.args)}\n{process.log()}")  # shown if the test failed
         if all(broker.pid for broker in self.stack.brokers):
             for broker in self.stack.brokers:
                 broker.thaw()

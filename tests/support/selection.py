@@ -1,0 +1,71 @@
+"""A pytest plugin that decides which tests each `make` target runs, and in what order.
+
+A test gets the marks `server` and `system` from the fixtures that it takes. `--fast` leaves out the tests
+that are marked `server`, `system` or `slow`, and fails any other test that asks for a server.
+"""
+
+import pytest
+
+from sealtrail.stack.local import LocalStack
+
+SERVER_FIXTURES = {"stack", "own_stack", "make_deployment", "postgres", "secured"}
+# These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
+SYSTEM_FIXTURES = {"browser", "promtool"}
+MARKS = {
+    "server": "needs Kafka, MinIO or PostgreSQL",
+    "slow": "takes seconds, so `make test-fast` leaves it out",
+    "system": "needs a program that the tests cannot fetch",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Run only the quick tests that need no server.")
+
+
+def pytest_configure(config):
+    for name, meaning in MARKS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    if config.option.fast:
+        chosen = [f"({config.option.markexpr})"] if config.option.markexpr else []
+        config.option.markexpr = " and ".join(chosen + [f"not {name}" for name in MARKS])
+        patches = pytest.MonkeyPatch()
+        patches.setattr(LocalStack, "up", _refuse_server)
+        config.add_cleanup(patches.undo)
+
+
+def pytest_itemcollected(item):
+    if not SERVER_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker("server")
+    if not SYSTEM_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker("system")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    """Catches a fixture that a test asks for only as it runs, with `getfixturevalue`."""
+    if request.config.option.fast and fixturedef.argname in SERVER_FIXTURES:
+        fixturedef.func = _refuse_server
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Order the tests for xdist's `--dist loadgroup`, which hands them out one at a time."""
+    if not hasattr(config, "workerinput"):
+        return
+    for item in items:
+        if _shares_a_fixture_of_its_file(item):  # one worker then sets that fixture up, and only once
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=_is_long, reverse=True)  # or one worker would still be busy when the others have ended
+
+
+def _shares_a_fixture_of_its_file(item):
+    definitions = item._fixtureinfo.name2fixturedefs.values()
+    return any(fixture.scope == "module" for overrides in definitions for fixture in overrides)
+
+
+def _is_long(item):
+    return "own_stack" in item.fixturenames or item.get_closest_marker("slow") is not None
+
+
+def _refuse_server(*_, **__):
+    pytest.fail("This test needs a server, which --fast forbids. Mark it with @pytest.mark.server.")
