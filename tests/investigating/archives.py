@@ -20,8 +20,7 @@ from sealtrail.chain.records import Records
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.reader.archive import Archive
-from sealtrail.sealer.open_segment import OpenSegment
-from sealtrail.sealer.spool import Spool
+from sealtrail.sealer.open_segment import OpenSegment, Spool
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)
 HOUR = timedelta(hours=1)

@@ -192,7 +192,7 @@ def test_a_missing_permission_is_named(secured):
     with pytest.raises(UnavailableError, match="S3 credentials and their permissions"):
         S3Store(secured.settings("agent").archive).folders("")
     cluster = KafkaClient(secured.settings("agent").kafka)
-    with pytest.raises(UnavailableError, match="lacks a permission"), cluster.doing("looking"):
+    with pytest.raises(UnavailableError, match="lacks a permission"), cluster.wrap_errors("looking"):
         cluster.partitions(secured.topics.control)
 
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import filterfalse, groupby
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Message,
-    Producer,
     TopicPartition,
 )
 
@@ -20,9 +18,10 @@ from sealtrail.chain.records import Records
 from sealtrail.kafka.admin import Admin
 from sealtrail.kafka.headers import headers_of
 from sealtrail.kafka.liveness import WatchedConsumer
+from sealtrail.kafka.publisher import Publisher
 from sealtrail.kafka.reader import Reader
 from sealtrail.kafka.transactions import ABORT_SECONDS
-from sealtrail.kafka_client.config import consumer_config, producer_config
+from sealtrail.kafka_client.config import consumer_config
 from sealtrail.ocsf.alert import Notice
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import PIPELINE, Topics
@@ -44,6 +43,7 @@ class KafkaClient(Admin):
     def __init__(self, kafka: KafkaSettings) -> None:
         super().__init__(kafka)
         self.topics = Topics(kafka.topic_prefix)
+        self._publisher = Publisher(kafka, streaming=False)
 
     def broker_time_ms(self) -> int:
         """The time that a broker stamps on a record now. The local clock may differ."""
@@ -56,14 +56,7 @@ class KafkaClient(Admin):
 
     def append(self, topic: str, key: bytes | None, value: bytes) -> Message:
         """Write one record outside any transaction, and wait for the broker's answer."""
-        answers: list[Message] = []
-        self._producer.produce(
-            topic, value, key, partition=0, on_delivery=lambda _, sent: answers.append(sent)
-        )
-        self._producer.flush(self.timeout)
-        if error := answers[0].error() if answers else KafkaError(KafkaError._TIMED_OUT):
-            raise KafkaException(error)
-        return answers[0]
+        return self._publisher.append(topic, key, value)
 
     def read_topics(
         self, topics: Iterable[str], *, group: str, follow: bool = False
@@ -127,11 +120,6 @@ class KafkaClient(Admin):
                 moved = time.monotonic()
         finally:
             reader.close()
-
-    @cached_property
-    def _producer(self) -> Producer:
-        # Without idempotence the first write need not wait for a producer id, and a repeat does no harm.
-        return Producer({**producer_config(self.kafka), "enable.idempotence": False})
 
 
 def read_runs(reader: Consumer, wait_seconds: float) -> Iterator[Run]:

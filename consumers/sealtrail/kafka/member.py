@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -67,12 +68,15 @@ class Member:
                 found[Partition(at.topic, at.partition)] = Committed(at.offset, at.metadata or None)
         return found
 
-    def commit(self, positions: Mapping[Partition, Committed], *, wait: bool = True) -> None:
-        offsets = [
-            TopicPartition(*partition, offset, topic_id) if topic_id else TopicPartition(*partition, offset)
-            for partition, (offset, topic_id) in positions.items()
-        ]
-        self.consumer.commit(offsets=offsets, asynchronous=not wait)  # type: ignore[call-overload]
+    def commit(self, positions: Mapping[Partition, Committed]) -> None:
+        offsets = [TopicPartition(*p, at.offset, at.topic_id or "") for p, at in positions.items()]
+        self.consumer.commit(offsets=offsets, asynchronous=False)
+
+    def report(self, positions: Mapping[Partition, int]) -> None:
+        """Commit for the sake of lag tools only: it does not wait, and ignores failure."""
+        offsets = [TopicPartition(*partition, offset) for partition, offset in positions.items()]
+        with suppress(KafkaException):
+            self.consumer.commit(offsets=offsets, asynchronous=True)
 
     def close(self) -> None:
         self._closed = True

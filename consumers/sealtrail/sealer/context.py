@@ -11,8 +11,8 @@ from sealtrail.kafka.registry import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.interfaces import Clock, Notice, RecordSource, TopicState
+from sealtrail.sealer.open_segment import Spool
 from sealtrail.sealer.published import PublishedCheckpoints
-from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
 
 

@@ -2,18 +2,15 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-
-from confluent_kafka import KafkaException, Producer
 
 from sealtrail.base.partition import Partition
 from sealtrail.chain.manifest import Content
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka.admin import Admin, MissingTopicError, id_of, refusing_settings
-from sealtrail.kafka.member import Committed, Member
+from sealtrail.kafka.member import Member
+from sealtrail.kafka.publisher import Publisher
 from sealtrail.kafka.reader import BEGINNING, POLL_SECONDS, Batch, Reader
-from sealtrail.kafka_client.config import kafka_unavailable, producer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client.config import kafka_unavailable
 from sealtrail.sealer.interfaces import TopicState
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
@@ -36,8 +33,7 @@ class KafkaSource:
         self._checkpoints_topic = Topics(kafka.topic_prefix).checkpoints
         self._checkpoints_read: dict[Partition, int] = {}
         self._cluster_ids: dict[str, str] = {}
-        # Made on first use: Kafka fails an idempotent producer whose login may write nowhere.
-        self._producer: ReplaceableClient[Producer] | None = None
+        self._publisher = Publisher(kafka, streaming=True)
         self._admin = Admin(kafka)
         with refusing_settings():
             self._readers = {committed: self._open_reader(committed) for committed in (False, True)}
@@ -89,13 +85,12 @@ class KafkaSource:
     def poll(self) -> dict[Partition, Batch]:
         batches = self._readers[False].poll(POLL_SECONDS) | self._readers[True].poll(0)
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
-        if self._producer is not None:
-            self._producer.current.poll(0)
+        self._publisher.poll()
         self._admin.client.poll(0)
         return batches
 
     def new_checkpoints(self) -> Iterator[bytes]:
-        self._flush()
+        self._publisher.flush()
         partitions = self.partitions(self._checkpoints_topic)
         ends = self.end_offsets(partitions)
         if len(ends) < len(partitions):
@@ -121,27 +116,12 @@ class KafkaSource:
 
     def publish(self, topic: str, key: str, value: bytes, *, wait: bool = False) -> None:
         """A failure is logged and stops nothing: the archive holds the same facts."""
-
-        def report(error: object, _: object) -> None:
-            if error:
-                log.warning("Could not publish to %s (%s). Check the topic and its ACLs.", topic, error)
-
-        try:
-            if self._producer is None:
-                self._producer = ReplaceableClient(Producer, producer_config(self._kafka))
-            self._producer.replace_if_dead()
-            self._producer.current.produce(topic, value, key.encode(), on_delivery=report)
-        except (KafkaException, BufferError) as error:
-            report(error, None)
+        self._publisher.publish(topic, key, value)
         if wait:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._producer is not None:
-            self._producer.current.flush(self._timeout)
+            self._publisher.flush()
 
     def close(self) -> None:
-        self._flush()
+        self._publisher.flush()
         for reader in self._readers.values():
             reader.close()
 
@@ -180,8 +160,7 @@ class KafkaGroup:
         return self._assignment
 
     def report(self, partition: Partition, sealed_to: int) -> None:
-        with suppress(KafkaException):
-            self._member.commit({partition: Committed(sealed_to)}, wait=False)
+        self._member.report({partition: sealed_to})
 
     def close(self) -> None:
         self._member.close()

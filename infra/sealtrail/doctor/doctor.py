@@ -28,7 +28,7 @@ SKEW_FAILURE_SECONDS = 30
 def check_topics(
     settings: Settings, kafka: LagReader, configs: Mapping[str, TopicConfig]
 ) -> Iterator[CheckResult]:
-    with kafka.doing("describing the topics"):
+    with kafka.wrap_errors("describing the topics"):
         replicas = {topic: kafka.replicas(topic) for topic in configs}
     return TopicChecks(settings, configs, replicas).results()
 
@@ -101,7 +101,7 @@ class Doctor:
     def _kafka(self) -> Iterator[CheckResult]:
         kafka = LagReader(self._settings.kafka)
         wanted = [plan.name for plan in plan_topics(kafka.topics, partitions=1)]
-        with kafka.doing("reading the topics' settings"):
+        with kafka.wrap_errors("reading the topics' settings"):
             configs = kafka.configs(wanted)
         yield CheckResult("kafka", "ok", f"{self._settings.kafka.bootstrap_servers} answers.")
         if missing := [topic for topic in wanted if topic not in configs]:
@@ -115,7 +115,7 @@ class Doctor:
             return
         if configs[kafka.topics.detector_state]["message.timestamp.type"] == "LogAppendTime":
             yield _broker_clock(kafka)
-        with kafka.doing("measuring the consumers' lag"):
+        with kafka.wrap_errors("measuring the consumers' lag"):
             groups = kafka.groups()
             heads = self._archive and progress.read_heads(*self._archive, progress.sealed_partitions(kafka))
             partitions, consumers = (
@@ -142,7 +142,7 @@ class Doctor:
 def _broker_clock(kafka: LagReader) -> CheckResult:
     """Kafka tells its time only by stamping a record, so this writes one, as detectors do."""
     try:
-        with kafka.doing("asking for the time"):
+        with kafka.wrap_errors("asking for the time"):
             kafka.broker_time_ms()  # connects, so that the next answer is quick
             asked_at, theirs = time.time(), kafka.broker_time_ms() / 1000
     except UnavailableError as error:

@@ -60,7 +60,7 @@ def plan(
     retain_days = _retention(retain_days, settings.archive.retain_days)
     kafka, store = LagReader(settings.kafka), S3Store(settings.archive)
     topics = plan_topics(kafka.topics, partitions or DEFAULT_PARTITIONS)
-    with kafka.doing("looking for the topics"):
+    with kafka.wrap_errors("looking for the topics"):
         brokers, configs = kafka.broker_count(), kafka.configs([topic.name for topic in topics])
         results = [*check_topics(settings, kafka, configs)]
         if kafka.topics.events in configs:

@@ -24,7 +24,7 @@ from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
 from sealtrail.sealer.loop import Sealer, seal_once
-from sealtrail.sealer.spool import Spool
+from sealtrail.sealer.open_segment import Spool
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring, read_signing_key
 from sealtrail.settings.sections import Settings, required
@@ -32,7 +32,7 @@ from sealtrail.settings.topics import PIPELINE, Topics
 
 GC_THRESHOLD = 100_000  # allocations between two garbage collections
 
-log = logging.getLogger("sealtrail.cli.seal")  # JSON logs carry this name, so users filter on it
+log = logging.getLogger(__name__)
 
 
 def run_sealer(deployment: Deployment, monitor: Monitor | None = None, *, once: bool = False) -> None:
