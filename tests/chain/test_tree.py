@@ -108,7 +108,8 @@ def test_any_choice_of_leaves_has_a_range_proof_and_none_survives_a_change(first
     start, end = Tree().grown(LEAVES[:first]), Tree().grown(LEAVES[:size])
     assert end.root == root(0, size)
     check_range(start, end, runs)
-    assert not holds(check_range, start, end, [*runs, (size - 1, []), (size, [])])
+    with pytest.raises(FormatError, match="out of order"):
+        check_range(start, end, [*runs, (size - 1, [])])
     for at, (stop, proof) in enumerate(runs):
         for bad in damaged(proof):
             assert not holds(check_range, start, end, [*runs[:at], (stop, bad), *runs[at + 1 :]])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from sealtrail.archive.store import Store
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Signer
 from sealtrail.chain.manifest import Content
 from sealtrail.kafka.registry import Registry
 from sealtrail.sealer import notices
@@ -21,7 +21,7 @@ class Context:
     source: RecordSource
     store: Store
     spool: Spool
-    key: SigningKey
+    key: Signer
     # Called at every resume, so that adding a key ends a pause without a restart.
     load_trust: Callable[[], Trust]
     alert: Callable[[Notice], None]

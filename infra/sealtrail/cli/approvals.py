@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from sealtrail.cli.options import FILE, config_option, current_deployment, json_option, policy_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.service import approvals
-from sealtrail.settings.key_files import read_signing_key
+from sealtrail.settings.key_files import open_signer
 
 id_argument = click.argument("prefix", metavar="ID")
 
@@ -98,7 +98,7 @@ def _decide(
     deployment = current_deployment(policy_file)
     if (key_file := key_file or deployment.settings.approvals.signing_key_file) is None:
         raise click.UsageError("Give your own key with --signing-key. `sealtrail keygen` makes one.")
-    key, request = read_signing_key(key_file), approvals.find_request(deployment, prefix)
+    key, request = open_signer(key_file), approvals.find_request(deployment, prefix)
     # Whoever can write to the database can make another call's id start alike, but not match it whole.
     if verdict == "approved" and not ask and prefix.strip().lower() != request.approval_id:
         raise click.UsageError("With --yes, give the whole ID of the request that you have examined.")

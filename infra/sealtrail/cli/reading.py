@@ -6,17 +6,12 @@ from pathlib import Path
 import click
 
 from sealtrail.base.times import Span
-from sealtrail.chain.keys import Keyring
 from sealtrail.cli.options import FILE, current_deployment
 from sealtrail.cli.output import warn
 from sealtrail.errors import InvalidInputError
 from sealtrail.service import archive
-from sealtrail.service.archive import Archive, Finding, Report
-from sealtrail.service.archive import read_accepted as read_accepted
-from sealtrail.service.archive import read_file as read_file
-from sealtrail.service.archive import read_pins as read_pins
-from sealtrail.service.deployment import Deployment
-from sealtrail.settings.sections import Settings
+from sealtrail.service.archive import Archive, Report
+from sealtrail.settings.sections import MAX_RETAIN_DAYS
 
 EXIT_CODES = {"intact": 0, "tampered": 1, "incomplete": 3}
 
@@ -33,17 +28,13 @@ pin_option = click.option(
 )
 retain_days_option = click.option(
     "--retain-days",
-    type=click.IntRange(1, 36_500),
+    type=click.IntRange(1, MAX_RETAIN_DAYS),
     metavar="DAYS",
     help="How long objects must be kept. Default: archive.retain_days.",
 )
 accept_option = click.option(
     "--accept", "accept_file", type=FILE, help="Ids of findings that are already explained."
 )
-
-
-def trusted_keys(key_files: Collection[Path], settings: Settings) -> Keyring:
-    return archive.trusted_keys(Deployment(settings), key_files)
 
 
 def open_archive(
@@ -65,12 +56,8 @@ def span_of(since_ns: int | None, until_ns: int | None) -> Span:
         raise click.UsageError("--since is later than --until. Swap them.") from None
 
 
-def describe(finding: Finding) -> str:
-    return str(finding)
-
-
 def exit_if_tampered(report: Report) -> None:
-    """End a command that read the archive: name what it left out, and fail if that was damage."""
+    """Ends a command that read the archive. It prints each problem, and exits 1 if any is tampering."""
     for problem in report.problems:
         warn(str(problem))
     if report.verdict == "tampered":

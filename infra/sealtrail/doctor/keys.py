@@ -19,7 +19,7 @@ from sealtrail.monitoring.progress import PARALLEL_READS
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.keyring import old_key_file, open_keys, open_subject_keys
 from sealtrail.sealer.commit import Committer, PausedError, Trust
-from sealtrail.settings.key_files import read_keyring, read_signing_key
+from sealtrail.settings.key_files import open_signer, read_keyring
 from sealtrail.settings.sections import PrivacySettings, Settings
 
 EXPIRY_WARNING_DAYS = 30
@@ -36,7 +36,7 @@ def sealing_key_problems(settings: Settings) -> Iterator[CheckResult]:
         fix = "On a sealer's host, name the .key file that `sealtrail keygen` wrote."
         yield warning("keys", "sealer.signing_key_file is not set, so these settings cannot seal.", fix)
         return
-    own, now_ns = read_signing_key(private_file).public, time.time_ns()
+    own, now_ns = open_signer(private_file).public, time.time_ns()
     yield from _readable_by_all("keys", private_file)
     listed = [key for key in keyring if key.id == own.id]
     valid = [key for key in listed if key.valid_at(now_ns)]

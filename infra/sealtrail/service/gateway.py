@@ -14,7 +14,7 @@ from sealtrail.monitoring.monitor import Monitor
 from sealtrail.privacy.factory import check_name_model, open_redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
-from sealtrail.settings.key_files import read_signing_key
+from sealtrail.settings.key_files import open_signer
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.kafka_sink import KafkaSink
@@ -40,7 +40,7 @@ def serve(
         )
     tokens, redactor = Tokens(tokens_file), open_redactor(settings)
     check_name_model(settings)
-    key = read_signing_key(own.signing_key_file) if own.signing_key_file else None
+    key = open_signer(own.signing_key_file) if own.signing_key_file else None
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
     full_prompts = settings.recorder.full_prompts
     with EventWriter(sink, redactor=redactor, signing_key=key, keep_content=full_prompts) as writer:

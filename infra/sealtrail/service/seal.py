@@ -11,7 +11,7 @@ import platformdirs
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, to_ns
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.holds.background import BackgroundApplier
@@ -26,7 +26,7 @@ from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
 from sealtrail.sealer.loop import Sealer, seal_once
 from sealtrail.sealer.open_segment import Spool
 from sealtrail.service.deployment import Deployment
-from sealtrail.settings.key_files import read_keyring, read_signing_key
+from sealtrail.settings.key_files import open_signer, read_keyring
 from sealtrail.settings.sections import Settings, required
 from sealtrail.settings.topics import PIPELINE, Topics
 
@@ -87,7 +87,7 @@ def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, 
 
 
 def _context(settings: Settings, source: KafkaSource, store: S3Store, watch: SealerWatch) -> Context:
-    key = read_signing_key(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
+    key = open_signer(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
     _trust(settings, key)
     spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
     return Context(
@@ -115,7 +115,7 @@ def _hold_applier(settings: Settings, store: S3Store, context: Context) -> Backg
     return BackgroundApplier(store, lambda: context.load_trust().keyring, alert)
 
 
-def _trust(settings: Settings, key: SigningKey) -> Trust:
+def _trust(settings: Settings, key: Signer) -> Trust:
     path = settings.archive.public_key_file
     keyring = read_keyring(path) if path else [key.public]
     if key.public.raw not in {known.raw for known in keyring}:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Signer
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.redactor import Redactor
-from sealtrail.settings.key_files import read_signing_key
+from sealtrail.settings.key_files import open_signer
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.background import BackgroundThread
@@ -31,7 +31,7 @@ class Connection:
     """Get one with `join`. The last recorder to `leave` closes it."""
 
     def __init__(
-        self, name: Hashable, settings: Settings, root: Path, agent_id: str, key: SigningKey | None
+        self, name: Hashable, settings: Settings, root: Path, agent_id: str, key: Signer | None
     ) -> None:
         self._name = name
         self._root = root
@@ -53,7 +53,7 @@ class Connection:
         self.background = BackgroundThread()
 
     @classmethod
-    def join(cls, settings: Settings, agent_id: str, key: SigningKey | None) -> "Connection":
+    def join(cls, settings: Settings, agent_id: str, key: Signer | None) -> "Connection":
         """The agent that starts the spool's sender also reports, and signs for, the damage that it finds."""
         options, root = settings.recorder, spool_root(settings).absolute()
         kafka = repr(asdict(settings.kafka))
@@ -94,7 +94,7 @@ class Connection:
         elif self._drainer:
             self._drainer.catch_up(seconds)
 
-    def _send_orphans(self, agent_id: str, key: SigningKey | None) -> None:
+    def _send_orphans(self, agent_id: str, key: Signer | None) -> None:
         """In every mode, so that a change of mode strands nothing."""
         if self._drainer is None and folders_in(self._root):
             kafka = self._new_kafka()
@@ -127,9 +127,9 @@ def shared_redactor(settings: Settings) -> Redactor:
     return _redactors.get(name) or _redactors.setdefault(name, open_redactor(settings))
 
 
-def signing_key_of(settings: Settings) -> SigningKey | None:
+def signing_key_of(settings: Settings) -> Signer | None:
     path = settings.recorder.signing_key_file
-    return read_signing_key(path) if path else None
+    return open_signer(path) if path else None
 
 
 def _digest(path: Path | None) -> bytes | None:

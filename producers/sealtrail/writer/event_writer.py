@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
@@ -41,7 +41,7 @@ class EventWriter:
         sink: Sink,
         *,
         redactor: Redactor | None = None,
-        signing_key: SigningKey | None = None,
+        signing_key: Signer | None = None,
         keep_content: bool = False,
         numbered: bool = True,
         report_losses: bool = True,
@@ -201,6 +201,6 @@ class EventWriter:
             log.warning("sealtrail: events are not being recorded. %s", why)
 
 
-def to_record(event: Event, signing_key: SigningKey | None) -> Record:
+def to_record(event: Event, signing_key: Signer | None) -> Record:
     value = encode(event)
     return Record(event["agent_id"].encode(), value, (sign_event(signing_key, value),) if signing_key else ())

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sealtrail.chain.keys import SigningKey
+from sealtrail.chain.keys import Signer
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.writer.event_writer import to_record
 from sealtrail.writer.failures import log
@@ -34,7 +34,7 @@ class BatchSender:
 
     sink: Sink
     agent_id: str
-    signing_key: SigningKey | None
+    signing_key: Signer | None
     sent: int = 0
     damaged: int = 0
 
