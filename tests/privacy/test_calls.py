@@ -62,6 +62,11 @@ def test_a_call_that_began_elsewhere_learns_from_its_arguments():
     assert "hunter2" not in str(recorder.events)
 
 
+def test_each_word_of_a_name_is_replaced_where_it_comes_again():
+    event = recorded(arguments={"full_name": "Quill, Zed", "note": "Dear Zed, or Mr Quill"})
+    assert json.loads(event["arguments"])["note"] == "Dear [name], or Mr [name]"
+
+
 def test_a_password_cannot_hide_the_tool_the_agent_or_another_label():
     arguments = {"password": "drop_table", "api_key": "client_secret", "body": "client_secret=hunter2"}
     event = recorded(tool_name="drop_table", agent_id="drop_table", arguments=arguments)

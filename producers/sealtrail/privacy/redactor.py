@@ -79,7 +79,8 @@ class Redactor:
         lists = {"personal_data_fields": marks.paths, "secret_fingerprints": marks.fingerprints}
         for name, added in lists.items():
             if added and name in fields:
-                changes[name] = list(dict.fromkeys([*changes.get(name, event.get(name, ())), *added]))
+                given = {**event, **changes}.get(name, [])
+                changes[name] = list(dict.fromkeys([*given, *added]))
         return changes
 
     def note_intent(self, agent_id: str, intent_id: str, arguments: Any) -> None:

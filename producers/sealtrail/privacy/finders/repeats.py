@@ -49,7 +49,7 @@ def spellings(written: str, found: Found) -> Iterator[tuple[str, tuple[Kind, str
         forms |= _encodings(found.value)
         forms |= set(re.findall(r"(?:\A|; )[\w.-]+=([^;\s]{8,})", found.value))  # each cookie of a header
     elif is_name:
-        forms |= {part for part in written.split() if len(part) > 2 or not part.isascii()}
+        forms |= {part for part in written.replace(",", " ").split() if len(part) > 2 or not part.isascii()}
     for form in map(str.strip, map(fold, forms)):
         shortest = 2 if is_name or not form.isascii() else 4
         if len(form) >= shortest and not _STOCK_VALUE.fullmatch(form.lower()):
