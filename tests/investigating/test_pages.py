@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from sealtrail.base.times import Span, to_ns
+from sealtrail.events.held_calls import ATTRIBUTE
 from sealtrail.holds.register import Attribution, HoldRegister
 from sealtrail.reports import pages
 from tests.investigating.archives import HOUR, START, call, event, flip_a_bit, outcome
@@ -114,6 +115,29 @@ def test_a_report_draws_damage_and_gaps_and_counts_only_what_verified(archive, s
     assert (
         "calls may be missing" in show("timeline", "--session", "s", exit_code=1).locator("h2").inner_text()
     )
+
+
+def test_a_call_that_waits_for_approval_is_not_counted_as_rejected(archive, show):
+    held = {ATTRIBUTE: "request-1"}
+    began = call("began", "started", attributes=held)
+    archive.add(
+        call("held", "rejected", attributes=held),
+        call("held_and_large", "rejected", attributes=held | {"note": "x" * 5000}),
+        call("refused", "rejected", rejection_reason=ATTRIBUTE, attributes={ATTRIBUTE: 1}),
+        call("not_json", "rejected", attributes=ATTRIBUTE + "{"),
+        began,
+        outcome(began, "rejected", attributes=held),
+    ).seal()
+    page = show("report")
+    assert (figures(page)["Waiting"], figures(page)["Rejected"]) == ("2", "3")
+    assert page.locator("#agents td").all_inner_texts()[:4] == ["a", "5", "3", "2"]
+    page = show("timeline", "--session", "s")
+    assert (figures(page)["Waiting"], figures(page)["Rejected"]) == ("2", "3")
+    assert page.locator("li.waiting h3 > bdi").all_inner_texts() == ["held", "held_and_large"]
+    text = archive.run("timeline", "--session", "s").stdout
+    assert (text.count("WAITING"), "Rejected: 3. Waiting: 2." in text) == (2, True)
+    rows = archive.rows("timeline", "--session", "s")
+    assert {(row["execution_status"], "waiting" in row) for row in rows} == {("rejected", False)}
 
 
 def test_an_hour_that_is_sealed_in_part_is_not_drawn_as_sealed(archive, show):

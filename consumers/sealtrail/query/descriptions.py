@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from sealtrail.base.text import cut
 from sealtrail.base.times import parse_ns
 from sealtrail.events.continuity import clock_differs
+from sealtrail.events.held_calls import awaits_approval
 from sealtrail.events.schema import schema_of
 from sealtrail.evidence.steps import PLACE_FIELDS
 
-_STATUS_WORDS = {"started": "unfinished"}
 _LISTS = {
     "credential_handles_used": "credentials",
     "personal_data_fields": "personal data",
@@ -49,8 +49,7 @@ def describe(rows: Iterable[dict[str, Any]], max_chars: int) -> Iterator[Describ
             introduced.add(key)
             hand_off = f"{_party(*run[:2])} handed work to {_party(*run[2:])}"
         if row["kind"] == "tool_call":
-            status = _STATUS_WORDS.get(row["execution_status"], row["execution_status"])
-            title, facts = row["tool_name"], _call_facts(row)
+            status, title, facts = _call_status(row), row["tool_name"], _call_facts(row)
         else:
             status = "denied" if row.get("granted") is False else "event"
             title, facts = row["kind"], _event_facts(row, max_chars)
@@ -68,6 +67,13 @@ def dollars(amount: object) -> str:
 
 def _party(agent: str, session: str) -> str:
     return (agent or "an agent") + (f" (session {session})" if session else "")
+
+
+def _call_status(call: dict[str, Any]) -> str:
+    # A call with an outcome has its intent's attributes, which say nothing of why the outcome is a rejection.
+    if not call["outcomes"] and awaits_approval(call):
+        return "waiting"
+    return "unfinished" if call["execution_status"] == "started" else str(call["execution_status"])
 
 
 def _call_facts(call: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -26,6 +26,7 @@ _RUN_PARENT = """CASE WHEN session_id = '' THEN coalesce(parent_agent_id, '') EL
     CASE WHEN session_id = '' THEN coalesce(parent_session_id, '') ELSE '' END AS run_session"""
 _RUN = f"agent_id, session_id, {_RUN_PARENT}"
 _SAME_RUN = "USING (agent_id, session_id, run_agent, run_session)"
+_WORKING_COLUMNS = ("timestamp_ns", "date", "depth", "waiting")
 _JSON_COLUMNS = {"outcome_attributes", *(name for name, kind in all_columns().items() if kind == "JSON")}
 
 
@@ -79,7 +80,7 @@ class Timeline:
         first = "timestamp_ns, broker_time" if self.clock == "agent" else "broker_time"
         source = self._all_kinds if all_kinds else self._calls
         call_columns = self._database.select(f"FROM {self._calls} LIMIT 0").columns
-        call_columns = [name for name in call_columns if name not in ("timestamp_ns", "date", "depth")]
+        call_columns = [name for name in call_columns if name not in _WORKING_COLUMNS]
         with closing(large_values.LargeValues()) as aside:
             self._set_aside(aside)
             sql = f"FROM {source} WHERE {self._inside} ORDER BY {first}, {views.SEALED_ORDER}"
@@ -97,10 +98,11 @@ class Timeline:
         inside, other = self._inside, _COLUMNS["broker" if self.clock == "agent" else "agent"]
         calls = f"{inside} AND kind = 'tool_call'"
         statuses = ", ".join(
-            f"count(*) FILTER ({calls} AND execution_status = '{status}') AS {status}"
+            f"count(*) FILTER ({calls} AND NOT waiting AND execution_status = '{status}') AS {status}"
             for status in ("success", "failure", "rejected", "started")
         )
         sql = f"""SELECT count(*) FILTER ({calls}) AS calls, {statuses},
+            count(*) FILTER ({calls} AND waiting) AS waiting,
             count(*) FILTER ({inside} AND kind <> 'tool_call') AS others,
             count(DISTINCT agent_id) FILTER ({inside}) AS agents, sum(cost_usd) FILTER ({inside}) AS cost_usd,
             count(*) FILTER (NOT ({inside}) AND {views.within(self.span, other)}) AS other_clock
@@ -129,11 +131,11 @@ class Timeline:
         """Keeps the runs' events, and from those the calls and the other events that are shown."""
         keep = self._database.keep
         events = large_values.with_stand_ins(
-            f"(SELECT *, {asked} AS asked FROM {_EVENTS} WHERE {self._listed})"
+            f"(SELECT *, {asked} AS asked, {views.AWAITS_APPROVAL} AS waiting FROM {_EVENTS} WHERE {self._listed})"
         )
         picked = f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN {self._runs} {_SAME_RUN}"
         self._picked = keep(picked, self.subject.given | self._sessions)
-        shown = f"(SELECT record_hash, depth FROM {self._picked} WHERE depth > 0 OR asked)"
+        shown = f"(SELECT record_hash, depth, waiting FROM {self._picked} WHERE depth > 0 OR asked)"
         calls = f"FROM ({views.calls(self._picked)}) JOIN {shown} USING (record_hash)"
         others = f"FROM {self._picked} WHERE (depth > 0 OR asked) AND kind <> 'tool_call'"
         if persons:

@@ -4,11 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sealtrail.base.times import Span
+from sealtrail.events.held_calls import ATTRIBUTE
 from sealtrail.events.schema import schema_of
 from sealtrail.query.columns import all_columns, types_of
 from sealtrail.query.large_values import short_id
 
 SEALED_ORDER = 'topic, partition, generation, "offset"'
+# `held_calls.awaits_approval` in SQL, for one event. It is never NULL.
+AWAITS_APPROVAL = f"""CASE WHEN execution_status = 'rejected' AND coalesce(intent_id, '') = ''
+    THEN coalesce(json_type(attributes, '/{ATTRIBUTE}') = 'VARCHAR', false) ELSE false END"""
 _FROM_OUTCOME = ("execution_status", "rejection_reason", "result_summary", "duration_ms", "cost_usd")
 _MAX_COMPARED_ITEMS = 256 * 256
 _PLACE = ("topic", "partition", "generation", "offset", "broker_time", "date", "record_hash", "previous_hash")

@@ -14,7 +14,7 @@ MAX_AGENTS = 15
 _STEPS = [timedelta(minutes=minutes) for minutes in (1, 5, 15, 60, 180, 360, 1440, 7 * 1440)]
 _SUMS = """sum(calls) AS calls, sum(rejected) AS rejected, sum(failed) AS failed,
     sum(unfinished) AS unfinished, sum(cost_usd) AS cost_usd, sum(imported) AS imported,
-    sum(id_conflicts) AS id_conflicts"""
+    sum(id_conflicts) AS id_conflicts, sum(waiting) AS waiting"""
 MAX_VALUE_CHARS = 200
 
 
@@ -31,6 +31,7 @@ class Activity:
             f"""SELECT least(greatest({bar}, 0), {count - 1}) AS bar,
                 agent_id, count(status) AS calls, sum(cost_usd) AS cost_usd,
                 count(*) FILTER (status = 'rejected') AS rejected,
+                count(*) FILTER (status = 'waiting') AS waiting,
                 count(*) FILTER (status = 'failure') AS failed,
                 count(*) FILTER (status = 'started') AS unfinished,
                 count(*) FILTER (id_conflict) AS id_conflicts,
@@ -62,10 +63,14 @@ def cut_text(text: str) -> str:
 
 
 def calls_of(database: QuerySession) -> str:
-    """SQL for the view `calls` with small rows: long texts are cut, and personal data is only flagged."""
+    """SQL for the view `calls` with small rows: long texts are cut, and personal data is only flagged.
+
+    A call that only waits for approval has the status `waiting` here.
+    """
     events = f"""(
         SELECT * REPLACE (
             {cut_text("purpose")} AS purpose, {cut_text("legal_basis")} AS legal_basis,
+            CASE WHEN {views.AWAITS_APPROVAL} THEN 'waiting' ELSE execution_status END AS execution_status,
             CASE WHEN len(personal_data_fields) > 0 THEN ['some'] ELSE [] END AS personal_data_fields
         ) FROM {with_short_ids("cache.nearby_events")}
     )"""

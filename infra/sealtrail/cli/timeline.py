@@ -88,12 +88,13 @@ def command(
                 print_json(row)
         elif totals["calls"] or totals["others"]:
             _print(timeline)
-            say(
+            waiting = "Waiting: {waiting:,}. " if totals["waiting"] else ""
+            counts = (
                 "Calls: {calls:,}. Succeeded: {success:,}. Failed: {failure:,}. Rejected: {rejected:,}. "
-                "Unfinished: {started:,}. Other events: {others:,}. Cost: {cost}.".format(
-                    **totals, cost=investigate.dollars(totals["cost_usd"])
-                )
+                + waiting
+                + "Unfinished: {started:,}. Other events: {others:,}. Cost: {cost}."
             )
+            say(counts.format(**totals, cost=investigate.dollars(totals["cost_usd"])))
     if not totals["calls"] and not totals["others"]:
         warn(f"No sealed call matches {subject}{' in that range' * (span != ALL_TIME)}, nor any other event.")
     if totals["others"] and as_json and not all_kinds:
