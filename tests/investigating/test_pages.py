@@ -147,12 +147,14 @@ def test_an_hour_that_is_sealed_in_part_is_not_drawn_as_sealed(archive, show):
     assert hours(show("report", "--until", "2026-03-02T10:20"), 0, 2) == ["sealed", "sealed"]
 
 
-def test_a_report_says_what_is_not_sealed_yet(archive, tmp_path):
+def test_a_report_says_what_is_not_proven_complete_yet(archive, tmp_path):
     archive.add(call()).seal().add(call()).seal(part=0.5)
     page = tmp_path / "page.html"
     assert "from 2026-03-02T10:30:00Z on" in archive.run("report", "--out", page).stderr
     assert "Everything in this period holds" not in page.read_text()
-    assert "Not yet sealed in every partition: the time from 2026-03-02 10:30:00 on" in page.read_text()
+    assert (
+        "Not yet proven complete in every partition: the time from 2026-03-02 10:30:00 on" in page.read_text()
+    )
     archive.run("report", "--out", page, "--until", "2026-03-02T10:45")
     assert "from 2026-03-02 10:30:00 to 2026-03-02 10:45:00" in page.read_text()
     archive.run("report", "--out", page, "--until", "2026-03-02T10:30")

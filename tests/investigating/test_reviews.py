@@ -20,8 +20,10 @@ from sealtrail.reader.archive import Archive
 from sealtrail.reports.reviews import review_of
 from sealtrail.verify.archive import verify
 from tests.investigating.archives import HOUR, START, call, event, flip_a_bit
+from tests.operating.tools import invoke
 from tests.support.commands import environment
 from tests.support.recording import events_in
+from tests.support.sealing import seal_once
 
 DOCS = Path(__file__).parents[2] / "docs"
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -30,6 +32,24 @@ PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 def snippets(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.partitions(1)
+def test_a_report_right_after_sealing_has_every_call_and_its_advice_works(deployment, tmp_path):
+    def report(*args):
+        page = tmp_path / "page.html"
+        result = invoke(deployment, "report", "--cache", str(tmp_path / "cache"), "--out", str(page), *args)
+        assert result.stdout == "intact\n"
+        return result.stderr, page.read_text()
+
+    for agent in ("first-agent", "second-agent"):  # the second sealing finds the other topics idle
+        deployment.produce(encode(call(agent_id=agent)))
+        seal_once(deployment)
+    said, page = report()
+    assert "second-agent" in page and "shows all that is sealed" in said and "with --until" in said
+
+    said, page = report("--until", re.search(r"from (\S+) on", said)[1])
+    assert "proven complete" not in said and "Everything in this period holds" in page
 
 
 def test_an_auditor_with_no_kafka_reads_the_bucket_and_sees_a_review_and_later_tampering(

@@ -56,7 +56,7 @@ class CoverageGrid:
         hours = math.ceil((self.end - self.start) / HOUR)
         self.cell = math.ceil(hours / MAX_COLUMNS) * HOUR
         self.columns = math.ceil((self.end - self.start) / self.cell)
-        self.unsealed_from = _unsealed_from(archive, span)
+        self.unproven_from = _unproven_from(archive, span)
         self.locks: Locks | None = None
         self._archive, self._span = archive, span
         by_partition = defaultdict(list)
@@ -122,8 +122,13 @@ class CoverageGrid:
         )
 
 
-def _unsealed_from(archive: Archive, span: Span) -> datetime | None:
-    """None if all of the span is sealed. An open span ends with the newest period that sealing has begun."""
+def _unproven_from(archive: Archive, span: Span) -> datetime | None:
+    """From when on the manifests do not prove the span complete, or None if they prove all of it.
+
+    Later records may well be sealed. But `seal --once` vouches only for the time up to `sealer.grace_seconds`
+    before it ran, and writes no second manifest in one period for a partition that has nothing new.
+    An open span ends with the newest period that sealing has begun.
+    """
     reached = sealed_until(archive)
     if reached is None:
         return None

@@ -70,7 +70,7 @@ def command(
         f"to {format_time(review.until)}."
     )
     if review.sealed_until and review.sealed_until < review.until:
-        say(f"Not all of that period is sealed: only until {format_time(review.sealed_until)}.")
+        say(f"That period is proven complete only until {format_time(review.sealed_until)}.")
     say(f"The checkpoint's SHA-256 is {review.checkpoint_sha256}.")
     if new_pin_file and review.verdict != "intact":
         warn(f"{new_pin_file} was not written: only an intact archive's checkpoint may replace a pin.")

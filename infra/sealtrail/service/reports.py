@@ -48,9 +48,14 @@ def write_report(
         contents = read_contents(archive, again, database, span, policy)
         write_page(path, report_page(contents))
     deployment.warn(f"Wrote {path}.")
-    if unsealed_from := contents.grid.unsealed_from:
-        since = format_time(unsealed_from)
-        deployment.warn(f"Not all of that period is sealed: the report may lack events from {since} on.")
+    if unproven_from := contents.grid.unproven_from:
+        earlier = "" if unproven_from == span.since else "end it at that time with --until, or "
+        deployment.warn(
+            f"The report shows all that is sealed, but from {format_time(unproven_from)} on, not every "
+            "partition is proven complete. Even after `seal --once`, that proof may come only when the "
+            f"sealer's period has ended. For a complete report, {earlier}give --until and write it again "
+            "once that period has ended and is sealed."
+        )
     return report
 
 
