@@ -1,4 +1,9 @@
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from sealtrail.base.times import ALL_TIME, parse_ns
 from sealtrail.events.schema import kinds, schema_of
@@ -44,6 +49,23 @@ def test_another_thread_can_interrupt_a_query_and_the_session_goes_on(archive):
         wait_until(lambda: database.interrupt() or endless.done())
         assert endless.exception().code == "interrupted"
         assert list(database.select("SELECT count(*) FROM calls").rows) == [[1]]
+
+
+def test_ctrl_c_in_a_query_is_no_traceback(archive):
+    def ctrl_c():
+        os.kill(os.getpid(), signal.SIGINT)
+        while not ended.wait(0.3):  # DuckDB looks for signals only between tasks, and this is one long task
+            database.interrupt()
+
+    ended, keyboard = threading.Event(), threading.Timer(0.2, ctrl_c)
+    with session_of(archive.add(call()).seal()) as database:
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                keyboard.start()
+                list(database.stream("SELECT sum(hash(range)) FROM range(1e15::BIGINT)", ()))
+        finally:
+            ended.set()
+            keyboard.join()
 
 
 def test_each_call_is_shown_once_in_the_order_it_happened(archive):

@@ -70,6 +70,7 @@ class QuerySession:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.interrupt()  # after Ctrl-C, DuckDB's threads are still at work
         self._cleanup.close()
 
     def interrupt(self) -> None:
@@ -206,6 +207,10 @@ def _wrap_errors() -> Iterator[None]:
         ) from None
     except duckdb.InterruptException:
         raise SealtrailError("The query was interrupted.", code="interrupted") from None
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        raise KeyboardInterrupt from None  # DuckDB caught a real Ctrl-C, and this is how it says so
     except duckdb.Error as error:
         problem = str(error)[:_MAX_ERROR_CHARS]
         if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):  # these quote the value

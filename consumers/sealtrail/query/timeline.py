@@ -130,9 +130,8 @@ class Timeline:
     def _pick(self, asked: str, persons: str | None) -> None:
         """Keeps the runs' events, and from those the calls and the other events that are shown."""
         keep = self._database.keep
-        events = large_values.with_stand_ins(
-            f"(SELECT *, {asked} AS asked, {views.AWAITS_APPROVAL} AS waiting FROM {_EVENTS} WHERE {self._listed})"
-        )
+        columns = f"*, {asked} AS asked, {views.AWAITS_APPROVAL} AS waiting"
+        events = large_values.with_stand_ins(f"(SELECT {columns} FROM {_EVENTS} WHERE {self._listed})")
         picked = f"FROM (SELECT *, {_RUN_PARENT} FROM {events}) JOIN {self._runs} {_SAME_RUN}"
         self._picked = keep(picked, self.subject.given | self._sessions)
         shown = f"(SELECT record_hash, depth, waiting FROM {self._picked} WHERE depth > 0 OR asked)"
