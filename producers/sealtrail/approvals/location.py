@@ -1,4 +1,4 @@
-"""Where the approvals database is."""
+"""Where the approvals database is. The guard needs to know this without loading SQLAlchemy."""
 
 from pathlib import Path
 

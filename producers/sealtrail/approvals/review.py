@@ -1,4 +1,8 @@
-"""The reviewer's side: reads a request without trusting the database, and signs a decision."""
+"""The reviewer's side: reads a request without trusting the database, and makes a decision to sign.
+
+A request's siblings are the other requests of its agent, session and tool. Any may be the same action in
+other words, which would then run twice, so the reviewer is warned of those that ran or may run.
+"""
 
 import hashlib
 import json
@@ -31,7 +35,7 @@ _PROSE_NAME = re.compile(
 
 
 def frozen_values(request: Request) -> dict[str, Any] | None:
-    """None once erased. They are sure to be those that the request's id and fingerprint stand for."""
+    """The call's values, checked against the request's id and fingerprint. None once they are erased."""
     if request.frozen is None:
         return None
     fingerprint = fingerprint_of(request.frozen, request.nonce or b"")
@@ -45,7 +49,7 @@ def frozen_values(request: Request) -> dict[str, Any] | None:
 
 
 def flattened(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
-    """Each innermost value as JSON, under a name that no other has."""
+    """Each innermost value as JSON, with its path, such as `payload.arguments.to[0]`."""
     if isinstance(value, dict) and value:
         for name, item in value.items():
             step = f".{name}" if name.isascii() and name.isidentifier() else f"[{json.dumps(name)}]"
@@ -124,12 +128,12 @@ def fingerprint_of(frozen: str, nonce: bytes) -> str:
 
 
 def id_of(fingerprint: str) -> str:
-    """So the id that a reviewer types stands for the values that they saw. Redaction leaves UUIDs alone."""
+    """An id is the start of the fingerprint, so it stands for the values. Redaction leaves UUIDs alone."""
     return str(uuid.UUID(fingerprint[:32]))
 
 
 def siblings_of(store: ApprovalStore, request: Request) -> list[Sibling]:
-    """Those that have run or may run. A request that is no longer open needs no warning."""
+    """The siblings that have run or may run. There are none to warn of once the request is closed."""
     return store.siblings(request) if request.current_state in OPEN else []
 
 

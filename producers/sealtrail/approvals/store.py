@@ -99,7 +99,7 @@ class Sibling(Struct):
 
 
 class ApprovalStore:
-    """Belongs to the process that made it."""
+    """Use it only in the process that made it, never in a forked child."""
 
     def __init__(self, settings: Settings) -> None:
         self._database = Database(
@@ -124,7 +124,7 @@ class ApprovalStore:
         return self._newest(_COLUMNS.scope == scope, *(_COLUMNS[name] == equal[name] for name in equal))
 
     def siblings(self, request: Request) -> list[Sibling]:
-        """Those that ran or are approved. The one that it followed comes first, and then the newest."""
+        """The scope's other requests that ran or are approved: the one before this first, then the newest."""
         query = sql.select(*(_COLUMNS[name] for name in Sibling.__struct_fields__)).where(
             _COLUMNS.scope == request.scope,
             _COLUMNS.approval_id != request.approval_id,

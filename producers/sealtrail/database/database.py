@@ -13,8 +13,10 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from sealtrail.errors import ConfigError, UnavailableError
 
-_LOCK = 0x5EA17A11
+_ADVISORY_LOCK_ID = 0x5EA17A11
 _SNAPSHOT_WAIT_SECONDS = 3
+_SNAPSHOT_CHECK_SECONDS = 0.05
+_MAX_CONNECTIONS = 8  # to PostgreSQL, of which one stays open
 _VERSIONS = sql.Table(
     "sealtrail_schema_versions",
     sql.MetaData(),
@@ -24,7 +26,7 @@ _VERSIONS = sql.Table(
 
 
 class Database:
-    """Belongs to the process that made it. It connects, and creates its tables, on first use."""
+    """It connects, and creates its tables, on first use. Do not use it in a forked child."""
 
     def __init__(
         self, location: str, name: str, tables: sql.MetaData, version: int, *, timeout_seconds: float
@@ -42,9 +44,9 @@ class Database:
 
     @contextmanager
     def transaction(self, *, exclusive: bool = False) -> Iterator[sql.Connection]:
-        """Commits unless the block raises. SQLite begins it at the first write, so guard writes by WHERE.
+        """Commits unless the block raises. `exclusive` transactions run one at a time, across processes.
 
-        `exclusive` transactions run one at a time, across processes.
+        SQLite begins the others only at their first write, so put a write's conditions in its WHERE.
         """
         with self._wrap_errors():
             if not self._ready:
@@ -108,7 +110,7 @@ class Database:
 
     def _lock(self, connection: sql.Connection) -> None:
         connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_LOCK})"
+            "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK_ID})"
         )
 
     def _stored_version(self, connection: sql.Connection) -> int | None:
@@ -151,7 +153,7 @@ def _outlast_older_snapshots(connection: sql.Connection) -> bool:
     while connection.scalar(older, {"now": now}):
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.05)
+        time.sleep(_SNAPSHOT_CHECK_SECONDS)
     return True
 
 
@@ -184,7 +186,7 @@ def _postgresql(location: str, name: str, timeout_seconds: float) -> sql.Engine:
         return sql.create_engine(
             url.set(drivername="postgresql+psycopg"),
             pool_size=1,
-            max_overflow=7,
+            max_overflow=_MAX_CONNECTIONS - 1,
             pool_timeout=timeout_seconds,
             pool_pre_ping=True,
             connect_args={

@@ -1,4 +1,4 @@
-"""What holds for every event from a caller, whatever its form: whose it may be, and which id it gets."""
+"""Admits a caller's event, whatever its form: checks which agent it speaks for, and gives it its id."""
 
 import hashlib
 import hmac
@@ -11,7 +11,7 @@ from sealtrail.gateway.tokens import Caller
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.writer.values import add_member, utf8_text
 
-# The others speak for a recorder, an operator or a reviewer.
+# The other kinds may come only from a recorder, an operator or a reviewer.
 AGENT_KINDS = [kind for kind in kinds() if kind not in ("stream_close", "operator_action", "approval")]
 SET_BY_GATEWAY = ("event_id", "stream_id", "stream_seq", "secret_fingerprints")
 _NONCE_CHARS = 24
@@ -37,13 +37,13 @@ def admit(event: Event, caller: Caller, limiter: RateLimiter, identity: bytes | 
     for name in SET_BY_GATEWAY:
         if name in event:
             add_member(attributes, name, event.pop(name))
-    # Keyed, so that callers cannot collide, and a sealed id is no way to guess what redaction removed.
+    # The token is the key, so callers cannot collide, and nobody can guess redacted text from an id.
     nonce = hmac.digest(caller.secret, identity, "sha256") if identity else secrets.token_bytes(32)
     return {**event, "attributes": attributes, "event_id": _event_id(nonce.hex()[:_NONCE_CHARS], agent_id)}
 
 
 def _event_id(nonce: str, agent_id: str) -> str:
-    """Its end is bound to the agent, so that no outcome can name another agent's intent."""
+    """The id ends in a hash over the agent's id, so that no outcome can name another agent's intent."""
     return nonce + hashlib.sha256(utf8_text(nonce + agent_id).encode()).hexdigest()[:16]
 
 

@@ -84,7 +84,7 @@ def _event(row: Any) -> Event:
 
 @cache
 def model_of(kind: str) -> type[Struct]:
-    """Other keys are allowed, and become attributes."""
+    """The JSON that an event of this kind takes, for checks and OpenAPI. Other keys become attributes."""
     fields: list[Any] = [("kind", Literal[kind], kind) if kind == "tool_call" else ("kind", Literal[kind])]
     for field in schema_of(kind).fields:
         name = field["name"]

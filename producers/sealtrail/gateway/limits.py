@@ -37,7 +37,7 @@ class RateLimiter:
         self._arrivals_ns: OrderedDict[bytes, int] = OrderedDict()
 
     def admit(self) -> None:
-        """A batch may run up a debt, which later requests wait out: none is too big to pass."""
+        """Take one event's credit. A large batch may overdraw it, and later requests then wait."""
         rate = self._settings.max_events_per_second
         with self._lock:
             now = self._clock()
@@ -74,7 +74,7 @@ class RateLimiter:
             self._agents.move_to_end(agent_id)
 
     def first_arrival_ns(self, request_hash: bytes) -> int:
-        """Now, unless this request is a retry of a recent one."""
+        """When this request first arrived: now, unless it is a retry of a recent one."""
         with self._lock:
             arrival_ns = self._arrivals_ns.setdefault(request_hash, time.time_ns())
             if len(self._arrivals_ns) > MAX_REMEMBERED_REQUESTS:

@@ -18,7 +18,7 @@ from sealtrail.ingest.telemetry import check_packed_values, entry_event
 
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _RECORD_DEPTH = 3  # resources, their scopes, and their records
-_MAX_DEPTH = 100  # the parser's own limit
+_MAX_PROTOBUF_DEPTH = 100  # the parser's own limit
 
 
 class Signal(NamedTuple):
@@ -43,7 +43,7 @@ def accept_otlp(signal: Signal, request: GatewayRequest) -> Accepted:
     events, problems = [], []
     seen: Counter[str] = Counter()
     for number, entry in enumerate(entries, 1):
-        # Exporters send no key, so a record's content is its identity. Twins in one request are both kept.
+        # Exporters send no idempotency key, so content is identity. Equal records in one request all count.
         seen[content := ascii(entry)] += 1
         identity = f"otlp {seen[content]} {content}".encode() if entry.time_ns else None
         try:
@@ -91,7 +91,10 @@ _VARINT, _WITH_LENGTH = 0, 2
 
 
 def check_counts(body: bytes, descriptor: Any, max_records: int) -> None:
-    """Raises TooManyError past a limit, and DecodeError for what is no protobuf message."""
+    """Count a protobuf message's records and values before the parser builds them all in memory.
+
+    Raises TooManyError past a limit, and DecodeError if the body is no protobuf message.
+    """
     around: list[tuple[int, dict[int, Any]]] = []
     records: Counter[Any] = Counter()
     position, end, fields, values = 0, len(body), _message_fields(descriptor), 0
@@ -109,7 +112,7 @@ def check_counts(body: bytes, descriptor: Any, max_records: int) -> None:
             length, position = 0, _varint(body, position)[1]
         elif (length := _FIXED_BYTES.get(tag & 7, 0)) == 0:
             raise DecodeError
-        if position + length > end or len(around) > _MAX_DEPTH:
+        if position + length > end or len(around) > _MAX_PROTOBUF_DEPTH:
             raise DecodeError
         if inner is not None and len(around) < _RECORD_DEPTH and inner.name != "KeyValue":
             records[inner] += 1

@@ -1,4 +1,4 @@
-"""A request's way: identify the caller, read the body within limits, write, and answer after Kafka has."""
+"""Handles a request: identifies the caller, reads the body, writes, and answers once Kafka has it all."""
 
 import asyncio
 import gzip

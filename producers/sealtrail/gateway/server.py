@@ -13,6 +13,8 @@ from sealtrail.errors import ConfigError
 from sealtrail.settings.sections import GatewaySettings
 
 IDLE_SECONDS = 75
+_MAX_WAITING_CONNECTIONS = 1024
+_STOP_CHECK_SECONDS = 0.1
 
 # aiohttp logs a malformed request with its bytes, which may hold a token.
 _unheard = logging.Logger("sealtrail.gateway.http", logging.CRITICAL)
@@ -60,7 +62,9 @@ async def serve(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=1024).start()
+            await web.TCPSite(
+                runner, settings.host, settings.port, ssl_context=tls, backlog=_MAX_WAITING_CONNECTIONS
+            ).start()
         except OSError as error:
             raise ConfigError(
                 f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}.",
@@ -69,7 +73,7 @@ async def serve(
         host, port = runner.addresses[0][:2]
         on_listening(f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")
         while not stop.is_set():
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_STOP_CHECK_SECONDS)
     finally:
         await runner.cleanup()
 

@@ -1,4 +1,4 @@
-"""The agent's side: opens a request for a marked call, and used its receipt once."""
+"""The agent's side of approvals: opens a request for a call that needs one, and uses its approval once."""
 
 import hashlib
 import json
@@ -32,7 +32,8 @@ from sealtrail.writer.connection import shared_redactor, signing_key_of
 from sealtrail.writer.prepare import Prepared, field_shapes, prepare
 
 MAX_PENDING = 100  # of one agent, session and tool
-_MAX_TRIES = 200  # each is lost only to another process that got on
+_MAX_TRIES = 200  # a try fails only if another process made progress
+_MAX_REASON_CHARS = 1000
 _CAUSES = {
     "new": "this call needs a human's approval",
     "mismatch": "this call differs from the one that was approved",
@@ -45,7 +46,7 @@ _NOT_FOR_STEPS = ("kind", "event_id", "timestamp")
 
 
 class _LostRaceError(Exception):
-    """Another process moved first."""
+    """Another process changed the request first, so the caller starts again."""
 
 
 class _PendingCall(NamedTuple):
@@ -57,7 +58,7 @@ class _PendingCall(NamedTuple):
 
 
 class ApprovalGate:
-    """Belongs to the process that made it."""
+    """Use it only in the process that made it, never in a forked child."""
 
     def __init__(self, settings: Settings, used: UsedApprovals, write: Callable[[Event], object]) -> None:
         self._store = shared_store(settings)
@@ -95,7 +96,7 @@ class ApprovalGate:
             self._record("consumed", request, outcome, intent_id=request.intent_id, **ending)
 
     def _try(self, call: _PendingCall) -> Prepared:
-        last = self._store.newest(call.scope)  # first: a request added after it takes our number
+        last = self._store.newest(call.scope)  # read first, so that a request added later collides with ours
         same = self._store.newest(call.scope, frozen=call.frozen)
         if same is None:
             other = self._store.newest(call.scope, state="approved")
@@ -106,7 +107,7 @@ class ApprovalGate:
             case "pending", False:
                 raise _pending(same)
             case "denied", False:
-                because = f": {same.reason[:1000].rstrip('.')}" if same.reason else ""
+                because = f": {same.reason[:_MAX_REASON_CHARS].rstrip('.')}" if same.reason else ""
                 raise RefusedError(
                     f"a reviewer denied request {same.approval_id}{because}. Do not repeat it."
                 )
@@ -142,7 +143,7 @@ class ApprovalGate:
         self, call: _PendingCall, last: Request | None, request: Request, decision: Decision
     ) -> Prepared:
         sealed, intent_id = call.sealed, call.sealed["event_id"]
-        self._reopen_rewordings(call, request)  # first, so that of two which race at most one runs
+        self._reopen_rewordings(call, request)  # first, so that of two that race only one runs
         if not self._store.move(request.approval_id, "approved", "consuming", intent_id=intent_id):
             raise _LostRaceError
         if not self._used.begin(intent_id, request.approval_id, decision.fingerprint):
@@ -152,7 +153,7 @@ class ApprovalGate:
         return Prepared(sealed, attributes=msgspec.json.encode(attributes).decode())
 
     def _reopen_rewordings(self, call: _PendingCall, running: Request) -> None:
-        """Their reviewers approved them before this call ran, so they are asked again."""
+        """Send approved rewordings of this call back to their reviewers, who did not know it would run."""
         for other in self._store.approved_in(call.scope):
             if other.approval_id == running.approval_id or not is_rewording(running, other):
                 continue
@@ -218,7 +219,7 @@ class ApprovalGate:
         if step in _CAUSES:
             shared["severity"] = "warning"
         event = prepare({**shared, "kind": "approval", "step": step}, self._redactor)
-        # Past redaction, which may take a hash for a secret. None of these holds a raw value.
+        # These are added after redaction, which may take a hash for a secret. None of them holds a raw value.
         exact = {"approval_id": request.approval_id, "fingerprint": request.fingerprint, "reviewer": reviewer}
         self._write(Prepared(event, **exact, details=json.dumps(details)))
 

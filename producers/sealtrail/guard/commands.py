@@ -13,6 +13,7 @@ from sealtrail.policy.model import Patterns
 
 MAX_COMMAND_CHARS = 32_768
 MAX_CLUSTER_CHARS = 256  # of a word such as -la or -ofile
+_MAX_LISTED = 50  # names in one refusal
 
 # No group is possessive: before Python 3.11.5, such a group can end at the wrong place.
 _PLAIN = re.compile(
@@ -99,7 +100,7 @@ def _is_find_action(word: str, program: str) -> bool:
 
 
 def _possible_paths(word: str) -> Iterator[str]:
-    """Only the program knows which words are paths, so each is taken for one, and so are its likely parts."""
+    """Only the program knows which words are paths, so treat each word and its likely parts as one."""
     yield word
     if word.startswith("-") and not word.startswith("--"):  # as in -o../file
         letters = len(word) - len(word[1:].lstrip(string.ascii_letters + string.digits))
@@ -110,4 +111,4 @@ def _possible_paths(word: str) -> Iterator[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:50]) or "none"
+    return ", ".join(names[:_MAX_LISTED]) or "none"

@@ -1,4 +1,4 @@
-"""Freezes a proposed call, and takes its execution fingerprint."""
+"""Freezes a call: writes down all that a reviewer approves, so that any later change can be detected."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from sealtrail.errors import FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.checks import Allowed
+from sealtrail.guard.workspace import MAX_SHOWN_NAME_CHARS
 from sealtrail.policy.arguments import values_named
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.model import ApprovalRule, Policy
@@ -50,14 +51,14 @@ def freeze(policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed) ->
 def _attachments(
     policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed
 ) -> Iterator[tuple[str, str]]:
-    """Files by their content. Content that is given in the call is among its arguments already."""
+    """Each attached file with the hash of its content. Inline content is among the arguments already."""
     path_names = policy.guard.arguments_of(call["tool_name"]).paths
     for name, item in values_named(call.get("arguments"), rule.attachments):
         paths = [(name, item)] if isinstance(item, str | os.PathLike) else values_named(item, path_names)
         for argument, path in paths:
             places = list(filter(os.path.exists, allowed.workspace.check_argument(argument, path)))
             if not places:
-                raise RefusedError(f"the attachment in `{argument[:64]}` does not exist.")
+                raise RefusedError(f"the attachment in `{argument[:MAX_SHOWN_NAME_CHARS]}` does not exist.")
             yield from ((place, _content_hash(place)) for place in places)
 
 

@@ -1,4 +1,4 @@
-"""What the recorder asks of the guard."""
+"""The interface through which a recorder asks the guard about each call."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -36,7 +36,7 @@ class Gate(Protocol):
     async def aadmit(self, intent: Event) -> Event: ...
 
     def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
-        """Never raises."""
+        """Told how an admitted call ended, to count its cost and close its approval. Never raises."""
 
     def spent(self, event: Event) -> None:
         """Count the event's tokens and cost against its session. Never raises."""

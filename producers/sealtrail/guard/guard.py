@@ -53,7 +53,7 @@ class Guard:
         self._approval_gates: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
         keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
-        keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # those it replaced
+        keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # rotated-out keys
         own_files = (self._file, state_dir, database_location(settings), *keys)
         self._paths = LocalPaths(
             self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
@@ -99,14 +99,14 @@ class Guard:
 
     def spent(self, event: Event) -> None:
         try:
-            if has_limits(self._bounds()):
+            if has_limits(self._limits()):
                 tokens = _amount(event.get("tokens_in")) + _amount(event.get("tokens_out"))
                 self._usage.add(self._session(event), tokens=tokens, cost_usd=_amount(event.get("cost_usd")))
-        except Exception as error:  # the ledger keeps it, and refuses calls until it can write again
+        except Exception as error:  # SessionUsage remembers it, and calls are refused until it is written
             log.error("sealtrail: the guard could not count what was spent. %s", cause_of(error))
 
     def mask(self, result: Any) -> Any:
-        if not self._bounds().mask_results:
+        if not self._limits().mask_results:
             return result
         try:
             converter = Converter()
@@ -122,11 +122,11 @@ class Guard:
 
     def _count_step(self, intent: Event) -> None:
         policy, role = self._current()
-        if has_limits(bounds := policy.guard.limits_of(role.name)):
-            check_limits(bounds, self._usage.add(self._session(intent), steps=1))
+        if has_limits(limits := policy.guard.limits_of(role.name)):
+            check_limits(limits, self._usage.add(self._session(intent), steps=1))
 
     def _attempt(self, intent: Event) -> Event:
-        """Everything is judged afresh after a wait: the policy, the arguments and the files."""
+        """Check the call. This runs again after a wait for approval, as policy and files may have changed."""
         policy, role = self._current()
         allowed = judge(policy, role, intent, self._paths)
         rule = rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments"))
@@ -165,7 +165,7 @@ class Guard:
         return Redactor()
 
     def _current(self) -> tuple[Policy, Role]:
-        """Read for each call, so that a right which is taken away is gone at once."""
+        """The policy is read again for each call, so that a right which is taken away is gone at once."""
         policy = self._policy
         if read_text(self._file, "policy") != policy.text:
             policy = self._policy = load_policy(self._file)
@@ -174,7 +174,7 @@ class Guard:
             raise RefusedError("the policy gives this agent no role, so it may use no tool.")
         return policy, role
 
-    def _bounds(self) -> GuardLimits:
+    def _limits(self) -> GuardLimits:
         role = self._policy.role_of(self._agent_id)
         return self._policy.guard.limits_of(role.name) if role else GuardLimits()
 
@@ -197,5 +197,5 @@ def _failing_closed() -> Iterator[None]:
 
 
 def _amount(value: object) -> float:
-    """Nothing is ever given back."""
+    """A negative or unusable amount counts as zero, so that an agent cannot lower its totals."""
     return max(float(value), 0) if isinstance(value, int | float | Decimal) and math.isfinite(value) else 0

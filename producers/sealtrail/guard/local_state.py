@@ -1,6 +1,6 @@
-"""What each session has used, in a file that the processes of one machine share.
+"""What the guard keeps on this machine: each session's totals, and the approvals that have been used.
 
-It uses sqlite3 directly: a hook starts anew for every call, and cannot wait for SQLAlchemy to load.
+It uses sqlite3 and plain files, because a hook starts anew for every call and SQLAlchemy is slow to load.
 """
 
 import hashlib
@@ -66,17 +66,17 @@ class SessionUsage:
             ) from None
 
 
-def has_limits(bounds: GuardLimits) -> bool:
-    return any((bounds.max_steps, bounds.max_tokens, bounds.max_cost_usd, bounds.max_seconds))
+def has_limits(limits: GuardLimits) -> bool:
+    return any((limits.max_steps, limits.max_tokens, limits.max_cost_usd, limits.max_seconds))
 
 
-def check_limits(bounds: GuardLimits, usage: Usage) -> None:
-    """`usage` counts the call that is asking."""
+def check_limits(limits: GuardLimits, usage: Usage) -> None:
+    """Raise RefusedError if the session has reached a limit. `usage` includes the call being checked."""
     for used, limit, unit in (
-        (usage.steps - 1, bounds.max_steps, "steps"),
-        (usage.tokens, bounds.max_tokens, "tokens"),
-        (round(usage.cost_usd, 9), bounds.max_cost_usd, "US dollars"),
-        (usage.seconds, bounds.max_seconds, "seconds"),
+        (usage.steps - 1, limits.max_steps, "steps"),
+        (usage.tokens, limits.max_tokens, "tokens"),
+        (round(usage.cost_usd, 9), limits.max_cost_usd, "US dollars"),
+        (usage.seconds, limits.max_seconds, "seconds"),
     ):
         if limit is not None and used >= limit:
             raise RefusedError(

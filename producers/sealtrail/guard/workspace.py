@@ -8,6 +8,7 @@ from sealtrail.errors import RefusedError
 
 MAX_PATH_CHARS = 4096
 MAX_PATHS = 10_000  # in one call
+MAX_SHOWN_NAME_CHARS = 64
 
 
 class Workspace:
@@ -21,7 +22,7 @@ class Workspace:
 
     def check_argument(self, name: str, value: object) -> list[str]:
         """Return where the path leads."""
-        subject = f"the path in `{name[:64]}`"
+        subject = f"the path in `{name[:MAX_SHOWN_NAME_CHARS]}`"
         if not isinstance(value, str | bytes | os.PathLike):
             raise RefusedError(f"{subject} is not text. Give a path, or a list of paths.")
         path = os.fsdecode(value)
@@ -49,7 +50,7 @@ class Workspace:
             raise RefusedError(f"{subject} starts with `~` or `file:`. Give a path inside the workspace.")
         for start in self._starts:
             whole = os.path.join(start, path)
-            # A tool may fold `link/..` away before it opens the path, and the system does not.
+            # Some tools shorten `link/..` as text, while the system follows the link. Check both places.
             for place in {os.path.realpath(whole), os.path.realpath(os.path.normpath(whole))}:
                 if not _within(place, self._root):
                     raise RefusedError(f"{subject} leads outside the workspace {self._root}. Stay inside it.")

@@ -59,7 +59,9 @@ BY_DEFAULT = ConversationFilter()
 
 @dataclass
 class _Walk:
-    """Each value travels with its masked twin: a secret may be known only by the keys around it."""
+    """Walks a value beside its masked copy. Masking comes first, as only the keys around it may show a
+    secret.
+    """
 
     redactor: Redactor
     form: Form
@@ -179,7 +181,7 @@ class _Walk:
         )
 
     def _for_redaction(self, key: str, value: Json, masked: Json) -> Json:
-        """Redaction gives a pseudonym where masking gives none, but no longer sees what was left out."""
+        """Keep the raw value if redaction will find it later and can make a pseudonym. Else keep its mask."""
         return value if masked == value or self.redactor.mask({key: value}) == {key: masked} else masked
 
     def _left_out(self, value: Json) -> str:

@@ -1,4 +1,7 @@
-"""Splits a file into JSON documents: one a line, or pretty-printed over many. No error quotes the file."""
+"""Splits a file into JSON documents, one a line or pretty-printed, and parses them. No error quotes the file.
+
+A parsed value takes many times the memory of its text, so the number of values is limited too.
+"""
 
 import gzip
 import json
@@ -60,7 +63,7 @@ def read_lines(file: BufferedIOBase) -> Iterator[Line]:
 
 
 def _unless_an_array(lines: Iterator[Line]) -> Iterator[Line]:
-    """Line by line, an array's last element alone would pass, as no comma follows it."""
+    """Refuse a file that is one array. Read line by line, only its last element would be recorded."""
     for line in lines:
         text = (line.data or b"?").removeprefix(_BYTE_ORDER_MARK).strip()
         if _OPENS_AN_ARRAY.match(text) and not _is_whole_array(text):
@@ -76,7 +79,7 @@ def _is_whole_array(text: bytes) -> bool:
 
 
 def _joined(lines: Iterator[Line]) -> Iterator[Line]:
-    """Goes by indentation, not by counting brackets, so that a line cut short swallows no others."""
+    """Join pretty-printed lines by indentation. Counting brackets would let a cut line swallow the rest."""
     document = None
     for line in lines:
         if document and not document.continues_with(line):
@@ -113,7 +116,7 @@ class _Document:
         self._size_bytes = first.size_bytes
 
     def continues_with(self, line: Line) -> bool:
-        """An array's element belongs to it even if it is not indented, or the last would pass alone."""
+        """An array's elements belong to it even unindented, or the last would be recorded on its own."""
         data = line.data or b" "
         if data.startswith(b"{"):
             return (self._last.data or b"").rstrip().endswith((b"[", b","))
@@ -178,7 +181,7 @@ def parse_json(data: bytes, *, first_line: int = 1) -> Any:
 
 
 def _slip(text: str, position: int) -> str | None:
-    """What people put into JSON by hand, and the parser's message does not name."""
+    """Name a typing mistake that the parser's own message would not explain."""
     if char := look_alike(text[position : position + 1]):
         return describe(char)
     if text.startswith(("//", "/*", "#"), position):

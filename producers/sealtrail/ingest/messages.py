@@ -67,7 +67,7 @@ def is_message(value: object) -> bool:
 
 
 def is_printed_messages(text: str) -> bool:
-    """The whole text is a printed value with messages in it, and so no file or page that mentions some."""
+    """Whether the text is a printed value that holds messages, and not a page that mentions some."""
     return _PRINTED_VALUE.match(text.lstrip()) is not None and _has_printed_messages(text)
 
 

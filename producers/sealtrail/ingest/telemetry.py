@@ -48,7 +48,7 @@ _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings"
 
 
 def check_packed_values(entries: list[OtlpRecord]) -> None:
-    """The JSON texts that `to_row` unpacks count together, or each could hold as much as a whole document."""
+    """Limit the values in all embedded JSON texts together, or each could hold as many as a document."""
     count = 0
     for entry in entries:
         for value in (entry.body, entry.attributes.get("gen_ai.tool.call.arguments")):
@@ -108,7 +108,7 @@ def _is_event(body: dict[str, Any]) -> bool:
 
 
 def _missing_from(body: dict[str, Any], context: Row) -> Row:
-    """The body's word counts first, also where it uses a log's names."""
+    """The fields of `context` that the body lacks, under sealtrail's names or a log's."""
     overridden = {"agent_id": "agent", "severity": "level"} if is_agent_log(body) else {}
     return {name: value for name, value in context.items() if body.get(overridden.get(name, name)) is None}
 

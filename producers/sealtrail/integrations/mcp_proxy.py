@@ -20,7 +20,7 @@ def recording_proxy(server: ClientTransport, run: AgentRun) -> FastMCP:
     mirroring, negotiating = (create_proxy(server, mode=mode).client_factory for mode in (None, "auto"))
 
     def new_client() -> Any:
-        """Mirroring a client's newer protocol would shut out the servers that do not know it."""
+        """Use the client's protocol only if it is the old one, since a server may not know the new."""
         client = mirroring()
         return client if client.mode == "legacy" else negotiating()
 

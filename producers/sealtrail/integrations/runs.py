@@ -13,12 +13,12 @@ from sealtrail.recorder.sessions import session_fields
 NO_SUCH_TOOL = "There is no such tool."
 INVALID_ARGUMENTS = "The arguments do not fit the tool."
 
-# The run whose tool is running. An agent that starts meanwhile works for it.
+# The run whose tool is running. An agent that starts inside that tool has this run as its parent.
 _caller: ContextVar["AgentRun | None"] = ContextVar("sealtrail_caller", default=None)
 
 
 class AgentRun:
-    """One agent at work. Its session is the recorder's open one, else its parent's, else the framework's."""
+    """One agent at work. It uses the recorder's open session, else its parent's, else the framework's."""
 
     def __init__(
         self,

@@ -49,7 +49,7 @@ class Call:
         *,
         gate: Gate | None = None,
     ) -> None:
-        """With an `intent_id` the call has begun elsewhere."""
+        """Pass an `intent_id` for a call that began elsewhere."""
         self._intent_id = intent_id or str(uuid.uuid4())
         self.result: Any = None
         self.cost_usd: float | None = fields.pop("cost_usd", None)
@@ -85,10 +85,10 @@ class Call:
         if delivery := self._write_intent(dispatcher, intent, by_this_thread=True):
             try:
                 dispatcher.wait(delivery)
-                if isinstance(intent, Approved):  # that wait can take seconds
+                if isinstance(intent, Approved):  # an attached file may have changed during that wait
                     intent.confirm()
             except BaseException as error:
-                raise self._not_run(dispatcher, delivery, error) from None
+                raise self._abort(dispatcher, delivery, error) from None
         self._started = time.perf_counter()
         return self
 
@@ -108,7 +108,7 @@ class Call:
                 if isinstance(intent, Approved):
                     await asyncio.to_thread(intent.confirm)
             except BaseException as error:
-                raise self._not_run(dispatcher, delivery, error) from None
+                raise self._abort(dispatcher, delivery, error) from None
         self._started = time.perf_counter()
         return self
 
@@ -133,7 +133,7 @@ class Call:
         try:
             self._dispatcher().write(outcome, ends=self._begun)
         except Exception as problem:  # the tool has run, and nothing here may change its result
-            if not self._begun:  # nothing else holds the call, so its caller must know
+            if not self._begun:  # no intent was recorded either, so the caller must know
                 raise
             report_unrecorded("an outcome", problem)
         finally:
@@ -157,12 +157,12 @@ class Call:
         if self._begun or self._finished:
             raise ConfigError("A call is recorded once.", fix="Use recorder.call(...) again for the next.")
         self._begun = True
-        self._finished = True  # until the intent is on its way, there is nothing for an outcome to name
+        self._finished = True  # so that no outcome is recorded unless the intent gets written
         return {**self._fields, "event_id": self._intent_id, "execution_status": "started"}
 
     @contextmanager
     def _recording_refusal(self, intent: Event) -> Iterator[None]:
-        """The guard's refusal stands for the whole call."""
+        """If the guard refuses the call, record one rejected event in place of an intent and an outcome."""
         try:
             yield
         except RefusedError as refusal:
@@ -173,7 +173,7 @@ class Call:
                     mark = {held_calls.ATTRIBUTE: refusal.approval_id}
                     rejected["attributes"] = own | mark if isinstance(own, dict) else mark
                 self._dispatcher().write({"severity": "warning", **intent, **rejected})
-            except Exception as problem:  # the refusal stands
+            except Exception as problem:  # the call is refused all the same
                 report_unrecorded("a refusal", problem)
             raise
 
@@ -181,25 +181,25 @@ class Call:
         self, dispatcher: Dispatcher, intent: Event, *, by_this_thread: bool
     ) -> Delivery | None:
         if dispatcher.observes:
-            self._begun = dispatcher.write(intent)  # if it was dropped, the outcome stands for the whole call
+            self._begun = dispatcher.write(intent)  # if it was dropped, `finish` records the whole call
             self._finished = False
             return None
         try:
             delivery = dispatcher.write_awaited(intent, by_this_thread=by_this_thread)
         except UnavailableError as error:
-            self._never_ran()
-            raise _refusal(error) from None
+            self._release_approval()
+            raise _intent_not_recorded(error) from None
         self._finished = False
         return delivery
 
-    def _never_ran(self) -> None:
+    def _release_approval(self) -> None:
         if self._gate:
             self._gate.ended(self._intent_id, {**self._fields, "execution_status": "rejected"}, None)
 
-    def _not_run(self, dispatcher: Dispatcher, delivery: Delivery, error: BaseException) -> BaseException:
+    def _abort(self, dispatcher: Dispatcher, delivery: Delivery, error: BaseException) -> BaseException:
         if delivery.done() and delivery.exception():
             self._finished = True
-            self._never_ran()
+            self._release_approval()
         elif isinstance(error, RefusedError):
             self.reject(str(error))
             self.finish()
@@ -207,11 +207,11 @@ class Call:
             self.fail(f"{type(error).__name__}: the tool did not run")
             self.finish()
         if isinstance(error, TimeoutError):
-            return _refusal(dispatcher.timed_out())
-        return _refusal(error) if isinstance(error, UnavailableError) else error
+            return _intent_not_recorded(dispatcher.timed_out())
+        return _intent_not_recorded(error) if isinstance(error, UnavailableError) else error
 
 
-def _refusal(cause: UnavailableError) -> UnavailableError:
+def _intent_not_recorded(cause: UnavailableError) -> UnavailableError:
     return UnavailableError(f"The tool did not run, because its intent was not recorded. {cause}")
 
 

@@ -20,7 +20,7 @@ _OWN = frozenset({"event_id", "agent_id", "stream_id", "stream_seq", "execution_
 
 
 def new_event(kind: str, agent_id: str, *layers: Mapping[str, Any]) -> Event:
-    """A later layer's value wins, but `attributes` are merged. What this kind lacks is left out."""
+    """Combine layers of fields. The last value wins, `attributes` are merged, unknown fields left out."""
     known = settable(kind)
     event: Event = {"kind": kind, "agent_id": agent_id}
     for layer in layers:
@@ -29,7 +29,7 @@ def new_event(kind: str, agent_id: str, *layers: Mapping[str, Any]) -> Event:
                 event[name] = {**event[name], **value}
             elif name in known and value is not None:
                 event[name] = value
-    # Only the guard says that a call waits. A caller's attributes may come from a model.
+    # Only the guard may mark a call as waiting for approval. A caller's attributes may come from a model.
     if isinstance(given := event.get("attributes"), Mapping) and held_calls.ATTRIBUTE in given:
         event["attributes"] = {name: value for name, value in given.items() if name != held_calls.ATTRIBUTE}
     if "trace_id" not in event and "span_id" not in event:
@@ -52,6 +52,7 @@ def check_names(fields: Mapping[str, Any], known: Collection[str]) -> None:
 
 
 def trace_fields() -> Event:
+    """The ids of the current OpenTelemetry span. Only a program that has imported that library has one."""
     current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     if current_span is None or not (span := current_span().get_span_context()).is_valid:
         return {}

@@ -57,7 +57,7 @@ class MemoryRecorder(Recorder):
         return list(calls.values())
 
     def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
-        """A test's sessions start from nothing, however often it runs."""
+        """Keep the guard's state in a temporary folder, so that each run of a test counts from zero."""
         self._state = tempfile.TemporaryDirectory(prefix="sealtrail-guard-")
         state_dir = settings.guard.state_dir or Path(self._state.name)
         guard = replace(settings.guard, state_dir=state_dir)

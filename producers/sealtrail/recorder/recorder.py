@@ -26,7 +26,7 @@ from sealtrail.writer.values import Converter
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Only these give way to `min_severity`. The rest are evidence of what the agent did or was allowed to do.
+# `min_severity` drops only these kinds. The rest are evidence of what the agent did or was allowed to do.
 _OPTIONAL_KINDS = frozenset({"log", "decision", "state_change", "model_call", "error"})
 
 
@@ -77,7 +77,7 @@ class Recorder:
             self._fields = fields
             self._left_out = SEVERITIES[: SEVERITIES.index(settings.recorder.min_severity)]
 
-            def write_step(event: Event) -> None:  # not through `self`: a cycle would outlive its last user
+            def write_step(event: Event) -> None:  # no `self`: a cycle would delay its collection
                 dispatcher.get().write(event, ends=True)
 
             open_gate = guard if callable(guard) else self._open_guard
@@ -219,7 +219,7 @@ class Recorder:
         return DispatcherPerProcess(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
     def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
-        from sealtrail.guard.guard import Guard  # only those who use it wait for its imports
+        from sealtrail.guard.guard import Guard  # imported late, so that unguarded agents start faster
 
         return Guard(agent_id, settings, write)
 

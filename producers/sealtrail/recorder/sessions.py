@@ -11,11 +11,11 @@ from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.writer.failures import report_unrecorded
 
-# By recorder: two agents in one process do not share a session. The innermost comes last.
+# Each recorder's open session, the innermost last. Two agents in one process do not share a session.
 _current: ContextVar[MappingProxyType[object, Event]] = ContextVar(
     "sealtrail_sessions", default=MappingProxyType({})
 )
-_VERSION = "1"
+_HAND_OFF_VERSION = "1"
 
 
 def session_fields(owner: object) -> Event:
@@ -23,7 +23,7 @@ def session_fields(owner: object) -> Event:
 
 
 def _enclosing_parent(agent_id: str) -> Event:
-    """A session that starts inside another agent's takes over from it."""
+    """A session that starts inside another agent's session has that one as its parent."""
     inner = next(reversed(list(_current.get().values())), None)
     if inner is None:
         return {}
@@ -62,7 +62,7 @@ class Session:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         outcome = "success" if error is None else f"failure: {type(error).__name__}"
         duration_ms = (time.perf_counter() - self._started) * 1000
-        # A generator may end in another context than it began in, whose session must stay.
+        # A generator may end in another context than it began in. That context keeps its own session.
         found = _current.get()
         _current.set(self._inner)
         try:
@@ -80,14 +80,17 @@ class Session:
 
 
 def format_hand_off(agent_id: str, session_id: str) -> str:
-    return ":".join(quote(part, safe="", errors="replace") for part in (_VERSION, agent_id, session_id))
+    """The text that tells another process whose work it takes over: `1:AGENT:SESSION`, percent-encoded."""
+    return ":".join(
+        quote(part, safe="", errors="replace") for part in (_HAND_OFF_VERSION, agent_id, session_id)
+    )
 
 
 def parent_fields(hand_off: str) -> Event:
     match hand_off.strip().split(":") if isinstance(hand_off, str) else None:
-        case [version, agent_id, session_id] if version == _VERSION and agent_id:
+        case [version, agent_id, session_id] if version == _HAND_OFF_VERSION and agent_id:
             return {"parent_agent_id": unquote(agent_id), "parent_session_id": unquote(session_id)}
-        case [version, _, _, *_] if version.isdecimal() and version != _VERSION:
+        case [version, _, _, *_] if version.isdecimal() and version != _HAND_OFF_VERSION:
             raise FormatError("`hand_off` comes from a newer sealtrail.", fix="Upgrade this one.")
     raise FormatError(
         "`hand_off` is not what recorder.hand_off(...) returned.", fix="Pass that text unchanged."

@@ -1,4 +1,4 @@
-"""Events that a thread writes for callers that must not wait: event loops, and any in observe mode."""
+"""A thread that writes events for callers that must not wait: event loops, and any in observe mode."""
 
 import copy
 import threading
@@ -17,16 +17,17 @@ from sealtrail.writer.values import Converter, Json
 MAX_QUEUED_EVENTS = 50_000
 MAX_QUEUED_BYTES = 128 << 20
 _TICK_SECONDS = 0.25
-MAX_COPIED_VALUES = 2000  # a few milliseconds
+MAX_COPIED_VALUES = 2000  # copying so many takes a few milliseconds
 _MAX_COPIED_BYTES = 64 * 1024
+_BYTES_PER_VALUE = 64  # a rough cost in memory
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
 class JobQueue:
-    """One recorder's jobs, which run in order and must not raise. `between_jobs` also runs now and then."""
+    """One recorder's jobs, which run in order and must not raise. `between_jobs` also runs on every tick."""
 
     def __init__(self, thread: "BackgroundThread", between_jobs: Callable[[], None]) -> None:
-        self.jobs: deque[tuple[Callable[[], None], int]] = deque()  # each stays until it has run
+        self.jobs: deque[tuple[Callable[[], None], int]] = deque()  # a job leaves only after it has run
         self.between_jobs = between_jobs
         self._thread = thread
         self._stopped = False
@@ -34,7 +35,7 @@ class JobQueue:
 
     @property
     def nearly_full(self) -> bool:
-        """The room is shared, but a recorder with nothing waiting is not refused for what others queued."""
+        """All queues share the limits, but an empty one is never refused for what the others hold."""
         thread = self._thread
         return bool(self.jobs) and (thread.jobs >= MAX_QUEUED_EVENTS or thread.bytes >= MAX_QUEUED_BYTES)
 
@@ -45,7 +46,7 @@ class JobQueue:
         self._thread.schedule(self)
 
     def catch_up(self, seconds: float) -> bool:
-        """Wait for the jobs added so far."""
+        """Wait for the jobs added so far. False if they took longer than `seconds`."""
         if not self.jobs:
             return True
         reached = Delivery()
@@ -104,7 +105,7 @@ class BackgroundThread:
 
     def _take_turns(self) -> None:
         for queue in self._ready.copy():
-            del self._ready[queue]  # first, so that a job which is added from here on asks again
+            del self._ready[queue]  # first, so that a job added meanwhile schedules its queue again
             if queue.jobs:
                 queue.run_next()
             if queue.jobs:
@@ -115,7 +116,7 @@ class BackgroundThread:
             queue.between_jobs()
 
 
-class _TooLarge(BaseException):  # a Converter takes any Exception for the value's own
+class _TooLarge(BaseException):  # not an Exception, which Converter would catch as the value's own
     pass
 
 
@@ -131,13 +132,13 @@ class _Copier(Converter):
             raise _TooLarge
         if type(value) is str or type(value) is bytes or type(value) is bytearray:
             self.size += len(value)
-            if len(value) > _MAX_COPIED_BYTES:  # slow to convert; the later pass does it
+            if len(value) > _MAX_COPIED_BYTES:  # slow to convert, so left to the background thread
                 return bytes(value) if isinstance(value, bytearray) else value
         return super().convert(value)
 
 
 def snapshot(event: Event) -> int:
-    """Replace the event's values by copies, and return roughly how many bytes it holds."""
+    """Replace the event's values by copies, which the agent cannot change. Return its rough size."""
     shapes = field_shapes(event["kind"])
     size = 0
     for name, value in event.items():
@@ -147,11 +148,11 @@ def snapshot(event: Event) -> int:
             copier = _Copier()
             try:
                 plain = copier.convert(value)
-                # What could not be read is left to the later pass, which marks the event for it.
+                # If part was unreadable, keep the original, so that `prepare` sees that and marks the event.
                 event[name] = plain if copier.complete else _outermost(value)
             except _TooLarge:
                 event[name] = _outermost(value)
-            size += copier.size + 64 * copier.values
+            size += copier.size + _BYTES_PER_VALUE * copier.values
     return size
 
 

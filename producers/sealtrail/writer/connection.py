@@ -1,4 +1,4 @@
-"""The threads, Kafka client and spool that a process's recorders share, where their settings are equal."""
+"""What a process's recorders share if their settings are equal: threads, Kafka client, spool and redactor."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ from sealtrail.writer.spool.files import folders_in, spool_root
 from sealtrail.writer.spool.sender import BatchSender
 from sealtrail.writer.spool.sink import SpoolSink
 
-_LINGER_MS = 20  # for events that nobody waits for: an outcome shares a request with the next intent
+_LINGER_MS = 20  # lets an outcome, which nobody waits for, share a request with the next intent
 
 
 class Connection:
@@ -33,28 +33,27 @@ class Connection:
     def __init__(
         self, name: Hashable, settings: Settings, root: Path, agent_id: str, key: Signer | None
     ) -> None:
+        options = settings.recorder
         self._name = name
         self._root = root
         self._recorders = 0
         self._new_kafka = partial(KafkaSink, settings.kafka, Topics(settings.kafka.topic_prefix).events)
         self._drainer: SpoolDrainer | None = None
         self.sink: RecorderSink
-        if settings.recorder.mode == "spool":
+        if options.mode == "spool":
             kafka = self._new_kafka()
-            spool = SpoolSink(
-                root, settings.recorder.max_spool_bytes, kafka, BatchSender(kafka, agent_id, key)
-            )
+            spool = SpoolSink(root, options.max_spool_bytes, kafka, BatchSender(kafka, agent_id, key))
             self.sink, self._drainer = spool, spool.drainer
         else:
-            self.sink = self._new_kafka(linger_ms=_LINGER_MS, retry_seconds=settings.recorder.retry_seconds)
-        # One for all writers. With one each, a signal handler or a collected generator that records inside
-        # the sink could wait for a writer that waits for the sink.
+            self.sink = self._new_kafka(linger_ms=_LINGER_MS, retry_seconds=options.retry_seconds)
+        # All writers share this lock. With one each, a signal handler that records while its thread is inside
+        # the sink could wait for another writer, which in turn waits for the sink.
         self.write_lock = threading.RLock()
         self.background = BackgroundThread()
 
     @classmethod
     def join(cls, settings: Settings, agent_id: str, key: Signer | None) -> "Connection":
-        """The agent that starts the spool's sender also reports, and signs for, the damage that it finds."""
+        """The agent whose recorder starts the spool's drainer reports, and signs for, any damage it finds."""
         options, root = settings.recorder, spool_root(settings).absolute()
         kafka = repr(asdict(settings.kafka))
         name = (os.getpid(), kafka, options.mode, options.retry_seconds, root, options.max_spool_bytes)
@@ -80,12 +79,12 @@ class Connection:
         return not self.is_last or self._drainer is None or self._drainer.catch_up(0)
 
     def leave(self, seconds: float) -> None:
-        """Give Kafka this long to take what is spooled."""
+        """Stop using the connection, and give Kafka up to `seconds` to take what is spooled."""
         with _lock:
             self._recorders -= 1
             if is_last := not self._recorders:
                 del _open[self._name]
-                _redactors.clear()  # the next recorder remembers no pseudonym that was erased since
+                _redactors.clear()  # so that the next recorder uses no cached pseudonym of an erased person
         if is_last:
             self.background.stop()
             self.sink.close()
@@ -95,7 +94,7 @@ class Connection:
             self._drainer.catch_up(seconds)
 
     def _send_orphans(self, agent_id: str, key: Signer | None) -> None:
-        """In every mode, so that a change of mode strands nothing."""
+        """Send the spools that dead processes left, in any mode, so that a change of mode loses nothing."""
         if self._drainer is None and folders_in(self._root):
             kafka = self._new_kafka()
             self._drainer = SpoolDrainer(self._root, kafka, BatchSender(kafka, agent_id, key))
@@ -117,12 +116,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def shared_redactor(settings: Settings) -> Redactor:
-    """One for equal settings, key and policy, as each may hold a connection to the key store."""
+    """Recorders with equal settings, key and policy share one, as it may hold a key store connection."""
     key_file, policy_file = settings.privacy.key_file, settings.policy.file
     try:
         files = (key_file and key_file.absolute(), _digest(key_file), _digest(policy_file))
     except (OSError, ValueError):
-        return open_redactor(settings)  # it says what is wrong with the file
+        return open_redactor(settings)  # which raises a clear error about the file
     name = (repr(asdict(settings.privacy)), files)
     return _redactors.get(name) or _redactors.setdefault(name, open_redactor(settings))
 

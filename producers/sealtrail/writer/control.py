@@ -12,7 +12,7 @@ from sealtrail.writer.kafka_sink import KafkaSink
 
 
 class _ControlRedactor(Redactor):
-    """It only masks, so that a reason cannot give an erased person a new key."""
+    """Masks, and makes no pseudonyms: a reason that names an erased person must not give them a key."""
 
     def __init__(self, settings: Settings, spared: Collection[str]) -> None:
         super().__init__(keep_addresses=settings.privacy.keep_addresses)
@@ -23,11 +23,10 @@ class _ControlRedactor(Redactor):
 
 
 def publish_control(settings: Settings, event: Mapping[str, Any], *, exact_details: bool = False) -> None:
-    """Return once Kafka has the event, or raise UnavailableError. It stands alone, in no stream.
+    """Return once Kafka has the event, or raise UnavailableError. The event has no stream or number.
 
-    Who acted is never redacted. Set `exact_details` for details that must match a hash or signature.
-
-    publish_control(settings, {"kind": "operator_action", "agent_id": "detect", "action": "policy_loaded"})
+    The name of who acted is never redacted. Set `exact_details` for details that must match a hash or
+    signature.
     """
     redactor = _ControlRedactor(settings, ("agent_id", "details") if exact_details else ("agent_id",))
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).control)

@@ -1,4 +1,4 @@
-"""One recorder's way to its sink in one process. It decides who waits, and what is refused or counted."""
+"""Decides for one recorder, in one process, which events are waited for, deferred, refused or dropped."""
 
 import errno
 import os
@@ -19,11 +19,13 @@ from sealtrail.writer.failures import TOO_MANY_FILES, cause_of, report_unrecorde
 from sealtrail.writer.sink import Delivery, RecorderSink
 
 _REPORT_PAUSE_SECONDS = 1
-_ABANDONED_SECONDS = 0.25  # a generator that is collected with its recorder still records its outcome
-_OBSERVER_EXIT_SECONDS = 1  # how long observe mode holds up an exit for a broker that is known to be away
+_ABANDONED_SECONDS = 0.25  # time for a generator that is collected with its recorder to record its outcome
+_OBSERVER_EXIT_SECONDS = 1  # how long observe mode delays an exit while Kafka is known to be down
 
 
 class Dispatcher:
+    """Writes an event at once, or defers it to the background thread if its caller must not be held up."""
+
     def __init__(
         self,
         agent_id: str,
@@ -42,8 +44,8 @@ class Dispatcher:
         self._connection = connection
         self._leave_lock = threading.RLock()
         self._abandoned_at: float | None = None
-        self._deferred: set[int] = set()  # the events in the queue
-        self._gave_up = False  # closing has counted those as dropped
+        self._deferred: set[int] = set()  # the id() of each event that waits in the queue
+        self._gave_up = False  # true once closing has counted the deferred events as dropped
         self._dropped_recorded = 0
         self._dropped_raised = 0
         self._next_report = 0.0
@@ -51,9 +53,10 @@ class Dispatcher:
         self._queue = JobQueue(connection.background, self._between_jobs) if connection else None
 
     def write(self, event: Event, *, ends: bool = False) -> bool:
-        """Never waits for the sink. False if observe mode dropped the event.
+        """Write without waiting for the sink. Return False if observe mode dropped the event.
 
-        One that `ends` a call or session that has begun is let into a nearly_full queue.
+        Set `ends` for the end of a call or session that has begun: it is taken even if the queue is nearly
+        full.
         """
         if not self._admit(ends=ends):
             return False
@@ -64,7 +67,7 @@ class Dispatcher:
         return True
 
     def write_awaited(self, event: Event, *, by_this_thread: bool) -> Delivery:
-        """For an event that the caller waits for: with `wait` if `by_this_thread`, else on an event loop."""
+        """Write an event that its caller waits for: in `wait` if `by_this_thread`, else on an event loop."""
         self._admit(ends=False)
         if not self._queue or (by_this_thread and not self._queue.jobs):
             return self._writer.write(event)
@@ -99,12 +102,8 @@ class Dispatcher:
 
     @staticmethod
     def close_all(dispatchers: Sequence["Dispatcher"], seconds: float | None = None) -> None:
-        """Each step is taken for all before the next, so that many dispatchers wait no longer than one."""
-        limits = {
-            dispatcher: dispatcher._close_seconds(seconds)
-            for dispatcher in dispatchers
-            if not dispatcher.closed
-        }
+        """Close them together, step by step, so that closing many takes no longer than closing one."""
+        limits = {one: one._close_seconds(seconds) for one in dispatchers if not one.closed}
         started = time.monotonic()
         try:
             with ExitStack() as flushing:
@@ -130,7 +129,9 @@ class Dispatcher:
                 dispatcher._leave(_until(started + limit))
 
     def abandon(self) -> None:
-        """Close in the background, once every event has had all its tries. The collector may call it."""
+        """Ask the background thread to close this once its events are settled. The garbage collector calls
+        it.
+        """
         self._abandoned_at = time.monotonic()
 
     @property
@@ -165,7 +166,8 @@ class Dispatcher:
         except Exception as error:
             if awaited:
                 awaited.set_exception(error)
-            elif not isinstance(error, UnavailableError) and not self._gave_up:  # those are counted already
+            # both kinds are counted already
+            elif not isinstance(error, UnavailableError) and not self._gave_up:
                 self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
         else:
             if awaited:
@@ -183,7 +185,7 @@ class Dispatcher:
             self._close_without_waiting()
 
     def _close_without_waiting(self) -> None:
-        """Take the next step, if all that came before it is settled."""
+        """Take the next step of closing if the last has settled. The shared thread must never wait here."""
         if self._deferred or self._writer.flush(0):
             return
         if not self._writer.ended:
@@ -208,7 +210,7 @@ class Dispatcher:
             self._report_dropped()
 
     def _leave(self, seconds: float) -> None:
-        with self._leave_lock:  # a process that exits waits here for the queue's thread
+        with self._leave_lock:  # an exiting process waits here if the background thread is leaving
             connection, self._connection = self._connection, None
             if connection and self._queue:
                 self._queue.stop()
@@ -218,7 +220,8 @@ class Dispatcher:
     def _report_when_due(self) -> None:
         if self._writer.dropped == self._dropped_recorded:
             return
-        # A lost report counts as dropped too, so another follows only once something has got through.
+        # A lost report is itself a dropped event. So that reports do not feed on each other, send another
+        # only once something has got through.
         retry = self._report is not None and (not self._report.done() or self._report.exception() is not None)
         if retry and self._writer.failing:
             return

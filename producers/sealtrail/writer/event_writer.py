@@ -1,4 +1,4 @@
-"""The one way in. Recorder, ingest and the control topic all write through an EventWriter."""
+"""Recorders, imports, the gateway and the control topic all write their events through an EventWriter."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
 from sealtrail.writer.sink import Delivery, Record, Sink, wait_for_all
 
-MAX_OPEN_STREAMS = 20_000  # past it the longest idle stream is closed, and its agent gets a new one
+MAX_OPEN_STREAMS = 20_000  # past it, the stream idle for longest is closed; its agent gets a new one
 LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
 _WARNING_PAUSE_SECONDS = 60
 
@@ -54,7 +54,7 @@ class EventWriter:
         """
         self.timeout_seconds = sink.timeout_seconds
         self.dropped = 0
-        self.failing = False  # the last that was heard of a delivery is that it failed
+        self.failing = False  # whether the delivery that settled last had failed
         self._sink = sink
         self._redactor = redactor
         self._signing_key = signing_key
@@ -65,7 +65,7 @@ class EventWriter:
         self._lock = lock or threading.RLock()
         self._streams: OrderedDict[str, _Stream] = OrderedDict()
         self._unsettled: dict[Delivery, _Stream] = {}
-        self._counting = threading.RLock()  # apart, so that counting never waits for an event's encoding
+        self._counting = threading.RLock()  # separate, so that counting never waits for an event's encoding
         self._skipped = 0
         self._next_warning = 0.0
         self.ended = False
@@ -88,7 +88,7 @@ class EventWriter:
                     self._keep_open(stream)
 
     def skip(self, why: object) -> None:
-        """Count an event that was never written. It leaves a hole in the next stream that is written to."""
+        """Count an event that was never written. The next stream skips a number, so readers see the loss."""
         with self._counting:
             self._skipped += 1
             self._count_dropped(why)
@@ -108,17 +108,22 @@ class EventWriter:
 
     def flush(self, seconds: float | None = None) -> int:
         """Wait until all written so far is delivered or counted in `dropped`. Return how many are neither."""
-        return self._wait(self.timeout_seconds if seconds is None else seconds)
+        deliveries = self._unsettled.copy()
+        wait_for_all(deliveries, self.timeout_seconds if seconds is None else seconds)
+        done = [delivery for delivery in deliveries if delivery.done()]
+        for delivery in done:
+            self._settle(delivery)  # another thread may not have got to its callback yet
+        return len(deliveries) - len(done)
 
     def close(self, seconds: float | None = None) -> None:
-        """End every stream with a stream_close, waiting at most twice for the sink's time, or `seconds`."""
+        """End every stream with a stream_close. It waits twice, each time up to `seconds` or the timeout."""
         seconds = self.timeout_seconds if seconds is None else seconds
         if self.ended:
             return
         try:
-            late = self._wait(seconds)  # first, so that each stream_close has its final count
+            late = self.flush(seconds)  # first, so that each stream_close has its final count
             self.end()
-            self._wait(min(LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
+            self.flush(min(LAST_TRY_SECONDS, seconds) if late or self.failing else seconds)
         finally:
             self._sink.close()
         self.log_losses()
@@ -131,7 +136,7 @@ class EventWriter:
                 self._end(self._streams.popitem(last=False)[1])
 
     def log_losses(self) -> None:
-        if self._report_losses and (lost := self._wait(0) + self.dropped):
+        if self._report_losses and (lost := self.flush(0) + self.dropped):
             log.error("sealtrail: events that Kafka did not acknowledge: %d.", lost)
 
     def __enter__(self) -> Self:
@@ -151,7 +156,7 @@ class EventWriter:
             event["stream_seq"] = stream.next_seq
         record = to_record(event, self._signing_key)
         if self._numbered:
-            stream.next_seq += 1  # only now: a malformed event leaves no hole, and an undelivered one does
+            stream.next_seq += 1  # after encoding, so only a lost event leaves a gap, not a malformed one
         try:
             delivery = self._sink.send(record)
         except UnavailableError as error:
@@ -170,18 +175,11 @@ class EventWriter:
             self._end(self._streams.popitem(last=False)[1])
 
     def _end(self, stream: _Stream) -> None:
-        if stream.captured == "imported":  # an import is one record a line, and accounts for its own losses
+        if stream.captured == "imported":  # an import writes only its lines, and reports its own losses
             return
         fields = {"agent_id": stream.agent_id, "captured": stream.captured, "dropped": stream.dropped}
         with suppress(UnavailableError):  # counted already
             self._send(prepare({"kind": "stream_close", **fields}, self._redactor), stream)
-
-    def _wait(self, seconds: float) -> int:
-        wait_for_all(deliveries := self._unsettled.copy(), seconds)
-        done = [delivery for delivery in deliveries if delivery.done()]
-        for delivery in done:
-            self._settle(delivery)  # another thread may not have got to its callback yet
-        return len(deliveries) - len(done)
 
     def _settle(self, delivery: Delivery) -> None:
         if (error := delivery.exception()) is None:

@@ -1,4 +1,4 @@
-"""Tells when an error comes from the limit on open files, whichever file happened to be next."""
+"""Logs why an event was not recorded, in words that never quote the event."""
 
 import errno
 import logging
@@ -17,19 +17,19 @@ log = logging.getLogger("sealtrail.recorder")
 
 
 def report_unrecorded(what: str, error: Exception) -> None:
-    if not isinstance(error, UnavailableError):  # the writer counts and reports those
+    if not isinstance(error, UnavailableError):  # EventWriter counts and logs those itself
         log.error("sealtrail: %s was not recorded: %s", what, cause_of(error))
 
 
 def cause_of(error: Exception) -> object:
-    """Only sealtrail's own messages are known to hold nothing of an event."""
+    """What may be logged of an error. Only sealtrail's own messages are known to hold nothing of an event."""
     if is_out_of_files(error):
         return TOO_MANY_FILES
     return error if isinstance(error, SealtrailError) else type(error).__name__
 
 
 def is_out_of_files(error: BaseException | None) -> bool:
-    """Kafka's client gives the cause only as text, and sealtrail's own errors keep it as their context."""
+    """Whether the limit on open files caused this error. Kafka's client tells that only in its text."""
     while error is not None:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             return True

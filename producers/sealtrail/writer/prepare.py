@@ -1,4 +1,7 @@
-"""Turns an event with raw values into the fields that its schema takes. Every way in passes through here."""
+"""Turns raw values into the fields that a schema takes: converts, redacts, then cuts them to size.
+
+Whatever is cut leaves a mark with the whole value's size and SHA-256.
+"""
 
 import hashlib
 import math
@@ -21,7 +24,8 @@ from sealtrail.writer.values import Converter, Json, utf8_text
 KIB = 1024
 MAX_AGENT_ID_BYTES = 256
 MAX_NAME_BYTES = KIB
-MAX_LIVE_SUMMARY_BYTES = KIB  # a live call hands over its whole result; a log has summarised it already
+# lower than for imports: a live call passes its whole result, a log only a summary
+MAX_LIVE_SUMMARY_BYTES = KIB
 # With every field at its limit, each kind still fits the codec's MAX_EVENT_BYTES.
 MAX_FIELD_BYTES = {
     **dict.fromkeys(("arguments", "inputs", "details"), 512 * KIB),
@@ -37,15 +41,15 @@ Shape = Literal["json", "text", "list", "double", "other"]
 MAX_LIST_ITEMS = 128
 MAX_ITEM_BYTES = 256
 _MIN_SHARE_BYTES = 256  # room for a mark and a little of the value
-_MAX_SHARED_LEVELS = 4  # each level encodes its members again
+_MAX_SHARED_LEVELS = 4  # how deep `_fit` shares out room, since each level encodes its members again
 
 
 class Prepared(dict[str, Any]):
-    """An event that `prepare` has made already, and that must be sealed exactly so."""
+    """An event that has been through `prepare` already, which passes it on unchanged."""
 
 
 def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
-    """A field that is None is absent. Cutting comes last, so that it hides nothing and splits no secret.
+    """A field that is None is left out. Cutting comes last, since half a secret would escape redaction.
 
     Without a redactor, secrets and personal data are masked.
     """
@@ -72,7 +76,7 @@ def field_shapes(kind: object) -> Mapping[str, Shape]:
 
 
 def check_agent_id(agent_id: object) -> None:
-    """Refused and never cut: it is the Kafka key, and what the policy matches."""
+    """An agent's id is never cut to size, because it is the Kafka key and the policy matches on it."""
     if not isinstance(agent_id, str) or not agent_id.strip():
         raise FormatError("`agent_id` is missing, empty or not text")
     if len(agent_id if agent_id.isascii() else utf8_text(agent_id).encode()) > MAX_AGENT_ID_BYTES:
@@ -150,7 +154,7 @@ def _texts(name: str, value: object) -> list[str]:
 
 
 def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> None:
-    """They come from the redacted arguments, as part of a password can pass for a host."""
+    """List the credentials and hosts in the redacted arguments. A raw password could pass for a host."""
     kept = find_references(event["arguments"])
     given = kept if event["arguments"] is raw_arguments else find_references(raw_arguments)
     if complete and kept == given == ([], []):
@@ -164,7 +168,7 @@ def _add_references(event: Event, raw_arguments: Json, *, complete: bool) -> Non
 
 
 def _measure_content(event: Event, redactor: Redactor, keep_content: bool) -> None:
-    """A prompt or reply leaves only its size, and a hash of its masked text, which confirms no guess."""
+    """Record a prompt's or reply's size and hash. The text is masked first, so the hash betrays nothing."""
     for name in ("prompt", "reply"):
         if name in event:
             event.setdefault(f"{name}_bytes", len(as_text(event[name]).encode()))
@@ -208,13 +212,13 @@ def cut_text(text: str, max_bytes: int) -> str:
 
 
 def cut_list(items: list[str]) -> list[str]:
-    """The mark is an item itself, so a rule that checks each item against a list of names trips on it."""
+    """The mark is an item too, so a rule that checks every item against an allowlist alerts on a cut list."""
     kept = [cut_text(item, MAX_ITEM_BYTES) for item in items[:MAX_LIST_ITEMS]]
     return kept if len(items) <= MAX_LIST_ITEMS else [*kept, _mark(to_json(items))]
 
 
 def cut_json(value: Json, max_bytes: int) -> str:
-    """Always valid JSON. The largest members give way, so that one huge argument hides no other."""
+    """The result is valid JSON. The largest members are cut first, so one huge argument hides no other."""
     whole = to_json(value)
     return (whole if len(whole) <= max_bytes else to_json(_fit(value, max_bytes, level=0))).decode()
 
@@ -236,7 +240,7 @@ def _fit(value: Json, max_bytes: int, level: int) -> Json:
 
 
 def _largest_share(sizes: list[int], room: int) -> int:
-    """The cap on each size at which they all fit."""
+    """The largest limit for one member at which all of them together fit in `room`."""
     for placed, size in enumerate(sorted(sizes)):
         share = room // (len(sizes) - placed)
         if size > share:

@@ -1,4 +1,4 @@
-"""Ties a dispatcher to its process: a forked child gets its own, and each is closed when its process ends."""
+"""Gives each process its own dispatcher, also after a fork, and closes it at exit or on SIGTERM."""
 
 import atexit
 import os
@@ -14,7 +14,7 @@ from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.event_writer import EventWriter
 
 SIGTERM_SECONDS = 8  # `docker stop` kills after 10
-_SIGTERM_WAIT_SECONDS = 4  # of those, for Kafka
+_SIGTERM_WAIT_SECONDS = 4  # the part of that time that is spent waiting for Kafka
 
 
 def dispatcher_opener(
@@ -40,13 +40,13 @@ def dispatcher_opener(
 
 
 class DispatcherPerProcess:
-    """Dropping it closes its dispatcher in the background."""
+    """When this is garbage collected, its dispatcher is closed in the background."""
 
     def __init__(self, open_dispatcher: Callable[[], Dispatcher], *, close_on_sigterm: bool) -> None:
         self._open_dispatcher = open_dispatcher
         self._close_on_sigterm = close_on_sigterm
         self._by_process: dict[int, Dispatcher] = {}
-        self.get()  # a wrong setting shows now, and the connection is up by the first call
+        self.get()  # opened now, so that a wrong setting raises here and the first call finds it ready
         weakref.finalize(self, _abandon, self._by_process).atexit = False
         if close_on_sigterm:
             _watch_sigterm()
@@ -59,7 +59,8 @@ class DispatcherPerProcess:
             dispatcher.close(seconds)
 
     def _open(self) -> Dispatcher:
-        # No lock, which a fork could leave held: threads race, and the losers close their dispatchers.
+        # A fork could leave a lock held, so there is none: threads race, and each loser closes the dispatcher
+        # that it opened.
         opened = self._open_dispatcher()
         dispatcher = self._by_process.setdefault(os.getpid(), opened)
         if dispatcher is opened:
@@ -70,7 +71,7 @@ class DispatcherPerProcess:
         return dispatcher
 
 
-# With its process, and whether SIGTERM closes it. Its connection keeps a dispatcher alive until it is closed.
+# Each dispatcher's process id, and whether SIGTERM closes it. Its connection keeps it alive until closed.
 _dispatchers: weakref.WeakKeyDictionary[Dispatcher, tuple[int, bool]] = weakref.WeakKeyDictionary()
 _watched_children: set[int] = set()
 
@@ -101,18 +102,18 @@ def _watch_exit_of_child() -> None:
 
 
 def _watch_sigterm() -> None:
-    """Only where the signal would end the process at once. Process 1 ignores it by default."""
+    """Handle SIGTERM only if it would kill the process at once. Process 1 ignores it by default."""
     may_install = threading.current_thread() is threading.main_thread() and os.getpid() != 1
     if may_install and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _close_and_die)
 
 
 def _close_and_die(number: int, _: object) -> None:
-    if signal.getsignal(number) is not _close_and_die:  # the application's handler passed it on, and decides
+    if signal.getsignal(number) is not _close_and_die:  # the application's own handler called this one
         return
     signal.signal(number, signal.SIG_DFL)
     try:
-        # The interrupted code may hold a lock that closing needs.
+        # The interrupted code may hold a lock that closing needs, so a timer ends the process anyway.
         watchdog = threading.Timer(SIGTERM_SECONDS, os.kill, (os.getpid(), number))
         watchdog.daemon = True
         watchdog.start()

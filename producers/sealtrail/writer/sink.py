@@ -1,4 +1,4 @@
-"""The fate of one record on its way to a sink."""
+"""A sink is where encoded events go. A Delivery says whether one of them has arrived."""
 
 import threading
 import time
@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 
 class Delivery:
-    """Settled once: when the record is safe, or with an error. Await it, or use it as a Future.
+    """Settles once, when the record is safe or has failed. Await it, or use it like a Future.
 
-    A real Future for each event is costly to make and to collect. This takes no lock, so a signal handler
-    may also use one at any moment.
+    A real Future for each event is costly, and takes a lock. This takes none, so a signal handler may use it.
     """
 
     __slots__ = ("_callbacks", "_done", "_error")
@@ -31,7 +30,7 @@ class Delivery:
         self.set_result(None)
 
     def add_done_callback(self, callback: Callable[["Delivery"], object]) -> None:
-        """It runs once, in this thread or the one that settles the delivery, and must not raise."""
+        """The callback runs once, in this thread or the one that settles the delivery. It must not raise."""
         self._callbacks.append(callback)
         if self._done:
             self._call_back()
@@ -57,14 +56,14 @@ class Delivery:
             raise error
 
     def pass_on(self, other: "Delivery | Future[None]") -> None:
-        """Settle `other` alike, when this one is settled."""
+        """Give `other` the same result or error, once this one is settled."""
         self.add_done_callback(partial(_copy_outcome, other))
 
     def __await__(self) -> Generator[Any, None, None]:
         import asyncio  # slow to import, and loaded already wherever this runs
 
         future: Future[None] = Future()
-        future.set_running_or_notify_cancel()  # so that cancelling the task leaves it to be settled
+        future.set_running_or_notify_cancel()  # a running Future cannot be cancelled, so settling it is safe
         self.pass_on(future)
         return asyncio.wrap_future(future).__await__()
 
@@ -98,7 +97,7 @@ class Record(NamedTuple):
 
 
 class Sink(Protocol):
-    """Belongs to the process that made it."""
+    """Use it only in the process that made it, never in a forked child."""
 
     @property
     def timeout_seconds(self) -> float:
@@ -112,11 +111,11 @@ class Sink(Protocol):
 
 
 class RecorderSink(Sink, Protocol):
-    """What a recorder needs besides. It keeps trying for longer than `timeout_seconds`."""
+    """A sink for a recorder. It keeps retrying a record after its caller's `timeout_seconds` are over."""
 
     @property
     def nearly_full(self) -> bool:
-        """Nearly full. The room that is left is for the ends of what has begun."""
+        """Whether to refuse new calls and sessions, so that those under way have room for their ends."""
 
     @property
     def problem(self) -> str:
@@ -126,4 +125,4 @@ class RecorderSink(Sink, Protocol):
         """Return once the delivery is settled, or after `timeout_seconds`."""
 
     def flush_until(self, delivery: Delivery) -> None:
-        """Report on deliveries without delay until this one is settled."""
+        """Send records and settle their deliveries without lingering, until this one is settled."""

@@ -36,16 +36,16 @@ class OpenCalls:
         now_ns = time.time_ns()
         for newer, name in enumerate(self._newest_first(), start=1):
             if newer >= MAX_OPEN_CALLS or _started_ns(name) < now_ns - MAX_AGE_NS:
-                self._claim(name)
+                self._delete(name)
         (self._folder / f"{now_ns:020}{self._call(hook)}{_hash(hook.tool_input)}.{intent_id}.v1").touch()
 
     def take(self, hook: ToolHook) -> OpenCall | None:
-        """The newest with this id and input. Another hook may rewrite input, so else this id's only one."""
+        """Take the newest call with this id and input. If another hook changed the input, go by id alone."""
         call, given = self._call(hook), _hash(hook.tool_input)
         with_id = [name for name in self._newest_first() if call in name]
         with_input = [name for name in with_id if call + given in name]
         for name in with_input or (with_id if hook.tool_use_id and len(with_id) == 1 else ()):
-            if self._claim(name):
+            if self._delete(name):
                 return OpenCall(name.split(".")[3], _started_ns(name), bool(with_input))
         return None
 
@@ -58,7 +58,7 @@ class OpenCalls:
         except OSError:
             return []
 
-    def _claim(self, name: str) -> bool:
+    def _delete(self, name: str) -> bool:
         try:
             (self._folder / name).unlink()
         except OSError:

@@ -31,7 +31,7 @@ log = logging.getLogger("sealtrail.hook")
 
 
 class _OneEventRecorder(Recorder):
-    """Its event has no number: a stream of one proves nothing, and its close would double the archive."""
+    """A hook records one event, so it opens no stream: a stream_close each would double the archive."""
 
     def close(self) -> None:
         self._dispatcher.close(_CLOSE_SECONDS)
@@ -43,7 +43,7 @@ class _OneEventRecorder(Recorder):
 
 
 def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, Any] | None:
-    """Return, once the event is as safe as the mode asks, any JSON to answer with. Otherwise raise."""
+    """Record the hook as the mode demands, or raise. Return the JSON to answer Claude Code with, if any."""
     kafka = replace(settings.kafka, timeout_seconds=min(settings.kafka.timeout_seconds, MAX_KAFKA_SECONDS))
     wait_seconds = min(settings.approvals.wait_seconds, MAX_APPROVAL_SECONDS)
     settings = replace(

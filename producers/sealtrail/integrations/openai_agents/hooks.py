@@ -44,7 +44,7 @@ def record(agent: A, recorder: Recorder) -> A:
         turn = _begin_turn(self, recorder, run_context, tools)
         return [recorded_tool(tool, turn.run) for tool in tools]
 
-    # By its class, which clones keep. Tools are wrapped at each turn, as MCP servers' come and go.
+    # The agent gets a subclass, which its clones keep. Tools are wrapped each turn, as MCP tools change.
     members = {
         "get_all_tools": get_all_tools,
         "_sealtrail_plain_class": plain,

@@ -36,7 +36,7 @@ class Appender:
                 if not os.fstat(self._descriptor).st_nlink:
                     raise FileNotFoundError(errno.ENOENT, "the spool's file was removed")
             except OSError:
-                if self._path is not None:  # after a failed sync, later ones prove nothing about this file
+                if self._path is not None:  # after a failed fsync, later ones prove nothing about this file
                     with suppress(OSError):
                         os.ftruncate(self._descriptor, self._synced_bytes)
                     self._end_file()

@@ -13,10 +13,11 @@ from sealtrail.writer.spool.appender import Appender
 from sealtrail.writer.spool.sender import BatchSender, FileSender, OrphanedSpools
 
 _PAUSE_SECONDS = 1
-_GATHER_SECONDS = 0.02  # so that a busy agent's events travel in batches
-_SEARCH_SECONDS = 5  # how often it looks for what other processes have left
+_LINGER_SECONDS = 0.02  # so that a busy agent's events travel in batches
+_SEARCH_SECONDS = 5  # how often it looks for spools that dead processes left
 _STOP_SECONDS = 3
 _POLL_SECONDS = 0.002
+_CHECK_SECONDS = 0.05  # how often a long wait checks whether it should end
 
 
 class SpoolDrainer:
@@ -48,7 +49,7 @@ class SpoolDrainer:
         self._wakeup.set()
 
     def catch_up(self, seconds: float) -> bool:
-        """Whether Kafka has what this process has spooled so far. It waits as long as `close` would."""
+        """Wait until Kafka has all that this process has spooled. False on a timeout or a failure."""
         end, deadline = self._own and self._own.end, time.monotonic() + seconds
         while end and not self._has_sent(*end):
             if self._kafka.problem or self._failing or time.monotonic() >= deadline:
@@ -58,12 +59,12 @@ class SpoolDrainer:
         return True
 
     def close(self, seconds: float) -> None:
-        """Go on for at most `seconds`, and not at all while Kafka is known to be away."""
+        """Keep sending for at most `seconds`, and stop early if Kafka is known to be down."""
         self._finishing = True
         self._wakeup.set()
         deadline = time.monotonic() + seconds
         while self._thread.is_alive() and time.monotonic() < deadline:
-            self._thread.join(0.25)
+            self._thread.join(_CHECK_SECONDS)
             if self._kafka.problem or self._failing:
                 break
         unsent = self._thread.is_alive()
@@ -82,12 +83,12 @@ class SpoolDrainer:
         return file.acknowledged_offset >= offset if file and file.path == path else not os.path.exists(path)
 
     def _run(self) -> None:
-        quiet = False
+        idle = False
         while not self._stopped:
             finishing = self._finishing
             self._wakeup.clear()
-            # Each in turn, so that neither holds up the other.
-            busy = [self._attempt(self._send_own, quiet or finishing), self._attempt(self._send_orphans)]
+            # One batch of our own spool and one of the orphans, so that neither holds up the other.
+            busy = [self._attempt(self._send_own, idle or finishing), self._attempt(self._send_orphans)]
             self._attempt(self._after_round)
             self._failing = None in busy
             if any(busy):
@@ -95,22 +96,22 @@ class SpoolDrainer:
             if finishing and not self._failing:
                 break
             if self._failing:
-                self._rest()
+                self._pause()
             else:
-                quiet = not self._wakeup.wait(0 if self._finishing else _PAUSE_SECONDS)
-                self._awaited.wait(0 if self._finishing else _GATHER_SECONDS)
+                idle = not self._wakeup.wait(0 if self._finishing else _PAUSE_SECONDS)
+                self._awaited.wait(0 if self._finishing else _LINGER_SECONDS)
                 self._awaited.clear()
         self._orphans.close()
         if self._own:
             self._own.close()
 
-    def _rest(self) -> None:
+    def _pause(self) -> None:
         deadline = time.monotonic() + _PAUSE_SECONDS
         while not self._stopped and time.monotonic() < deadline:
-            time.sleep(0.05)
+            time.sleep(_CHECK_SECONDS)
 
     def _attempt(self, step: Callable[..., bool | None], *arguments: bool) -> bool | None:
-        """None if the step failed."""
+        """Return whether the step has more to do, or None if it failed."""
         try:
             return step(*arguments)
         except (SealtrailError, OSError) as error:
@@ -126,7 +127,7 @@ class SpoolDrainer:
             self._own_file = FileSender(path, self._sender)
         if self._own_file.send_batch(synced_bytes) or synced_bytes is None:
             return synced_bytes is None or retire or self._own_file.offset < synced_bytes
-        if retire:  # an idle process holds none of the shared room
+        if retire:  # end the file, so that it is removed and an idle process takes no room in the spool
             self._own.retire(path, self._own_file.offset)
         return retire
 

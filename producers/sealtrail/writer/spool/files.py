@@ -1,10 +1,16 @@
-"""Who owns what in a spool.
+"""A spool's folders, their locks, and the format of their files.
 
     ROOT/START-RANDOM/00000000.spool    one folder for each process; the files sort by age
     ROOT/START-RANDOM/00000000.sent     how far Kafka has acknowledged that file
 
 The owner holds an flock on its folder. The system frees that however the owner dies, and whoever takes the
-lock next sends the rest.
+lock next sends the rest. A .spool file is this first line, and then a record a line:
+
+    sealtrail-spool 1
+    CRC32 ["BASE64 key","BASE64 value",[["header name","BASE64 value"]]]
+
+CRC32 is 8 hex digits over the JSON after the space. The bytes are final, so sending a record twice repeats
+it exactly; and damage costs only the lines that it touches.
 """
 
 import hashlib
@@ -29,7 +35,7 @@ _ANY_FIRST_LINE = re.compile(rb"sealtrail-spool \d+\n")
 
 
 def spool_root(settings: Settings) -> Path:
-    """Named for the topic, and by default the cluster too, so that no deployment gets another's events."""
+    """The folder is named for the topic, and by default the cluster, so deployments never share a spool."""
     topic = Topics(settings.kafka.topic_prefix).events
     if settings.recorder.spool_dir:
         return settings.recorder.spool_dir / topic
@@ -98,7 +104,7 @@ class FolderLock:
     def create(cls, root: Path) -> "FolderLock":
         missing = [folder for folder in (root, *root.parents) if not folder.exists()]
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        while True:  # a sender may take a new, empty folder first
+        while True:  # try again if another process locks the new, empty folder first
             path = root / f"{time.time_ns()}-{secrets.token_hex(4)}"
             path.mkdir()
             if lock := cls.take(path):
@@ -107,7 +113,7 @@ class FolderLock:
                 return lock
 
     def release(self) -> None:
-        """Also removes the folder, if all in it has been sent."""
+        """Unlock the folder, and remove it if all in it has been sent."""
         with suppress(OSError):
             if not files_in(self.path):
                 for progress in self.path.glob("*.sent"):
@@ -125,7 +131,7 @@ _held_locks: weakref.WeakSet[FolderLock] = weakref.WeakSet()
 
 
 def _unlock_inherited_locks() -> None:
-    # A child shares its parent's locks, and would keep a dead parent's events from being sent.
+    # A forked child shares its parent's locks. If it kept them, nobody could send a dead parent's events.
     for lock in list(_held_locks):
         lock.unlock()
 
@@ -144,7 +150,7 @@ def format_line(record: Record) -> bytes:
 def parse_line(line: bytes) -> Record | None:
     """None for a damaged line."""
     try:
-        return _decode(checked(line))
+        return _decode(strip_checksum(line))
     except msgspec.DecodeError:
         return None
 
@@ -157,7 +163,7 @@ def add_checksum(text: bytes) -> bytes:
     return b"%08x %s\n" % (zlib.crc32(text), text)
 
 
-def checked(line: bytes) -> bytes:
+def strip_checksum(line: bytes) -> bytes:
     """The line's text, or nothing if its checksum fails."""
     text = line[9:].removesuffix(b"\n")
     return text if line[:9] == b"%08x " % zlib.crc32(text) else b""

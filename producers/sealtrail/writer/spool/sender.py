@@ -17,20 +17,21 @@ from sealtrail.writer.spool.files import (
     MAX_LINE_BYTES,
     FolderLock,
     add_checksum,
-    checked,
     files_in,
     folders_in,
     is_other_version,
     parse_line,
+    strip_checksum,
 )
 
 MAX_BATCH_RECORDS = 2000
 MAX_BATCH_BYTES = 4 << 20
+_MAX_FIRST_LINE_BYTES = 100
 
 
 @dataclass
 class BatchSender:
-    """Sends batches, and speaks as `agent_id` of the damage that it finds."""
+    """Sends batches to Kafka. Damage that it finds in a spool is reported in events of `agent_id`."""
 
     sink: Sink
     agent_id: str
@@ -57,7 +58,7 @@ class BatchSender:
             raise next(filter(None, (*failures.values(), failure)), timed_out)
 
     def damage_report(self, path: Path, offset: int, records: int, size_bytes: int) -> Record:
-        """It depends on the file alone, so it too is the same when sent again."""
+        """An error event about damaged lines. It depends on the file alone, so a resend is identical."""
         place = f"{path.parent.name}/{path.name}"
         self.damaged += records
         log.error("sealtrail: damaged records in the spool file %s: %d.", path, records)
@@ -82,12 +83,12 @@ class FileSender:
         self._sender = sender
         self._batch: list[Record] = []
         self.offset = 0
-        with suppress(OSError, ValueError):  # without it, records are sent twice and none is lost
-            self.offset = int(checked(self._progress.read_bytes()))
+        with suppress(OSError, ValueError):  # without the .sent file, records are sent twice and none is lost
+            self.offset = int(strip_checksum(self._progress.read_bytes()))
         self.acknowledged_offset = self.offset
 
     def send_batch(self, synced_bytes: int | None = None) -> bool:
-        """Return False if there was nothing to send. With no `synced_bytes`, the file is removed then."""
+        """Return False if nothing was left. A finished file (no `synced_bytes`) is then removed."""
         if not self._batch:
             self._read_batch(synced_bytes)
         if not self._batch:
@@ -97,7 +98,7 @@ class FileSender:
             return False
         self._sender.send(self._batch)
         self.acknowledged_offset = self.offset
-        with suppress(OSError):  # a full disk must not stop what would free it
+        with suppress(OSError):  # a full disk must not stop the sending that would free it
             self._progress.write_bytes(add_checksum(b"%d" % self.offset))
         return True
 
@@ -105,7 +106,7 @@ class FileSender:
         batch: list[Record] = []
         damaged = []
         with self.path.open("rb") as file:
-            first_line = file.readline(100)
+            first_line = file.readline(_MAX_FIRST_LINE_BYTES)
             if is_other_version(first_line):
                 raise FormatError(
                     f"{self.path} was written by a newer sealtrail.", fix="Send it with that release."

@@ -17,10 +17,12 @@ MAX_FILE_BYTES = 8 << 20
 MAX_UNSYNCED_BYTES = 64 << 20
 _MAX_BATCH_BYTES = 1 << 20
 _NEARLY_FULL_SHARE = 0.9
+_STOP_SECONDS = 1
+_MIN_FILES = 16  # in a full spool, so that sending frees its room a little at a time
 
 
 class SpoolSink:
-    """Every record goes through the disk, in order, so Kafka's state changes nothing for the agent."""
+    """Every record goes to the disk first and to Kafka from there, so an outage does not slow the agent."""
 
     def __init__(self, root: Path, max_bytes: int, kafka: KafkaSink, sender: BatchSender) -> None:
         self.timeout_seconds = kafka.timeout_seconds
@@ -29,7 +31,7 @@ class SpoolSink:
         self._kafka = kafka
         self._unsynced_bytes = 0
         try:
-            self._appender = Appender(root, min(MAX_FILE_BYTES, max_bytes // 16))
+            self._appender = Appender(root, min(MAX_FILE_BYTES, max_bytes // _MIN_FILES))
             self._measure()
         except OSError as error:
             kafka.close()
@@ -64,12 +66,12 @@ class SpoolSink:
         delivery.wait(self.timeout_seconds)
 
     def flush_until(self, delivery: Delivery) -> None:
-        """Each is reported as soon as it is synced."""
+        """Nothing lingers here: each delivery settles as soon as its record is synced."""
 
     def close(self) -> None:
-        """Close `drainer` after it."""
+        """The caller closes `drainer` afterwards."""
         self._queue.put(None)
-        self._thread.join(1)
+        self._thread.join(_STOP_SECONDS)
 
     def _measure(self) -> None:
         self._used_bytes = used_bytes(self._root)
@@ -95,7 +97,7 @@ class SpoolSink:
             self.drainer.wake()
 
     def _store(self, batch: list[tuple[bytes, Delivery]]) -> dict[Delivery, UnavailableError]:
-        """One sync serves the whole batch."""
+        """Append the batch with one fsync, and return the failures."""
         failures = {}
         fitting = []
         try:
