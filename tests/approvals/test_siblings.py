@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from sealtrail.approvals.review import siblings_of, that_ran, warnings_about
+from sealtrail.approvals.store import Sibling
 from sealtrail.cli.main import main
 from tests.approvals.desk import MAIL, REVIEWER, Desk, request_in
 from tests.approvals.test_commands import key_option, rows
@@ -82,3 +83,8 @@ def test_the_reviewer_is_warned_by_every_command(deployment, monkeypatch):
     assert warning in run("approve", second, *key, input="n\n").stdout
     assert warning in run("approve", second, *key, "--yes").stderr
     assert desk.send(**REWORDED) == {"receipt_id": "msg-2"}
+
+
+def test_one_warning_names_a_few_siblings_of_a_kind():
+    [warning] = warnings_about([Sibling(name, "consumed", "success", None) for name in "abcd"])
+    assert warning.startswith("Each of the requests a, b, c and others of this agent, session and tool")

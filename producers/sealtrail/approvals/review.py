@@ -180,4 +180,4 @@ def _warning(sibling: Sibling) -> str:
 
 def _listed(ids: list[str]) -> str:
     more = " and others" if len(ids) > MAX_NAMED else ""
-    return f"{'Request' if len(ids) == 1 else 'Each of the store'} {', '.join(ids[:MAX_NAMED])}{more}"
+    return f"{'Request' if len(ids) == 1 else 'Each of the requests'} {', '.join(ids[:MAX_NAMED])}{more}"
