@@ -182,7 +182,7 @@ def to_the_second(time_ms: int) -> str:
 
 def _summary(store: ApprovalStore, request: Request) -> RequestSummary:
     siblings = review.siblings_of(store, request)
-    derived = {
+    derived: dict[str, Any] = {
         "state": request.current_state,
         "requested_at": to_the_second(request.requested_ms),
         "expires_at": to_the_second(request.expires_ms),
