@@ -84,7 +84,7 @@ CARRIERS = {
     "labelled line": record(f"sending prompt: {SAID}"),
     "printed request": record(f"Request options: {{'json': {{'messages': {MESSAGES}}}}}"),
     "SDK's request": record(f"Request options: {{'json_data': {{'input': '{SAID}', 'model': 'gpt'}}}}"),
-    "request as a call": record(f"calling create(model='gpt', prompt='{SAID}')"),
+    "request as a call": record(f"calling create(model='gpt', input='{SAID}')"),
     "request in words": record(f"model=gpt input={SAID} [try 2]"),
     "request as arguments": spans(tool_span({ARGUMENTS: json.dumps({"model": "gpt", "prompt": SAID})})),
     "input beside messages": spans(tool_span({ARGUMENTS: json.dumps({"messages": [], "input": [SAID]})})),
