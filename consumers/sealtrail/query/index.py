@@ -159,7 +159,7 @@ def _checksum(folder: Path, body: bytes) -> bytes:
 
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def _vanished(source: CachedSegment, *, replaced: bool) -> Finding:

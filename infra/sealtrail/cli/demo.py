@@ -1,14 +1,10 @@
 import shlex
-import shutil
 import signal
-import tempfile
-from pathlib import Path
 
 import click
 
 from sealtrail.cli.output import say
-from sealtrail.stack.demo.story import Story
-from sealtrail.stack.local import LocalStack
+from sealtrail.service.stack import run_demo
 
 
 @click.command("demo")
@@ -20,18 +16,9 @@ def command(keep: bool) -> None:
     """
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)  # so that the stack is stopped then too
-    stack, kept = LocalStack(Path(tempfile.mkdtemp(prefix="sealtrail-demo-"))), False
-    try:
-        stack.up()
-        Story(stack, say).tell()
-        kept = keep
-    finally:
-        if not kept:
-            for server in stack.servers if stack.exists else ():
-                server.kill()
-            shutil.rmtree(stack.folder, ignore_errors=True)
+    stack = run_demo(say, keep=keep)
     say()
-    if kept:
+    if keep:
         say(f"The stack is still up. To use it:  export SEALTRAIL_CONFIG={shlex.quote(str(stack.config))}")
         say(f"To stop it:  sealtrail stack down --dir {shlex.quote(str(stack.folder))}")
     else:

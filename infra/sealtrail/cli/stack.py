@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 import click
+import msgspec
 
 from sealtrail.cli.options import config_option, json_option
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.settings.topics import Topics
-from sealtrail.stack.local import LocalStack
+from sealtrail.service.stack import LocalStack, stack_status
 
 dir_option = click.option(
     "--dir",
@@ -30,7 +30,7 @@ def command() -> None:
 @dir_option
 def up(folder: Path) -> None:
     """Start both servers, create the topics and bucket, and write DIR/sealtrail.toml."""
-    # So that a start that is cut short stops what it had started.
+    # SIGTERM then acts like Ctrl-C, on which `up` stops the servers that it has started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stack = LocalStack(folder)
     stack.up()
@@ -58,21 +58,12 @@ def down(folder: Path) -> None:
 @json_option
 def status(folder: Path, as_json: bool) -> None:
     """Show where the servers are and whether they run. Only --json shows the secret key."""
-    stack = LocalStack(folder)
-    kafka, archive = stack.settings.kafka, stack.settings.archive
-    pids = {server.name: server.pid for server in stack.servers}
-    facts = {
-        "bootstrap_servers": kafka.bootstrap_servers,
-        "events_topic": Topics(kafka.topic_prefix).events,
-        "s3_endpoint": archive.endpoint_url,
-        "bucket": archive.bucket,
-        "access_key": archive.access_key,
-        "public_key_file": str(archive.public_key_file),
-        "config": str(stack.config),
-    }
+    found = stack_status(LocalStack(folder))
+    facts = msgspec.to_builtins(found)
     if as_json:
-        print_json({**facts, "secret_key": archive.secret_key, "running": all(pids.values()), "pids": pids})
+        print_json(facts)
         return
-    states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in pids.items()}
+    states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in found.pids.items()}
     for name, value in (states | facts).items():
-        say(f"{name:<18} {value}")
+        if name not in ("secret_key", "running", "pids"):
+            say(f"{name:<18} {value}")

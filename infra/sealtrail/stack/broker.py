@@ -112,7 +112,7 @@ class Broker(Server):
             "transaction.state.log.min.isr": in_sync,
             "share.coordinator.state.topic.replication.factor": replicas,
             "share.coordinator.state.topic.min.isr": in_sync,
-            # In a cluster, the last nodes to stop would have no quorum left to ask for leave.
+            # In a cluster, a controlled shutdown needs a quorum, which the last nodes to stop would lack.
             "controlled.shutdown.enable": str(len(nodes) == 1).lower(),
             **_SMALL_AND_QUICK,
             **self._state.broker_properties,

@@ -21,9 +21,8 @@ from sealtrail.settings.sections import (
 )
 from sealtrail.stack import programs, starter
 from sealtrail.stack.broker import Broker
-from sealtrail.stack.server import Server
+from sealtrail.stack.server import Minio, Server
 from sealtrail.stack.state import State, free_port, is_free, read_state, write_privately
-from sealtrail.stack.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +40,8 @@ class LocalStack:
         return read_state(self._state_file)
 
     @cached_property
-    def store(self) -> Store:
-        return Store(self.folder, self._state)
+    def store(self) -> Minio:
+        return Minio(self.folder, self._state)
 
     @cached_property
     def brokers(self) -> list[Broker]:
@@ -62,7 +61,7 @@ class LocalStack:
 
     @property
     def settings(self) -> Settings:
-        """The stack's own. No edit or variable can point its provisioning at another cluster."""
+        """Not read from sealtrail.toml, so that no edit or variable can aim the stack at another cluster."""
         return Settings(
             kafka=KafkaSettings(bootstrap_servers=self._state.bootstrap_servers, timeout_seconds=60),
             archive=ArchiveSettings(

@@ -62,7 +62,7 @@ def _cache_root() -> Path:
 
 
 def cached(name: str, what: str, fill: Callable[[Path], None]) -> Path:
-    """Conda packages cannot be moved once installed, so a marker, not a rename, says that one is whole."""
+    """Fills a folder once. A marker file says that it is whole, as conda packages cannot be moved."""
     folder = _cache_root() / name
     whole = folder / ".complete"
     if whole.exists():

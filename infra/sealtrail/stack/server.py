@@ -1,18 +1,22 @@
-"""A server process that outlives whoever started it, and is found again through its folder."""
+"""A server process that outlives its starter and is found again through its folder, and MinIO as one."""
 
 import contextlib
+import http.client
 import os
 import signal
 import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import psutil
 
 from sealtrail.errors import UnavailableError
+from sealtrail.stack import programs
+from sealtrail.stack.state import LOOPBACK, State
 
 START_SECONDS = 120
 STOP_SECONDS = 20
@@ -138,5 +142,35 @@ class Server(ABC):
         return True
 
 
-def environment_without(*prefixes: str) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
+class Minio(Server):
+    """The local S3 server."""
+
+    def __init__(self, stack_folder: Path, state: State) -> None:
+        super().__init__(stack_folder / "minio")
+        self._state = state
+
+    def launch(self) -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        address = f"{LOOPBACK}:{self._state.store_port}"
+        self._spawn(
+            [str(programs.minio()), "server", "--quiet", "--certs-dir=certs", "data", f"--address={address}"],
+            {
+                **{name: value for name, value in os.environ.items() if not name.startswith("MINIO_")},
+                "HOME": str(self.folder),  # or it makes ~/.minio
+                "MINIO_ROOT_USER": self._state.access_key,
+                "MINIO_ROOT_PASSWORD": self._state.secret_key,
+                "MINIO_BROWSER": "off",
+                "MINIO_UPDATE": "off",
+                "MINIO_CALLHOME_ENABLE": "off",
+                "MINIO_CI_CD": "on",  # keeps its buffer pools small
+                **self._state.store_variables,
+            },
+        )
+
+    def is_ready(self) -> bool:
+        try:
+            with closing(http.client.HTTPConnection(LOOPBACK, self._state.store_port, timeout=2)) as link:
+                link.request("GET", "/minio/health/cluster")
+                return link.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False

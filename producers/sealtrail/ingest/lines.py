@@ -14,7 +14,7 @@ from io import BufferedIOBase, BufferedReader, TextIOWrapper
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from sealtrail.errors import FormatError
-from sealtrail.settings.characters import describe, look_alike
+from sealtrail.settings.typos import describe, look_alike
 
 MAX_LINE_BYTES = 16 << 20
 MAX_DEPTH = 500

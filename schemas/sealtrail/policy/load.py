@@ -30,8 +30,7 @@ from sealtrail.policy.model import (
 from sealtrail.policy.privacy import privacy_rules
 from sealtrail.policy.toml_lines import Lines, PolicyError, inside
 from sealtrail.policy.validate import convert, refuse_unknown_keys
-from sealtrail.settings.characters import explain_disguise
-from sealtrail.settings.syntax import explain_syntax
+from sealtrail.settings.typos import explain_disguise, syntax_error
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
 MAX_ROLE_CHARS = 128
@@ -80,7 +79,7 @@ def load_policy(path: Path) -> Policy:
     try:
         return parse_policy(text, typed=True)
     except ConfigError as error:
-        raise ConfigError(f"The policy {path} is wrong: {error}") from None
+        raise ConfigError(f"The policy {path} is wrong: {error.problem}", fix=error.fix) from None
 
 
 def parse_policy(text: str, *, typed: bool = False) -> Policy:
@@ -92,7 +91,7 @@ def parse_policy(text: str, *, typed: bool = False) -> Policy:
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(explain_syntax(error, text)) from None
+        raise syntax_error(error, text) from None
     if typed and (problem := explain_disguise(text, tables, unchecked_keys=["register"])):
         raise ConfigError(problem)
     try:

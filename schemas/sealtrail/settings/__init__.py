@@ -1,1 +1,1 @@
-"""Settings, from sealtrail.toml and the environment."""
+"""A deployment's settings. `sections` lists them, and `load` reads sealtrail.toml and the environment."""

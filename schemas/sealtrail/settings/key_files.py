@@ -1,4 +1,4 @@
-"""Keys on disk."""
+"""Reads and writes the files of signing keys and public keys."""
 
 import os
 from pathlib import Path

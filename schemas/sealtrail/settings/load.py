@@ -1,4 +1,4 @@
-"""Finds the settings file and lays the environment over it."""
+"""Reads the settings file, and overrides its values with those of SEALTRAIL_ variables."""
 
 import difflib
 import os
@@ -12,10 +12,9 @@ import msgspec
 from sealtrail.base.files import check_path, read_text
 from sealtrail.base.text import closest
 from sealtrail.errors import ConfigError
-from sealtrail.settings.characters import describe, disguise_in, explain_disguise
 from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
-from sealtrail.settings.syntax import explain_syntax
+from sealtrail.settings.typos import describe, disguise_in, explain_disguise, syntax_error
 
 DEFAULT_FILE = Path("sealtrail.toml")
 _PREFIX = "SEALTRAIL_"
@@ -65,7 +64,7 @@ def settings_path(config: str | os.PathLike[str] | None = None) -> Path:
 
 
 def misspelt_variables() -> dict[str, str]:
-    """Each variable that is nearly a setting's, with that one. Any other may be somebody else's."""
+    """Maps each variable that nearly names a setting to the right name. Others may not be ours at all."""
     known = [variable_name(section, key).removeprefix(_PREFIX) for section in _KEYS for key in _KEYS[section]]
     given = (
         name for name in os.environ if name.startswith(_PREFIX) and not name.startswith(CLIENT_VARIABLES)
@@ -97,7 +96,8 @@ def _read_tables(path: Path) -> dict[str, Any]:
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}, {explain_syntax(error, text)}") from None
+        mistake = syntax_error(error, text)
+        raise ConfigError(f"{path}, {mistake.problem}", fix=mistake.fix) from None
     if problem := explain_disguise(text, tables, _FREE_TEXT):
         raise ConfigError(f"{path}, {problem}")
     for section, table in tables.items():

@@ -40,7 +40,7 @@ def _filled(name: str, text: str, where: str) -> str:
 
 
 def client_table(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """[kafka.client] under librdkafka's names, with SEALTRAIL_KAFKA_CLIENT_<NAME> laid over it."""
+    """[kafka.client] under librdkafka's names, overridden by SEALTRAIL_KAFKA_CLIENT_<NAME>."""
     overrides = {
         variable.removeprefix(CLIENT_VARIABLES).lower().replace("_", "."): value
         for variable, value in os.environ.items()

@@ -67,7 +67,7 @@ class SealerSettings(Section, frozen=True, kw_only=True):
     max_segment_bytes: Annotated[int, Meta(ge=1024, le=64 * MIB)] = 64 * MIB
     max_spool_bytes: Annotated[int, Meta(ge=1024)] = 4096 * MIB
     spool_dir: Path | None = None
-    # Off where `hold apply --follow` does it instead.
+    # Whether sealers put legal holds on new objects. Turn it off if `hold apply --follow` runs instead.
     apply_holds: bool = True
     # SHA-256 of manifests under unknown keys that the operator has declared junk.
     junk_manifests: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], ...] = ()
@@ -96,7 +96,7 @@ class RecorderSettings(Section, frozen=True, kw_only=True):
 
 class GuardSettings(Section, frozen=True, kw_only=True):
     enabled: bool = False
-    # For the roles to which the policy gives none.
+    # The workspace of the roles that have none in the policy.
     workspace: Path | None = None
     # Where sessions' totals are kept. Default: in the user's state folder.
     state_dir: Path | None = None
@@ -112,7 +112,7 @@ class ApprovalsSettings(Section, frozen=True, kw_only=True):
 
 
 class PrivacySettings(Section, frozen=True, kw_only=True):
-    # Without it, secrets and personal data are masked. The keys that it replaced lie beside it.
+    # Without it, secrets and personal data are masked. Older keys are kept in the same folder.
     key_file: Path | None = None
     # A postgresql:// URL, or a SQLite file relative to key_file's folder.
     database: str = "subject-keys.db"
@@ -145,7 +145,7 @@ class RegistrySettings(Section, frozen=True, kw_only=True):
     password: str | None = None
     ca_file: Path | None = None
     timeout_seconds: Annotated[float, Meta(ge=0.1, le=10)] = 3
-    # How long an outage holds up the sealer, and the detectors and forwarder, before they go on without.
+    # How long the sealer, and the detectors and forwarder, wait for a registry that is down.
     seal_wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 900
     detect_wait_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60
 

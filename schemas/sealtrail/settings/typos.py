@@ -1,13 +1,37 @@
-"""Finds the characters that word processors, web pages and input methods put in place of plain ones."""
+"""Explains mistakes in typed files: broken TOML, and characters that only look like plain ones.
+
+Word processors, web pages and input methods put such characters in, and the person cannot see them.
+"""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
 
+from sealtrail.errors import ConfigError
+
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
-_PROSE_SPACES = 3  # a name such as "git push" has fewer
+_PROSE_SPACES = 3  # text with this many spaces is prose; a name such as "git push" has fewer
 _LATIN_BESIDE_CYRILLIC = re.compile(r"(?<=[A-Za-z])[\u0400-\u04ff]|[\u0400-\u04ff](?=[A-Za-z])")
+_CLOSED_STRING_OR_COMMENT = re.compile(r"""(?:"(?>(?:\\.|[^"\\])*)"|'[^']*+')|#.*""")
+# What tomllib says, and the likely fix.
+_FIXES = (
+    ("Cannot declare", "This table is in the file twice. Merge the two."),
+    ("Cannot overwrite", "This key is in its table twice. Merge the two."),
+    (
+        "Unclosed array",
+        "Put a comma between the items, and end the list with `]`. Look at the line before, too.",
+    ),
+    ("Expected '='", "Write `key = value`, and put a key that holds spaces or marks in quotes."),
+    ("Expected ']", "End the table's name with `]`, and put a name that holds spaces or marks in quotes."),
+    ("Illegal character", "Close the quotes on this line."),
+    ("Unescaped '\\'", "Write a backslash twice."),
+    (
+        "Invalid value",
+        'Put text in straight quotes, as in ["web_search"], and close any list above with `]`.',
+    ),
+    ("Expected newline", "Write one value on a line: a number with no unit, or a list in `[` and `]`."),
+)
 
 
 def describe(char: str) -> str:
@@ -73,3 +97,18 @@ def _plain(char: str) -> str:
         return ""
     folded = unicodedata.normalize("NFKC", char).translate(_DASHES)
     return folded if folded.isascii() else char
+
+
+def syntax_error(error: Exception, text: str) -> ConfigError:
+    problem, _, where = str(error).partition(" (at ")
+    number = re.match(r"line (\d+)", where)
+    line = int(number[1]) if number else text.rstrip("\n").count("\n") + 1
+    fix = next((fix for start, fix in _FIXES if problem.startswith(start)), "Correct that line.")
+    source = text.split("\n")[line - 1]
+    if source.startswith("```"):
+        fix = "Remove the lines of backticks round the text."
+    elif "\0" in text:
+        fix = "The file holds NUL bytes, as UTF-16 does. Save it as UTF-8."
+    elif char := look_alike(_CLOSED_STRING_OR_COMMENT.sub("", source)):
+        fix = f"This line has {describe(char)}. Type it again, with plain spaces and straight quotes."
+    return ConfigError(f"line {line}: it is not valid TOML ({problem}).", fix=fix)
