@@ -18,6 +18,7 @@ from confluent_kafka import Producer
 from sealtrail.detect.detector import Detector
 from sealtrail.kafka_client.config import producer_config
 from sealtrail.policy.load import parse_policy
+from sealtrail.rules.registry import REGISTRY
 from sealtrail.service.deployment import Deployment
 from sealtrail.service.seal import run_sealer
 from sealtrail.settings.topics import PIPELINE, RULES
@@ -26,6 +27,7 @@ from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.sink import Delivery
 from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
 from tests.benchmarks.workload import deployments
+from tests.detectors.events import Announcements
 
 START_EVENTS = 1000
 OFFENCES = {0: {"tool_name": "forbidden"}, 500: {"arguments": {"key": "$CRED{unapproved}"}}}  # in 1,000 calls
@@ -73,8 +75,8 @@ def fill(deployment, records):
 
 
 def detect(kafka, rule, policy, events):
-    detector = Detector(kafka, rule, policy, lambda _: None)
-    detector.run(threading.Event(), once=True)
+    detector = Detector(kafka, REGISTRY[rule], policy, Announcements(), threading.Event())
+    detector.run(once=True)
     assert detector.records_read >= events
     assert detector.alerts_raised or rule in ("rejections", PIPELINE)
 

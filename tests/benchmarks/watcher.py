@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from tests.detectors.watcher.driver import Driver, event
+from tests.detectors.pipeline.driver import Driver, event
 
 EVENTS_PER_COMMIT = 10_000
 

@@ -24,8 +24,17 @@ def calls(total, *, rejected, **fields):
     return [call(status="rejected" if n >= total - rejected else "success", **fields) for n in range(total)]
 
 
-def records(values, first_offset, time_ms, headers=None):
-    return [(offset, time_ms, value, headers, value) for offset, value in enumerate(values, first_offset)]
+class Announcements:
+    """Keeps what a detector would write to the control topic."""
+
+    def __init__(self):
+        self.activations = []
+
+    def announce_policy(self, policy):
+        pass
+
+    def announce_activations(self, announced):
+        self.activations += announced.activations
 
 
 def named(finding, kind):

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from sealtrail.alerts.evidence import Evidence as Exhibit
-from sealtrail.alerts.text import describe_exhibits
+from sealtrail.alerts.evidence import Evidence
+from sealtrail.alerts.text import describe_evidence
 from sealtrail.detect.suggest import Draft
 from sealtrail.events.codec import decode, encode
 from tests.detectors.driver import Driver
@@ -37,7 +37,7 @@ def test_a_refused_call_only_tried_to_use_its_credentials():
 def test_the_id_is_that_of_a_use_and_a_use_is_stored_as_ever():
     denied, used = (Driver("credentials").feed(access(granted)) for granted in (False, True))
     assert uid(denied.findings[0]) == uid(used.findings[0])
-    assert b"denied" not in b"".join(used.saved[0].values())
+    assert b"denied" not in b"".join(used.saved().values())
     assert "denied" not in json.dumps(used.findings)
 
 
@@ -53,7 +53,7 @@ def test_a_use_does_not_hide_in_the_episode_of_a_denial():
 
 def test_the_evidence_says_so():
     row = decode(access(False)) | {"evidence": True, "sealed": True, "broker_time": "2027-01-01T00:00:00Z"}
-    assert "credential_access  was denied" in "\n".join(describe_exhibits([Exhibit("Evidence", [row])]))
+    assert "credential_access  was denied" in "\n".join(describe_evidence([Evidence("Evidence", [row])]))
 
 
 def test_a_draft_marks_what_was_only_ever_denied():

@@ -88,7 +88,7 @@ def test_a_looping_agent_raises_one_alert():
 def test_made_up_agents_share_one_alert_and_leave_little_state():
     template = call("ghost-000000")
     driver = Driver("allowlist").feed(*(template.replace(b"000000", b"%06d" % n) for n in range(100_000)))
-    assert sum(map(len, driver.saved[0].values())) < 1_000_000  # nearly all of it tells re-sent events apart
+    assert sum(map(len, driver.saved().values())) < 1_000_000  # nearly all of it tells re-sent events apart
     assert counts(driver) == [100_000]
     assert named(driver.findings[-1], "agent")[:2] == ["ghost-000000", "ghost-000001"]
 

@@ -75,7 +75,7 @@ def test_calls_that_follow_an_early_judgement_still_count_and_alert_once():
         *[("Create", 5)] * 2,
         *[("Close", 6)] * 2,
     ]
-    assert set(driver.saved["judge"]) == {"judged", "progress"}
+    assert set(driver.saved("judge")) == {"judged", "progress"}
     for finding in driver.findings:
         valid_finding(json.dumps(finding))
 
@@ -92,11 +92,11 @@ def test_the_window_grows_with_agents_and_buckets_and_not_with_calls(monkeypatch
     for _ in range(20):
         driver.feed(call("writer-1"), call("writer-2"), call("researcher-1", status="rejected"))
     assert alerted(driver.idle_until(10)) == BOTH
-    assert sum("window/" in entry for entry in driver.saved["judge"]) == 3
+    assert sum("window/" in entry for entry in driver.saved("judge")) == 3
     driver.restart()
     driver.feed(call("researcher-1", status="rejected"), at=10).idle_until(5000)
     assert [finding["evidences"][-1]["data"]["calls"] for finding in driver.findings[-2:]] == [1 + 20] * 2
-    assert set(driver.saved["judge"]) == {"judged", "progress"}
+    assert set(driver.saved("judge")) == {"judged", "progress"}
 
 
 def test_a_lagging_partition_costs_bounded_memory_and_no_call(monkeypatch):
@@ -107,7 +107,7 @@ def test_a_lagging_partition_costs_bounded_memory_and_no_call(monkeypatch):
         for partition, log in enumerate(logs):
             for n, values in enumerate(log):
                 driver.feed(*values, at=n * 100, partition=partition)
-                most_waiting = max(most_waiting, sum("waiting/" in entry for entry in driver.saved["judge"]))
+                most_waiting = max(most_waiting, sum("waiting/" in entry for entry in driver.saved("judge")))
                 if n % 50 == 7:
                     driver.restart()
         return sorted(map(json.dumps, driver.idle_until(30_000).findings)), most_waiting

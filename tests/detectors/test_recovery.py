@@ -7,21 +7,26 @@ import msgspec
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
+from sealtrail.base.backoff import call_with_deadline
 from sealtrail.detect.detector import Detector
-from sealtrail.detect.state import DetectorState, _within
+from sealtrail.detect.state import DetectorState
 from sealtrail.errors import ConfigError
 from sealtrail.kafka.client import KafkaClient
 from sealtrail.kafka_client.config import producer_config
 from sealtrail.policy.load import parse_policy
+from sealtrail.rules.registry import REGISTRY
 from sealtrail.rules.rejections.tallies import Row, Tally
-from tests.detectors.events import POLICY, call, created, named, uid
+from tests.detectors.events import POLICY, Announcements, call, created, named, uid
 from tests.support import broker_faults, wait_until
 
 
-def detect_once(deployment, rule, seal_policy=lambda _: None):
-    Detector(deployment.settings.kafka, rule, parse_policy(POLICY), seal_policy).run(
-        threading.Event(), once=True
-    )
+def detect_once(deployment, rule, announcer=None, policy=POLICY):
+    kafka, announcer = deployment.settings.kafka, announcer or Announcements()
+    Detector(kafka, REGISTRY[rule], parse_policy(policy), announcer, threading.Event()).run(once=True)
+
+
+def refuse(_):
+    raise ConfigError("refused")
 
 
 def published(deployment, rule):
@@ -67,7 +72,7 @@ def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch)
         commit(store, tasks, membership)
 
     def commit_once_as_the_member_that_left(store, tasks, membership):
-        commit(store, tasks, stale.pop() if stale and tasks[0].stage.output.findings else membership)
+        commit(store, tasks, stale.pop() if stale and tasks[0].processor.output.alerts else membership)
 
     monkeypatch.setattr(DetectorState, "commit", remember_membership)
     detect_once(watched, "allowlist")
@@ -91,7 +96,7 @@ def test_state_is_read_only_once_the_last_owners_transaction_has_ended(watched):
     commit = threading.Timer(1, producer.commit_transaction)
     commit.start()
     saved = DetectorState(
-        KafkaClient(watched.settings.kafka), "allowlist", watched.topics.group("test")
+        KafkaClient(watched.settings.kafka), None, "allowlist", watched.topics.group("test")
     ).load(["0"])
     commit.join()
     assert saved == {"0": {"entry": b"late"}}
@@ -153,26 +158,22 @@ def test_tallies_that_were_passed_over_are_read_again(watched, monkeypatch):
 
 
 @pytest.mark.partitions(1)
-def test_a_term_whose_owner_died_before_sealing_it_is_sealed_by_the_next(watched):
-    def die(_):
-        raise ConfigError("died")
-
-    kafka, sealed = watched.settings.kafka, []
-    first, second = parse_policy(POLICY), parse_policy(POLICY + "# 2")
+def test_an_activation_whose_owner_died_before_announcing_it_is_announced_by_the_next(watched):
+    dying, next_owner, second = Announcements(), Announcements(), POLICY + "# 2"
+    dying.announce_activations = refuse
     with pytest.raises(ConfigError):
-        Detector(kafka, "allowlist", first, lambda _: None, die).run(threading.Event(), once=True)
-    Detector(kafka, "allowlist", second, lambda _: None, sealed.append).run(threading.Event(), once=True)
-    terms = [(term.number, term.policy_sha256) for begun in sealed for term in begun.terms]
-    assert terms == [(0, first.sha256), (1, second.sha256)]
+        detect_once(watched, "allowlist", dying)
+    detect_once(watched, "allowlist", next_owner, second)
+    announced = [(one.number, one.policy_sha256) for one in next_owner.activations]
+    assert announced == [(0, parse_policy(POLICY).sha256), (1, parse_policy(second).sha256)]
 
 
-def test_a_policy_that_cannot_be_sealed_judges_nothing(watched):
-    def refuse(_):
-        raise ConfigError("refused")
-
+def test_a_policy_that_cannot_be_announced_judges_nothing(watched):
+    announcer = Announcements()
+    announcer.announce_policy = refuse
     burst(watched)
     with pytest.raises(ConfigError):
-        detect_once(watched, "allowlist", refuse)
+        detect_once(watched, "allowlist", announcer)
     assert published(watched, "allowlist") == []
 
 
@@ -187,9 +188,10 @@ def test_a_commit_that_hangs_is_given_up_and_done_again(watched, monkeypatch):
             hung.set()
             return release.wait()
 
-    monkeypatch.setattr("sealtrail.detect.state.Producer", HangsOnce)
+    monkeypatch.setattr("sealtrail.kafka.transactions.Producer", HangsOnce)
     monkeypatch.setattr(
-        "sealtrail.detect.state._within", lambda seconds, call: _within(seconds * hung.is_set(), call)
+        "sealtrail.kafka.transactions.call_with_deadline",
+        lambda call, seconds: call_with_deadline(call, seconds if hung.is_set() else 1),
     )
     burst(watched)
     detect_once(watched, "allowlist")

@@ -8,9 +8,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from sealtrail.detect.state import CURSOR, Cursor, parse_state
+from sealtrail.detect.state import parse_state
 from sealtrail.errors import ConfigError
-from sealtrail.settings.topics import PIPELINE, RULES
+from sealtrail.rules.registry import REGISTRY
+from sealtrail.settings.topics import ALL_RULES
 from tests.detectors.driver import Driver
 
 
@@ -36,21 +37,22 @@ def without_wording(findings):
     return [finding | {"message": ""} for finding in findings]
 
 
-@pytest.mark.parametrize("rule", [*RULES, PIPELINE])
+@pytest.mark.parametrize("rule", ALL_RULES)
 def test_the_same_records_give_the_same_findings_and_ids(rule):
     found = findings_from(Driver(rule, SAMPLE.policy), SAMPLE.records[0])
     assert without_wording(found) == without_wording(SAMPLE.findings[rule][0]) != []
 
 
-@pytest.mark.parametrize("rule", [*RULES, PIPELINE])
+@pytest.mark.parametrize("rule", ALL_RULES)
 def test_a_rule_goes_on_from_the_stored_state(rule):
-    saved = parse_state(rule, ["0", "judge"], ((key.encode(), value) for key, value in SAMPLE.state.items()))
     driver = Driver(rule, SAMPLE.policy)
-    for task, name in ((0, "0"), ("judge", "judge")):
-        if saved[name]:
-            driver.resume(task, saved[name], msgspec.msgpack.decode(saved[name][CURSOR], type=Cursor).offset)
+    driver.take_over({key.encode(): value for key, value in SAMPLE.state.items()})
     found = findings_from(driver, SAMPLE.records[1])
     assert without_wording(found) == without_wording(SAMPLE.findings[rule][1]) != []
+
+
+def test_every_rule_in_the_registry_has_its_topic():
+    assert tuple(REGISTRY) == ALL_RULES
 
 
 def test_a_newer_state_stops_only_the_rule_that_it_is_for():

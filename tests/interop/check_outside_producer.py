@@ -6,7 +6,7 @@ from importlib import resources
 
 import pytest
 
-from sealtrail.rules.pipeline.silence import partition_of
+from sealtrail.kafka.client import partition_of
 from tests.detectors.events import POLICY, created, named
 from tests.interop.programs import java_interop
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.base.times import to_ns
-from sealtrail.ocsf.alert import Activity, Severity, detection_finding
+from sealtrail.ocsf.alert import Activity, Alert, Severity
 from sealtrail.reports.reviews import review_of
 from sealtrail.verify.archive import verify
 from tests.investigating.archives import START, FolderArchive, call, event
@@ -38,7 +38,7 @@ def alert(uid, message, count=1, time=START, rule="allowlist"):
     time_ms = to_ns(time) // 10**6
     shown = {"title": message, "message": message, "time_ms": time_ms, "seen_ms": (time_ms, time_ms)}
     state = {"activity": Activity.CREATE, "severity": Severity.HIGH, "count": count}
-    return detection_finding(rule=rule, uid=uid, details={}, **shown, **state).value
+    return Alert.new(rule=rule, uid=uid, details={}, **shown, **state).encode()
 
 
 def review(archive, since, until, by="auditor", reason="Daily review"):

@@ -1,4 +1,4 @@
-"""Follows a finding's pointers to its records, and the same agent's calls around them."""
+"""Follows an alert's pointers to its records, and finds the same agent's calls around them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,17 +9,16 @@ from typing import Annotated, Any
 import msgspec
 
 from sealtrail.alerts.sources import ALL_OFFSETS, Found, Sources
-from sealtrail.alerts.topics import Summary
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, parse_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.held_calls import awaits_approval
-from sealtrail.ocsf.alert import MAX_NAME_CHARS, bounded
+from sealtrail.kafka.client import partition_of
+from sealtrail.ocsf.alert import MAX_NAME_CHARS, Alert, bounded
 from sealtrail.policy.model import Policy
 from sealtrail.reader.rows import event_row
-from sealtrail.rules.pipeline.silence import partition_of
 
-# How far from the evidence its neighbours are looked for.
+# How far from the evidence to look for the calls around it.
 AROUND_RECORDS = 20_000
 AROUND_MS = 3_600_000
 MAX_RATE_CALLS = 50
@@ -47,21 +46,18 @@ class Evidence:
     note: str = ""
 
 
-def gather_evidence(
-    summary: Summary, sources: Sources, context: int, policy: Policy | None
-) -> list[Evidence]:
-    """`context` calls on each side. The policy says who belongs to a role."""
-    pointers = [evidence.data for evidence in summary.evidences[:2]] or [summary.unmapped]
-    exhibits = []
+def gather_evidence(alert: Alert, sources: Sources, context: int, policy: Policy | None) -> list[Evidence]:
+    """Adds `context` calls on each side of the evidence. The policy says which agents belong to a role."""
+    pointers = [evidence.data for evidence in alert.evidences[:2]] or [alert.unmapped]
+    gathered = []
     for data, title, time_ms in zip(
         pointers,
         ("First", "Latest") if len(pointers) > 1 else ("Evidence",),
-        (summary.first_ms, summary.last_ms),
+        (alert.first_ms, alert.last_ms),
         strict=False,
     ):
-        with suppress(
-            msgspec.ValidationError, FormatError
-        ):  # whoever can write alerts chooses their pointers
+        # Whoever can write alerts chooses their pointers, so one that makes no sense is skipped.
+        with suppress(msgspec.ValidationError, FormatError):
             pointer = msgspec.convert(data, _Pointer)
             if pointer.topic != sources.topic:
                 continue
@@ -69,48 +65,48 @@ def gather_evidence(
                 if pointer.silent_since:
                     title, time_ms = "Last heard", parse_ns(pointer.silent_since) // NS_PER_MS
                 place = (pointer.partition, pointer.offset)
-                exhibits.append(_around_record(title, sources, place, pointer.event_id, time_ms, context))
+                gathered.append(_around_record(title, sources, place, pointer.event_id, time_ms, context))
             elif pointer.since and pointer.until:
                 span = Span(from_ns(parse_ns(pointer.since)), from_ns(parse_ns(pointer.until)))
                 title = f"{title}: rejected calls from {pointer.since[:19]}Z to {pointer.until[:19]}Z"
-                exhibits.append(_in_window(title, summary, sources, span, context, policy))
-    return exhibits
+                gathered.append(_in_window(title, alert, sources, span, context, policy))
+    return gathered
 
 
 def _around_record(
     title: str, sources: Sources, place: tuple[int, int], event_id: str | None, time_ms: int, context: int
 ) -> Evidence:
     partition, offset = place
-    exhibit = Evidence(f"{title}: offset {offset} of {sources.topic}, partition {partition}")
+    evidence = Evidence(f"{title}: offset {offset} of {sources.topic}, partition {partition}")
     span = Span(*(from_ns((time_ms + step) * NS_PER_MS) for step in (-AROUND_MS, AROUND_MS)))
     alone = [_row(found) for found in sources.records(partition, span, range(offset, offset + 1), b"")]
     if not alone:
-        exhibit.note = "Neither the verified archive nor Kafka gave this record."
+        evidence.note = "Neither the verified archive nor Kafka gave this record."
     elif event_id is not None and bounded(alone[0].get("event_id", "")) != event_id:
-        exhibit.note = "Another record is at that offset now: the topic was cut back or made anew."
+        evidence.note = "Another record is at that offset now: the topic was cut back or made anew."
     elif (agent := alone[0].get("agent_id")) is None:
-        exhibit.rows = [{**alone[0], "evidence": True}]
+        evidence.rows = [{**alone[0], "evidence": True}]
     else:
         offsets = range(max(offset - AROUND_RECORDS, 0), offset + AROUND_RECORDS)
         rows = map(_row, sources.records(partition, span, offsets, agent.encode()))
         own = (row for row in rows if row.get("agent_id") == agent)
-        exhibit.rows = _with_context(own, lambda row: row["offset"] == offset, context, 2 * context + 1)
-    return exhibit
+        evidence.rows = _with_context(own, lambda row: row["offset"] == offset, context, 2 * context + 1)
+    return evidence
 
 
 def _in_window(
-    title: str, summary: Summary, sources: Sources, span: Span, context: int, policy: Policy | None
+    title: str, alert: Alert, sources: Sources, span: Span, context: int, policy: Policy | None
 ) -> Evidence:
-    exhibit, partitions = Evidence(title), sources.partitions()
-    agents, roles, holding = summary.named("agent"), summary.named("role"), b""
-    if summary.unmapped.get("scope") == "agent" and agents and partitions:
+    evidence, partitions = Evidence(title), sources.partitions()
+    agents, roles, containing = alert.named("agent"), alert.named("role"), b""
+    if alert.unmapped.get("scope") == "agent" and agents and partitions:
         home = partition_of(agents[0], len(partitions))
         partitions.sort(key=lambda number: number != home)
-        holding = agents[0][: MAX_NAME_CHARS // 2].encode()  # a longer name may have been cut
+        containing = agents[0][: MAX_NAME_CHARS // 2].encode()  # a longer name may have been cut
     elif not agents:
         context = 0
-        if policy is None or policy.sha256 != summary.unmapped.get("policy_sha256"):
-            exhibit.note = "policy.file is not the version that alerted, so these may be of any role."
+        if policy is None or policy.sha256 != alert.unmapped.get("policy_sha256"):
+            evidence.note = "policy.file is not the version that alerted, so these may be of any role."
             policy = None
 
     def concerns(agent: str) -> bool:
@@ -119,19 +115,19 @@ def _in_window(
         return policy is None or ((role := policy.role_of(agent)) is not None and role.name in roles)
 
     for partition in partitions:
-        rows = map(_row, sources.records(partition, span, ALL_OFFSETS, holding))
+        rows = map(_row, sources.records(partition, span, ALL_OFFSETS, containing))
         own = (row for row in rows if "agent_id" in row and concerns(row["agent_id"]))
-        room = MAX_RATE_CALLS - len(exhibit.rows)
-        exhibit.rows += _with_context(own, _is_rejection, context, room)
-        if len(exhibit.rows) >= MAX_RATE_CALLS:
-            exhibit.note = f"Only {MAX_RATE_CALLS} calls are shown. {exhibit.note}".strip()
+        room = MAX_RATE_CALLS - len(evidence.rows)
+        evidence.rows += _with_context(own, _is_rejection, context, room)
+        if len(evidence.rows) >= MAX_RATE_CALLS:
+            evidence.note = f"Only {MAX_RATE_CALLS} calls are shown. {evidence.note}".strip()
             break
-        if holding and exhibit.rows:  # one agent writes to one partition
+        if containing and evidence.rows:  # one agent writes to one partition
             break
-    if not exhibit.rows:
-        exhibit.note = "Neither the verified archive nor Kafka gave these calls."
-    exhibit.rows.sort(key=lambda row: row["broker_time"])
-    return exhibit
+    if not evidence.rows:
+        evidence.note = "Neither the verified archive nor Kafka gave these calls."
+    evidence.rows.sort(key=lambda row: row["broker_time"])
+    return evidence
 
 
 def _with_context(

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator
 
 from sealtrail.alerts.evidence import Evidence, Row
-from sealtrail.alerts.topics import Summary
-from sealtrail.base.times import NS_PER_MS, from_ns
+from sealtrail.base.text import cut
+from sealtrail.base.times import format_ms
 from sealtrail.events.held_calls import awaits_approval
+from sealtrail.ocsf.alert import Alert
 
 MAX_DETAIL_CHARS = 300
 MAX_NAME_CHARS = 80
@@ -14,42 +15,42 @@ _DETAILS = ("arguments", "credential_handles_used", "error_type", "message", "dr
 _RESULTS = ("rejection_reason", "result_summary")
 
 
-def headline(summary: Summary, id_chars: int | None = None) -> str:
-    info = summary.finding_info
+def headline(alert: Alert, id_chars: int | None = None) -> str:
+    info = alert.finding_info
     return (
-        f"{info.uid[:id_chars]}  {_when(summary.first_ms)}  {info.analytic.name:<11}  {summary.state:<6}  "
-        f"{summary.count:>7,}{'+' if summary.state == 'open' else ' '}"
+        f"{info.uid[:id_chars]}  {format_ms(alert.first_ms)}  {info.analytic.name:<11}  {alert.state:<6}  "
+        f"{alert.count:>7,}{'+' if alert.state == 'open' else ' '}"
     )
 
 
-def describe_alert(summary: Summary) -> Iterator[str]:
-    info = summary.finding_info
+def describe_alert(alert: Alert) -> Iterator[str]:
+    info = alert.finding_info
     count = {
         "open": " or more: the episode is open",
         "closed": ", final: the episode is closed",
         "notice": "",
     }
-    seen = dict.fromkeys(map(_when, (summary.first_ms, summary.last_ms)))
+    seen = dict.fromkeys(map(format_ms, (alert.first_ms, alert.last_ms)))
     facts = [
         ("id", info.uid),
         ("rule", info.analytic.name),
         ("seen", " to ".join(seen)),
-        ("count", f"{summary.count:,}{count[summary.state]}"),
-        *((resource.type, resource.name) for resource in summary.resources),
-        *((name, str(value)) for name, value in summary.unmapped.items() if name != "format_version"),
+        ("count", f"{alert.count:,}{count[alert.state]}"),
+        *((resource.type, resource.name) for resource in alert.resources),
+        *((name, str(value)) for name, value in alert.unmapped.items() if name != "format_version"),
     ]
-    yield from (info.title, summary.message, "")
+    yield from (info.title, alert.message, "")
     yield from (f"  {name:<13}  {value}" for name, value in facts)
 
 
-def describe_exhibits(exhibits: list[Evidence]) -> Iterator[str]:
-    for exhibit in exhibits:
-        yield from ("", exhibit.title)
-        for row in exhibit.rows:
+def describe_evidence(gathered: list[Evidence]) -> Iterator[str]:
+    for evidence in gathered:
+        yield from ("", evidence.title)
+        for row in evidence.rows:
             yield from _describe_row(row)
-        if exhibit.note:
-            yield f"  {exhibit.note}"
-    if sealed := {_is_sealed(row) for exhibit in exhibits for row in exhibit.rows}:
+        if evidence.note:
+            yield f"  {evidence.note}"
+    if sealed := {_is_sealed(row) for evidence in gathered for row in evidence.rows}:
         yield from ("", "> marks the evidence. Times are the broker's.")
     if True in sealed:
         yield "sealed: read from the archive, and verified."
@@ -63,12 +64,12 @@ def _describe_row(row: Row) -> Iterator[str]:
     if session := row.get("session_id"):
         what.append(f"in {session}")
     source = "sealed" if _is_sealed(row) else "kafka"
-    names = "  ".join(_cut(str(part), MAX_NAME_CHARS) for part in what if part)
+    names = "  ".join(cut(str(part), MAX_NAME_CHARS) for part in what if part)
     yield f"{'>' if row['evidence'] else ' '} {row['broker_time'][:19]}Z  {source:<6}  {names}"
     for fields, holder in ((_DETAILS, row), (_RESULTS, outcome)):
         for name in fields:
             if (value := holder.get(name)) and (row["evidence"] or name == "arguments"):
-                yield f"      {name}: {_cut(json.dumps(value, ensure_ascii=False), MAX_DETAIL_CHARS)}"
+                yield f"      {name}: {cut(json.dumps(value, ensure_ascii=False), MAX_DETAIL_CHARS)}"
 
 
 def _ending(row: Row) -> str | None:
@@ -79,11 +80,3 @@ def _ending(row: Row) -> str | None:
 
 def _is_sealed(row: Row) -> bool:
     return bool(row["sealed"] and row.get("outcome", row)["sealed"])
-
-
-def _when(time_ms: int) -> str:
-    return f"{from_ns(time_ms * NS_PER_MS):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}... ({len(text):,} characters)"

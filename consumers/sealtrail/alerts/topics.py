@@ -1,113 +1,70 @@
-"""Reads the alert topics."""
+"""Reads the alert topics, and picks alerts by rule, agent or time."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.detect.state import ABORT_SECONDS
+from sealtrail.base.times import Span
 from sealtrail.kafka.client import KafkaClient
-from sealtrail.ocsf.alert import Activity
+from sealtrail.ocsf.alert import Alert, bounded, parse_alert
+from sealtrail.policy.model import Patterns
 from sealtrail.settings.sections import KafkaSettings
 
 log = logging.getLogger(__name__)
 
 
-class _Analytic(msgspec.Struct):
-    name: str
-
-
-class _Info(msgspec.Struct):
-    uid: str
-    analytic: _Analytic
-    title: str = ""
-    first_seen_time: int = 0
-    last_seen_time: int = 0
-
-
-class _Resource(msgspec.Struct):
-    type: str = ""
-    name: str = ""
-
-
-class _Evidence(msgspec.Struct):
-    data: dict[str, Any] = {}
-
-
-class Summary(msgspec.Struct):
-    """The fields of a finding that people read."""
-
-    finding_info: _Info
-    activity_id: int
-    time: int
-    message: str = ""
-    count: Annotated[int, msgspec.Meta(ge=0)] = 1
-    resources: list[_Resource] = []
-    evidences: list[_Evidence] = []
-    unmapped: dict[str, Any] = {}
-
-    @property
-    def first_ms(self) -> int:
-        return self.finding_info.first_seen_time or self.time
-
-    @property
-    def last_ms(self) -> int:
-        return self.finding_info.last_seen_time or self.time
-
-    @property
-    def state(self) -> Literal["open", "closed", "notice"]:
-        """A notice stands alone, in no episode, so nothing will close it."""
-        if self.activity_id == Activity.CLOSE:
-            return "closed"
-        return "open" if "scope" in self.unmapped else "notice"
-
-    def named(self, kind: str) -> list[str]:
-        return [resource.name for resource in self.resources if resource.type == kind]
-
-
-class Alert(NamedTuple):
-    summary: Summary
+class PublishedAlert(NamedTuple):
+    alert: Alert
     value: bytes
 
-    @property
-    def finding(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
+        """The whole OCSF finding, exactly as it was published."""
         return msgspec.json.decode(self.value, type=dict[str, Any])
 
 
-def parse_alert(value: bytes) -> Alert | None:
-    try:
-        return Alert(msgspec.convert(msgspec.json.decode(value), Summary), value)
-    except (ValueError, RecursionError):
-        return None
+class AlertFilter:
+    """An empty criterion lets all through. An agent is given by its id or by a pattern."""
+
+    def __init__(self, rules: Collection[str], agents: Collection[str], span: Span) -> None:
+        self._rules = rules
+        self._ids = set(map(bounded, agents))
+        self._patterns = Patterns(agents)
+        self._from, self._to = Span(span.since, None), Span(None, span.until)
+
+    def __contains__(self, alert: Alert) -> bool:
+        agents = alert.named("agent")
+        return (
+            (not self._rules or alert.rule in self._rules)
+            and (not self._ids or any(agent in self._ids or agent in self._patterns for agent in agents))
+            and self._from.holds(alert.last_ms)
+            and self._to.holds(alert.first_ms)
+        )
 
 
-def latest_alerts(kafka: KafkaSettings) -> list[Alert]:
+def latest_alerts(kafka: KafkaSettings) -> list[PublishedAlert]:
     """Each id once, at its latest state, the oldest first."""
-    return latest_of(alert for alert in _read(kafka, follow=False) if alert)
+    return latest_of(filter(None, read_alerts(kafka)))
 
 
-def latest_of(alerts: Iterable[Alert]) -> list[Alert]:
-    latest = {alert.summary.finding_info.uid: alert for alert in alerts}
-    return [latest[uid] for uid in sorted(latest, key=lambda uid: (latest[uid].summary.first_ms, uid))]
+def latest_of(published: Iterable[PublishedAlert]) -> list[PublishedAlert]:
+    latest = {one.alert.uid: one for one in published}
+    return sorted(latest.values(), key=lambda one: (one.alert.first_ms, one.alert.uid))
 
 
-def follow_alerts(kafka: KafkaSettings) -> Iterator[Alert | None]:
-    """Every finding so far, updates included, and then each new one. None in every pause."""
-    return _read(kafka, follow=True)
-
-
-def _read(kafka: KafkaSettings, *, follow: bool) -> Iterator[Alert | None]:
-    cluster = KafkaClient(kafka)
-    topics = cluster.topics
-    with cluster.doing("reading the alerts"):
-        for message in cluster.read_committed(
-            topics.all_alerts, group=topics.group("alerts"), follow=follow, patience_seconds=ABORT_SECONDS
-        ):
-            if message is None:
+def read_alerts(kafka: KafkaSettings, *, follow: bool = False) -> Iterator[PublishedAlert | None]:
+    """Every alert so far, updates included. With `follow` it waits for more, and yields None in pauses."""
+    client = KafkaClient(kafka)
+    topics = client.topics
+    with client.wrap_errors("reading the alerts"):
+        for batch in client.read_topics(topics.all_alerts, group=topics.group("alerts"), follow=follow):
+            if batch is None:
                 yield None
                 continue
-            if alert := parse_alert(message.value() or b""):
-                yield alert
-            else:
-                log.warning("Offset %s of %s is not a finding.", message.offset(), message.topic())
+            partition, records = batch
+            for record in records:
+                if alert := parse_alert(record.value):
+                    yield PublishedAlert(alert, record.value or b"")
+                else:
+                    log.warning("Offset %s of %s is not a finding.", record.offset, partition.topic)

@@ -1,1 +1,5 @@
-"""Runs the rules: on Kafka, with exactly-once alerts, and again over an archive."""
+"""Runs the rules: live on Kafka (`detector`), or over an archive (`replay`). `suggest` drafts a policy.
+
+A live detector stores its alerts, its state and its position in one Kafka transaction, so that a crash
+neither loses nor repeats an alert.
+"""

@@ -1,195 +1,247 @@
-"""One process's share of a rule: built from the store on assignment, and dropped on revocation."""
+"""One process's share of a rule: a task for each of its partitions, built from the stored state."""
 
+import logging
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import msgspec
-from confluent_kafka import Consumer
 
 from sealtrail.base.partition import Partition
-from sealtrail.detect.activations import PolicyActivation
+from sealtrail.detect.activations import PolicyActivation, PolicyActivations
 from sealtrail.detect.reframer import Reframer
 from sealtrail.detect.state import CURSOR, Cursor, DetectorState, Task
-from sealtrail.detect.unjudged import report_unjudged
 from sealtrail.errors import UnavailableError
-from sealtrail.kafka.client import POLL_SECONDS, KafkaClient, Run, read_runs
+from sealtrail.kafka.client import KafkaClient, partition_of
+from sealtrail.kafka.reader import POLL_SECONDS, Reader
 from sealtrail.kafka.registry import Registry
+from sealtrail.kafka.resume import resume_position
+from sealtrail.kafka.runner import GroupRunner
+from sealtrail.ocsf.alert import pipeline_finding
 from sealtrail.policy.model import Policy
-from sealtrail.rules.matches import MatchRule
-from sealtrail.rules.pipeline.rule import PipelineRule
-from sealtrail.rules.processor import Processor, Saved
+from sealtrail.rules.processor import Processor, Record, Saved, Source
+from sealtrail.rules.registry import Rule
 from sealtrail.rules.rejections.rates import RateAggregator
-from sealtrail.rules.rejections.tallies import CallCounter
-from sealtrail.settings.topics import PIPELINE
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
 IDLE_GRACE_MS = 2000
-_JUDGE = "judge"
+AGGREGATOR_TASK = "judge"  # its name in the state topic; any other task is named by its partition's number
+
+_Batch = tuple[Partition, list[Record], int]  # and the offset at which the reader stands after them
+
+log = logging.getLogger(__name__)
+
+
+class Announcer(Protocol):
+    """Writes to the control topic. Either method may be called again with the same."""
+
+    def announce_policy(self, policy: Policy) -> None:
+        """Called before a version judges anything."""
+
+    def announce_activations(self, activations: PolicyActivations) -> None:
+        """Called once a version has begun to judge."""
 
 
 class Assignment:
-    def __init__(
-        self, cluster: KafkaClient, rule: str, policy: Policy, group: str, registry: Registry | None
-    ) -> None:
-        self._cluster = cluster
-        self._topics = cluster.topics
-        self._rule = rule
-        self.policy = policy
-        self._group = group
-        self.reframer = Reframer(registry, cluster, rule) if registry else None
-        self._readers: list[Consumer] = []
-        self._held: deque[Run] = deque()
-        self._read_at = 0.0
-        self.tasks: dict[Partition, Task] = {}
+    """After any error, drop it and build another: its tasks may be ahead of what is stored."""
 
-    def open(
+    def __init__(
         self,
-        store: DetectorState,
-        numbers: list[int],
-        on_new_policy: Callable[[Policy, bool], None],
-        seal_terms: Callable[[list[PolicyActivation]], None],
+        rule: Rule,
+        policy: Policy,
+        partitions: list[Partition],
+        *,
+        client: KafkaClient,
+        runner: GroupRunner,
+        state: DetectorState,
+        announcer: Announcer,
+        registry: Registry | None = None,
     ) -> None:
-        """`on_new_policy` is called before a policy is first used, with whether it follows another."""
-        events = {str(number): Partition(self._topics.events, number) for number in numbers}
-        # Whoever holds partition 0 also judges the tallies of all partitions.
-        judges = self._rule == "rejections" and 0 in numbers
-        tallies = {_JUDGE: Partition(self._topics.detector_tallies, 0)} if judges else {}
-        saved = store.load({**events, **tallies}) if events else {}
+        self.policy = policy
+        self.reframer = Reframer(registry, rule.name, self._report_unjudged) if registry else None
+        self.tasks: dict[Partition, Task] = {}
+        self._rule, self._client, self._runner = rule, client, runner
+        self._state, self._announcer = state, announcer
+        self._held: deque[_Batch] = deque()
+        self._read_at = 0.0
+        self._tallies = Partition(client.topics.detector_tallies, 0)
+
+        events = {str(partition.number): partition for partition in partitions}
+        # Whoever is assigned partition 0 also aggregates the tallies of all partitions.
+        tallies = {AGGREGATOR_TASK: self._tallies} if rule.aggregator and "0" in events else {}
+        saved = state.load({**events, **tallies}) if events else {}
         cursors = {
             name: msgspec.msgpack.decode(entries[CURSOR], type=Cursor)
             for name, entries in saved.items()
             if CURSOR in entries
         }
-        # The last owner may have died between storing a term and sealing it.
-        if unsealed := [cursor.term for cursor in cursors.values() if not cursor.term_is_sealed]:
-            seal_terms(unsealed)
-        policies = {cursor.term.policy_sha256 for cursor in cursors.values()}
-        if saved and policies != {self.policy.sha256}:
-            on_new_policy(self.policy, bool(policies))
-        for partitions in filter(None, (events, tallies)):
-            topic_id = self._cluster.topic_id(next(iter(partitions.values())).topic)
-            starts, ends = self._cluster.starts(partitions.values()), self._cluster.ends(partitions.values())
-            for name, partition in partitions.items():
-                cursor = cursors.get(name)
-                start = self._resume(partition, cursor, topic_id, starts[partition], ends[partition])
-                stage = self._stage(name, partition, saved[name])
-                term = self._term(stage, partition, cursor, topic_id, start)
-                is_sealed = cursor is not None and term == cursor.term
-                self.tasks[partition] = Task(
-                    name, partition, stage, term, is_sealed, start, None, set(saved[name])
-                )
-                if (
-                    isinstance(stage, RateAggregator)
-                    and cursor
-                    and (cursor.term.topic_id, cursor.offset) != (topic_id, start)
-                ):
-                    stage.forget_offsets()
-            positions = {partition: self.tasks[partition].position for partition in partitions.values()}
-            reader = self._cluster.reader(positions, group=self._group, committed_only=partitions is tallies)
-            self._readers.append(reader)
-
-    def close(self) -> None:
-        while self._readers:
-            self._readers.pop().close()
+        # The last owner may have died between storing an activation and announcing it.
+        self._announce([cursor.activation for cursor in cursors.values() if not cursor.is_announced])
+        versions = {cursor.activation.policy_sha256 for cursor in cursors.values()}
+        self.follows_another_policy = bool(versions - {policy.sha256})
+        if saved and versions != {policy.sha256}:
+            announcer.announce_policy(policy)
+        # An event in an aborted transaction is judged too, or aborting would hide a call.
+        self._event_reader = self._start_tasks(events, saved, cursors, committed_only=False)
+        self._tally_reader = self._start_tasks(tallies, saved, cursors, committed_only=True)
 
     def read(self) -> int:
-        """Feed the stages one batch, and return how many events were in it."""
-        if not self._readers:
-            time.sleep(POLL_SECONDS)
-            return 0
-        events, *others = self._readers
-        for reader in others:
-            for run in read_runs(reader, 0):
-                self._feed(run)
-            self._rewind_tallies()
-        if self._held:
+        """Feed the processors one batch, and return how many events were in it."""
+        if self._tally_reader:
+            self._read_tallies(self._tally_reader)
+        if self._held or not self._event_reader:
             time.sleep(POLL_SECONDS)
         else:
-            self._held, self._read_at = deque(read_runs(events, POLL_SECONDS)), time.monotonic()
+            self._held, self._read_at = deque(_batches(self._event_reader, POLL_SECONDS)), time.monotonic()
         return self._feed_held()
 
-    def confirm_idle(self) -> None:
-        """A partition read to an end that was fetched after some moment has nothing more from before it."""
-        if events := [partition for partition in self.tasks if partition.topic == self._topics.events]:
+    def advance_idle(self) -> None:
+        """Tell each processor that has read all of its partition how far the broker's time has come.
+
+        The time is taken before the partitions' ends, so no record from before it can still be unread.
+        """
+        if events := [partition for partition in self.tasks if partition != self._tallies]:
             # librdkafka reads on in a topic made anew, from an offset that means nothing there.
-            if self._cluster.topic_id(self._topics.events) != self.tasks[events[0]].term.topic_id:
-                raise UnavailableError(f"The topic {self._topics.events} was made anew.")
-            moment_ms = self._cluster.broker_time_ms() - IDLE_GRACE_MS
-            for partition, end in self._cluster.ends(events).items():
+            if self._client.topic_id(events[0].topic) != self.tasks[events[0]].activation.topic_id:
+                raise UnavailableError(f"The topic {events[0].topic} was made anew.")
+            moment_ms = self._client.broker_time_ms() - IDLE_GRACE_MS
+            for partition, end in self._client.ends(events).items():
                 if (task := self.tasks[partition]).position >= end:
-                    task.stage.idle_until(moment_ms)
+                    task.processor.idle_until(moment_ms)
 
-    def _feed_held(self) -> int:
-        """A record whose schema is not to be had yet stays held, with all that were read after it."""
-        count = 0
-        while self._held:
-            partition, records, position = self._held.popleft()
-            ready = self.reframer.reframe(partition, records, self._read_at) if self.reframer else records
-            count += len(ready)
-            if rest := records[len(ready) :]:
-                self._feed(Run(partition, ready, rest[0][0]))
-                self._held.appendleft(Run(partition, rest, position))
-                break
-            self._feed(Run(partition, ready, position))
-        return count
+    def report_counts(self) -> None:
+        for task in self.tasks.values():
+            task.processor.report_counts()
 
-    def _feed(self, run: Run) -> None:
-        task = self.tasks[run.partition]
-        task.stage.feed(run.records)
-        task.position = run.position
+    def commit(self) -> None:
+        self._state.commit(list(self.tasks.values()), self._runner.group_metadata)
 
-    def _rewind_tallies(self) -> None:
-        task = self.tasks[Partition(self._topics.detector_tallies, 0)]
-        if isinstance(task.stage, RateAggregator) and (offset := task.stage.rewind()) is not None:
-            task.position = offset
-            self._readers.pop().close()
-            reader = self._cluster.reader({task.partition: offset}, group=self._group, committed_only=True)
-            self._readers.append(reader)
+    def announce_activations(self) -> None:
+        """Call this only after a commit, or the archive might name a version that judged nothing."""
+        if tasks := [task for task in self.tasks.values() if not task.is_announced]:
+            self._announce([task.activation for task in tasks])
+            for task in tasks:
+                task.is_announced, task.committed_position = True, None
+            self._state.commit(tasks, self._runner.group_metadata)
 
-    def _term(
-        self, stage: Processor, partition: Partition, cursor: Cursor | None, topic_id: str, start: int
-    ) -> PolicyActivation:
-        version = self.policy.sha256
-        if cursor and (cursor.term.topic_id, cursor.term.policy_sha256) == (topic_id, version):
-            return cursor.term
-        number = cursor.term.number + 1 if cursor else 0
-        if isinstance(stage, RateAggregator):
-            return PolicyActivation(None, topic_id, number, stage.first_unjudged_bucket, version)
-        return PolicyActivation(partition.number, topic_id, number, start, version)
+    def _announce(self, activations: list[PolicyActivation]) -> None:
+        if activations:
+            self._announcer.announce_activations(PolicyActivations(self._rule.name, activations))
 
-    @cached_property
-    def _partition_count(self) -> int:
-        return len(self._cluster.partitions(self._topics.events))
+    def _start_tasks(
+        self,
+        partitions: Mapping[str, Partition],
+        saved: Mapping[str, Saved],
+        cursors: Mapping[str, Cursor],
+        *,
+        committed_only: bool,
+    ) -> Reader | None:
+        """Build the tasks of one topic, and return their reader."""
+        if not partitions:
+            return None
+        client, version = self._client, self.policy.sha256
+        topic_id = client.topic_id(next(iter(partitions.values())).topic)
+        starts, ends = client.starts(partitions.values()), client.ends(partitions.values())
+        partition_count = len(client.partitions(client.topics.events))
+        for name, partition in partitions.items():
+            cursor = cursors.get(name)
+            offset = self._resume(partition, cursor, topic_id, starts[partition], ends[partition])
+            processor = self._build(partition, partition_count, saved[name])
+            last = cursor.activation if cursor else None
+            activation = PolicyActivation(
+                partition.number, topic_id, last.number + 1 if last else 0, offset, version
+            )
+            if isinstance(processor, RateAggregator):
+                activation = msgspec.structs.replace(
+                    activation, partition=None, start=processor.first_unjudged_bucket
+                )
+                if cursor and (cursor.activation.topic_id, cursor.offset) != (topic_id, offset):
+                    processor.forget_offsets()
+            if last and (last.topic_id, last.policy_sha256) == (topic_id, version):
+                activation = last
+            self.tasks[partition] = Task(
+                name, partition, processor, activation, activation == last, offset, set(saved[name])
+            )
+        positions = {partition: self.tasks[partition].position for partition in partitions.values()}
+        return self._runner.open_reader(positions, committed_only=committed_only)
 
-    def _stage(self, name: str, partition: Partition, saved: Saved) -> Processor:
-        events = self._topics.events
-        if name == _JUDGE:
-            return RateAggregator(self.policy, events, self._partition_count, saved)
-        if self._rule == PIPELINE:
-            return PipelineRule(self.policy, events, partition.number, self._partition_count, saved)
-        if self._rule == "rejections":
-            return CallCounter(self.policy, partition.number, saved)
-        return MatchRule(self._rule, self.policy, events, partition.number, saved)
+    def _build(self, partition: Partition, count: int, saved: Saved) -> Processor:
+        topic, number = self._client.topics.events, partition.number
+        source = Source(topic, number, count, lambda agent_id: partition_of(agent_id, count) == number)
+        if self._rule.aggregator and partition == self._tallies:
+            return self._rule.aggregator(self.policy, source, saved)
+        return self._rule.processor(self.policy, source, saved)
 
     def _resume(
         self, partition: Partition, cursor: Cursor | None, topic_id: str, start: int, end: int
     ) -> int:
         if cursor is None:
             return start
-        if cursor.term.topic_id != topic_id:
-            problem, resume = "the topic was made anew", start
-        elif cursor.offset < start:
-            problem, resume = f"offsets {cursor.offset} to {start - 1} were deleted unread", start
-        elif cursor.offset > end:
-            problem, resume = f"the log was cut back from offset {cursor.offset} to {end}", end
-        else:
-            return cursor.offset
-        message = (
-            f"The {self._rule} rule may have missed records of {partition.topic}, partition "
-            f"{partition.number}: {problem}. It goes on from offset {resume}."
+        offset, gap = resume_position(
+            cursor.offset, start, end, same_topic=cursor.activation.topic_id == topic_id
         )
-        identity = f"{cursor.term.topic_id}/{partition.number}/{cursor.offset}"
-        report_unjudged(self._cluster, self._rule, partition, identity, message)
-        return resume
+        if gap == "truncated":
+            offset = end  # the records before it are already counted in the state
+        if gap:
+            problem = {
+                "recreated": "the topic was made anew",
+                "loss": f"offsets {cursor.offset} to {start - 1} were deleted unread",
+                "truncated": f"the log was cut back from offset {cursor.offset} to {end}",
+            }[gap]
+            message = (
+                f"The {self._rule.name} rule may have missed records of {partition.topic}, partition "
+                f"{partition.number}: {problem}. It goes on from offset {offset}."
+            )
+            identity = f"{cursor.activation.topic_id}/{partition.number}/{cursor.offset}"
+            self._report_unjudged(partition, identity, message)
+        return offset
+
+    def _read_tallies(self, reader: Reader) -> None:
+        for batch in _batches(reader, 0):
+            self._feed(*batch)
+        task = self.tasks[self._tallies]
+        if isinstance(task.processor, RateAggregator) and (offset := task.processor.rewind()) is not None:
+            task.position = offset
+            reader.start(task.partition, offset)
+
+    def _feed_held(self) -> int:
+        """A record whose schema the registry has not given yet stays held, with all that came after it."""
+        count = 0
+        while self._held:
+            partition, records, position = self._held.popleft()
+            ready = self.reframer.reframe(partition, records, self._read_at) if self.reframer else records
+            count += len(ready)
+            if rest := records[len(ready) :]:
+                self._feed(partition, ready, rest[0][0])
+                self._held.appendleft((partition, rest, position))
+                break
+            self._feed(partition, ready, position)
+        return count
+
+    def _feed(self, partition: Partition, records: list[Record], position: int) -> None:
+        task = self.tasks[partition]
+        task.processor.feed(records)
+        task.position = position
+
+    def _report_unjudged(self, partition: Partition, identity: str, message: str) -> None:
+        log.warning("%s", message)
+        notice = pipeline_finding(
+            kind="unjudged_records",
+            identity=f"{self._rule.name}/{identity}",
+            message=message,
+            time_ms=self._client.broker_time_ms(),
+            details={"rule": self._rule.name, "topic": partition.topic, "partition": partition.number},
+        )
+        self._client.notify(notice)
+
+
+def _batches(reader: Reader, wait_seconds: float) -> Iterator[_Batch]:
+    for partition, batch in reader.read(wait_seconds).items():
+        read = batch.records
+        values = [value or b"" for value in read.values]
+        yield (
+            partition,
+            list(zip(read.offsets, read.times_ms, values, read.headers, values, strict=True)),
+            batch.read_to,
+        )

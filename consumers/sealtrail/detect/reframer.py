@@ -1,9 +1,9 @@
-"""Gives the rules the events of a Schema Registry's producers in sealtrail's own framing."""
+"""Converts events from Schema Registry's framing to sealtrail's own, which is all that the rules read."""
+
+from collections.abc import Callable
 
 from sealtrail.base.partition import Partition
-from sealtrail.detect.unjudged import report_unjudged
 from sealtrail.events.confluent import names_id, reframe
-from sealtrail.kafka.client import KafkaClient
 from sealtrail.kafka.registry import NoAnswerError, Registry
 from sealtrail.rules.processor import Record
 
@@ -11,9 +11,13 @@ NOTICE_MS = 600_000  # a partition gets one alert for each such span of skipped 
 
 
 class Reframer:
-    def __init__(self, registry: Registry, cluster: KafkaClient, rule: str) -> None:
+    """`on_unjudged` gets a partition, an identity and a message when the registry stays away too long."""
+
+    def __init__(
+        self, registry: Registry, rule: str, on_unjudged: Callable[[Partition, str, str], None]
+    ) -> None:
         self.waiting_for: NoAnswerError | None = None
-        self._registry, self._cluster, self._rule = registry, cluster, rule
+        self._registry, self._rule, self._on_unjudged = registry, rule, on_unjudged
         self._noticed: dict[Partition, int] = {}
 
     def reframe(self, partition: Partition, records: list[Record], read_at: float) -> list[Record]:
@@ -46,4 +50,4 @@ class Reframer:
             f"{self._rule} rule passes over the records that need it. Replay them once they are sealed."
         )
         identity = f"registry/{partition.number}/{time_ms // NOTICE_MS}"
-        report_unjudged(self._cluster, self._rule, partition, identity, message)
+        self._on_unjudged(partition, identity, message)

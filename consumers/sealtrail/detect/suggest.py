@@ -5,6 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count, groupby, islice
+from operator import itemgetter
+
+import msgspec
 
 from sealtrail.base.scratch import open_scratch
 from sealtrail.errors import ConfigError
@@ -12,7 +16,7 @@ from sealtrail.events.held_calls import awaits_approval
 from sealtrail.events.marks import CUT_MARK
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
-from sealtrail.policy.load import MAX_POLICY_BYTES, MAX_ROLE_CHARS
+from sealtrail.policy.load import MAX_POLICY_BYTES, MAX_ROLE_CHARS, parse_policy
 from sealtrail.policy.model import (
     BUCKET_SECONDS,
     MAX_PATTERN_CHARS,
@@ -20,7 +24,10 @@ from sealtrail.policy.model import (
     Patterns,
     RejectionLimits,
 )
-from sealtrail.rules.rejections.tallies import BUCKET_MS
+from sealtrail.rules.processor import Source
+from sealtrail.rules.registry import REJECTIONS
+from sealtrail.rules.rejections.rates import RateAggregator
+from sealtrail.rules.rejections.tallies import BUCKET_MS, MAX_TALLY_ROWS, Row, Tally
 from sealtrail.rules.violations import has_raw_secret, was_denied
 
 _NO_ROLE = "unassigned"
@@ -35,14 +42,8 @@ _HEADER = (
 )
 _PASSWORDS = Patterns(PASSWORD_ARGUMENTS)
 _LIMITS = RejectionLimits()
-# A window's calls change when a bucket enters it, and when one leaves.
-_PEAK_RATE = """
-    SELECT max(100.0 * rejected / calls) FROM (
-        SELECT sum(sum(calls)) OVER w AS calls, sum(sum(rejected)) OVER w AS rejected
-        FROM counts JOIN roles USING (pattern) GROUP BY {subject}, bucket
-        WINDOW w AS (PARTITION BY {subject} ORDER BY bucket RANGE BETWEEN {frame})
-    ) WHERE calls >= ?
-"""
+_DEFAULT_POLICY = '[roles.any]\nagents = ["*"]'  # only its limit on rejections is used
+_MIN_AGENT_BYTES = 8  # what an agent's line takes in a policy, at the least
 
 
 @dataclass
@@ -68,9 +69,8 @@ class Draft:
             """
             CREATE TABLE counts (
                 agent TEXT, bucket INTEGER, pattern TEXT, calls INTEGER, rejected INTEGER,
-                PRIMARY KEY (agent, bucket)
+                PRIMARY KEY (bucket, agent)
             ) WITHOUT ROWID;
-            CREATE TABLE roles (pattern TEXT PRIMARY KEY, role TEXT);
             """
         )
 
@@ -85,7 +85,7 @@ class Draft:
             return
         if self._any_digits:
             pattern = re.sub("[0-9]", "[0-9]", pattern)
-        if len(self._agents) > MAX_POLICY_BYTES // 8:
+        if len(self._agents) > MAX_POLICY_BYTES // _MIN_AGENT_BYTES:
             raise ConfigError(_TOO_LARGE)
         uses = self._agents[pattern]
         self._note(uses.roles, bounded(event.get("agent_role", ""), MAX_ROLE_CHARS) or None)
@@ -106,9 +106,8 @@ class Draft:
         for pattern, uses in self._agents.items():
             members[bounded("+".join(sorted(uses.roles)), MAX_ROLE_CHARS) or _NO_ROLE].append(pattern)
         text = _HEADER + "".join(self._role(name, members[name]) for name in sorted(members))
-        pairs = ((pattern, name) for name, patterns in members.items() for pattern in patterns)
-        self._db.executemany("INSERT OR REPLACE INTO roles VALUES (?, ?)", pairs)
-        if (peak := self._peak_percent()) > _LIMITS.max_percent:
+        roles = {pattern: name for name, patterns in members.items() for pattern in patterns}
+        if (peak := self._peak_percent(roles)) > _LIMITS.max_percent:
             note = f"the most that these calls reached; the default is {_LIMITS.max_percent:g}"
             text += f"\n[rejections]\nmax_percent = {min(100, math.floor(peak) + 1)}  # just over {note}\n"
         if len(text.encode()) > MAX_POLICY_BYTES:
@@ -160,14 +159,28 @@ class Draft:
         leaked = used("raw_secret_tools")
         return text + _list("raw_secret_tools", leaked, dict.fromkeys(leaked, "  # was given a raw secret"))
 
-    def _peak_percent(self) -> float:
-        buckets = _LIMITS.window_seconds // BUCKET_SECONDS
-        queries = (
-            _PEAK_RATE.format(subject=subject, frame=frame)
-            for subject in ("agent", "role")
-            for frame in (f"{buckets - 1} PRECEDING AND CURRENT ROW", f"1 FOLLOWING AND {buckets} FOLLOWING")
+    def _peak_percent(self, roles: dict[str, str]) -> float:
+        """Run the rejections rule over the counts. Gives 0 if no rate passes the default limit."""
+        aggregator, offsets = (
+            RateAggregator(REJECTIONS.name, parse_policy(_DEFAULT_POLICY), Source(""), {}),
+            count(),
         )
-        return max(self._db.execute(query, (_LIMITS.min_calls,)).fetchone()[0] or 0 for query in queries)
+
+        def feed(bucket: int, rows: list[Row]) -> None:
+            aggregator.take(next(offsets), msgspec.msgpack.encode(Tally(0, bucket, rows)))
+            aggregator.drain()
+
+        bucket = 0
+        counts = self._db.execute(
+            "SELECT bucket, agent, pattern, calls, rejected FROM counts ORDER BY bucket"
+        )
+        for bucket, group in groupby(counts, itemgetter(0)):
+            rows = (Row(bounded(agent), roles[pattern], *numbers) for _, agent, pattern, *numbers in group)
+            while some := list(islice(rows, MAX_TALLY_ROWS)):
+                feed(bucket, some)
+        # A rate can still rise after the last call, while older successes leave the window.
+        feed(bucket + _LIMITS.window_seconds // BUCKET_SECONDS + 1, [])
+        return aggregator.peak_percent
 
 
 def _list(key: str, patterns: Iterable[str], notes: dict[str, str]) -> str:

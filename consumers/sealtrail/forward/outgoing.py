@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.alerts.topics import parse_alert
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.ocsf.alert import Activity
+from sealtrail.ocsf.alert import Activity, parse_alert
 from sealtrail.reader.rows import event_row
 
 _ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}
@@ -45,10 +44,9 @@ def alert_item(value: bytes, place: Place) -> Outgoing | None:
     """None if the record is not a finding."""
     if (alert := parse_alert(value)) is None:
         return None
-    summary = alert.summary
-    time_ms = summary.time if 0 <= summary.time < _LAST_MS else place.time_ms
-    kind = _ALERT_TYPES.get(summary.activity_id, "alert.updated")
-    return Outgoing(_id(value), kind, time_ms, alert.finding, value, place)
+    time_ms = alert.time if 0 <= alert.time < _LAST_MS else place.time_ms
+    kind = _ALERT_TYPES.get(alert.activity_id, "alert.updated")
+    return Outgoing(_id(value), kind, time_ms, msgspec.json.decode(value), value, place)
 
 
 def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | None = None) -> Outgoing:

@@ -11,6 +11,7 @@ from confluent_kafka import (
     KafkaException,
     Message,
     TopicPartition,
+    murmur2,
 )
 
 from sealtrail.base.partition import Partition
@@ -144,3 +145,8 @@ def place_after(message: Message) -> tuple[Partition, int]:
         raise KafkaException(error)
     offset = message.offset() or 0
     return Partition(message.topic() or "", message.partition() or 0), offset if error else offset + 1
+
+
+def partition_of(agent_id: str, partition_count: int) -> int:
+    """The partition to which recorders, and Java clients, send this agent's events."""
+    return murmur2(agent_id.encode(), partition_count)

@@ -6,11 +6,10 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
-import msgspec
-
-from sealtrail.alerts.topics import Summary
 from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.ocsf.alert import parse_alert
+from sealtrail.reader.alerts import read_sealed_alerts
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.events import SealedEvent, Undecodable, read_events
 from sealtrail.reports.reviews import NewerReviewError, Review, read_review
@@ -66,24 +65,18 @@ class Control:
 
 def read_alerts(archive: Archive, span: Span) -> Alerts:
     alerts = Alerts()
-    for sealed in archive.manifests("alerts", span):
-        for entry in archive.records(sealed):
-            if not span.holds(entry.record.time_ms):
-                continue
-            try:
-                alert = msgspec.json.decode(entry.record.value or b"", type=Summary)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                alerts.unreadable += 1
-                continue
-            info = alert.finding_info
-            key = sha256(info.uid.encode()).digest()
-            if key in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
-                name, message = cut(info.analytic.name, 40), cut(alert.message, 600)
-                alerts.latest[key] = Alert(
-                    cut(info.uid, 64), name, info.first_seen_time, message, alert.count
-                )
-            else:
-                alerts.more = True
+    for found in read_sealed_alerts(archive, span):
+        if (alert := parse_alert(found.value)) is None:
+            alerts.unreadable += 1
+            continue
+        key = sha256(alert.uid.encode()).digest()
+        if key in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
+            name, message = cut(alert.rule, 40), cut(alert.message, 600)
+            alerts.latest[key] = Alert(
+                cut(alert.uid, 64), name, alert.finding_info.first_seen_time, message, alert.count
+            )
+        else:
+            alerts.more = True
     return alerts
 
 

@@ -8,8 +8,8 @@ from sealtrail.errors import FormatError
 from sealtrail.events.schema import PREFIX_BYTES
 from sealtrail.rules.processor import Output, Saved, entries_under
 
-# Digests are kept and forgotten a page at a time. A page's bounds depend on no earlier record, so a replay
-# that starts anywhere comes to remember just what the live run did.
+# Digests are kept and forgotten a page at a time. A page's bounds follow from the time and offset alone, so
+# a replay that starts anywhere soon remembers exactly what the live run did.
 PAGE_MS = 60_000
 PAGE_OFFSETS = 1024
 HORIZON_MS = 60 * PAGE_MS
@@ -33,7 +33,7 @@ class RecentDuplicates:
             self._page_of.update(dict.fromkeys(digests, page))
 
     def is_copy(self, offset: int, time_ms: int, value: bytes, numbering: tuple[int, int]) -> bool:
-        """Also remembers the event, but for its `numbering`. Each copy renews the memory of it."""
+        """Compares all bytes outside the range `numbering`, and remembers this event or copy anew."""
         page, digests = self._open
         if time_ms != self._last_ms or offset // PAGE_OFFSETS != page[1]:
             page, digests = self._turn_to(offset, time_ms)

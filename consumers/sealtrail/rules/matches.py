@@ -1,57 +1,54 @@
-"""The rules that judge one event at a time: allowlist and credentials."""
+"""Runs a check that judges one event at a time, as the allowlist and credentials rules do."""
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.events.peek import decode_partial
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Policy, Role
-from sealtrail.rules.clock import ClockRegression
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
-from sealtrail.rules.episodes import Episodes, Match, Pointer
-from sealtrail.rules.processor import Output, Processor, Record, Saved, entry_of
+from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer
+from sealtrail.rules.processor import ClockRegression, Output, Processor, Record, Saved, Source, entry_of
 from sealtrail.rules.violations import (
     Violation,
-    credential_anomalies,
-    forbidden_tools,
-    has_plainly_no_credential,
-    is_plainly_allowed,
-    read_for_credentials,
 )
 
-# Matched intents that await their outcome. Past this, the oldest one's outcome counts again.
+# A call's intent and outcome count once. Past this many open calls, the oldest one's outcome counts again.
 MAX_AWAITED_OUTCOMES = 4096
 
-# Whether a call passes at a glance, how any other is read, and what is wrong with it.
-_CHECKS = {
-    "allowlist": (is_plainly_allowed, decode_partial, forbidden_tools),
-    "credentials": (has_plainly_no_credential, read_for_credentials, credential_anomalies),
-}
+
+class Check(NamedTuple):
+    passes: Callable[
+        [bytes, Policy], bool
+    ]  # a quick test of the encoded event; if it passes, nothing else runs
+    decode: Callable[[bytes], Event | None]
+    violations: Callable[[Event, Role | None, Policy], list[Violation]]
+    headings: Mapping[str, Heading]  # for each kind of violation
 
 
 class MatchRule(Processor):
-    def __init__(self, rule: str, policy: Policy, topic: str, partition: int, saved: Saved) -> None:
+    def __init__(self, rule: str, check: Check, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
-        self._passes, self._read, self._check = _CHECKS[rule]
+        self._check = check
         self._policy = policy
-        self._topic = topic
-        self._partition = partition
-        self._episodes = Episodes(rule, policy, self.output, saved)
+        self._topic = source.topic
+        self._partition = source.partition
+        self._episodes = Episodes(rule, check.headings, policy, self.output, saved)
         self._clock_ms = entry_of(saved, "clock", 0)
         self._awaited = OrderedDict.fromkeys(entry_of(saved, "awaited", list[bytes]()))
         self._awaited_changed = False
-        self._steps = ClockRegression(self._clock_ms)
-        self._resent = RecentDuplicates(self.output, saved)
+        self._regression = ClockRegression(self._clock_ms)
+        self._duplicates = RecentDuplicates(self.output, saved)
 
     def use_policy(self, policy: Policy) -> None:
         self._policy = self._episodes.policy = policy
 
     def feed(self, records: Sequence[Record]) -> None:
-        passes, policy, last_ms = self._passes, self._policy, None
+        passes, policy, last_ms = self._check.passes, self._policy, None
         for offset, time_ms, value, _, _ in records:
             if time_ms != last_ms:
                 self._move_to(last_ms := time_ms)
@@ -59,7 +56,7 @@ class MatchRule(Processor):
                 self._judge(offset, time_ms, value)
 
     def idle_until(self, time_ms: int) -> None:
-        self._follow_step(time_ms, idle=True)
+        self._follow_clock(time_ms, idle=True)
         self._episodes.close_quiet(time_ms)
 
     def close_quiet(self, time_ms: int) -> None:
@@ -75,21 +72,21 @@ class MatchRule(Processor):
         return super().drain()
 
     def _move_to(self, time_ms: int) -> None:
-        self._follow_step(time_ms, idle=False)
+        self._follow_clock(time_ms, idle=False)
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms)
 
     def _judge(self, offset: int, time_ms: int, value: bytes) -> None:
-        if (event := self._read(value)) is None:
+        if (event := self._check.decode(value)) is None:
             return
         role = self._policy.role_of(event["agent_id"])
-        found = self._check(event, role, self._policy)
-        if found and not self._resent.is_copy(offset, time_ms, value, find_numbering(value)):
+        found = self._check.violations(event, role, self._policy)
+        if found and not self._duplicates.is_copy(offset, time_ms, value, find_numbering(value)):
             self._add(event, role, found, offset, time_ms)
 
-    def _follow_step(self, time_ms: int, *, idle: bool) -> None:
-        if self._steps.went_back(time_ms, idle=idle):
+    def _follow_clock(self, time_ms: int, *, idle: bool) -> None:
+        if self._regression.went_back(time_ms, idle=idle):
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.set_back_to(time_ms)
 
@@ -107,7 +104,7 @@ class MatchRule(Processor):
         # An outcome is passed over only if its own intent matched: a producer may send an outcome alone.
         is_intent = event.get("execution_status") == "started"
         intent_id = evidence["event_id"] if is_intent else bounded(event.get("intent_id", ""))
-        for kind, resources, deed, denied in found:
+        for kind, resources, description, denied in found:
             if intent_id:
                 violation = msgspec.msgpack.encode((agent, intent_id, kind, resources))
                 call = hashlib.sha256(violation).digest()[:12]
@@ -122,7 +119,7 @@ class MatchRule(Processor):
                 role.name if role else None,
                 kind,
                 resources,
-                f"Agent {agent} {deed}.",
+                f"Agent {agent} {description}.",
                 evidence,
                 denied,
             )

@@ -1,19 +1,31 @@
-"""What every part of a rule looks like to whoever drives it."""
+"""What a rule gives to whoever runs it, be that the live detector, a replay or a test."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from sealtrail.events.signing import Headers
-from sealtrail.ocsf.alert import DetectionFinding
+from sealtrail.ocsf.alert import Alert
+from sealtrail.policy.model import Policy
+
+# A broker's clock that goes back by less than this is waited out: late records join the open bucket.
+STEP_BACK_MS = 30_000
 
 T = TypeVar("T")
-Saved = Mapping[str, bytes]
+Saved = Mapping[str, bytes]  # a processor's stored state: named entries, each in msgpack
 # Offset, broker time, value, headers, and the value in the framing in which it was sent and signed.
 Record = tuple[int, int, bytes, Headers, bytes]
+
+
+class Source(NamedTuple):
+    """The partition of the events topic that a processor reads."""
+
+    topic: str
+    partition: int = 0
+    partition_count: int = 1
+    is_home_of: Callable[[str], bool] = lambda _: True  # whether recorders send this agent's events here
 
 
 def entry_of(saved: Saved, name: str, default: T) -> T:
@@ -27,36 +39,60 @@ def entries_under(saved: Saved, prefix: str, form: type[T]) -> list[T]:
 
 @dataclass
 class Output:
-    """To be stored all together or not at all."""
+    """What a processor has produced since it was last drained. Store all of it or none."""
 
-    findings: list[DetectionFinding] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
     tallies: list[bytes] = field(default_factory=list)
     # Changed entries of the state, as msgpack will encode them. None removes one.
     state: dict[str, object | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.findings or self.tallies or self.state)
+        return bool(self.alerts or self.tallies or self.state)
 
 
-class Processor(ABC):
-    """Reads one partition in order. Built from the entries that its earlier outputs saved."""
+class Processor:
+    """Reads one partition in order. It is built from the state that its earlier outputs saved."""
 
     def __init__(self) -> None:
         self.output = Output()
 
-    @abstractmethod
     def feed(self, records: Sequence[Record]) -> None:
-        """Take the next records. Where a batch ends changes no finding."""
+        """Take the next records. Where a batch ends changes no alert."""
+        raise NotImplementedError
 
-    @abstractmethod
     def idle_until(self, time_ms: int) -> None:
         """Learn that the partition has no further record before this broker time."""
 
-    @abstractmethod
     def report_counts(self) -> None:
         """Publish the counts of open episodes, where they have grown."""
 
+    def close_quiet(self, time_ms: int) -> None:
+        """Close the episodes that have been quiet long enough by this time. A replay ends with this."""
+
+    def use_policy(self, policy: Policy) -> None:
+        """Judge further records by another policy. Only a rule that can be replayed needs this."""
+        raise NotImplementedError
+
     def drain(self) -> Output:
-        drained = Output(self.output.findings, self.output.tallies, self.output.state)
-        self.output.findings, self.output.tallies, self.output.state = [], [], {}
+        drained = Output(self.output.alerts, self.output.tallies, self.output.state)
+        self.output.alerts, self.output.tallies, self.output.state = [], [], {}
         return drained
+
+
+class ClockRegression:
+    """Notices that the broker's clock was set back.
+
+    Records' times and idle times are followed apart, since two brokers with different clocks may stamp them.
+    """
+
+    def __init__(self, time_ms: int) -> None:
+        self._latest_ms = [time_ms, time_ms]
+
+    def went_back(self, time_ms: int, *, idle: bool) -> bool:
+        latest_ms = self._latest_ms[idle]
+        if time_ms > latest_ms:
+            self._latest_ms[idle] = time_ms
+        elif time_ms < latest_ms - STEP_BACK_MS:
+            self._latest_ms = [time_ms, time_ms]
+            return True
+        return False

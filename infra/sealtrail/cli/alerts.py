@@ -2,31 +2,33 @@ import shutil
 import sys
 import textwrap
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from sealtrail.alerts.evidence import gather_evidence
-from sealtrail.alerts.filter import AlertFilter, find_alert
-from sealtrail.alerts.sources import Sources
-from sealtrail.alerts.text import describe_alert, describe_exhibits, headline
-from sealtrail.alerts.topics import Alert, follow_alerts, latest_alerts
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import config_option, current_settings, json_option, since_option, until_option
+from sealtrail.cli.options import (
+    config_option,
+    current_deployment,
+    json_option,
+    since_option,
+    until_option,
+)
 from sealtrail.cli.output import print_json, say, terminal_safe, warn
-from sealtrail.cli.reading import exit_if_tampered, key_option, open_archive, span_of
+from sealtrail.cli.reading import exit_if_tampered, key_option, span_of
 from sealtrail.cli.signals import stop_on_signals
-from sealtrail.errors import ConfigError
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka.registry import registry_of
-from sealtrail.monitoring.metrics import Metric
-from sealtrail.monitoring.monitor import Heartbeat, Monitor
-from sealtrail.policy.load import load_policy
-from sealtrail.settings.sections import KafkaSettings
-from sealtrail.settings.topics import PIPELINE, RULES
+from sealtrail.service.alerts import (
+    AlertFilter,
+    PublishedAlert,
+    describe_alert,
+    describe_evidence,
+    explain_alert,
+    follow_alerts,
+    headline,
+    list_alerts,
+)
+from sealtrail.settings.topics import ALL_RULES
 
 _SHORT_ID_CHARS = 12
 _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
@@ -40,7 +42,7 @@ _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
 @click.option(
     "--rule",
     "rules",
-    type=click.Choice([*RULES, PIPELINE], case_sensitive=False),
+    type=click.Choice(ALL_RULES, case_sensitive=False),
     multiple=True,
     help="Only this rule's. May be repeated.",
 )
@@ -62,16 +64,15 @@ def command(
         if follow or rules or agents or (since_ns, until_ns) != (None, None):
             raise click.UsageError("Those options are for the list. See `sealtrail alerts show --help`.")
         return
-    selection = AlertFilter(rules, agents, span_of(since_ns, until_ns))
-    settings, shown, hidden = current_settings(), 0, 0
-    with monitoring(settings, stop_on_signals() if follow else threading.Event(), once=not follow) as monitor:
-        for alert in _follow(settings.kafka, monitor) if follow else latest_alerts(settings.kafka):
-            if alert.summary in selection:
-                _list(alert, as_json)
-                sys.stdout.flush()
-                shown += 1
-            else:
-                hidden += 1
+    wanted, deployment = AlertFilter(rules, agents, span_of(since_ns, until_ns)), current_deployment()
+    stop = stop_on_signals() if follow else threading.Event()
+    with monitoring(deployment.settings, stop, once=not follow) as monitor:
+        shown, hidden = (
+            (follow_alerts(deployment, wanted, monitor), 0) if follow else list_alerts(deployment, wanted)
+        )
+        for published in shown:
+            _list(published, as_json)
+            sys.stdout.flush()
     if as_json or follow:
         return
     if not shown:
@@ -80,33 +81,16 @@ def command(
         warn("A count with + may still grow. `sealtrail alerts show ID` prints the evidence.")
 
 
-def _follow(kafka: KafkaSettings, monitor: Monitor) -> Iterator[Alert]:
-    cluster, pulse, read = KafkaClient(kafka), Heartbeat(), 0
-
-    def look() -> None:  # to its reader, a Kafka that is away looks like one with no alerts
-        with cluster.doing("asking where the alerts end"):
-            cluster.ends(cluster.partitions(*cluster.topics.all_alerts))
-
-    monitor.add("alerts", pulse, lambda: [Metric.RECORDS_TOTAL.at(read, part="alerts")], look)
-    for alert in follow_alerts(kafka):
-        if monitor.stop.is_set():
-            return
-        pulse.beat()
-        if alert:
-            read += 1
-            yield alert
-
-
-def _list(alert: Alert, as_json: bool) -> None:
-    summary = alert.summary
+def _list(published: PublishedAlert, as_json: bool) -> None:
+    alert = published.alert
     if as_json:
-        print_json(alert.finding)
+        print_json(published.fields())
     elif not sys.stdout.isatty():
-        say(f"{headline(summary)}  {summary.message}")
+        say(f"{headline(alert)}  {alert.message}")
     else:
-        click.secho(terminal_safe(headline(summary, _SHORT_ID_CHARS)), bold=True, fg=_COLOURS[summary.state])
+        click.secho(terminal_safe(headline(alert, _SHORT_ID_CHARS)), bold=True, fg=_COLOURS[alert.state])
         width = max(shutil.get_terminal_size().columns - 4, 20)
-        for line in textwrap.wrap(terminal_safe(summary.message), width, break_on_hyphens=False):
+        for line in textwrap.wrap(terminal_safe(alert.message), width, break_on_hyphens=False):
             say(f"    {line}")
 
 
@@ -134,25 +118,13 @@ def show(
 
     An alert that Kafka no longer has is looked for in the archive, which --since and --until narrow.
     """
-    settings, archive, policy = current_settings(), None, None
-    try:
-        archive = open_archive(None, key_files)
-    except ConfigError as error:
-        if key_files:
-            raise
-        warn(f"Reading Kafka only. {error}")
-    if settings.policy.file:
-        with suppress(ConfigError):  # the evidence says where it lacks the policy
-            policy = load_policy(settings.policy.file)
-    sources = Sources(settings.kafka, archive, registry_of(settings, wait_seconds=0))
-    alert = find_alert(sources, prefix, span_of(since_ns, until_ns))
-    exhibits = gather_evidence(alert.summary, sources, context, policy)
+    found = explain_alert(current_deployment(), prefix, span_of(since_ns, until_ns), context, key_files)
     if as_json or (ctx.parent and ctx.parent.params["as_json"]):
-        print_json({"finding": alert.finding, "evidence": list(map(asdict, exhibits))})
+        print_json({"finding": found.published.fields(), "evidence": list(map(asdict, found.evidence))})
     else:
-        for line in (*describe_alert(alert.summary), *describe_exhibits(exhibits)):
+        for line in (*describe_alert(found.published.alert), *describe_evidence(found.evidence)):
             say(line)
-    for note in sources.notes:
+    for note in found.notes:
         warn(note)
-    if archive:
-        exit_if_tampered(archive.report)
+    if found.report is not None:
+        exit_if_tampered(found.report)

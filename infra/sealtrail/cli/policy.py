@@ -1,25 +1,20 @@
-from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 import click
 
-from sealtrail.base.scratch import explaining_scratch_errors
-from sealtrail.cli.options import FILE, config_option, current_settings, since_option, until_option
-from sealtrail.cli.output import progress, say, warn
-from sealtrail.cli.policy_versions import refuse_secrets
-from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, open_archive, span_of
-from sealtrail.detect.suggest import Draft
-from sealtrail.errors import ConfigError, FormatError
-from sealtrail.events.codec import decode, encode
-from sealtrail.events.schema import Event
-from sealtrail.ingest.forms import events_of
-from sealtrail.ingest.lines import parse_line, read_documents
-from sealtrail.policy.lint import lint_policy as doubts_about
-from sealtrail.policy.load import PolicyFile
-from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import read_events
-from sealtrail.writer.prepare import prepare
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_deployment,
+    current_settings,
+    since_option,
+    until_option,
+)
+from sealtrail.cli.output import say, warn
+from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
+from sealtrail.errors import ConfigError
+from sealtrail.service.archive import open_archive
+from sealtrail.service.policy import check_policy, draft_policy
 
 
 @click.group("policy")
@@ -36,10 +31,10 @@ def check(file: Path | None) -> None:
         raise ConfigError(
             "There is no policy.", fix="Name its file, or set `file` under [policy] in sealtrail.toml."
         )
-    policy = PolicyFile(file, refuse_secrets).load()
-    for doubt in doubts_about(policy):
-        warn(f"warning: {doubt}")
-    say(f"The policy is valid: roles {len(policy.roles):,}, version {policy.sha256}")
+    checked = check_policy(file)
+    for warning in checked.warnings:
+        warn(f"warning: {warning}")
+    say(f"The policy is valid: roles {checked.roles:,}, version {checked.sha256}")
 
 
 @command.command("suggest")
@@ -65,41 +60,17 @@ def suggest(
         raise click.UsageError(
             "--since and --until go by the broker's time, which a file lacks. Leave them out."
         )
-    archive = None if is_file else open_archive(source, key_files)
+    deployment = current_deployment()
+    archive = None if is_file else open_archive(deployment, source, key_files)
+    draft = draft_policy(
+        deployment, archive or Path(source or ""), span_of(since_ns, until_ns), any_digits=any_digits
+    )
     if archive:
-        sealed = read_events(
-            archive, span=span_of(since_ns, until_ns), on_undecodable=lambda bad: warn(str(bad))
-        )
-        events = ((found.event, found.sealed.record.time_ms) for found in sealed)
-    else:
-        events = ((event, 0) for event in _events_in(Path(source or "")))  # an import falls into one window
-    with explaining_scratch_errors(), closing(Draft(any_digits=any_digits)) as draft:
-        with progress("Events read") as advance:
-            for event, time_ms in events:
-                draft.add(event, time_ms)
-                advance(1)
-        if archive:
-            exit_if_tampered(archive.report)
-        if not draft.calls:
-            warn("There are no tool calls to draft a policy from. Check the source and the range.")
-            raise SystemExit(EXIT_CODES["incomplete"])
-        click.echo(draft.text(), nl=False)
+        exit_if_tampered(archive.report)
+    if not draft.calls:
+        warn("There are no tool calls to draft a policy from. Check the source and the range.")
+        raise SystemExit(EXIT_CODES["incomplete"])
+    click.echo(draft.text, nl=False)
     warn(f"Drafted from {draft.calls:,} events.")
     if draft.left_out:
         warn(f"Names that are empty, too long or cut were left out {draft.left_out:,} times, and will alert.")
-
-
-def _events_in(path: Path) -> Iterator[Event]:
-    """As `ingest` would record them."""
-    place = str(path)
-    try:
-        with path.open("rb") as file, closing(Deduplicator()) as merger:
-            for line in read_documents(file):
-                place = f"{path}, line {line.number}"
-                raws = [] if (row := parse_line(line)) is None else events_of(row)
-                events = (decode(encode(prepare(raw))) for raw in raws)
-                yield from (event for event in events if merger.see(event) != "resent")
-    except FormatError as error:
-        raise FormatError(f"{place}: {error}.") from None
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.", fix="Check the path.") from None

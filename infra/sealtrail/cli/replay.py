@@ -1,24 +1,21 @@
-from collections import Counter
-from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
-from sealtrail.base.times import NS_PER_MS, format_ns
-from sealtrail.cli.options import FILE, config_option, json_option, since_option, until_option
-from sealtrail.cli.output import print_json, progress, say, warn
-from sealtrail.cli.reading import (
-    EXIT_CODES,
-    exit_if_tampered,
-    key_option,
-    location_argument,
-    open_archive,
-    span_of,
+from sealtrail.base.times import format_ms
+from sealtrail.cli.options import (
+    FILE,
+    config_option,
+    current_deployment,
+    json_option,
+    since_option,
+    until_option,
 )
-from sealtrail.detect.replay.ledger import Status
-from sealtrail.detect.replay.run import Replay
-from sealtrail.policy.load import load_policy
+from sealtrail.cli.output import print_json, say, warn
+from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
+from sealtrail.service.archive import open_archive
+from sealtrail.service.detect import Alert, ReplaySummary, Status, load_policy, replay
 from sealtrail.settings.topics import RULES
 
 _EXIT_MISSING = 1
@@ -60,41 +57,34 @@ def command(
     """
     span = span_of(since_ns, until_ns)
     policy = load_policy(policy_file) if policy_file else None
-    archive = open_archive(location, key_files)
-    statuses = Counter[Status]()
+    deployment = current_deployment()
+    archive = open_archive(deployment, location, key_files)
     try:
-        with closing(Replay(archive, span, list(dict.fromkeys(rules or RULES)), policy)) as replay:
-            with progress("Records replayed") as advance:
-                replay.run(advance)
-            for status, finding in replay.alerts():
-                statuses[status] += 1
-                _print(status, finding, as_json)
-        is_whole = _summarise(replay, statuses)
+        summary = replay(deployment, archive, span, partial(_print, as_json), rules, policy)
+        _summarise(summary)
     finally:
         exit_if_tampered(archive.report)  # also where damage is why no policy was found
-    if statuses[Status.MISSING]:
+    if summary.alerts[Status.MISSING]:
         raise SystemExit(_EXIT_MISSING)
-    if not is_whole or archive.report.verdict == "incomplete":
+    if not summary.is_complete or archive.report.verdict == "incomplete":
         raise SystemExit(EXIT_CODES["incomplete"])
 
 
-def _print(status: Status, finding: dict[str, Any], as_json: bool) -> None:
+def _print(as_json: bool, status: Status, alert: Alert) -> None:
     if as_json:
-        print_json({**finding, "unmapped": {**finding["unmapped"], "replay": status}})
-        return
-    info = finding["finding_info"]
-    time = format_ns(info["first_seen_time"] * NS_PER_MS)[:19]
-    rule, count = info["analytic"]["name"], finding["count"]
-    say(f"{time}Z  {status:<10}  {rule:<11}  {info['uid']}  x{count:<4} {finding['message']}")
+        print_json({**alert.fields(), "unmapped": {**alert.unmapped, "replay": status}})
+    else:
+        time = format_ms(alert.first_ms)
+        say(f"{time}  {status:<10}  {alert.rule:<11}  {alert.uid}  x{alert.count:<4} {alert.message}")
 
 
-def _summarise(replay: Replay, statuses: Counter[Status]) -> bool:
-    """Returns whether everything in the range could be judged and compared."""
+def _summarise(summary: ReplaySummary) -> None:
+    statuses = summary.alerts
     kinds = "".join(f", {status} {statuses[status]:,}" for status in Status if statuses[status])
-    warn(f"Records replayed {replay.records:,}, alerts {statuses.total():,}{kinds}.")
-    if not replay.records:
+    warn(f"Records replayed {summary.records:,}, alerts {statuses.total():,}{kinds}.")
+    if not summary.records:
         warn("No event is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
-    for rule, records in (+replay.unjudged).items():
+    for rule, records in summary.unjudged.items():
         warn(f"{rule}: no sealed policy was in force for {records:,} records. Pass --policy to judge them.")
     if statuses[Status.MISSING]:
         warn("Alerts marked `missing` are not in the archive: a detector was down, or they were suppressed.")
@@ -102,4 +92,3 @@ def _summarise(replay: Replay, statuses: Counter[Status]) -> bool:
         warn(
             "Alerts marked `pending` are not sealed yet. Let `detect` and `seal` catch up, and replay again."
         )
-    return bool(replay.records) and not (+replay.unjudged or statuses[Status.PENDING])

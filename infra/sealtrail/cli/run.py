@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.detect import run_detectors
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_deployment, policy_option
 from sealtrail.cli.output import log
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.daemons import supervise
+from sealtrail.service.detect import run_detectors
 from sealtrail.service.seal import run_sealer
 
 
@@ -21,11 +21,11 @@ def command(policy_file: Path | None) -> None:
 
     It suits one machine. To use more cores, start `seal` and `detect` on their own.
     """
-    deployment, stop = current_deployment(), stop_on_signals()
+    deployment, stop = current_deployment(policy_file), stop_on_signals()
     with monitoring(deployment.settings, stop) as monitor:
         jobs = {
             "sealer": partial(run_sealer, deployment, monitor),
-            "detectors": partial(run_detectors, deployment.settings, monitor, policy_file),
+            "detectors": partial(run_detectors, deployment, monitor),
         }
         supervise(jobs, stop, on_failure=partial(log.error, "The %s failed, so all is stopping."))
         log.info("The sealer and the detectors have stopped.")

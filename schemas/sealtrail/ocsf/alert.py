@@ -4,7 +4,9 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
 
 from sealtrail.settings.topics import PIPELINE
 
@@ -14,7 +16,7 @@ MAX_MESSAGE_CHARS = 2000
 _DETECTION_FINDING = 2004
 _FORMAT_VERSION = 1  # of what stands under `unmapped`
 
-Notice = tuple[str, bytes]  # a finding's id and JSON
+Notice = tuple[str, bytes]  # the id and JSON of an alert that belongs to no episode
 
 
 class Activity(IntEnum):
@@ -28,12 +30,6 @@ class Severity(IntEnum):
     HIGH = 4
 
 
-class DetectionFinding(NamedTuple):
-    uid: str
-    activity: Activity
-    value: bytes
-
-
 def bounded(text: str, limit: int = MAX_NAME_CHARS) -> str:
     """Cut a long text, ending it with a hash so that different texts stay different."""
     if len(text) <= limit:
@@ -45,68 +41,165 @@ def stable_uid(*parts: str | int) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def detection_finding(
-    *,
-    rule: str,
-    uid: str,
-    activity: Activity,
-    severity: Severity,
-    title: str,
-    message: str,
-    time_ms: int,
-    seen_ms: tuple[int, int],
-    details: Mapping[str, object],
-    count: int = 1,
-    resources: Sequence[tuple[str, str]] = (),
-    evidence: Sequence[Mapping[str, object]] = (),
-) -> DetectionFinding:
-    """`seen_ms` is the first and last time seen; `resources` are pairs of type and name."""
-    finding = {
-        "class_uid": _DETECTION_FINDING,
-        "class_name": "Detection Finding",
-        "category_uid": 2,
-        "category_name": "Findings",
-        "activity_id": activity.value,
-        "activity_name": activity.name.title(),
-        "type_uid": _DETECTION_FINDING * 100 + activity.value,
-        "severity_id": severity.value,
-        "severity": severity.name.title(),
-        "is_alert": activity is Activity.CREATE,
-        "time": time_ms,
-        "count": count,
-        "message": bounded(message, MAX_MESSAGE_CHARS),
-        "metadata": {"version": OCSF_VERSION, "product": {"name": "sealtrail", "vendor_name": "sealtrail"}},
-        "finding_info": {
-            "uid": uid,
-            "title": title,
-            "analytic": {"name": rule, "type_id": 1, "type": "Rule"},
-            "first_seen_time": seen_ms[0],
-            "last_seen_time": seen_ms[1],
-        },
-        "resources": [{"type": kind, "name": name} for kind, name in resources],
-        "evidences": [{"data": pointer} for pointer in evidence],
-        "unmapped": {**details, "format_version": _FORMAT_VERSION},
-    }
-    return DetectionFinding(uid, activity, json.dumps(finding, separators=(",", ":")).encode())
+class Analytic(msgspec.Struct):
+    name: str
+
+
+class FindingInfo(msgspec.Struct):
+    uid: str
+    analytic: Analytic
+    title: str = ""
+    first_seen_time: int = 0
+    last_seen_time: int = 0
+
+
+class Resource(msgspec.Struct):
+    type: str = ""
+    name: str = ""
+
+
+class EvidenceItem(msgspec.Struct):
+    data: dict[str, Any] = {}
+
+
+class Alert(msgspec.Struct):
+    """The fields that differ between alerts, under OCSF's names. `fields` adds the others.
+
+    Anybody who may write to an alert topic chooses these values, so `parse_alert` requires few of them.
+    """
+
+    finding_info: FindingInfo
+    activity_id: int
+    time: int
+    severity_id: Any = None
+    message: str = ""
+    count: Annotated[int, msgspec.Meta(ge=0)] = 1
+    resources: list[Resource] = []
+    evidences: list[EvidenceItem] = []
+    unmapped: dict[str, Any] = {}
+
+    @classmethod
+    def new(
+        cls,
+        *,
+        rule: str,
+        uid: str,
+        activity: Activity,
+        severity: Severity,
+        title: str,
+        message: str,
+        time_ms: int,
+        seen_ms: tuple[int, int],
+        details: Mapping[str, object],
+        count: int = 1,
+        resources: Sequence[tuple[str, str]] = (),
+        evidence: Sequence[Mapping[str, object]] = (),
+    ) -> Self:
+        """`seen_ms` is the first and last time seen; `resources` are pairs of type and name."""
+        return cls(
+            finding_info=FindingInfo(uid, Analytic(rule), title, *seen_ms),
+            activity_id=activity.value,
+            time=time_ms,
+            severity_id=severity.value,
+            message=bounded(message, MAX_MESSAGE_CHARS),
+            count=count,
+            resources=[Resource(*resource) for resource in resources],
+            evidences=[EvidenceItem(dict(pointer)) for pointer in evidence],
+            unmapped={**details, "format_version": _FORMAT_VERSION},
+        )
+
+    def encode(self) -> bytes:
+        return json.dumps(self.fields(), separators=(",", ":")).encode()
+
+    def fields(self) -> dict[str, Any]:
+        """The whole Detection Finding."""
+        activity, info = Activity(self.activity_id), self.finding_info
+        return {
+            "class_uid": _DETECTION_FINDING,
+            "class_name": "Detection Finding",
+            "category_uid": 2,
+            "category_name": "Findings",
+            "activity_id": self.activity_id,
+            "activity_name": activity.name.title(),
+            "type_uid": _DETECTION_FINDING * 100 + self.activity_id,
+            "severity_id": self.severity_id,
+            "severity": Severity(self.severity_id).name.title(),
+            "is_alert": activity is Activity.CREATE,
+            "time": self.time,
+            "count": self.count,
+            "message": self.message,
+            "metadata": {
+                "version": OCSF_VERSION,
+                "product": {"name": "sealtrail", "vendor_name": "sealtrail"},
+            },
+            "finding_info": {
+                "uid": info.uid,
+                "title": info.title,
+                "analytic": {"name": self.rule, "type_id": 1, "type": "Rule"},
+                "first_seen_time": info.first_seen_time,
+                "last_seen_time": info.last_seen_time,
+            },
+            "resources": msgspec.to_builtins(self.resources),
+            "evidences": msgspec.to_builtins(self.evidences),
+            "unmapped": self.unmapped,
+        }
+
+    @property
+    def uid(self) -> str:
+        return self.finding_info.uid
+
+    @property
+    def rule(self) -> str:
+        return self.finding_info.analytic.name
+
+    @property
+    def first_ms(self) -> int:
+        return self.finding_info.first_seen_time or self.time
+
+    @property
+    def last_ms(self) -> int:
+        return self.finding_info.last_seen_time or self.time
+
+    @property
+    def state(self) -> Literal["open", "closed", "notice"]:
+        """A notice belongs to no episode, so nothing will close it."""
+        if self.activity_id == Activity.CLOSE:
+            return "closed"
+        return "open" if "scope" in self.unmapped else "notice"
+
+    def named(self, resource_type: str) -> list[str]:
+        return [resource.name for resource in self.resources if resource.type == resource_type]
+
+
+def parse_alert(value: bytes | None) -> Alert | None:
+    """None if the value is not an alert. Otherwise all of it is valid JSON, also the fields not kept."""
+    try:
+        return msgspec.convert(msgspec.json.decode(value or b""), Alert)
+    except (ValueError, RecursionError):
+        return None
+
+
+def pipeline_title(kind: str) -> str:
+    return f"Audit pipeline: {kind.replace('_', ' ')}"
 
 
 def pipeline_finding(
     *, kind: str, identity: str, message: str, time_ms: int, details: Mapping[str, str | int]
 ) -> Notice:
-    """A finding about sealtrail itself. One `kind` and `identity` give one uid."""
+    """An alert about sealtrail itself. The same `kind` and `identity` always give the same id."""
     shown = {
         name: bounded(value, MAX_MESSAGE_CHARS) if isinstance(value, str) else value
         for name, value in details.items()
     }
-    finding = detection_finding(
+    alert = Alert.new(
         rule=PIPELINE,
         uid=stable_uid(PIPELINE, kind, identity),
         activity=Activity.CREATE,
         severity=Severity.HIGH,
-        title=f"Audit pipeline: {kind.replace('_', ' ')}",
+        title=pipeline_title(kind),
         message=message,
         time_ms=time_ms,
         seen_ms=(time_ms, time_ms),
         details={**shown, "kind": kind},
     )
-    return finding.uid, finding.value
+    return alert.uid, alert.encode()

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-RULES = ("allowlist", "credentials", "rejections")
-PIPELINE = "pipeline"  # the alert topic on which sealtrail reports about itself
+# Each rule has an alert topic and a consumer group of its name. `rules.registry` says what each one does.
+RULES = ("allowlist", "credentials", "rejections")  # these judge agents, and can be replayed
+PIPELINE = "pipeline"  # this one watches the recording itself, and sealtrail's own notices share its topic
+ALL_RULES = (*RULES, PIPELINE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Topics:
 
     @property
     def all_alerts(self) -> tuple[str, ...]:
-        return tuple(self.alerts(rule) for rule in (*RULES, PIPELINE))
+        return tuple(self.alerts(rule) for rule in ALL_RULES)
 
     def group(self, job: str) -> str:
         return f"{self.prefix}.{job}"

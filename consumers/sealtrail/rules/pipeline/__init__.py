@@ -1,1 +1,1 @@
-"""The rule that watches the recording itself: gaps, clocks, signatures and silent agents."""
+"""The rule that watches the recording itself: lost, forged or misdated events, and silent agents."""

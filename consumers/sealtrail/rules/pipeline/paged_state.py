@@ -1,4 +1,4 @@
-"""Saves a large table in few entries of a stage's state.
+"""Saves a large table in few entries of a processor's state.
 
 Every rule reads the whole state topic when partitions move, so an entry for each stream would slow them all.
 Rows that changed are saved together as the next page. Once half of all rows are stale, the oldest pages go.

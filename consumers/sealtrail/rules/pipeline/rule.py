@@ -1,4 +1,4 @@
-"""Looks at each record of one partition."""
+"""Checks each record of one partition, and passes it to the checks of streams and of silence."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,20 +14,21 @@ from sealtrail.events.signing import Headers, signatures_in
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import Policy
 from sealtrail.policy.predicates import SignatureVerdict, judge_signature
-from sealtrail.rules.pipeline.incidents import Evidence, Incidents, Sign
-from sealtrail.rules.pipeline.silence import Silence, partition_of
+from sealtrail.rules.episodes import Pointer
+from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
+from sealtrail.rules.pipeline.silence import Silence
 from sealtrail.rules.pipeline.streams import Streams, stream_key
-from sealtrail.rules.processor import Output, Processor, Record, Saved, entry_of
+from sealtrail.rules.processor import Output, Processor, Record, Saved, Source, entry_of
 
 MAX_STREAMS = 200_000  # shared out among the partitions
 MIN_PARTITION_STREAMS = 2000
-_TELLING_KINDS = ("error", "stream_close")  # their own fields can be signs, so they are always decoded
+_ALWAYS_DECODED = ("error", "stream_close")  # these can report a problem in their own fields
 
 _SIGNATURE_FAULTS = {
     SignatureVerdict.BAD: ("bad_signature", "has a signature that none of its keys made"),
     SignatureVerdict.MISSING: ("missing_signature", "has no signature, and the policy requires one"),
 }
-# Nothing sets a spooled event apart: any mark that a recorder could add, an agent that backdates could too.
+# A spooled event looks backdated. No mark could tell them apart, since an agent could forge the mark too.
 _SKEWS = {
     "backdated": ("backdated_event", "before Kafka got it. It was backdated, or waited in a spool"),
     "future-dated": ("future_dated_event", "after Kafka got it"),
@@ -35,42 +36,42 @@ _SKEWS = {
 
 
 class PipelineRule(Processor):
-    def __init__(self, policy: Policy, topic: str, partition: int, partitions: int, saved: Saved) -> None:
+    def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self._policy = policy
-        self._topic = topic
-        self._partition = partition
+        self._topic = source.topic
+        self._partition = source.partition
         self._clock_ms = entry_of(saved, "clock", 0)
-        self._incidents = Incidents(policy, partition, self.output, saved)
+        self._episodes = PipelineEpisodes(policy, source.partition, self.output, saved)
         expected = {
             agent_id: seconds
             for agent_id, seconds in policy.max_silence_seconds.items()
-            if partition_of(agent_id, partitions) == partition
+            if source.is_home_of(agent_id)
         }
-        self._silence = Silence(expected, self._incidents, self.output, saved)
-        capacity = max(MAX_STREAMS // partitions, MIN_PARTITION_STREAMS)
-        self._streams = Streams(capacity, self._incidents, self.output, saved)
-        self._skimmed_schemas = {
-            prefix: schema for prefix, schema in known_schemas().items() if schema.kind not in _TELLING_KINDS
+        self._silence = Silence(expected, self._episodes, self.output, saved)
+        capacity = max(MAX_STREAMS // source.partition_count, MIN_PARTITION_STREAMS)
+        self._streams = Streams(capacity, self._episodes, self.output, saved)
+        self._routine_schemas = {
+            prefix: schema for prefix, schema in known_schemas().items() if schema.kind not in _ALWAYS_DECODED
         }
 
     def feed(self, records: Sequence[Record]) -> None:
         last_ms = None
-        skims = read_envelopes([record[2] for record in records], self._skimmed_schemas)
-        for (offset, time_ms, value, headers, sent), skimmed in zip(records, skims, strict=True):
+        envelopes = read_envelopes([record[2] for record in records], self._routine_schemas)
+        for (offset, time_ms, value, headers, sent), envelope in zip(records, envelopes, strict=True):
             if time_ms != last_ms:
                 self._move_to(offset, last_ms := time_ms)
-            if not (skimmed and self._take_routine(skimmed, offset, time_ms, headers)):
+            if not (envelope and self._take_routine(envelope, offset, time_ms, headers)):
                 self._examine(offset, time_ms, value, headers, sent)
 
     def idle_until(self, time_ms: int) -> None:
         self._silence.pass_time(time_ms)
         self._streams.pass_time(time_ms)
-        self._incidents.close_quiet(time_ms)
+        self._episodes.close_quiet(time_ms)
 
     def report_counts(self) -> None:
         self._streams.judge_now(self._clock_ms)
-        self._incidents.report_counts()
+        self._episodes.report_counts()
 
     def drain(self) -> Output:
         self._streams.save()
@@ -83,9 +84,9 @@ class PipelineRule(Processor):
             self.output.state["clock"] = self._clock_ms = time_ms
         self.idle_until(self._clock_ms)
 
-    def _take_routine(self, skimmed: Envelope, offset: int, time_ms: int, headers: Headers) -> bool:
-        """Take an event in which `_examine` would find nothing, and say whether this is one."""
-        agent, stream, number, own_ns, captured = skimmed
+    def _take_routine(self, envelope: Envelope, offset: int, time_ms: int, headers: Headers) -> bool:
+        """The fast path. Returns False, and does nothing, unless `_examine` would find nothing wrong."""
+        agent, stream, number, own_ns, captured = envelope
         agent_id, key = _identify(agent, stream)
         if (headers and signatures_in(headers)) or skew_of(own_ns, time_ms, captured):
             return False
@@ -100,8 +101,8 @@ class PipelineRule(Processor):
             event = decode(value)
         except FormatError as error:
             message = f"Offset {offset} of {self._topic}, partition {self._partition}, is no event: {error}."
-            self._incidents.add(
-                Sign("undecodable_record", None, message, self._place(offset)), self._clock_ms
+            self._episodes.report(
+                PipelineViolation("undecodable_record", None, message, self._place(offset)), self._clock_ms
             )
             return
         agent_id = event["agent_id"]
@@ -130,19 +131,21 @@ class PipelineRule(Processor):
         self, kind: str, event: Event, offset: int, what: str, *, name: str = "", amount: int = 1
     ) -> None:
         message = f"Agent {bounded(event['agent_id'])} {what}."
-        sign = Sign(kind, event["agent_id"], message, self._pointer(event, offset), name, amount)
-        self._incidents.add(sign, self._clock_ms)
+        violation = PipelineViolation(
+            kind, event["agent_id"], message, self._pointer(event, offset), name, amount
+        )
+        self._episodes.report(violation, self._clock_ms)
 
-    def _place(self, offset: int) -> Evidence:
+    def _place(self, offset: int) -> Pointer:
         return {"topic": self._topic, "partition": self._partition, "offset": offset}
 
-    def _pointer(self, event: Event, offset: int) -> Evidence:
+    def _pointer(self, event: Event, offset: int) -> Pointer:
         names = {name: bounded(event[name]) for name in ("event_id", "session_id")}
         return {**self._place(offset), **names}
 
 
 @lru_cache(1 << 15)
 def _identify(agent: bytes, stream: bytes) -> tuple[str, bytes | None]:
-    """A skimmed event's agent, and the key of its stream if it has one."""
+    """An envelope's agent, and the key of its stream if it has one."""
     agent_id, stream_id = text_of(agent), text_of(stream)
     return agent_id, stream_key(agent_id, stream_id) if stream_id else None

@@ -7,30 +7,31 @@ import msgspec
 
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.ocsf.alert import bounded, stable_uid
-from sealtrail.rules.pipeline.incidents import Evidence, Incidents, Sign
+from sealtrail.rules.episodes import Pointer
+from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
 from sealtrail.rules.processor import Output, Saved, entries_under
 
 _ENTRY = "expected/"
-_MURMUR = 0x5BD1E995
-_WORD = 0xFFFFFFFF
 
 
 class _Expected(msgspec.Struct):
     agent_id: str
     since_ms: int  # of its last event, or of when the wait for its first began
-    last_event: Evidence = {}
+    last_event: Pointer = {}
     episode: str = ""  # while it is silent
 
 
 class Silence:
     """Waits for the expected agents whose events belong in one partition."""
 
-    def __init__(self, limits: Mapping[str, int], incidents: Incidents, output: Output, saved: Saved) -> None:
+    def __init__(
+        self, limits: Mapping[str, int], episodes: PipelineEpisodes, output: Output, saved: Saved
+    ) -> None:
         self._limits = limits
-        self._incidents = incidents
+        self._episodes = episodes
         self._output = output
         self._agents = {expected.agent_id: expected for expected in entries_under(saved, _ENTRY, _Expected)}
-        # One entry for each agent that is not silent. Its time may be too early, never too late.
+        # A heap with an entry for each agent that is not silent. Its time is checked again when it comes.
         self._due: list[tuple[int, str]] = []
         self._begun = False
 
@@ -49,19 +50,19 @@ class Silence:
                 f"every {self._limits[agent_id]:,} s."
             )
             evidence = {**expected.last_event, "silent_since": since}
-            self._incidents.close_quiet(due_ms)
-            sign = Sign("silent_agent", agent_id, message, evidence)
-            expected.episode = self._incidents.add(sign, due_ms, hold=True)
+            self._episodes.close_quiet(due_ms)
+            violation = PipelineViolation("silent_agent", agent_id, message, evidence)
+            expected.episode = self._episodes.report(violation, due_ms, hold=True)
             self._save(expected)
 
     def expects(self, agent_id: str) -> bool:
         return agent_id in self._agents
 
-    def hear(self, agent_id: str, event: Evidence, time_ms: int) -> None:
+    def hear(self, agent_id: str, event: Pointer, time_ms: int) -> None:
         expected = self._agents[agent_id]
         expected.since_ms, expected.last_event = time_ms, event
         if expected.episode:
-            self._incidents.release(expected.episode, time_ms)
+            self._episodes.release(expected.episode, time_ms)
             expected.episode = ""
             self._wait_for(expected)
         self._save(expected)
@@ -71,7 +72,7 @@ class Silence:
         self._begun = True
         for agent_id in self._agents.keys() - self._limits.keys():
             if episode := self._agents.pop(agent_id).episode:
-                self._incidents.release(episode, time_ms)
+                self._episodes.release(episode, time_ms)
             self._output.state[_ENTRY + stable_uid(agent_id)] = None
         for agent_id in self._limits:
             if agent_id not in self._agents:
@@ -88,18 +89,3 @@ class Silence:
 
     def _save(self, expected: _Expected) -> None:
         self._output.state[_ENTRY + stable_uid(expected.agent_id)] = expected
-
-
-def partition_of(agent_id: str, partitions: int) -> int:
-    """Where Java clients put this key, by MurmurHash2. librdkafka does not expose its own."""
-    key = agent_id.encode()
-    state = 0x9747B28C ^ len(key)
-    for start in range(0, len(key), 4):
-        word = int.from_bytes(key[start : start + 4], "little")
-        if start + 4 > len(key):
-            state = (state ^ word) * _MURMUR & _WORD
-        else:
-            word = word * _MURMUR & _WORD
-            state = (state * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & _WORD
-    state = (state ^ state >> 13) * _MURMUR & _WORD
-    return ((state ^ state >> 15) & 0x7FFFFFFF) % partitions

@@ -15,63 +15,64 @@ from sealtrail.events.continuity import MAX_AHEAD_MS, MAX_BEHIND_MS, add_number
 from sealtrail.events.marks import EVENTS_DROPPED
 from sealtrail.events.schema import Event
 from sealtrail.ocsf.alert import bounded
-from sealtrail.rules.pipeline.incidents import Evidence, Incidents, Sign
+from sealtrail.rules.episodes import Pointer
+from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
 from sealtrail.rules.pipeline.paged_state import PagedState
 from sealtrail.rules.processor import Output, Saved, entry_of
 
 # How long a gap may stand with nothing filling it. A spool sends its events after later ones.
 GAP_WAIT_MS = 30_000
 MAX_GAPS = 256  # in one stream; past it they are reported at once
-# How long a stream may pause, and still be taken for one whose start the watcher did not see or keep.
+# How long a stream may pause, and still be taken for one whose start this rule did not see or keep.
 MAX_PAUSE_MS = 7 * 86_400_000
 
 
 class _Wait(msgspec.Struct, array_like=True):
     agent_id: str
-    evidence: Evidence  # an event past the gap
+    evidence: Pointer  # an event past the gap
     below: int  # later gaps get a wait of their own
     began_ms: int
     due_ms: int
 
 
 class _Stream(msgspec.Struct, array_like=True, gc=False):
-    runs: list[int]
+    runs: list[int]  # the numbers seen, as the start and end of each unbroken range
     least_ns: int  # of its events' own times
     greatest_ns: int
     last_offset: int = 0
     last_ms: int = 0
     closed: bool = False
-    declared: int = 0
+    declared: int = 0  # how many events its recorder says that it dropped
     wait: _Wait | None = None
 
 
 class _UnknownStart(msgspec.Struct):
-    """When a stream that is first seen past its start is not missing its start."""
+    """Periods in which a stream's missing first events are not reported, as the rule may have missed them."""
 
-    until_ms: int = 0  # up to this broker time
-    dated_until_ms: int = -(2**63)  # or with an event of this age, which may be a copy from a closed stream
+    until_ms: int = 0  # for streams first seen up to this broker time
+    dated_until_ms: int = -(2**63)  # for events dated up to this: they may be copies from a forgotten stream
 
 
 class Streams:
-    def __init__(self, capacity: int, incidents: Incidents, output: Output, saved: Saved) -> None:
+    def __init__(self, capacity: int, episodes: PipelineEpisodes, output: Output, saved: Saved) -> None:
         self._capacity = capacity
-        self._incidents = incidents
+        self._episodes = episodes
         self._output = output
-        self._blind = entry_of(saved, "blind", _UnknownStart())
-        self._journal = PagedState[_Stream]("streams", output)
-        self._streams = self._journal.restore(saved, _Stream)
+        self._unknown_start = entry_of(saved, "blind", _UnknownStart())
+        self._pages = PagedState[_Stream]("streams", output)
+        self._streams = self._pages.restore(saved, _Stream)
         # The longest idle first.
         self._open: OrderedDict[bytes, None] = OrderedDict()
         self._finished: OrderedDict[bytes, None] = OrderedDict()
         for key in sorted(self._streams, key=lambda key: self._streams[key].last_offset):
             (self._finished if self._streams[key].closed else self._open)[key] = None
-        # When each wait is due, which may have been put off since, and when it began. It may be over.
+        # A heap of (due, stream, began). A wait may have ended or been extended, so each is checked when due.
         waits = ((key, stream.wait) for key, stream in self._streams.items() if stream.wait)
         self._due = sorted((wait.due_ms, key, wait.began_ms) for key, wait in waits)
 
     def missed_records_before(self, time_ms: int) -> None:
-        self._blind.until_ms = max(self._blind.until_ms, time_ms + MAX_PAUSE_MS)
-        self._output.state["blind"] = self._blind
+        self._unknown_start.until_ms = max(self._unknown_start.until_ms, time_ms + MAX_PAUSE_MS)
+        self._output.state["blind"] = self._unknown_start
 
     def advance(self, key: bytes, number: int, own_ns: int, offset: int, time_ms: int) -> bool:
         """As `see`, if this is simply the next event of an open stream with no gap. Else it does nothing."""
@@ -85,10 +86,10 @@ class Streams:
             stream.least_ns = own_ns
         stream.last_offset, stream.last_ms = offset, time_ms
         self._open.move_to_end(key)
-        self._journal.changed.add(key)
+        self._pages.changed.add(key)
         return True
 
-    def see(self, event: Event, offset: int, time_ms: int, pointer: Callable[[], Evidence]) -> int | None:
+    def see(self, event: Event, offset: int, time_ms: int, pointer: Callable[[], Pointer]) -> int | None:
         """Return how many drops the event newly declares.
 
         None if it is a copy: its number is known, and its time is among the stream's.
@@ -116,7 +117,7 @@ class Streams:
         order = self._finished if stream.closed else self._open
         order[key] = None
         order.move_to_end(key)
-        self._journal.changed.add(key)
+        self._pages.changed.add(key)
         if len(runs) == 2:
             stream.wait = None
         elif stream.wait is None:
@@ -146,29 +147,32 @@ class Streams:
                 self._report(key, time_ms, everything=True)
 
     def save(self) -> None:
-        self._journal.save(self._streams)
+        self._pages.save(self._streams)
 
     def _begin(self, key: bytes, number: int, own_ns: int, time_ms: int) -> _Stream:
         while len(self._streams) >= self._capacity:
             self._forget_one(time_ms)
-        blind = time_ms <= self._blind.until_ms or own_ns // NS_PER_MS <= self._blind.dated_until_ms
+        excused = (
+            time_ms <= self._unknown_start.until_ms
+            or own_ns // NS_PER_MS <= self._unknown_start.dated_until_ms
+        )
         # The run that ends at 0 makes a missing start a gap like any other.
-        self._streams[key] = _Stream([-1, number if blind else 0], own_ns, own_ns)
+        self._streams[key] = _Stream([-1, number if excused else 0], own_ns, own_ns)
         return self._streams[key]
 
     def _forget_one(self, time_ms: int) -> None:
         key, _ = (self._finished or self._open).popitem(last=False)
         self._report(key, time_ms, everything=True)
         stream = self._streams.pop(key)
-        self._journal.forget(key)
+        self._pages.forget(key)
         if stream.closed:
             newest_ms = min(stream.greatest_ns // NS_PER_MS, stream.last_ms + MAX_AHEAD_MS)
-            self._blind.dated_until_ms = max(self._blind.dated_until_ms, newest_ms)
-            self._output.state["blind"] = self._blind
+            self._unknown_start.dated_until_ms = max(self._unknown_start.dated_until_ms, newest_ms)
+            self._output.state["blind"] = self._unknown_start
         else:
             self.missed_records_before(stream.last_ms)
 
-    def _wait(self, key: bytes, agent_id: str, evidence: Evidence, time_ms: int) -> None:
+    def _wait(self, key: bytes, agent_id: str, evidence: Pointer, time_ms: int) -> None:
         stream = self._streams[key]
         stream.wait = _Wait(agent_id, evidence, stream.runs[-1], time_ms, time_ms + GAP_WAIT_MS)
         heapq.heappush(self._due, (stream.wait.due_ms, key, time_ms))
@@ -184,16 +188,16 @@ class Streams:
                 f"{first:,} on."
             )
             evidence = {**wait.evidence, "first_missing": first}
-            self._incidents.close_quiet(time_ms)
-            self._incidents.add(
-                Sign("stream_hole", wait.agent_id, message, evidence, amount=missing), time_ms
+            self._episodes.close_quiet(time_ms)
+            self._episodes.report(
+                PipelineViolation("stream_hole", wait.agent_id, message, evidence, amount=missing), time_ms
             )
             del stream.runs[1 : 1 + 2 * len(gaps)]
         stream.wait = None
         if len(stream.runs) > 2:
             place = {name: wait.evidence[name] for name in ("topic", "partition", "stream_id")}
             self._wait(key, wait.agent_id, {**place, "offset": stream.last_offset}, time_ms)
-        self._journal.changed.add(key)
+        self._pages.changed.add(key)
 
 
 def stream_key(agent_id: str, stream_id: str) -> bytes:

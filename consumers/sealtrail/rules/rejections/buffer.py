@@ -1,7 +1,7 @@
 """The tallies that wait for the slowest partition, in bounded memory.
 
-A partition that is far ahead has its further tallies passed over. They are still in their topic, and are
-read again when the others have caught up, so a lag costs time and never a call.
+When one partition is far ahead, the buffer skips its further tallies. They stay in their topic, and are read
+again once the other partitions have caught up. So a lag costs time, but loses no call.
 """
 
 import heapq
@@ -19,7 +19,7 @@ _USUAL_LEAD_BUCKETS = 2
 _ENTRY = "waiting/"
 
 
-class Part(NamedTuple):
+class WaitingTally(NamedTuple):
     """One tally's rows, kept encoded: that takes a tenth of the memory."""
 
     bucket: int
@@ -42,7 +42,7 @@ class TallyBuffer:
         self._progress = entry_of(saved, "progress", _Progress())
         for numbers in (self._progress.reached, self._progress.taken):
             numbers[:] = (numbers + [0] * partition_count)[:partition_count]
-        self._parts = sorted(entries_under(saved, _ENTRY, Part))  # a heap
+        self._parts = sorted(entries_under(saved, _ENTRY, WaitingTally))  # a heap
         self._bytes: Counter[int] = Counter()
         for part in self._parts:
             self._bytes[part.partition] += _size(part)
@@ -84,7 +84,7 @@ class TallyBuffer:
         if self.goes_back(tally):
             self._date_back(tally.partition, tally.bucket)
         if tally.rows:
-            part = Part(tally.bucket, offset, tally.partition, msgspec.msgpack.encode(tally.rows))
+            part = WaitingTally(tally.bucket, offset, tally.partition, msgspec.msgpack.encode(tally.rows))
             heapq.heappush(self._parts, part)
             self._bytes[part.partition] += _size(part)
             self._output.state[f"{_ENTRY}{offset}"] = part
@@ -93,7 +93,7 @@ class TallyBuffer:
             self._progress.taken[tally.partition] = offset + 1
             self._output.state["progress"] = self._progress
 
-    def pop(self) -> Part:
+    def pop(self) -> WaitingTally:
         part = heapq.heappop(self._parts)
         self._bytes[part.partition] -= _size(part)
         self._output.state[f"{_ENTRY}{part.offset}"] = None
@@ -124,5 +124,5 @@ class TallyBuffer:
         heapq.heapify(self._parts)
 
 
-def _size(part: Part) -> int:
+def _size(part: WaitingTally) -> int:
     return len(part.rows) + _BYTES_AROUND_ROWS

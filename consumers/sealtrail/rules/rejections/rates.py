@@ -7,15 +7,17 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, format_ns
+from sealtrail.ocsf.alert import Severity
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
-from sealtrail.rules.episodes import Episodes, Match, Pointer
-from sealtrail.rules.processor import Processor, Record, Saved, entries_under, entry_of
+from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer
+from sealtrail.rules.processor import Processor, Record, Saved, Source, entries_under, entry_of
 from sealtrail.rules.rejections.buffer import TallyBuffer
 from sealtrail.rules.rejections.tallies import BUCKET_MS, MAX_TALLY_ROWS, JudgeNow, Row, Tally
 
 # Past this many agents in one window, further ones count only towards their role.
 MAX_WINDOW_AGENTS = 250_000
 _ENTRY = "window/"
+_HEADINGS = {"rejection_rate": Heading("Too many rejected calls", Severity.MEDIUM)}
 
 Subject = tuple[str | None, str | None]  # an agent and its role, or None and a role
 _Totals = dict[Subject, tuple[int, int]]  # calls, and how many were rejected
@@ -35,13 +37,14 @@ class _Slice(NamedTuple):
 
 
 class RateAggregator(Processor):
-    def __init__(self, policy: Policy, topic: str, partition_count: int, saved: Saved) -> None:
+    def __init__(self, rule: str, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
+        self.peak_percent = 0.0  # the highest rate that it has found over the limit
         self._limits = policy.rejections
-        self._topic = topic
-        self._episodes = Episodes("rejections", policy, self.output, saved)
+        self._topic = source.topic
+        self._episodes = Episodes(rule, _HEADINGS, policy, self.output, saved)
         self._judged = entry_of(saved, "judged", 0)
-        self._waiting = TallyBuffer(partition_count, self.output, saved)
+        self._waiting = TallyBuffer(source.partition_count, self.output, saved)
         self._window = deque(sorted(entries_under(saved, _ENTRY, _Slice)))
         self._totals: _Totals = {}
         for part in self._window:
@@ -84,14 +87,11 @@ class RateAggregator(Processor):
             self._waiting.add(offset, message)
             self._judge_through(self._waiting.open_bucket - 1)
 
-    def idle_until(self, time_ms: int) -> None:
-        """Time reaches the judge only in tallies."""
-
     def report_counts(self) -> None:
         self._episodes.report_counts()
 
     def _set_back_to(self, bucket: int) -> None:
-        """The window and its episodes go back with the broker's clock, so they last as long as ever."""
+        """Move the window and the episodes back with the broker's clock, so that neither lasts longer."""
         buckets = self._judged - bucket
         self.output.state["judged"] = self._judged = bucket
         self._window = deque(part._replace(bucket=part.bucket - buckets) for part in self._window)
@@ -120,6 +120,7 @@ class RateAggregator(Processor):
         for subject in sorted(self._breaching, key=lambda subject: (subject[0] or "", subject[1] or "")):
             agent, role = subject
             calls, rejected = self._totals[subject]
+            self.peak_percent = max(self.peak_percent, 100 * rejected / calls)
             who = f"Role {role}" if agent is None else f"Agent {agent}"
             message = (
                 f"{who} had {rejected:,} of {calls:,} calls rejected ({rejected / calls:.1%}) within "

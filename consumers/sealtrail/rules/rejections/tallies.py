@@ -1,6 +1,6 @@
-"""The first half of the rejections rule: each partition's calls, counted by agent and bucket.
+"""The first half of the rejections rule: counts one partition's calls by agent and time bucket.
 
-Tallies add up, so it does not matter where a commit cuts a bucket in two.
+The counts go to the aggregator as tallies. Those add up, so a commit may cut a bucket in two.
 """
 
 from collections.abc import Sequence
@@ -8,14 +8,11 @@ from collections.abc import Sequence
 import msgspec
 
 from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
-from sealtrail.events.peek import decode_partial as decode_head
-from sealtrail.events.peek import peek_fields as glancer
-from sealtrail.events.peek import symbols_of, text_of
+from sealtrail.events.peek import decode_partial, peek_fields, symbols_of, text_of
 from sealtrail.ocsf.alert import bounded
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
-from sealtrail.rules.clock import ClockRegression
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
-from sealtrail.rules.processor import Output, Processor, Record, Saved, entry_of
+from sealtrail.rules.processor import ClockRegression, Output, Processor, Record, Saved, Source, entry_of
 
 BUCKET_MS = BUCKET_SECONDS * 1000
 MAX_TALLY_ROWS = 500  # keeps a tally of the longest names within one Kafka record
@@ -40,21 +37,21 @@ class Tally(msgspec.Struct, tag="tally/1"):
 
 
 class JudgeNow(msgspec.Struct, tag="judge-now/1"):
-    """Asks for a judgement of what is there, up to a bucket that may still be open."""
+    """Asks the aggregator to judge up to this bucket, though more calls may still come in it."""
 
     bucket: int
 
 
 class CallCounter(Processor):
-    def __init__(self, policy: Policy, partition: int, saved: Saved) -> None:
+    def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self._policy = policy
-        self._partition = partition
+        self._partition = source.partition
         self._bucket = entry_of(saved, "bucket", 0)
         self._announced_bucket = self._bucket
         self._rows: dict[str, Row] = {}
-        self._steps = ClockRegression(self._bucket * BUCKET_MS)
-        self._resent = RecentDuplicates(self.output, saved)
+        self._regression = ClockRegression(self._bucket * BUCKET_MS)
+        self._duplicates = RecentDuplicates(self.output, saved)
 
     def use_policy(self, policy: Policy) -> None:
         if self._rows:
@@ -62,15 +59,15 @@ class CallCounter(Processor):
         self._policy = policy
 
     def feed(self, records: Sequence[Record]) -> None:
-        glance = glancer("agent_id", "stream_id", "stream_seq", "execution_status")
-        statuses, is_copy, last_ms = symbols_of("execution_status"), self._resent.is_copy, None
+        peek = peek_fields("agent_id", "stream_id", "stream_seq", "execution_status")
+        statuses, is_copy, last_ms = symbols_of("execution_status"), self._duplicates.is_copy, None
         for offset, time_ms, value, _, _ in records:
             if time_ms != last_ms:
                 self._move_to(last_ms := time_ms, idle=False)
-            if found := glance(value):
+            if found := peek(value):
                 agent_id, status = text_of(found[1]), statuses[found[4]]
                 numbering = found.start(2), found.end(3)
-            elif event := decode_head(value, "execution_status"):
+            elif event := decode_partial(value, "execution_status"):
                 agent_id, status = event["agent_id"], event["execution_status"]
                 numbering = find_numbering(value)
             else:
@@ -85,9 +82,6 @@ class CallCounter(Processor):
 
     def idle_until(self, time_ms: int) -> None:
         self._move_to(time_ms, idle=True)
-
-    def report_counts(self) -> None:
-        """The judge holds this rule's episodes."""
 
     def drain(self) -> Output:
         if self._rows or self._announced_bucket != self._bucket:
@@ -105,7 +99,7 @@ class CallCounter(Processor):
     def _move_to(self, time_ms: int, *, idle: bool) -> None:
         bucket = time_ms // BUCKET_MS
         # Otherwise a late record joins the open bucket.
-        if self._steps.went_back(time_ms, idle=idle) or bucket > self._bucket:
+        if self._regression.went_back(time_ms, idle=idle) or bucket > self._bucket:
             if self._rows:
                 self._send()
             self.output.state["bucket"] = self._bucket = bucket
@@ -119,4 +113,4 @@ class CallCounter(Processor):
 
 def _awaits_approval(value: bytes) -> bool:
     """Such a call has not ended: it comes again once a reviewer has decided."""
-    return ATTRIBUTE.encode() in value and awaits_approval(decode_head(value, "attributes") or {})
+    return ATTRIBUTE.encode() in value and awaits_approval(decode_partial(value, "attributes") or {})

@@ -2,11 +2,11 @@ import pytest
 
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.signing import sign_event
-from sealtrail.rules.pipeline.silence import partition_of
+from sealtrail.kafka.client import partition_of
 from sealtrail.stack.demo import fleet
 from tests.detectors.events import POLICY, created
 from tests.detectors.ocsf import valid_finding
-from tests.detectors.watcher.driver import event
+from tests.detectors.pipeline.driver import event
 from tests.support import wait_until
 
 

@@ -4,7 +4,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import count, islice
-from typing import Any
 
 import msgspec
 
@@ -12,18 +11,19 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
 from sealtrail.chain.checkpoint import Log
-from sealtrail.detect.replay.history import History, Schedule
-from sealtrail.detect.replay.ledger import ReplayResults, Status
+from sealtrail.detect.activations import History, Schedule
+from sealtrail.detect.replay_results import ReplayResults, Status
 from sealtrail.errors import ConfigError
 from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
+from sealtrail.ocsf.alert import Alert
 from sealtrail.policy.model import Policy
+from sealtrail.reader.alerts import alert_partitions, read_sealed_alerts
 from sealtrail.reader.archive import Archive, ChainEntry
 from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
-from sealtrail.rules.matches import MatchRule
-from sealtrail.rules.processor import Processor, Record
-from sealtrail.rules.rejections.rates import RateAggregator
-from sealtrail.rules.rejections.tallies import BUCKET_MS, CallCounter, Tally
+from sealtrail.rules.processor import Processor, Record, Source
+from sealtrail.rules.registry import Rule
+from sealtrail.rules.rejections.tallies import BUCKET_MS, Tally
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
 _BATCH_RECORDS = 500
@@ -34,7 +34,7 @@ class Replay:
     """With no `policy`, each record is judged by the sealed version that judged it live."""
 
     def __init__(
-        self, archive: Archive, span: Span, rules: Sequence[str], policy: Policy | None = None
+        self, archive: Archive, span: Span, rules: Sequence[Rule], policy: Policy | None = None
     ) -> None:
         self.records = 0
         self.unjudged = Counter[str]()  # by rule, the records for which no version was in force
@@ -50,35 +50,35 @@ class Replay:
                 fix="Pass --policy FILE, or run `detect` and then `seal`.",
             )
         self._least_quiet_ms = 1000 * min(one.episodes.quiet_seconds for one in policies)
-        # Long enough for all that the rules remember to be as it was live when the range begins.
+        # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
         memory_ms = 1000 * max(one.episodes.quiet_seconds + one.rejections.window_seconds for one in policies)
         self._since_ms = _ms(span.since) if span.since else 0
         self._until_ms = _ms(span.until) if span.until else _NEVER_MS
         lead_in_ms = self._since_ms - memory_ms - HORIZON_MS - 2 * PAGE_MS
         self._read_span = Span(from_ns(lead_in_ms * NS_PER_MS) if lead_in_ms > 0 else None, span.until)
         self._topic = ""
-        self._ledger = ReplayResults()
+        self._results = ReplayResults()
 
     def close(self) -> None:
-        self._ledger.close()
+        self._results.close()
 
     def run(self, on_progress: Callable[[int], None] = lambda _: None) -> None:
         with explaining_scratch_errors():
             for partition in self._archive.partitions("events"):
                 self._replay_partition(partition, on_progress)
-            if "rejections" in self._rules:
-                self._judge_rates()
-            self._ledger.keep_between(self._since_ms, self._until_ms)
+            for rule in self._rules:
+                self._aggregate(rule)
+            self._results.keep_between(self._since_ms, self._until_ms)
             for rule in self._rules:
                 self._compare(rule)
 
-    def alerts(self) -> Iterator[tuple[Status, dict[str, Any]]]:
+    def alerts(self) -> Iterator[tuple[Status, Alert]]:
         """Each alert once, at its latest state, the oldest first."""
         with explaining_scratch_errors():
-            yield from self._ledger.alerts()
+            yield from self._results.alerts()
 
     def _replay_partition(self, partition: Partition, on_progress: Callable[[int], None]) -> None:
-        stages: dict[str, MatchRule | CallCounter] = {}
+        processors: dict[Rule, Processor] = {}
         for sealed in self._archive.manifests_of(partition, self._read_span):
             log = sealed.manifest.log
             self._topic = log.topic
@@ -89,19 +89,18 @@ class Replay:
                 for rule, schedule in schedules.items():
                     for policy, run in schedule.split(batch):
                         if policy is None:
-                            self.unjudged[rule] += self._count_in_range(run)
+                            self.unjudged[rule.name] += self._count_in_range(run)
                             continue
-                        if rule not in stages:
-                            stages[rule] = _stage(rule, policy, log)
-                        stages[rule].use_policy(policy)
-                        stages[rule].feed(run)
-                        self._drain(rule, stages[rule])
+                        if rule not in processors:
+                            processors[rule] = rule.processor(policy, Source(log.topic, log.partition), {})
+                        processors[rule].use_policy(policy)
+                        processors[rule].feed(run)
+                        self._drain(rule, processors[rule])
                 on_progress(len(batch))
-        for rule, stage in stages.items():
-            if isinstance(stage, MatchRule):
-                stage.close_quiet(min(self._until_ms, self._covered_ms([partition])))
-            stage.report_counts()
-            self._drain(rule, stage)
+        for rule, processor in processors.items():
+            processor.close_quiet(min(self._until_ms, self._covered_ms([partition])))
+            processor.report_counts()
+            self._drain(rule, processor)
 
     def _records(self, sealed: ChainEntry) -> Iterator[Record]:
         has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
@@ -116,76 +115,66 @@ class Replay:
     def _count_in_range(self, records: list[Record]) -> int:
         return sum(time_ms >= self._since_ms for _, time_ms, *_ in records)
 
-    def _judge_rates(self) -> None:
-        schedule = Schedule([(0, self._given)]) if self._given else self._history.of_judge()
+    def _aggregate(self, rule: Rule) -> None:
+        """Judge the tallies of all partitions, if the rule made any."""
+        if rule.aggregator is None:
+            return
+        schedule = Schedule([(0, self._given)]) if self._given else self._history.of_aggregator(rule.name)
         changes = deque((start, policy) for start, policy in schedule.changes if policy)
         if not changes:
-            self.unjudged["rejections"] = self.records
+            self.unjudged[rule.name] = self.records
             return
-        judge, offsets = RateAggregator(changes.popleft()[1], self._topic, 1, {}), count()
+        aggregator, offsets = rule.aggregator(changes.popleft()[1], Source(self._topic), {}), count()
 
         def feed(tally: bytes) -> None:
-            judge.take(next(offsets), tally)
-            self._drain("rejections", judge)
+            aggregator.take(next(offsets), tally)
+            self._drain(rule, aggregator)
 
         def judge_before(bucket: int) -> None:
             while changes and changes[0][0] <= bucket:
                 start, policy = changes.popleft()
                 feed(msgspec.msgpack.encode(Tally(0, start, [])))
-                judge.use_policy(policy)
+                aggregator.use_policy(policy)
             feed(msgspec.msgpack.encode(Tally(0, bucket, [])))
 
         last = 0
-        for bucket, tally in self._ledger.tallies():
+        for bucket, tally in self._results.tallies():
             if bucket > last:
                 judge_before(last := bucket)
             feed(tally)
         # Where the archive ends in mid-bucket, that bucket is judged as it stands, as by `detect --once`.
         end = max(last + 1, self._covered_ms(self._archive.partitions("events")) // BUCKET_MS)
         judge_before(max(last, min(end, self._until_ms // BUCKET_MS)))
-        judge.report_counts()
-        self._drain("rejections", judge)
+        aggregator.report_counts()
+        self._drain(rule, aggregator)
 
-    def _compare(self, rule: str) -> None:
-        partitions = [
-            one for one in self._archive.partitions("alerts") if one.topic.endswith(f".alerts.{rule}")
-        ]
-        for partition in partitions:
-            # An alert can be raised long after its event, so the search does not end with the range.
-            for sealed in self._archive.manifests_of(partition, Span(self._read_span.since)):
-                if not self._ledger.has_missing(rule):
-                    return
-                for entry in self._archive.records(sealed):
-                    self._ledger.see_sealed(rule, entry.record.value, self._least_quiet_ms)
+    def _compare(self, rule: Rule) -> None:
+        """Look for the rule's replayed alerts among the sealed ones."""
+        # An alert can be raised long after its event, so the search does not end with the range.
+        sealed = read_sealed_alerts(self._archive, Span(self._read_span.since), rule.name)
+        while self._results.has_missing(rule.name) and (found := next(sealed, None)):
+            self._results.see_sealed(rule, found.value, self._least_quiet_ms)
         events = self._archive.partitions("events")
-        covered_ms = self._covered_ms(partitions or events)
-        if rule == "rejections":  # the calls of a partition that is not sealed yet might dilute a rate
+        covered_ms = self._covered_ms(alert_partitions(self._archive, rule.name) or events)
+        if rule.aggregator:  # the calls of a partition that is not sealed yet might dilute a rate
             covered_ms = min(covered_ms, self._covered_ms(events))
-        self._ledger.excuse_after(rule, covered_ms - ALERT_GRACE_MS)
+        self._results.mark_pending_after(rule.name, covered_ms - ALERT_GRACE_MS)
 
-    def _drain(self, rule: str, stage: Processor) -> None:
-        output = stage.drain()
-        self._ledger.add_tallies(output.tallies)
-        if output.findings:
-            is_as_live = self._given is None or self._history.versions_of(rule) == {self._given.sha256}
-            self._ledger.add_findings(
-                rule, output.findings, Status.MISSING if is_as_live else Status.WOULD_FIRE
-            )
+    def _drain(self, rule: Rule, processor: Processor) -> None:
+        output = processor.drain()
+        self._results.add_tallies(output.tallies)
+        if output.alerts:
+            is_as_live = self._given is None or self._history.versions_of(rule.name) == {self._given.sha256}
+            self._results.add_alerts(output.alerts, Status.MISSING if is_as_live else Status.WOULD_FIRE)
 
-    def _schedule(self, rule: str, log: Log) -> Schedule:
+    def _schedule(self, rule: Rule, log: Log) -> Schedule:
         if self._given:
             return Schedule([(0, self._given)])
-        return self._history.of_partition(rule, log.partition, log.topic_id)
+        return self._history.of_partition(rule.name, log.partition, log.topic_id)
 
     def _covered_ms(self, partitions: list[Partition]) -> int:
         heads = (self._archive.heads[partition] for partition in partitions)
         return min((_ms(head.manifest.covered_until) if head else 0 for head in heads), default=0)
-
-
-def _stage(rule: str, policy: Policy, log: Log) -> MatchRule | CallCounter:
-    if rule == "rejections":
-        return CallCounter(policy, log.partition, {})
-    return MatchRule(rule, policy, log.topic, log.partition, {})
 
 
 def _ms(moment: datetime) -> int:

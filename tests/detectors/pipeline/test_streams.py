@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sealtrail.rules.pipeline import paged_state, rule, streams
-from tests.detectors.watcher.driver import Driver, event
+from tests.detectors.pipeline.driver import Driver, event
 
 
 def numbered(*numbers, **fields):
@@ -23,8 +23,8 @@ def test_a_gap_is_a_hole_once_it_has_stood_unfilled_and_is_reported_once():
 
 
 def test_a_missing_start_is_a_hole_unless_the_log_has_expired():
-    assert Driver().feed(*numbered(3, 4)).once().alerts() == [("stream_hole", 3)]
-    assert Driver(first_offset=9).feed(*numbered(3, 5)).once().alerts() == [("stream_hole", 1)]
+    assert Driver().feed(*numbered(3, 4)).report_counts().alerts() == [("stream_hole", 3)]
+    assert Driver(first_offset=9).feed(*numbered(3, 5)).report_counts().alerts() == [("stream_hole", 1)]
 
 
 def test_a_spool_that_drains_slowly_leaves_no_hole_but_cannot_hold_one_off_for_ever():
@@ -45,12 +45,12 @@ def test_a_later_gap_gets_its_own_wait():
 
 def test_agents_do_not_fill_each_others_streams():
     driver = Driver().feed(*numbered(0, 2), *numbered(0, 1, agent="writer-2"))
-    assert driver.once().alerts() == [("stream_hole", 1)]
+    assert driver.report_counts().alerts() == [("stream_hole", 1)]
 
 
 def test_a_copy_sent_an_hour_later_counts_for_nothing_but_a_reused_number_hides_nothing():
     sent = [event(0), event(1, kind="error"), event(2, kind="stream_close")]
-    driver = Driver().feed(*sent).feed(*sent[1:], at=3600).once()
+    driver = Driver().feed(*sent).feed(*sent[1:], at=3600).report_counts()
     assert driver.alerts() == [("error_event", 1)]
     assert ("backdated_event", 1) in driver.feed(event(1, dated=-7200), at=3600).alerts()
 
@@ -58,14 +58,14 @@ def test_a_copy_sent_an_hour_later_counts_for_nothing_but_a_reused_number_hides_
 def test_declared_drops_are_counted_once_and_explain_only_as_many_gaps():
     report = event(3, kind="error", error_type="events_dropped", attributes='{"dropped":2}')
     driver = Driver().feed(event(0), report, event(5, kind="stream_close", dropped=3))
-    assert driver.once().alerts() == [("declared_drops", 3)]
+    assert driver.report_counts().alerts() == [("declared_drops", 3)]
     driver = Driver().feed(event(0), event(5, kind="stream_close", dropped=1))
-    assert driver.once().alerts() == [("declared_drops", 1), ("stream_hole", 4)]
+    assert driver.report_counts().alerts() == [("declared_drops", 1), ("stream_hole", 4)]
 
 
 def test_extreme_numbers_and_very_many_gaps_are_reported():
     driver = Driver().feed(*numbered(-5, 2**63 - 1), event(kind="stream_close", dropped=2**63 - 1))
-    assert driver.once().alerts() == [("declared_drops", 2**53), ("stream_hole", 2**53)]
+    assert driver.report_counts().alerts() == [("declared_drops", 2**53), ("stream_hole", 2**53)]
     driver = Driver().feed(*numbered(*range(0, 2 * streams.MAX_GAPS + 2, 2)))
     assert driver.alerts() == [("stream_hole", streams.MAX_GAPS)]
 
@@ -96,7 +96,7 @@ def test_skimming_changes_no_finding_and_no_state(monkeypatch):
         driver = Driver('[max_silence_seconds]\n"writer-0" = 30\n', restarts=False)
         for second, values in batches:
             driver.feed(*values, at=second)
-        return driver.findings, driver.saved
+        return driver.findings, driver.saved()
 
     skimming = outcome()
     monkeypatch.setattr(rule, "read_envelopes", lambda values, _: [None] * len(values))
@@ -112,10 +112,10 @@ def test_past_its_capacity_it_forgets_streams_without_false_holes(monkeypatch, r
     for number in range(3):
         for first in range(0, 400, 20):
             driver.feed(*(event(number, stream=f"s{first + n}") for n in range(20)))
-            assert sum(map(len, driver.saved.values())) < 20_000
+            assert sum(map(len, driver.saved().values())) < 20_000
     driver.restart()
     driver.feed(event(3, stream="s399"), event(4, stream="s398"))
-    assert driver.once().alerts() == [("stream_hole", 2)]
+    assert driver.report_counts().alerts() == [("stream_hole", 2)]
 
 
 def test_closed_streams_are_forgotten_first_and_their_copies_are_no_hole(monkeypatch):
@@ -126,4 +126,4 @@ def test_closed_streams_are_forgotten_first_and_their_copies_are_no_hole(monkeyp
     for n, close in enumerate(closes):
         driver.feed(event(0, stream=f"s{n}"), close)
     driver.feed(closes[0], event(2, stream="long"), event(3, stream="new", dated=5), at=5)
-    assert driver.once().alerts() == [("stream_hole", 4)]
+    assert driver.report_counts().alerts() == [("stream_hole", 4)]

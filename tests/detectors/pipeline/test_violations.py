@@ -7,9 +7,9 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.errors import ConfigError
 from sealtrail.events.signing import sign_event
 from sealtrail.policy.load import parse_policy
-from sealtrail.rules.pipeline.incidents import MAX_OPEN, MAX_OPEN_PER_AGENT
+from sealtrail.rules.pipeline.episodes import MAX_OPEN, MAX_OPEN_PER_AGENT
 from tests.detectors.events import POLICY, created, named
-from tests.detectors.watcher.driver import Driver, event
+from tests.detectors.pipeline.driver import Driver, event
 
 EXPECTED = '[max_silence_seconds]\n"writer-1" = 60\n'
 
@@ -71,7 +71,7 @@ def test_floods_share_episodes_and_crowd_out_no_other_kind():
     assert len(alerts) == MAX_OPEN + 2
     assert sum(count for kind, count in alerts if kind == "error_event") == 5500
     assert ("future_dated_event", 1) in alerts
-    assert list(driver.saved) == ["clock"]
+    assert list(driver.saved()) == ["clock"]
 
 
 @pytest.mark.parametrize("restarts", [True, False])
@@ -90,11 +90,11 @@ def test_silence_alerts_once_and_stays_open_until_the_agent_is_back(restarts):
 def test_agents_that_never_wrote_are_silent_until_the_policy_drops_them():
     driver = Driver("[max_silence_seconds]\n" + "".join(f"a{n} = 60\n" for n in range(300)))
     assert driver.idle_until(0).idle_until(60).alerts() == []
-    alerts = driver.idle_until(61).once().alerts()
+    alerts = driver.idle_until(61).report_counts().alerts()
     assert (len(alerts), sum(count for _, count in alerts)) == (MAX_OPEN + 1, 300)
     driver.policy = parse_policy(POLICY)
     driver.restart()
-    assert driver.idle_until(100).idle_until(700).saved == {}
+    assert driver.idle_until(100).idle_until(700).saved() == {}
 
 
 @pytest.mark.parametrize("line", ['"writer-*" = 60', 'a = "60"', "a = 0", "a = true", "a.b = 60"])

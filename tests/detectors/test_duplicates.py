@@ -27,7 +27,7 @@ def test_a_copy_counts_once_across_a_restart_and_another_content_counts_again(ru
 
 def test_a_copy_after_the_horizon_counts_again_and_the_first_is_forgotten():
     driver = Driver("allowlist", EVERY_CALL).feed(bad()).feed(bad(), at=3660)
-    assert sum(entry.startswith("seen/") for entry in driver.saved[0]) == 1
+    assert sum(entry.startswith("seen/") for entry in driver.saved()) == 1
     assert count(driver) == 2
 
 

@@ -1,0 +1,62 @@
+"""The table of rules. The live detector, replay, policy drafts and the tests all build from it.
+
+A rule has its own consumer group, alert topic and pass over the events. To add one, give it a row here and
+its name in `settings.topics`. Checks that should share a group, a topic and a pass are one rule: a `Check`
+can report any number of kinds of violation, each under its own title and severity.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from sealtrail.events.peek import decode_partial
+from sealtrail.ocsf.alert import Severity
+from sealtrail.policy.model import Policy
+from sealtrail.rules import violations
+from sealtrail.rules.episodes import Heading
+from sealtrail.rules.matches import Check, MatchRule
+from sealtrail.rules.pipeline.rule import PipelineRule
+from sealtrail.rules.processor import Processor, Saved, Source
+from sealtrail.rules.rejections.rates import RateAggregator
+from sealtrail.rules.rejections.tallies import CallCounter
+from sealtrail.settings.topics import PIPELINE
+
+
+class Rule(NamedTuple):
+    name: str
+    processor: Callable[[Policy, Source, Saved], Processor]  # one is built for each partition of the events
+    # One is built for the whole rule, and judges the tallies of all its processors. There is one topic for
+    # tallies, so only one rule can have an aggregator.
+    aggregator: Callable[[Policy, Source, Saved], RateAggregator] | None = None
+
+
+def match_rule(name: str, check: Check) -> Rule:
+    return Rule(name, partial(MatchRule, name, check))
+
+
+ALLOWLIST = match_rule(
+    "allowlist",
+    Check(
+        passes=violations.is_plainly_allowed,
+        decode=decode_partial,
+        violations=violations.forbidden_tools,
+        headings={"forbidden_tool": Heading("Tool outside the allowlist", Severity.HIGH)},
+    ),
+)
+CREDENTIALS = match_rule(
+    "credentials",
+    Check(
+        passes=violations.has_plainly_no_credential,
+        decode=violations.read_for_credentials,
+        violations=violations.credential_anomalies,
+        headings={
+            "unapproved_credential": Heading("Credential outside the approved list", Severity.HIGH),
+            "untied_tool": Heading("Credential used with another tool", Severity.HIGH),
+            "untied_host": Heading("Credential sent to another host", Severity.HIGH),
+            "raw_secret": Heading("Raw secret in a tool's arguments", Severity.HIGH),
+        },
+    ),
+)
+REJECTIONS = Rule("rejections", CallCounter, partial(RateAggregator, "rejections"))
+
+REGISTRY = {rule.name: rule for rule in (ALLOWLIST, CREDENTIALS, REJECTIONS, Rule(PIPELINE, PipelineRule))}
