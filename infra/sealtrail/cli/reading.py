@@ -1,16 +1,12 @@
-"""What the commands that read an archive share."""
-
-from collections.abc import Collection
-from pathlib import Path
+"""The options and exit codes of the commands that read an archive."""
 
 import click
 
 from sealtrail.base.times import Span
-from sealtrail.cli.options import FILE, current_deployment
+from sealtrail.cli.options import FILE
 from sealtrail.cli.output import warn
 from sealtrail.errors import InvalidInputError
-from sealtrail.service import archive
-from sealtrail.service.archive import Archive, Report
+from sealtrail.service.archive import Report, span_between
 from sealtrail.settings.sections import MAX_RETAIN_DAYS
 
 EXIT_CODES = {"intact": 0, "tampered": 1, "incomplete": 3}
@@ -37,21 +33,9 @@ accept_option = click.option(
 )
 
 
-def open_archive(
-    location: str | None,
-    key_files: Collection[Path],
-    *,
-    retain_days: int | None = None,
-    accepted_ids: Collection[str] = (),
-) -> Archive:
-    return archive.open_archive(
-        current_deployment(), location, key_files, retain_days=retain_days, accepted_ids=accepted_ids
-    )
-
-
 def span_of(since_ns: int | None, until_ns: int | None) -> Span:
     try:
-        return archive.span_between(since_ns, until_ns)
+        return span_between(since_ns, until_ns)
     except InvalidInputError:
         raise click.UsageError("--since is later than --until. Swap them.") from None
 
