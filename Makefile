@@ -5,14 +5,23 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench check-infra policies public chaos demo test test-system lint setup interop fuzz
+.PHONY: bench check-infra policies public chaos demo test test-fast pytest test-system lint setup interop fuzz
 
 demo: .venv/.installed-stack
 	@$(BIN)/sealtrail demo
 
 # It needs only Python and make. The tests fetch their servers and the name model.
-test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not system'
+test: setup
+	$(MAKE) --jobs 2 --keep-going lint pytest
+
+# More workers than a small machine has cores, because many tests wait for a server or a timeout.
+WORKERS ?= 5
+pytest: setup
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder -m 'not system'
+
+# The quick tests that need no server.
+test-fast: setup
+	$(BIN)/pytest --fast --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The pages in a browser, and the alert rules. It needs chromium and promtool on PATH.
 test-system: setup

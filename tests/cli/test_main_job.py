@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import pytest
 from sealtrail.archive.s3 import S3Store
 from sealtrail.stack.demo.story import download
 from tests.support.commands import environment, run_cli
+from tests.support.deployment import Deployment
 from tests.support.sealing import seal_once
 
 README = Path(__file__).parents[2] / "README.md"
@@ -31,6 +33,8 @@ def run_agent(deployment, source):
     return subprocess.run([sys.executable, "-c", source], env=env, timeout=120).returncode
 
 
+@pytest.mark.server
+@pytest.mark.slow
 def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(tmp_path):
     told = run_cli(
         "demo", env={"TMPDIR": tmp_path, "SEALTRAIL_ARCHIVE_BUCKET": "not-for-the-demo"}, timeout=230
@@ -45,11 +49,17 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(tmp_path):
     assert [words for words in commands if str(tmp_path) in " ".join(words)] == []
 
 
-def test_real_calls_are_sealed_once_each_and_verify_in_the_bucket_and_in_a_copy(
-    deployment, shared_data, tmp_path
-):
-    calls = [json.loads(line) for line in (shared_data / "tool-calls.jsonl").read_bytes().splitlines()]
-    assert deployment.run("ingest", shared_data / "tool-calls.jsonl").returncode == 0
+@pytest.fixture(scope="module")
+def real_calls(stack, shared_data, tmp_path_factory):
+    """The rows of a real log, and a deployment that has imported them. The import takes seconds."""
+    log = shared_data / "tool-calls.jsonl"
+    with closing(Deployment(stack, tmp_path_factory.mktemp("real"), partitions=4)) as imported:
+        assert imported.run("ingest", log).returncode == 0
+        yield [json.loads(line) for line in log.read_bytes().splitlines()], imported
+
+
+def test_real_calls_are_sealed_once_each_and_verify_in_the_bucket_and_in_a_copy(real_calls, tmp_path):
+    calls, deployment = real_calls
     assert deployment.run("seal", "--once").returncode == 0
     [report] = rows(deployment.run("verify", "--deep", "--json"))
     assert (report["verdict"], report["records"], report["notes"]) == ("intact", 6028, [])
@@ -72,8 +82,8 @@ def test_real_calls_are_sealed_once_each_and_verify_in_the_bucket_and_in_a_copy(
 
 
 @pytest.mark.parametrize("taken_away", [None, "send_money"])
-def test_real_calls_alert_only_for_a_tool_that_is_taken_away(deployment, shared_data, taken_away):
-    calls = [json.loads(line) for line in (shared_data / "tool-calls.jsonl").read_bytes().splitlines()]
+def test_real_calls_alert_only_for_a_tool_that_is_taken_away(deployment, real_calls, taken_away):
+    calls, imported = real_calls
     tools = defaultdict(set)
     for call in calls:
         tools[call["agent_role"]] |= {call["tool_name"]} - {taken_away}
@@ -82,7 +92,7 @@ def test_real_calls_alert_only_for_a_tool_that_is_taken_away(deployment, shared_
         for role, used in tools.items()
     )
     deployment.policy_file.write_text("".join(roles))
-    assert deployment.run("ingest", shared_data / "tool-calls.jsonl").returncode == 0
+    deployment.copy_events(imported)
     assert deployment.run("detect", "--once").returncode == 0
     findings = rows(deployment.run("alerts", "--json"))
     alerted = [r["name"] for finding in findings for r in finding["resources"] if r["type"] == "agent"]

@@ -82,6 +82,21 @@ class Deployment:
         assert [error for error, _ in reports if error] == []
         return [message for _, message in reports]
 
+    def copy_events(self, other):
+        """Write the records of another deployment's events topic to the same partitions of this one's."""
+        errors = []
+        for record in other.consume():
+            self._producer.produce(
+                self.topics.events,
+                record.value(),
+                key=record.key(),
+                headers=record.headers(),
+                partition=record.partition(),
+                on_delivery=lambda error, _: errors.append(error),
+            )
+        self._producer.flush()
+        assert set(errors) == {None}
+
     def consume(self, topic=None, *, committed_only=True):
         """Return the messages now in a topic, by default the events topic, by partition and offset."""
         topic = topic or self.topics.events
