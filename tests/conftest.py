@@ -46,12 +46,11 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Imported modules last the whole run, so the garbage collector need not look at them again and again."""
+    """Collection imports modules that last the whole run, so looking for garbage meanwhile is wasted."""
     gc.disable()
     try:
         return (yield)
     finally:
-        gc.freeze()
         gc.enable()
 
 
