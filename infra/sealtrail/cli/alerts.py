@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from sealtrail.base.text import visible
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import (
     config_option,
@@ -15,7 +16,7 @@ from sealtrail.cli.options import (
     since_option,
     until_option,
 )
-from sealtrail.cli.output import print_json, say, terminal_safe, warn
+from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, span_of
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.alerts import (
@@ -88,9 +89,9 @@ def _list(published: PublishedAlert, as_json: bool) -> None:
     elif not sys.stdout.isatty():
         say(f"{headline(alert)}  {alert.message}")
     else:
-        click.secho(terminal_safe(headline(alert, _SHORT_ID_CHARS)), bold=True, fg=_COLOURS[alert.state])
+        click.secho(visible(headline(alert, _SHORT_ID_CHARS)), bold=True, fg=_COLOURS[alert.state])
         width = max(shutil.get_terminal_size().columns - 4, 20)
-        for line in textwrap.wrap(terminal_safe(alert.message), width, break_on_hyphens=False):
+        for line in textwrap.wrap(visible(alert.message), width, break_on_hyphens=False):
             say(f"    {line}")
 
 

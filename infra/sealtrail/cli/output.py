@@ -14,7 +14,6 @@ import click
 from sealtrail.base.text import visible
 
 log = logging.getLogger("sealtrail")
-terminal_safe = visible
 
 
 def say(text: str = "") -> None:
