@@ -54,6 +54,7 @@ def test_each_change_after_approval_is_stopped_and_shown(any_desk):
     assert desk.send() == {"receipt_id": "msg-1"}
 
 
+@pytest.mark.slow
 def test_sixteen_processes_race_for_one_receipt(any_desk):
     approval_id = any_desk.approved()
     race = [sys.executable, "-m", "tests.approvals.race", any_desk.folder, any_desk.database]

@@ -54,6 +54,7 @@ BOMBS = {
 
 @pytest.mark.parametrize("signed", [False, True], ids=["tampered", "signed"])
 @pytest.mark.parametrize("bomb", BOMBS)
+@pytest.mark.slow
 def test_a_bomb_is_refused_in_bounded_memory(tmp_path, bomb, signed):
     data = HEADER + BOMBS[bomb]()
     # The size that a manifest states bounds the unpacking, so the worst case is one that states no bound.

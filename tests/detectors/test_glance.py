@@ -54,6 +54,7 @@ def test_a_call_with_a_credential_or_secret_is_not_ordinary(name):
     assert glance(call(**{name: [""]})) is None
 
 
+@pytest.mark.slow
 def test_damage_at_any_byte_is_seen_alike_or_not_at_all():
     fields = {"session_id": "s" * 70, "stream_seq": 300, "timestamp": 2**60, "destination_hosts": ["h"]}
     good = call(stream_id="x", intent_id="i", arguments="é" * 33, duration_ms=1.0, attributes="{}", **fields)

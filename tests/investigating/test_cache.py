@@ -8,6 +8,7 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.query import build, index
 from tests.investigating.archives import FolderArchive, call, flip_a_bit
 
+pytestmark = pytest.mark.slow
 TOOLS = "SELECT tool_name FROM calls ORDER BY 1"
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.investigating.archives import call, event, outcome
 
+pytestmark = pytest.mark.slow
 LITTLE_MEMORY = ("--memory-mb", "128")
 SUMS = "SELECT count(*) calls, sum(cost_usd) usd, count(*) FILTER (id_conflict) marked FROM calls"
 

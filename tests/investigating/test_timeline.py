@@ -14,6 +14,8 @@ from sealtrail.settings.sections import Settings
 from tests.investigating.archives import call, event, outcome
 from tests.support import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def at(time):
     return {"timestamp": parse_ns(f"2026-03-02T{time}")}

@@ -82,6 +82,7 @@ def test_no_part_of_a_secret_passes_for_a_host_or_handle():
 
 @pytest.mark.parametrize("secret", [GITHUB, PEM])
 @pytest.mark.parametrize("field", ["arguments", "result_summary"])
+@pytest.mark.slow
 def test_a_secret_across_a_size_limit_leaves_no_fragment(field, secret):
     limit = MAX_FIELD_BYTES[field] if field == "arguments" else MAX_LIVE_SUMMARY_BYTES
     for before in range(limit - 160, limit - 80, 16):

@@ -20,6 +20,7 @@ from sealtrail.privacy.ner.files import model_file
 from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.settings.sections import PrivacySettings
 
+pytestmark = pytest.mark.slow
 MODEL = PrivacySettings().names_model
 FILES = ("config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors")
 SENTENCE = "Please call Maria Okafor before noon."

@@ -140,6 +140,7 @@ def test_cut_json_fits_and_is_whole_or_marked(value, limit):
 
 
 @pytest.mark.parametrize("kind", kinds())
+@pytest.mark.slow
 def test_every_field_at_its_limit_still_fits_one_record(kind):
     huge = "x" * 600_000
     filler = {"text": huge, "json": {"a": huge}, "list": [f"{n}{huge[:300]}" for n in range(200)]}

@@ -8,6 +8,7 @@ SEEDS_PER_TEST = 50
 
 
 @pytest.mark.parametrize("first", range(0, 300, SEEDS_PER_TEST))
+@pytest.mark.slow
 def test_racing_crashing_sealers_leave_one_chain_with_each_offset_once(first):
     happened = sum((simulate(seed) for seed in range(first, first + SEEDS_PER_TEST)), Counter())
     assert (
