@@ -100,7 +100,7 @@ class Driver:
     parse = staticmethod(json.loads)
 
     def __init__(self, rule, policy=POLICY, partitions=1, *, first_offset=0):
-        self.rule = REGISTRY[rule]
+        self.rule = REGISTRY[rule] if isinstance(rule, str) else rule
         self.policy = parse_policy(policy)
         self.findings = []
         self.kafka = MemoryKafka(partitions)

@@ -3,6 +3,12 @@ import json
 import pytest
 
 from sealtrail.events.codec import encode
+from sealtrail.events.peek import decode_partial
+from sealtrail.ocsf.alert import Severity
+from sealtrail.rules.episodes import Heading
+from sealtrail.rules.matches import Check
+from sealtrail.rules.registry import match_rule
+from sealtrail.rules.violations import Violation
 from tests.detectors.driver import Driver
 from tests.detectors.events import POLICY, call, created, named, uid
 from tests.detectors.ocsf import valid_finding
@@ -110,3 +116,16 @@ def test_huge_names_make_a_small_finding():
     )
     [finding] = Driver("allowlist").feed(huge).findings
     assert len(json.dumps(finding)) < 3000
+
+
+def test_one_rule_can_report_several_kinds_under_their_own_titles_and_severities():
+    def violations(event, *_):
+        return [Violation(kind, (), f"did {kind}") for kind in event["tool_name"].split()]
+
+    headings = {"one": Heading("First", Severity.MEDIUM), "two": Heading("Second", Severity.HIGH)}
+    rule = match_rule("own", Check(lambda *_: False, decode_partial, violations, headings))
+    driver = Driver(rule).feed(call(tool="one two"))
+    driver.restart()
+    closed = driver.feed(call(tool="two")).idle_until(600).findings[2:]
+    shown = sorted((one["finding_info"]["title"], one["severity"], one["count"]) for one in closed)
+    assert shown == [("First", "Medium", 1), ("Second", "High", 2)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.base.times import to_ns
-from sealtrail.ocsf.alert import Activity, Alert, Severity
+from sealtrail.ocsf.alert import Activity, Alert, Analytic, FindingInfo, Severity
 from sealtrail.reports.reviews import review_of
 from sealtrail.verify.archive import verify
 from tests.investigating.archives import START, FolderArchive, call, event
@@ -36,9 +36,9 @@ AGENTS = ["support-1", "support-2", "researcher-1", "billing-1"]
 
 def alert(uid, message, count=1, time=START, rule="allowlist"):
     time_ms = to_ns(time) // 10**6
-    shown = {"title": message, "message": message, "time_ms": time_ms, "seen_ms": (time_ms, time_ms)}
-    state = {"activity": Activity.CREATE, "severity": Severity.HIGH, "count": count}
-    return Alert.new(rule=rule, uid=uid, details={}, **shown, **state).encode()
+    seen = {"first_seen_time": time_ms, "last_seen_time": time_ms}
+    info = FindingInfo(uid=uid, title=message, analytic=Analytic(rule), **seen)
+    return Alert(info, Activity.CREATE, time_ms, Severity.HIGH, message, count).encode()
 
 
 def review(archive, since, until, by="auditor", reason="Daily review"):

@@ -3,22 +3,22 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
 
 from sealtrail.base.partition import Partition
 from sealtrail.detect.activations import PolicyActivation, PolicyActivations
-from sealtrail.detect.reframer import Reframer
 from sealtrail.detect.state import CURSOR, Cursor, DetectorState, Task
 from sealtrail.errors import UnavailableError
+from sealtrail.events.confluent import names_id, reframe
 from sealtrail.kafka.client import KafkaClient, partition_of
 from sealtrail.kafka.reader import POLL_SECONDS, Reader
-from sealtrail.kafka.registry import Registry
+from sealtrail.kafka.registry import NoAnswerError, Registry
 from sealtrail.kafka.resume import resume_position
 from sealtrail.kafka.runner import GroupRunner
-from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_notice
 from sealtrail.policy.model import Policy
 from sealtrail.rules.processor import Processor, Record, Saved, Source
 from sealtrail.rules.registry import Rule
@@ -26,6 +26,7 @@ from sealtrail.rules.rejections.rates import RateAggregator
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
 IDLE_GRACE_MS = 2000
+NOTICE_MS = 600_000  # while the registry is away, a partition gets one alert for each such span
 AGGREGATOR_TASK = "judge"  # its name in the state topic; any other task is named by its partition's number
 
 _Batch = tuple[Partition, list[Record], int]  # and the offset at which the reader stands after them
@@ -226,7 +227,7 @@ class Assignment:
 
     def _report_unjudged(self, partition: Partition, identity: str, message: str) -> None:
         log.warning("%s", message)
-        notice = pipeline_finding(
+        notice = pipeline_notice(
             kind="unjudged_records",
             identity=f"{self._rule.name}/{identity}",
             message=message,
@@ -245,3 +246,49 @@ def _batches(reader: Reader, wait_seconds: float) -> Iterator[_Batch]:
             list(zip(read.offsets, read.times_ms, values, read.headers, values, strict=True)),
             batch.read_to,
         )
+
+
+class Reframer:
+    """Converts events from Schema Registry's framing to sealtrail's own, which is all that the rules read.
+
+    `on_unjudged` gets a partition, an identity and a message when the registry stays away too long.
+    """
+
+    def __init__(
+        self, registry: Registry, rule: str, on_unjudged: Callable[[Partition, str, str], None]
+    ) -> None:
+        self.waiting_for: NoAnswerError | None = None
+        self._registry, self._rule, self._on_unjudged = registry, rule, on_unjudged
+        self._noticed: dict[Partition, int] = {}
+
+    def reframe(self, partition: Partition, records: list[Record], read_at: float) -> list[Record]:
+        """The records up to the first whose schema has to be waited for."""
+        ready: list[Record] = []
+        self.waiting_for = None
+        try:
+            for offset, time_ms, sent, headers, _ in records:
+                value = self._value(sent, partition, offset, time_ms, read_at) if names_id(sent) else sent
+                ready.append((offset, time_ms, value, headers, sent))
+        except NoAnswerError as error:
+            self.waiting_for = error
+        return ready
+
+    def _value(self, value: bytes, partition: Partition, offset: int, time_ms: int, read_at: float) -> bytes:
+        try:
+            schema = self._registry.schema_of_record(value, time_ms, read_at)
+            return reframe(value, schema) if schema else value
+        except NoAnswerError as error:
+            if not error.overdue:
+                raise
+            if self._noticed.get(partition) != time_ms // NOTICE_MS:
+                self._report(partition, offset, time_ms, error)
+                self._noticed[partition] = time_ms // NOTICE_MS
+            return value
+
+    def _report(self, partition: Partition, offset: int, time_ms: int, error: NoAnswerError) -> None:
+        message = (
+            f"{error} From offset {offset} of {partition.topic}, partition {partition.number}, the "
+            f"{self._rule} rule passes over the records that need it. Replay them once they are sealed."
+        )
+        identity = f"registry/{partition.number}/{time_ms // NOTICE_MS}"
+        self._on_unjudged(partition, identity, message)

@@ -1,22 +1,23 @@
 """Feeds the rules one partition after another, and then looks for their alerts among the sealed ones."""
 
+import json
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import count, islice
+from enum import StrEnum
+from itertools import islice
 
 import msgspec
 
 from sealtrail.base.partition import Partition
-from sealtrail.base.scratch import explaining_scratch_errors
+from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
 from sealtrail.chain.checkpoint import Log
 from sealtrail.detect.activations import History, Schedule
-from sealtrail.detect.replay_results import ReplayResults, Status
 from sealtrail.errors import ConfigError
 from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
-from sealtrail.ocsf.alert import Alert
+from sealtrail.ocsf.alert import Activity, Alert, parse_alert
 from sealtrail.policy.model import Policy
 from sealtrail.reader.alerts import alert_partitions, read_sealed_alerts
 from sealtrail.reader.archive import Archive, ChainEntry
@@ -28,6 +29,15 @@ from sealtrail.rules.rejections.tallies import BUCKET_MS, Tally
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
 _BATCH_RECORDS = 500
 _NEVER_MS = 2**62
+
+
+class Status(StrEnum):
+    SEALED = "sealed"
+    OTHER_ID = "other_id"  # a sealed rate alert on the same agent or role was open then
+    MISSING = "missing"
+    PENDING = "pending"  # not sealed, and the archive ends too soon after it to tell
+    EARLIER = "earlier"  # its episode began before the range, so its id and count may differ
+    WOULD_FIRE = "would_fire"  # under a policy that the live run did not use throughout
 
 
 class Replay:
@@ -124,24 +134,21 @@ class Replay:
         if not changes:
             self.unjudged[rule.name] = self.records
             return
-        aggregator, offsets = rule.aggregator(changes.popleft()[1], Source(self._topic), {}), count()
-
-        def feed(tally: bytes) -> None:
-            aggregator.take(next(offsets), tally)
-            self._drain(rule, aggregator)
+        aggregator = rule.aggregator(changes.popleft()[1], Source(self._topic), {})
 
         def judge_before(bucket: int) -> None:
             while changes and changes[0][0] <= bucket:
                 start, policy = changes.popleft()
-                feed(msgspec.msgpack.encode(Tally(0, start, [])))
+                aggregator.take_sorted(start, [])
                 aggregator.use_policy(policy)
-            feed(msgspec.msgpack.encode(Tally(0, bucket, [])))
+            aggregator.take_sorted(bucket, [])
 
         last = 0
-        for bucket, tally in self._results.tallies():
-            if bucket > last:
-                judge_before(last := bucket)
-            feed(tally)
+        for tally in self._results.tallies():
+            if tally.bucket > last:
+                judge_before(last := tally.bucket)
+            aggregator.take_sorted(tally.bucket, tally.rows)
+            self._drain(rule, aggregator)
         # Where the archive ends in mid-bucket, that bucket is judged as it stands, as by `detect --once`.
         end = max(last + 1, self._covered_ms(self._archive.partitions("events")) // BUCKET_MS)
         judge_before(max(last, min(end, self._until_ms // BUCKET_MS)))
@@ -179,3 +186,80 @@ class Replay:
 
 def _ms(moment: datetime) -> int:
     return -(-to_ns(moment) // NS_PER_MS)
+
+
+class ReplayResults:
+    """What a replay has found so far. It is kept in a temporary file, so that memory stays flat."""
+
+    def __init__(self) -> None:
+        self._db = open_scratch(
+            """
+            CREATE TABLE tallies (bucket INTEGER, tally BLOB);
+            CREATE TABLE alerts (
+                uid TEXT PRIMARY KEY, rule TEXT, subject TEXT, first_ms INTEGER, last_ms INTEGER,
+                status TEXT, value BLOB
+            );
+            CREATE INDEX by_subject ON alerts (subject, first_ms);
+            CREATE INDEX by_status ON alerts (rule, status);
+            """
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add_tallies(self, tallies: Iterable[bytes]) -> None:
+        rows = ((msgspec.msgpack.decode(tally, type=Tally).bucket, tally) for tally in tallies)
+        self._db.executemany("INSERT INTO tallies VALUES (?, ?)", rows)
+
+    def tallies(self) -> Iterator[Tally]:
+        """Those of all partitions that count any call, in order of time."""
+        stored = self._db.execute("SELECT tally FROM tallies ORDER BY bucket, rowid")
+        return (one for (tally,) in stored if (one := msgspec.msgpack.decode(tally, type=Tally)).rows)
+
+    def add_alerts(self, alerts: Iterable[Alert], status: Status) -> None:
+        for alert in alerts:
+            times = alert.finding_info.first_seen_time, alert.finding_info.last_seen_time
+            row = (alert.uid, alert.rule, _subject(alert), *times, status, alert.encode())
+            self._db.execute("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def keep_between(self, since_ms: int, until_ms: int) -> None:
+        self._db.execute("DELETE FROM alerts WHERE last_ms < ? OR first_ms >= ?", (since_ms, until_ms))
+        self._db.execute("UPDATE alerts SET status = ? WHERE first_ms < ?", (Status.EARLIER, since_ms))
+
+    def has_missing(self, rule: str) -> bool:
+        query = "SELECT 1 FROM alerts WHERE rule = ? AND status IN (?, ?)"
+        return self._db.execute(query, (rule, Status.MISSING, Status.OTHER_ID)).fetchone() is not None
+
+    def see_sealed(self, rule: Rule, value: bytes | None, quiet_ms: int) -> None:
+        """Mark the replayed alerts that this sealed record accounts for."""
+        if (seen := parse_alert(value)) is None or "scope" not in seen.unmapped:
+            return
+        info = seen.finding_info
+        if not 0 <= info.first_seen_time <= info.last_seen_time < 2**62:
+            return
+        # Only the opening alert counts, since an update pages nobody.
+        if seen.activity_id == Activity.CREATE:
+            self._db.execute(
+                "UPDATE alerts SET status = ? WHERE uid = ? AND +rule = ? AND +status IN (?, ?)",
+                (Status.SEALED, info.uid, rule.name, Status.MISSING, Status.OTHER_ID),
+            )
+        if rule.aggregator:  # `detect --once` may have opened the episode on part of a bucket
+            was_open = (info.first_seen_time - BUCKET_MS, info.last_seen_time + quiet_ms - 1)
+            self._db.execute(
+                "UPDATE alerts SET status = ? WHERE subject = ? AND first_ms BETWEEN ? AND ? "
+                "AND uid != ? AND +rule = ? AND +status = ?",
+                (Status.OTHER_ID, _subject(seen), *was_open, info.uid, rule.name, Status.MISSING),
+            )
+
+    def mark_pending_after(self, rule: str, time_ms: int) -> None:
+        query = "UPDATE alerts SET status = ? WHERE rule = ? AND status = ? AND first_ms > ?"
+        self._db.execute(query, (Status.PENDING, rule, Status.MISSING, time_ms))
+
+    def alerts(self) -> Iterator[tuple[Status, Alert]]:
+        for status, value in self._db.execute("SELECT status, value FROM alerts ORDER BY first_ms, uid"):
+            yield Status(status), msgspec.json.decode(value, type=Alert)
+
+
+def _subject(alert: Alert) -> str:
+    scope = alert.unmapped["scope"]
+    return json.dumps([scope, *(one.name for one in alert.resources if scope in ("agent", "role"))])

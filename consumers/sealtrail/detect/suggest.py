@@ -5,10 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count, groupby, islice
+from itertools import groupby, islice
 from operator import itemgetter
-
-import msgspec
 
 from sealtrail.base.scratch import open_scratch
 from sealtrail.errors import ConfigError
@@ -27,7 +25,7 @@ from sealtrail.policy.model import (
 from sealtrail.rules.processor import Source
 from sealtrail.rules.registry import REJECTIONS
 from sealtrail.rules.rejections.rates import RateAggregator
-from sealtrail.rules.rejections.tallies import BUCKET_MS, MAX_TALLY_ROWS, Row, Tally
+from sealtrail.rules.rejections.tallies import BUCKET_MS, MAX_TALLY_ROWS, Row
 from sealtrail.rules.violations import has_raw_secret, was_denied
 
 _NO_ROLE = "unassigned"
@@ -161,15 +159,7 @@ class Draft:
 
     def _peak_percent(self, roles: dict[str, str]) -> float:
         """Run the rejections rule over the counts. Gives 0 if no rate passes the default limit."""
-        aggregator, offsets = (
-            RateAggregator(REJECTIONS.name, parse_policy(_DEFAULT_POLICY), Source(""), {}),
-            count(),
-        )
-
-        def feed(bucket: int, rows: list[Row]) -> None:
-            aggregator.take(next(offsets), msgspec.msgpack.encode(Tally(0, bucket, rows)))
-            aggregator.drain()
-
+        aggregator = RateAggregator(REJECTIONS.name, parse_policy(_DEFAULT_POLICY), Source(""), {})
         bucket = 0
         counts = self._db.execute(
             "SELECT bucket, agent, pattern, calls, rejected FROM counts ORDER BY bucket"
@@ -177,9 +167,10 @@ class Draft:
         for bucket, group in groupby(counts, itemgetter(0)):
             rows = (Row(bounded(agent), roles[pattern], *numbers) for _, agent, pattern, *numbers in group)
             while some := list(islice(rows, MAX_TALLY_ROWS)):
-                feed(bucket, some)
+                aggregator.take_sorted(bucket, some)
+                aggregator.drain()
         # A rate can still rise after the last call, while older successes leave the window.
-        feed(bucket + _LIMITS.window_seconds // BUCKET_SECONDS + 1, [])
+        aggregator.take_sorted(bucket + _LIMITS.window_seconds // BUCKET_SECONDS + 1, [])
         return aggregator.peak_percent
 
 
@@ -189,6 +180,6 @@ def _list(key: str, patterns: Iterable[str], notes: dict[str, str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """As a TOML string of plain ASCII, so that no name can pass for another or reach a terminal."""
+    """A TOML string in plain ASCII, so that no name can pass for another, or control a terminal."""
     escaped = re.sub(r'["\\]', r"\\\g<0>", text)
     return '"' + re.sub("[^ -~]", lambda char: f"\\U{ord(char[0]):08x}", escaped) + '"'

@@ -19,7 +19,7 @@ from sealtrail.kafka.reader import POLL_SECONDS, Reader
 from sealtrail.kafka.registry import NoAnswerError, Registry
 from sealtrail.kafka.resume import resume_position
 from sealtrail.kafka.runner import GroupRunner, Interrupted
-from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_notice
 from sealtrail.settings.sections import KafkaSettings
 
 BATCH_RECORDS = 500
@@ -183,7 +183,7 @@ class Forwarder:
             f"{partition.number}: {cause}. Forwarding goes on from the earliest record."
         )
         log.warning("%s", message)
-        notice = pipeline_finding(
+        notice = pipeline_notice(
             kind="unforwarded_records",
             identity=f"{self._name}/{self._topic_ids[partition.topic]}/{partition.number}/{offset}",
             message=message,

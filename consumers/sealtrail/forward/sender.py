@@ -11,7 +11,7 @@ from sealtrail.errors import UnavailableError
 from sealtrail.forward.destination import Destination
 from sealtrail.forward.exporter import NotAcceptedError, Pause
 from sealtrail.forward.outgoing import Outgoing, alert_item
-from sealtrail.ocsf.alert import Notice, pipeline_finding
+from sealtrail.ocsf.alert import Notice, pipeline_notice
 
 MAX_REQUEST_BYTES = 750_000  # some Splunk releases take no more than 800,000
 FIRST_WAIT_SECONDS = 0.5
@@ -149,7 +149,7 @@ class RetryingSender:
 
     def _notice(self, kind: str, item: Outgoing, message: str) -> Notice:
         name, (topic, partition) = self._destination.name, item.place.partition
-        return pipeline_finding(
+        return pipeline_notice(
             kind=kind,
             identity=f"{name}/{item.id}",
             message=message,

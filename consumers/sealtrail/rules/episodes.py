@@ -12,7 +12,16 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from sealtrail.ocsf.alert import Activity, Alert, Severity, stable_uid
+from sealtrail.ocsf.alert import (
+    Activity,
+    Alert,
+    Analytic,
+    EvidenceItem,
+    FindingInfo,
+    Resource,
+    Severity,
+    stable_uid,
+)
 from sealtrail.policy.model import Policy
 from sealtrail.rules.processor import Output, Saved
 
@@ -202,20 +211,21 @@ class Episodes:
         if first.role is not None:
             resources.append(("role", first.role))
         title, severity = self._headings[first.kind]
-        alert = Alert.new(
-            rule=self._rule,
+        info = FindingInfo(
             uid=episode.uid,
-            activity=activity,
-            severity=severity,
             title=title,
-            message=self._message(episode),
-            time_ms=time_ms,
-            seen_ms=(episode.first_ms, episode.last_ms),
-            details={"kind": first.kind, "scope": episode.key.scope, "policy_sha256": episode.policy_sha256},
-            count=episode.count,
-            resources=[*resources, *first.resources],
-            evidence=self._evidence(episode),
+            analytic=Analytic(self._rule),
+            first_seen_time=episode.first_ms,
+            last_seen_time=episode.last_ms,
         )
+        alert = Alert(info, activity, time_ms, severity, self._message(episode), episode.count)
+        alert.resources = [Resource(*resource) for resource in (*resources, *first.resources)]
+        alert.evidences = list(map(EvidenceItem, self._evidence(episode)))
+        alert.unmapped = {
+            "kind": first.kind,
+            "scope": episode.key.scope,
+            "policy_sha256": episode.policy_sha256,
+        }
         self._output.alerts.append(alert)
 
     # The pipeline rule overrides the rest, since it groups and stores its episodes in its own way.

@@ -35,8 +35,7 @@ class MatchRule(Processor):
         super().__init__()
         self._check = check
         self._policy = policy
-        self._topic = source.topic
-        self._partition = source.partition
+        self._source = source
         self._episodes = Episodes(rule, check.headings, policy, self.output, saved)
         self._clock_ms = entry_of(saved, "clock", 0)
         self._awaited = OrderedDict.fromkeys(entry_of(saved, "awaited", list[bytes]()))
@@ -95,8 +94,8 @@ class MatchRule(Processor):
     ) -> None:
         agent = bounded(event["agent_id"])
         evidence: Pointer = {
-            "topic": self._topic,
-            "partition": self._partition,
+            "topic": self._source.topic,
+            "partition": self._source.partition,
             "offset": offset,
             "event_id": bounded(event["event_id"]),
             "session_id": bounded(event["session_id"]),
@@ -114,17 +113,10 @@ class MatchRule(Processor):
                     del self._awaited[call]
                     self._awaited_changed = True
                     continue
-            match = Match(
-                agent,
-                role.name if role else None,
-                kind,
-                resources,
-                f"Agent {agent} {description}.",
-                evidence,
-                denied,
-            )
+            message = f"Agent {agent} {description}."
+            match = Match(agent, role.name if role else None, kind, resources, message, evidence, denied)
             # The time tells apart equal offsets of a topic that was made anew.
-            self._episodes.add(match, self._clock_ms, (self._partition, offset, time_ms), count=1)
+            self._episodes.add(match, self._clock_ms, (self._source.partition, offset, time_ms), count=1)
 
     def _await_outcome(self, call: bytes) -> None:
         self._awaited[call] = None

@@ -23,8 +23,8 @@ from sealtrail.settings.topics import ALL_RULES
 @policy_option
 def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> None:
     """Apply the policy's rules to the events, and publish alerts."""
-    deployment, stop = current_deployment(policy_file), stop_on_signals()
+    deployment, stop = current_deployment(), stop_on_signals()
     with monitoring(deployment.settings, stop, once=once) as monitor:
-        run_detectors(deployment, monitor, rules, once=once)
+        run_detectors(deployment, monitor, policy_file, rules, once=once)
     if once and stop.is_set():
         raise KeyboardInterrupt

@@ -10,11 +10,13 @@ from sealtrail.cli.options import (
     since_option,
     until_option,
 )
-from sealtrail.cli.output import say, warn
+from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
 from sealtrail.errors import ConfigError
 from sealtrail.service.archive import open_archive
+from sealtrail.service.deployment import Deployment
 from sealtrail.service.policy import check_policy, draft_policy
+from sealtrail.settings.sections import Settings
 
 
 @click.group("policy")
@@ -60,7 +62,7 @@ def suggest(
         raise click.UsageError(
             "--since and --until go by the broker's time, which a file lacks. Leave them out."
         )
-    deployment = current_deployment()
+    deployment = Deployment(Settings(), warn, progress) if is_file else current_deployment()
     archive = None if is_file else open_archive(deployment, source, key_files)
     draft = draft_policy(
         deployment, archive or Path(source or ""), span_of(since_ns, until_ns), any_digits=any_digits

@@ -21,11 +21,11 @@ def command(policy_file: Path | None) -> None:
 
     It suits one machine. To use more cores, start `seal` and `detect` on their own.
     """
-    deployment, stop = current_deployment(policy_file), stop_on_signals()
+    deployment, stop = current_deployment(), stop_on_signals()
     with monitoring(deployment.settings, stop) as monitor:
         jobs = {
             "sealer": partial(run_sealer, deployment, monitor),
-            "detectors": partial(run_detectors, deployment, monitor),
+            "detectors": partial(run_detectors, deployment, monitor, policy_file),
         }
         supervise(jobs, stop, on_failure=partial(log.error, "The %s failed, so all is stopping."))
         log.info("The sealer and the detectors have stopped.")

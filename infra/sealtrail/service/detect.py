@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
 from sealtrail.base.times import Span
 from sealtrail.detect.activations import ACTIVATIONS_ACTION, POLICY_ACTION, PolicyActivations, PolicyVersion
 from sealtrail.detect.detector import Detector
-from sealtrail.detect.replay import Replay
-from sealtrail.detect.replay_results import Status
+from sealtrail.detect.replay import Replay, Status
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka.client import KafkaClient
 from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.ocsf.alert import Alert, pipeline_finding
+from sealtrail.ocsf.alert import Alert, pipeline_notice
 from sealtrail.policy.load import PolicyFile, load_policy
 from sealtrail.policy.model import Policy
 from sealtrail.reader.archive import Archive
@@ -38,15 +38,20 @@ _DETECTORS = Actor("sealtrail-detect")
 
 
 def run_detectors(
-    deployment: Deployment, monitor: Monitor, rules: Collection[str] = (), *, once: bool = False
+    deployment: Deployment,
+    monitor: Monitor,
+    policy_file: Path | None = None,
+    rules: Collection[str] = (),
+    *,
+    once: bool = False,
 ) -> None:
     """Run these rules, or all, until the monitor's `stop` is set or, with `once`, until all is judged."""
     settings, warn = deployment.settings, deployment.warn
-    if settings.policy.file is None:
+    if (policy_file := policy_file or settings.policy.file) is None:
         raise ConfigError(
             "There is no policy.", fix="Pass --policy FILE, or set `file` under [policy] in sealtrail.toml."
         )
-    source = PolicyFile(settings.policy.file, refuse_secrets)
+    source = PolicyFile(policy_file, refuse_secrets)
     policy, announcer = source.load(), _Announcer(deployment)
     registry = registry_of(settings, settings.registry.detect_wait_seconds)
     detectors = {
@@ -174,7 +179,7 @@ class _PolicyReloader:
         client = KafkaClient(self._kafka)
         with suppress(UnavailableError), client.wrap_errors("reporting an invalid policy"):
             time_ms = client.broker_time_ms()
-            notice = pipeline_finding(
+            notice = pipeline_notice(
                 kind="invalid_policy",
                 identity=f"{self._wanted.sha256}/{time_ms // 60_000}",
                 # The mistake is left to the log: it quotes the file, and alerts are sealed.

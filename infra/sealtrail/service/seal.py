@@ -18,7 +18,7 @@ from sealtrail.holds.background import BackgroundApplier
 from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.monitor import Heartbeat, Monitor
 from sealtrail.monitoring.watches import SealerWatch
-from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_notice
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import Clock, Notice
@@ -129,7 +129,7 @@ def _trust(settings: Settings, key: Signer) -> Trust:
 def _alert(source: KafkaSource, watch: SealerWatch, topic: str, notice: Notice) -> None:
     watch.noticed(notice.kind)
     log.warning("%s", notice.message)
-    uid, finding = pipeline_finding(
+    uid, finding = pipeline_notice(
         kind=notice.kind,
         identity=notice.identity,
         message=notice.message,

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import IntEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -45,10 +45,10 @@ class Analytic(msgspec.Struct):
     name: str
 
 
-class FindingInfo(msgspec.Struct):
+class FindingInfo(msgspec.Struct, kw_only=True):
     uid: str
-    analytic: Analytic
     title: str = ""
+    analytic: Analytic
     first_seen_time: int = 0
     last_seen_time: int = 0
 
@@ -78,42 +78,13 @@ class Alert(msgspec.Struct):
     evidences: list[EvidenceItem] = []
     unmapped: dict[str, Any] = {}
 
-    @classmethod
-    def new(
-        cls,
-        *,
-        rule: str,
-        uid: str,
-        activity: Activity,
-        severity: Severity,
-        title: str,
-        message: str,
-        time_ms: int,
-        seen_ms: tuple[int, int],
-        details: Mapping[str, object],
-        count: int = 1,
-        resources: Sequence[tuple[str, str]] = (),
-        evidence: Sequence[Mapping[str, object]] = (),
-    ) -> Self:
-        """`seen_ms` is the first and last time seen; `resources` are pairs of type and name."""
-        return cls(
-            finding_info=FindingInfo(uid, Analytic(rule), title, *seen_ms),
-            activity_id=activity.value,
-            time=time_ms,
-            severity_id=severity.value,
-            message=bounded(message, MAX_MESSAGE_CHARS),
-            count=count,
-            resources=[Resource(*resource) for resource in resources],
-            evidences=[EvidenceItem(dict(pointer)) for pointer in evidence],
-            unmapped={**details, "format_version": _FORMAT_VERSION},
-        )
-
     def encode(self) -> bytes:
         return json.dumps(self.fields(), separators=(",", ":")).encode()
 
     def fields(self) -> dict[str, Any]:
         """The whole Detection Finding."""
-        activity, info = Activity(self.activity_id), self.finding_info
+        activity = Activity(self.activity_id)
+        analytic = {"name": self.rule, "type_id": 1, "type": "Rule"}
         return {
             "class_uid": _DETECTION_FINDING,
             "class_name": "Detection Finding",
@@ -127,21 +98,15 @@ class Alert(msgspec.Struct):
             "is_alert": activity is Activity.CREATE,
             "time": self.time,
             "count": self.count,
-            "message": self.message,
+            "message": bounded(self.message, MAX_MESSAGE_CHARS),
             "metadata": {
                 "version": OCSF_VERSION,
                 "product": {"name": "sealtrail", "vendor_name": "sealtrail"},
             },
-            "finding_info": {
-                "uid": info.uid,
-                "title": info.title,
-                "analytic": {"name": self.rule, "type_id": 1, "type": "Rule"},
-                "first_seen_time": info.first_seen_time,
-                "last_seen_time": info.last_seen_time,
-            },
+            "finding_info": {**msgspec.structs.asdict(self.finding_info), "analytic": analytic},
             "resources": msgspec.to_builtins(self.resources),
             "evidences": msgspec.to_builtins(self.evidences),
-            "unmapped": self.unmapped,
+            "unmapped": {**self.unmapped, "format_version": _FORMAT_VERSION},
         }
 
     @property
@@ -183,7 +148,7 @@ def pipeline_title(kind: str) -> str:
     return f"Audit pipeline: {kind.replace('_', ' ')}"
 
 
-def pipeline_finding(
+def pipeline_notice(
     *, kind: str, identity: str, message: str, time_ms: int, details: Mapping[str, str | int]
 ) -> Notice:
     """An alert about sealtrail itself. The same `kind` and `identity` always give the same id."""
@@ -191,15 +156,9 @@ def pipeline_finding(
         name: bounded(value, MAX_MESSAGE_CHARS) if isinstance(value, str) else value
         for name, value in details.items()
     }
-    alert = Alert.new(
-        rule=PIPELINE,
-        uid=stable_uid(PIPELINE, kind, identity),
-        activity=Activity.CREATE,
-        severity=Severity.HIGH,
-        title=pipeline_title(kind),
-        message=message,
-        time_ms=time_ms,
-        seen_ms=(time_ms, time_ms),
-        details={**shown, "kind": kind},
+    uid, title = stable_uid(PIPELINE, kind, identity), pipeline_title(kind)
+    info = FindingInfo(
+        uid=uid, title=title, analytic=Analytic(PIPELINE), first_seen_time=time_ms, last_seen_time=time_ms
     )
+    alert = Alert(info, Activity.CREATE, time_ms, Severity.HIGH, message, unmapped={**shown, "kind": kind})
     return alert.uid, alert.encode()

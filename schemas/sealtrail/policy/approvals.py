@@ -10,8 +10,7 @@ from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import FormatError
 from sealtrail.policy.arguments import commands_in, parts_of
 from sealtrail.policy.model import AgentKeys, ApprovalRule, Names, Pattern, Patterns, Policy
-from sealtrail.policy.toml_lines import PolicyError
-from sealtrail.policy.validate import convert
+from sealtrail.policy.validate import PolicyError, convert
 
 MAX_EXPIRY_SECONDS = 30 * 86_400
 _QUOTING = str.maketrans("", "", "\"'\\")

@@ -15,7 +15,7 @@ _FURTHER_WORDS = ("args", "argv", "arguments")
 
 
 def members_of(value: Any) -> Mapping[Any, Any] | None:
-    """Of a mapping, dataclass, struct or pydantic model: the very values, hidden ones too."""
+    """The members of a mapping, dataclass, struct or pydantic model, also those hidden from its repr."""
     if isinstance(value, Mapping):
         return value
     if dataclasses.is_dataclass(type(value)):
@@ -35,7 +35,7 @@ def parts_of(arguments: Any) -> Iterator[Any]:
         members = None if isinstance(value, str | int | float) else members_of(value)
         yield value if members is None else members
         inner = members.values() if members is not None else value if isinstance(value, SEQUENCES) else ()
-        if (parts := parts + len(inner)) > MAX_PARTS:  # so does a cycle
+        if (parts := parts + len(inner)) > MAX_PARTS:  # this also ends a cycle
             raise FormatError(f"the arguments have more than {MAX_PARTS:,} parts")
         waiting.extend(inner)
 

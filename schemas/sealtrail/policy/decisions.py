@@ -1,4 +1,4 @@
-"""A reviewer's signed decision. The guard and the auditor judge it with the same code.
+"""A reviewer's signed decision. The guard and `verify` check it with the same code.
 
 The signature is Ed25519 over "sealtrail-decision-v1", a line feed, and the RFC 8785 JSON of the other fields.
 """
@@ -19,7 +19,7 @@ from sealtrail.policy.canonical import canonical
 from sealtrail.policy.model import ApprovalRule
 
 ATTRIBUTE = "sealtrail.approval"  # in `attributes` of the intent that used it
-MAX_CLOCK_LEAD_MS = 300_000  # of the reviewer's clock over the agent's
+MAX_CLOCK_LEAD_MS = 300_000  # how far the reviewer's clock may be ahead of the agent's
 _CONTEXT = b"sealtrail-decision-v1\n"
 
 Verdict = Literal["approved", "denied", "ran", "not_run"]
@@ -49,7 +49,7 @@ class Decision(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def parse_decision(value: object) -> Decision:
-    """From JSON text, or from what that parses to."""
+    """Takes JSON text, or the values that it parses to."""
     try:
         if isinstance(value, str):
             return msgspec.json.decode(value, type=Decision)
@@ -67,7 +67,7 @@ def reviewer_name(key: PublicKey) -> str:
 
 
 def call_hash(sealed: Event) -> str:
-    """Of a call as it is sealed, so it needs neither the raw values nor anybody's key."""
+    """Hashes the call as it is sealed, so an auditor needs neither the raw values nor a key."""
     call = {name: sealed.get(name, "") for name in ("agent_id", "session_id", "tool_name", "on_behalf_of")}
     try:
         arguments = json.loads(sealed.get("arguments") or "null")

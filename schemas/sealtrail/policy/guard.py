@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from sealtrail.policy.model import Arguments, GuardLimits, GuardRules, Names, Pattern, Patterns
-from sealtrail.policy.toml_lines import PolicyError
-from sealtrail.policy.validate import convert, refuse_unknown_keys
+from sealtrail.policy.validate import PolicyError, convert, refuse_unknown_keys
 from sealtrail.settings.load import suggestion
 
 DIRECTORY_ARGUMENTS = ("cwd", "workdir", "working_directory")

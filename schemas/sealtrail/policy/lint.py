@@ -1,9 +1,9 @@
-"""What a valid policy probably does not mean."""
+"""Warns of lines in a valid policy that probably do not say what their author meant."""
 
 from collections.abc import Iterator
 
 from sealtrail.policy.model import Policy, Role
-from sealtrail.policy.toml_lines import Lines, Place
+from sealtrail.policy.validate import Lines, Place
 
 
 def lint_policy(policy: Policy) -> list[str]:

@@ -28,8 +28,7 @@ from sealtrail.policy.model import (
     Role,
 )
 from sealtrail.policy.privacy import privacy_rules
-from sealtrail.policy.toml_lines import Lines, PolicyError, inside
-from sealtrail.policy.validate import convert, refuse_unknown_keys
+from sealtrail.policy.validate import Lines, PolicyError, convert, inside, refuse_unknown_keys
 from sealtrail.settings.typos import explain_disguise, syntax_error
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
@@ -83,7 +82,7 @@ def load_policy(path: Path) -> Policy:
 
 
 def parse_policy(text: str, *, typed: bool = False) -> Policy:
-    """`typed` also refuses look-alike characters in names. A sealed policy must open whatever it holds."""
+    """`typed` is for a user's file, and refuses look-alike characters. A sealed policy must always open."""
     if len(text.encode()) > MAX_POLICY_BYTES:
         raise ConfigError(
             f"it is over {MAX_POLICY_BYTES:,} bytes.", fix="Use patterns in place of long lists."
@@ -106,7 +105,7 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
     if not role_tables or not isinstance(role_tables, dict):
         raise PolicyError(f"it has no roles. Add one, such as {_EXAMPLE}.", "roles")
     roles = [_role(name, table) for name, table in role_tables.items()]
-    privacy_rules(tables.get("privacy", {}))  # only checked: the ways in read this table for themselves
+    privacy_rules(tables.get("privacy", {}))  # only checked here: producers read this table themselves
     secrets = convert(tables.get("secrets", {}), _SecretsTable, "secrets")
     signers = _signers(tables.get("signers", {}))
     return Policy(

@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
@@ -143,33 +144,22 @@ class Register(Struct, frozen=True):
     purposes: dict[str, Purpose] = {}
 
 
+@dataclass(eq=False)
 class Policy:
-    def __init__(
-        self,
-        text: str,
-        roles: Sequence[Role],
-        rejections: RejectionLimits,
-        episodes: EpisodeLimits,
-        credential_scopes: Mapping[str, CredentialScope],
-        password_arguments: Patterns,
-        guard: GuardRules,
-        approvals: Sequence[ApprovalRule],
-        signers: Sequence[AgentKeys],
-        max_silence_seconds: Mapping[str, int],
-        register: Register,
-    ) -> None:
-        self.text = text
-        self.register = register
-        self.sha256 = hashlib.sha256(text.encode()).hexdigest()
-        self.roles = tuple(roles)
-        self.rejections = rejections
-        self.episodes = episodes
-        self.credential_scopes = dict(credential_scopes)  # by handle
-        self.password_arguments = password_arguments
-        self.guard = guard
-        self.approvals = tuple(approvals)
-        self.signers = tuple(signers)
-        self.max_silence_seconds = dict(max_silence_seconds)  # by the id of an expected agent
+    text: str = field(repr=False)
+    roles: Sequence[Role]
+    rejections: RejectionLimits
+    episodes: EpisodeLimits
+    credential_scopes: Mapping[str, CredentialScope]  # by handle
+    password_arguments: Patterns
+    guard: GuardRules
+    approvals: Sequence[ApprovalRule]
+    signers: Sequence[AgentKeys]
+    max_silence_seconds: Mapping[str, int]  # by the id of an expected agent
+    register: Register
+
+    def __post_init__(self) -> None:
+        self.sha256 = hashlib.sha256(self.text.encode()).hexdigest()
         self._remembered_role = lru_cache(_REMEMBERED_AGENTS)(self._find_role)
 
     def role_of(self, agent_id: str) -> Role | None:

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from sealtrail.errors import ConfigError
-from sealtrail.policy.toml_lines import inside
+from sealtrail.policy.validate import inside
 from sealtrail.settings.load import suggestion
 
 MAX_FIELDS = 500  # in each list

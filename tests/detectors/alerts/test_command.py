@@ -12,7 +12,7 @@ from confluent_kafka import TopicPartition
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.cli.main import main
-from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_notice
 from tests.detectors.events import POLICY, call, calls, named, uid
 from tests.detectors.ocsf import valid_finding
 from tests.support.commands import SEALTRAIL
@@ -31,7 +31,7 @@ def scene(stack, tmp_path_factory):
     outcome = call("writer-1", HOSTILE, "failure", intent_id="intent", result_summary="denied")
     before = [call(agent, arguments=f'{{"n":{n}}}') for n in range(3) for agent in ("writer-1", "writer-11")]
     made.produce(*before, intent, outcome, partition=0)
-    notice = pipeline_finding(kind="declared_loss", identity="1", message="Lost.", time_ms=10**12, details={})
+    notice = pipeline_notice(kind="declared_loss", identity="1", message="Lost.", time_ms=10**12, details={})
     made.produce(notice[1], topic=made.topics.alerts("pipeline"))
     assert made.run("seal", "--once").returncode == 0
     expired = made.admin.delete_records([TopicPartition(made.topics.alerts("pipeline"), 0, 1)])

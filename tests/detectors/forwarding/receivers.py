@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from sealtrail.ocsf.alert import pipeline_finding
+from sealtrail.ocsf.alert import pipeline_notice
 
 PAGE = Path(__file__).parents[3] / "docs" / "forwarding.md"
 SECRET = "whsec_" + base64.b64encode(b"thirty-two bytes for the tests.!").decode()
@@ -28,9 +28,7 @@ class Request(NamedTuple):
 
 
 def finding(name):
-    return pipeline_finding(kind="test", identity=name, message=name, time_ms=1_800_000_000_123, details={})[
-        1
-    ]
+    return pipeline_notice(kind="test", identity=name, message=name, time_ms=1_800_000_000_123, details={})[1]
 
 
 class Receiver(ThreadingHTTPServer):

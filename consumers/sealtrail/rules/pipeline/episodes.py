@@ -26,6 +26,7 @@ SEVERITIES = {
     "silent_agent": Severity.HIGH,
 }
 _HEADINGS = {kind: Heading(pipeline_title(kind), severity) for kind, severity in SEVERITIES.items()}
+_SAME_FIELDS = ("uid", "policy_sha256", "first_ms", "last_ms", "agents", "count", "reported_count", "holds")
 
 
 class PipelineViolation(NamedTuple):
@@ -97,18 +98,11 @@ class PipelineEpisodes(Episodes):
 
     def _to_stored(self, episode: Episode) -> _Stored:
         return _Stored(
-            uid=episode.uid,
             key=(episode.first.kind, *episode.key),
-            policy_sha256=episode.policy_sha256,
             role=episode.first.role,
             message=self._message(episode),
-            first_ms=episode.first_ms,
-            last_ms=episode.last_ms,
             evidence=self._evidence(episode),
-            agents=episode.agents,
-            count=episode.count,
-            reported_count=episode.reported_count,
-            holds=episode.holds,
+            **{name: getattr(episode, name) for name in _SAME_FIELDS},
         )
 
     def _from_stored(self, value: bytes) -> Episode:
@@ -116,18 +110,11 @@ class PipelineEpisodes(Episodes):
         kind, key = stored.key[0], Key(*stored.key[1:])
         message = stored.message.removesuffix(self.shared_notes.get(key.scope, ""))
         return Episode(
-            uid=stored.uid,
             key=key,
-            policy_sha256=stored.policy_sha256,
             first=Match(None, stored.role, kind, (), message, stored.evidence[0]),
-            first_ms=stored.first_ms,
-            last_ms=stored.last_ms,
             last_evidence=stored.evidence[-1],
-            agents=stored.agents,
-            count=stored.count,
             closes_ms=stored.last_ms + self._quiet_ms,
-            reported_count=stored.reported_count,
-            holds=stored.holds,
+            **{name: getattr(stored, name) for name in _SAME_FIELDS},
         )
 
 

@@ -39,8 +39,7 @@ class PipelineRule(Processor):
     def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self._policy = policy
-        self._topic = source.topic
-        self._partition = source.partition
+        self._topic, self._partition = source.topic, source.partition
         self._clock_ms = entry_of(saved, "clock", 0)
         self._episodes = PipelineEpisodes(policy, source.partition, self.output, saved)
         expected = {

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +41,7 @@ class RateAggregator(Processor):
     def __init__(self, rule: str, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self.peak_percent = 0.0  # the highest rate that it has found over the limit
+        self._sorted_offsets = count()
         self._limits = policy.rejections
         self._topic = source.topic
         self._episodes = Episodes(rule, _HEADINGS, policy, self.output, saved)
@@ -86,6 +88,10 @@ class RateAggregator(Processor):
                 self._set_back_to(message.bucket - 1)
             self._waiting.add(offset, message)
             self._judge_through(self._waiting.open_bucket - 1)
+
+    def take_sorted(self, bucket: int, rows: list[Row]) -> None:
+        """Take rows from a caller that has put all partitions' in order of time, and so passes for one."""
+        self.take(next(self._sorted_offsets), msgspec.msgpack.encode(Tally(0, bucket, rows)))
 
     def report_counts(self) -> None:
         self._episodes.report_counts()
