@@ -51,6 +51,7 @@ def whole(kind):
 
 @settings(max_examples=60)
 @given(st.one_of(map(events_of, kinds())))
+@pytest.mark.slow
 def test_ordinary_events_give_the_same_bytes_and_fields(event):
     schema = schema_of(event["kind"])
     value = _encode_plainly(event, schema)

@@ -119,6 +119,7 @@ def test_with_kafka_away_the_caller_is_told_to_retry(start_gateway):
     assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
 
 
+@pytest.mark.server
 def test_tls(start_gateway, tmp_path):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=gateway"), datetime.timedelta(days=1)

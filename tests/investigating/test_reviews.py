@@ -129,6 +129,7 @@ def test_the_committed_review_is_still_read_and_a_newer_one_is_named(archive, tm
     assert (page.count(sample["checkpoint_sha256"]), "a newer sealtrail recorded: 1." in page) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_daily_script_reads_only_what_is_new_and_keeps_its_pin_on_failure(archive, tmp_path):
     [script] = [text for text in snippets("reports.md", "sh") if text.startswith("#!/bin/sh")]
     (tmp_path / "daily").write_text(script)
