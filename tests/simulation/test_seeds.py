@@ -7,7 +7,7 @@ from tests.simulation.world import simulate
 SEEDS_PER_TEST = 50
 
 
-@pytest.mark.parametrize("first", range(0, 300, SEEDS_PER_TEST))
+@pytest.mark.parametrize("first", range(0, 100, SEEDS_PER_TEST))  # `make chaos` runs 10,000
 @pytest.mark.slow
 def test_racing_crashing_sealers_leave_one_chain_with_each_offset_once(first):
     happened = sum((simulate(seed) for seed in range(first, first + SEEDS_PER_TEST)), Counter())

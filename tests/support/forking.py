@@ -28,8 +28,11 @@ _SERVER_VARIABLES = _start_up_variables(os.environ)
 
 
 def can_fork(env):
-    """macOS does not support forks of a process that has used its system libraries."""
-    return sys.platform == "linux" and _start_up_variables(env) == _SERVER_VARIABLES
+    if "PYTEST_VERSION" not in os.environ:  # a benchmark must measure a command's start too
+        return False
+    if sys.platform != "linux":  # macOS does not support forks of a process that has used its libraries
+        return False
+    return _start_up_variables(env) == _SERVER_VARIABLES
 
 
 @cache
