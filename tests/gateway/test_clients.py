@@ -110,6 +110,7 @@ def test_a_retry_to_another_gateway_merges_and_callers_never_collide(deployment,
     assert len({event_id for event_id, _ in events}) == 8
 
 
+@pytest.mark.slow
 def test_with_kafka_away_the_caller_is_told_to_retry(start_gateway):
     with dead_broker() as variables:
         kafka = KafkaSettings(

@@ -160,6 +160,7 @@ def test_huge_input_is_refused():
         read_hook(io.BytesIO(payload().encode() + b" " * (MAX_INPUT_MIB << 20)))
 
 
+@pytest.mark.slow
 def test_each_mode_and_event_with_kafka_away(away):
     def check(mode, text, exit_code, words):
         done = run_cli("hook", "claude-code", input=text, env={**away, "SEALTRAIL_RECORDER_MODE": mode})

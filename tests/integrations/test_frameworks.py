@@ -65,6 +65,7 @@ def test_an_async_run_has_one_session_without_being_given_one(run):
     assert session_id
 
 
+@pytest.mark.slow
 def test_with_kafka_away_no_tool_runs(monkeypatch):
     ran = []
 

@@ -128,6 +128,7 @@ def test_the_guard_refuses_and_masks(policy_file, monkeypatch):
     assert "KEY" in mcp_server.searches
 
 
+@pytest.mark.slow
 def test_with_kafka_away_the_server_is_not_called(monkeypatch):
     with dead_broker() as variables:
         for name, value in {**variables, "SEALTRAIL_RECORDER_RETRY_SECONDS": "1"}.items():

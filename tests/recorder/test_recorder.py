@@ -166,6 +166,7 @@ def test_failing_to_record_an_outcome_leaves_the_result_alone(recorder, caplog):
         last()
 
 
+@pytest.mark.slow
 def test_no_tool_runs_without_kafka_and_the_event_loop_goes_on(monkeypatch, caplog):
     ran = []
 
