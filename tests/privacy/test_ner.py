@@ -223,7 +223,7 @@ print(NameFinder(sys.argv[1]).find(sys.argv[2]))
 try:
     NameFinder("example/absent").load()
 except Exception as error:
-    print(repr(error))
+    print(type(error).__name__, error)
 """
     found, refusal = python(code, MODEL, SENTENCE, HF_HUB_OFFLINE="1").communicate()[0].splitlines()
     assert found == str(FOUND)
@@ -238,7 +238,7 @@ sys.modules["onnxruntime"] = None
 try:
     finder.find("Ask Maria.")
 except Exception as error:
-    print(repr(error))
+    print(type(error).__name__, error)
 """
     imported, refusal = python(code).communicate()[0].splitlines()
     assert imported == "[]"
