@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealtrail.chain.batches import chain_into, links_in, scan_block
-from sealtrail.chain.links import LINK_BYTES, Record, format_frame, next_link, parse_frame
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import LINK_BYTES, Record, Records, format_frame, next_link, parse_frame
 from sealtrail.errors import FormatError
 
 sized = st.sampled_from([0, 1, 63, 64, 8191, 8192]).map(lambda size: b"\x02" * size)

@@ -16,10 +16,11 @@ from sealtrail.chain.manifest import (
     UntrustedKeyError,
     check_manifest_trust,
     parse_manifest,
+    period_after,
+    period_at,
     sign_manifest,
 )
 from sealtrail.chain.note import Note, sign_note
-from sealtrail.chain.periods import period_after, period_at
 from sealtrail.errors import FormatError
 from tests.auditor.builder import KEY, STRANGER, busy_chain, hour
 

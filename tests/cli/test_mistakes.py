@@ -7,7 +7,7 @@ import click
 from click.testing import CliRunner
 
 from sealtrail.cli.main import main
-from sealtrail.cli.operator import by_option
+from sealtrail.cli.options import by_option
 
 
 def test_a_misspelt_command_is_guessed():

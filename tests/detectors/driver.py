@@ -6,8 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from sealtrail.base.partition import Partition
-from sealtrail.chain.links import Record
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Record, Records
 from sealtrail.detect.assignment import AGGREGATOR_TASK, IDLE_GRACE_MS, Assignment
 from sealtrail.detect.state import CURSOR, Cursor, DetectorState, parse_state
 from sealtrail.kafka.reader import Batch

@@ -4,8 +4,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import TopicPartition
 
-from sealtrail.archive.locks import Locks
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import Locks, S3Store
 from sealtrail.base.times import to_ns
 from sealtrail.errors import UnavailableError
 from sealtrail.events.codec import encode

@@ -9,8 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from sealtrail.archive.folder import FolderStore
-from sealtrail.archive.locks import Locks
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import Locks, S3Store
 from sealtrail.base.times import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode

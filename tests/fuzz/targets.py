@@ -17,9 +17,9 @@ from sealtrail.events.codec import decode, encode, schema_for
 from sealtrail.events.peek import decode_partial as decode_head
 from sealtrail.events.schema import Schema, kinds, known_schemas
 from sealtrail.reader.checks import check_manifest, check_segment
+from sealtrail.reader.events import event_row
 from sealtrail.reader.findings import parse_accepted
 from sealtrail.reader.retention import Retention
-from sealtrail.reader.rows import event_row
 from sealtrail.verify.pins import parse_pins
 from tests.auditor.builder import KEY, hour
 from tests.fuzz.each_byte import small_chain

@@ -14,9 +14,8 @@ from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.keys import SigningKey
-from sealtrail.chain.links import Record
+from sealtrail.chain.links import Record, Records
 from sealtrail.chain.manifest import FORMAT, ChainState, Manifest, Period, Previous, SegmentRef, sign_manifest
-from sealtrail.chain.records import Records
 from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.reader.archive import Archive

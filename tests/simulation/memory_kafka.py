@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from sealtrail.chain.links import Record
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Record, Records
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka.reader import Batch
 from sealtrail.sealer.interfaces import TopicState

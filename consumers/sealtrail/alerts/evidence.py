@@ -16,7 +16,7 @@ from sealtrail.events.held_calls import awaits_approval
 from sealtrail.kafka.client import partition_of
 from sealtrail.ocsf.alert import MAX_NAME_CHARS, Alert, bounded
 from sealtrail.policy.model import Policy
-from sealtrail.reader.rows import event_row
+from sealtrail.reader.events import event_row
 
 # How far from the evidence to look for the calls around it.
 AROUND_RECORDS = 20_000

@@ -15,9 +15,8 @@ from sealtrail.kafka.client import KafkaClient
 from sealtrail.kafka.reader import POLL_SECONDS, Reader
 from sealtrail.kafka.registry import Registry
 from sealtrail.ocsf.alert import parse_alert
-from sealtrail.reader.alerts import read_sealed_alerts
 from sealtrail.reader.archive import Archive, records_in
-from sealtrail.reader.rows import place_row
+from sealtrail.reader.events import place_row, read_sealed_alerts
 from sealtrail.settings.sections import KafkaSettings
 
 ALL_OFFSETS = range(2**63 - 1)

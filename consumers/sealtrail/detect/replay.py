@@ -19,8 +19,8 @@ from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
 from sealtrail.ocsf.alert import Activity, Alert, parse_alert
 from sealtrail.policy.model import Policy
-from sealtrail.reader.alerts import alert_partitions, read_sealed_alerts
 from sealtrail.reader.archive import Archive, ChainEntry
+from sealtrail.reader.events import alert_partitions, read_sealed_alerts
 from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
 from sealtrail.rules.processor import Processor, Record, Source
 from sealtrail.rules.registry import Rule

@@ -10,12 +10,7 @@ from typing import Any
 from sealtrail.archive.store import Version
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.links import next_link, parse_frame
-from sealtrail.chain.manifest import (
-    Manifest,
-    NewerFormatError,
-    UntrustedKeyError,
-    check_manifest_trust,
-)
+from sealtrail.chain.manifest import Manifest, NewerFormatError, UntrustedKeyError, check_manifest_trust
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from sealtrail.base.partition import Partition
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
 from sealtrail.forward.destination import Destination

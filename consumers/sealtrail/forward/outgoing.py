@@ -12,7 +12,7 @@ from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.ocsf.alert import Activity, parse_alert
-from sealtrail.reader.rows import event_row
+from sealtrail.reader.events import event_row
 
 _ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}
 _LAST_MS = 2**63 // NS_PER_MS

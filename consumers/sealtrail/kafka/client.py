@@ -15,7 +15,7 @@ from confluent_kafka import (
 )
 
 from sealtrail.base.partition import Partition
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Records
 from sealtrail.kafka.admin import Admin
 from sealtrail.kafka.headers import headers_of
 from sealtrail.kafka.liveness import WatchedConsumer

@@ -15,8 +15,7 @@ from typing import Any, Self
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from sealtrail.base.partition import Partition
-from sealtrail.chain.links import Headers, Record
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Headers, Record, Records
 from sealtrail.kafka.admin import timed_out
 from sealtrail.kafka_client.config import consumer_config
 from sealtrail.kafka_client.liveness import ReplaceableClient

@@ -19,8 +19,7 @@ from sealtrail.query.columns import all_columns, event_columns, types_of
 from sealtrail.query.index import CachedFile, CachedSegment, Part
 from sealtrail.reader.archive import Archive, ChainEntry, records_in
 from sealtrail.reader.duplicates import content_hash
-from sealtrail.reader.events import SealedEvent, Undecodable, decode_records
-from sealtrail.reader.rows import parse_json_field
+from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, parse_json_field
 
 SORTED_BYTES = 64 << 20  # this much is sorted by session, so that a query for one skips most row groups
 ROW_GROUP_ROWS = 32_768

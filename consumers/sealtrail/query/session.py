@@ -15,7 +15,7 @@ import duckdb
 from sealtrail.base.times import Span
 from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.query import views
-from sealtrail.reader.rows import parse_json_field
+from sealtrail.reader.events import parse_json_field
 
 SMALL_MEMORY_MB = 256
 FETCHED_ROWS = 16  # at a time, since one may take megabytes

@@ -13,7 +13,7 @@ from sealtrail.evidence.steps import PLACE_FIELDS
 from sealtrail.query import large_values, views
 from sealtrail.query.columns import all_columns, event_columns
 from sealtrail.query.session import QuerySession
-from sealtrail.reader.rows import parse_json_field
+from sealtrail.reader.events import parse_json_field
 
 MAX_HAND_OFF_DEPTH = 100
 MAX_LISTED_SESSIONS = 1000  # a query lists up to this many by id, so that DuckDB can skip row groups

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import format_time
 from sealtrail.chain import names
-from sealtrail.chain.manifest import Manifest
-from sealtrail.chain.periods import period_at
+from sealtrail.chain.manifest import Manifest, period_at
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.findings import Finding
 

@@ -1,18 +1,21 @@
-"""Decodes verified records, one at a time."""
+"""Decodes verified records into events and alerts, and into the rows that reading commands print."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sealtrail.base.times import ALL_TIME, Span
+import msgspec
+
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import ALL_TIME, NS_PER_MS, Span, format_ns
 from sealtrail.chain.manifest import Content, Manifest
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Event, Schema
 from sealtrail.reader.archive import Archive, SealedRecord
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.rows import event_row, place_row
 
 
 @dataclass(slots=True)
@@ -95,3 +98,79 @@ def read_events(
                 found.mark(duplicates)
                 if keep_resent or not found.resent:
                     yield found
+
+
+class SealedAlert(NamedTuple):
+    """A verified record of an alert topic. `ocsf.alert.parse_alert` tells whether its value is an alert."""
+
+    value: bytes
+    manifest: Manifest
+    sealed: SealedRecord
+
+    def row(self) -> dict[str, Any]:
+        finding = parse_json_field(self.value.decode(errors="replace"))
+        return {"finding": finding} | place_row(self.manifest, self.sealed)
+
+
+def alert_partitions(archive: Archive, rule: str | None = None) -> list[Partition]:
+    partitions = archive.partitions("alerts")
+    return [one for one in partitions if rule is None or one.topic.endswith(f".alerts.{rule}")]
+
+
+def read_sealed_alerts(archive: Archive, span: Span, rule: str | None = None) -> Iterator[SealedAlert]:
+    """Every record that was published within the span, updates included, in each topic's order."""
+    for partition in alert_partitions(archive, rule):
+        for entry in archive.manifests_of(partition, span):
+            for sealed in select_records(archive.records(entry), span):
+                yield SealedAlert(sealed.record.value or b"", entry.manifest, sealed)
+
+
+MAX_JSON_DEPTH = 100
+
+
+def event_row(event: Event, schema: Schema) -> dict[str, Any]:
+    """An event as the flat JSON object that every reading command prints."""
+    row = {"kind": event["kind"], **event}
+    for name, value in event.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            row[name] = str(value)
+    for name in schema.json_fields:
+        row[name] = parse_json_field(event[name])
+    if isinstance(event.get("timestamp"), int):
+        row["timestamp"] = format_ns(event["timestamp"])
+    return row
+
+
+def place_row(manifest: Manifest, sealed: SealedRecord) -> dict[str, Any]:
+    return {
+        "topic": manifest.log.topic,
+        "partition": manifest.log.partition,
+        "generation": manifest.log.generation,
+        "offset": sealed.record.offset,
+        "broker_time": format_ns(sealed.record.time_ms * NS_PER_MS),
+        "record_hash": sealed.link.hex(),
+        "previous_hash": sealed.previous_link.hex(),
+    }
+
+
+def parse_json_field(text: str) -> Any:
+    """The value, or the text as it is where a producer wrote something that is no ordinary JSON."""
+    if not text:
+        return None
+    try:
+        value = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    return text if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _too_deep(value) else value
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH):
+        containers = (
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        )
+        level = [child for children in containers for child in children]
+    return bool(level)

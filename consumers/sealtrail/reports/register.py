@@ -62,9 +62,8 @@ class PurposeEntry:
 
 class Article30Register(NamedTuple):
     declared: Register
-    entries: list[
-        PurposeEntry
-    ]  # the one with no name holds calls that touch personal data and serve no purpose
+    # The entry with no name holds calls that touch personal data and serve no purpose.
+    entries: list[PurposeEntry]
     unlisted_calls: int
 
 

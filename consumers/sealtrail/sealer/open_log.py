@@ -4,10 +4,9 @@ from datetime import datetime
 
 from sealtrail.base.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.chain.checkpoint import Checkpoint, Log
-from sealtrail.chain.manifest import ChainState, Offsets, Period, Restart
+from sealtrail.chain.links import Records
+from sealtrail.chain.manifest import ChainState, Offsets, Period, Restart, period_after, period_at
 from sealtrail.chain.note import sign_note
-from sealtrail.chain.periods import period_after, period_at
-from sealtrail.chain.records import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import TopicState

@@ -13,8 +13,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from sealtrail.chain.batches import chain_into
+from sealtrail.chain.links import Records
 from sealtrail.chain.manifest import ChainState, LastRecord, Offsets, RecordTimes
-from sealtrail.chain.records import Records
 from sealtrail.chain.segment import BLOCK_RECORDS, MAX_BLOCK_BYTES, format_block, format_header, parse_segment
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.confluent import names_id

@@ -13,10 +13,8 @@ from typing import NamedTuple
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.chain.checkpoint import Checkpoint, Log
-from sealtrail.chain.links import format_frame, next_link
-from sealtrail.chain.manifest import ChainState, Manifest, Offsets, Period, Reason, Restart
-from sealtrail.chain.periods import period_at
-from sealtrail.chain.records import Records
+from sealtrail.chain.links import Records, format_frame, next_link
+from sealtrail.chain.manifest import ChainState, Manifest, Offsets, Period, Reason, Restart, period_at
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka.reader import Batch
 from sealtrail.kafka.resume import resume_position

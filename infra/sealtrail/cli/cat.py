@@ -4,12 +4,7 @@ import click
 
 from sealtrail.cli.options import config_option, current_deployment, since_option, until_option
 from sealtrail.cli.output import print_json, warn
-from sealtrail.cli.reading import (
-    exit_if_tampered,
-    key_option,
-    location_argument,
-    span_of,
-)
+from sealtrail.cli.reading import exit_if_tampered, key_option, location_argument, span_of
 from sealtrail.service.archive import open_archive
 from sealtrail.service.audit import Content, sealed_alert_rows, sealed_event_rows
 

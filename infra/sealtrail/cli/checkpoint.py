@@ -5,11 +5,7 @@ import click
 
 from sealtrail.cli.options import config_option, current_deployment
 from sealtrail.cli.output import warn
-from sealtrail.cli.reading import (
-    EXIT_CODES,
-    key_option,
-    location_argument,
-)
+from sealtrail.cli.reading import EXIT_CODES, key_option, location_argument
 from sealtrail.service.archive import open_archive
 from sealtrail.service.audit import live_checkpoints, sealed_checkpoints
 

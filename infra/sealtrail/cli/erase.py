@@ -3,8 +3,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.operator import by_option, reason_option
-from sealtrail.cli.options import config_option, current_deployment, json_option, policy_option, yes_option
+from sealtrail.cli.options import (
+    by_option,
+    config_option,
+    current_deployment,
+    json_option,
+    policy_option,
+    reason_option,
+    yes_option,
+)
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import identifiers_argument, identifiers_option, read_identifiers
 from sealtrail.cli.reading import EXIT_CODES, key_option

@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.operator import by_option
 from sealtrail.cli.options import (
+    by_option,
     config_option,
     current_deployment,
     json_option,
@@ -13,13 +13,7 @@ from sealtrail.cli.options import (
 )
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
-from sealtrail.cli.reading import (
-    EXIT_CODES,
-    accept_option,
-    key_option,
-    location_argument,
-    span_of,
-)
+from sealtrail.cli.reading import EXIT_CODES, accept_option, key_option, location_argument, span_of
 from sealtrail.cli.signals import sigterm_as_interrupt
 from sealtrail.service.archive import open_archive, read_accepted
 from sealtrail.service.deployment import Actor
@@ -65,7 +59,7 @@ def command(
     Exits 1 if the archive is tampered and 3 if no event is selected; it then writes nothing.
     """
     span, deployment = span_of(since_ns, until_ns), current_deployment()
-    selected = select_person(deployment.settings, person, person_file)
+    selected = select_person(deployment, person, person_file)
     archive = open_archive(deployment, location, key_files, accepted_ids=read_accepted(accept_file))
     with sigterm_as_interrupt():
         exported = export_events(

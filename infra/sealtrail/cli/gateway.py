@@ -5,8 +5,7 @@ import click
 from msgspec import structs
 
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.operator import by_option
-from sealtrail.cli.options import config_option, current_deployment, settings_file
+from sealtrail.cli.options import by_option, config_option, current_deployment, settings_file
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service import gateway

@@ -6,11 +6,12 @@ import msgspec
 
 from sealtrail.base.times import format_time, from_ns, parse_ns
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.operator import by_option, reason_option
 from sealtrail.cli.options import (
+    by_option,
     config_option,
     current_deployment,
     json_option,
+    reason_option,
     since_option,
     until_option,
     yes_option,

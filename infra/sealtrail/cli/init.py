@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from sealtrail.cli.doctor import name_settings, show
-from sealtrail.cli.operator import by_option
-from sealtrail.cli.options import config_option, current_deployment, yes_option
+from sealtrail.cli.options import by_option, config_option, current_deployment, yes_option
 from sealtrail.cli.output import say, warn
 from sealtrail.service import provision
 from sealtrail.service.deployment import Actor

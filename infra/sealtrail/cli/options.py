@@ -1,5 +1,7 @@
 """Options that mean the same in every command."""
 
+import getpass
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,3 +78,16 @@ since_option = click.option(
 until_option = click.option(
     "--until", "until_ns", metavar="TIME", callback=_parse_time, help="Up to, not including, this time."
 )
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a number that has no name
+        return f"uid-{os.getuid()}"
+
+
+by_option = click.option(
+    "--by", metavar="NAME", default=_login_name, help="Who is doing this. Default: your login name."
+)
+reason_option = click.option("--reason", required=True, help="Why. It is sealed with the action.")

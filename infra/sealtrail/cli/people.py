@@ -8,9 +8,7 @@ import click
 
 from sealtrail.base.files import read_text
 from sealtrail.cli.options import FILE
-from sealtrail.cli.output import warn
 from sealtrail.service.deployment import Deployment
-from sealtrail.settings.sections import Settings
 
 if TYPE_CHECKING:
     from sealtrail.service.people import Person
@@ -34,13 +32,13 @@ def person_options(command: _Command) -> _Command:
     return typed(file(command))
 
 
-def select_person(settings: Settings, typed: Sequence[str], file: Path | None) -> "Person | None":
+def select_person(deployment: Deployment, typed: Sequence[str], file: Path | None) -> "Person | None":
     """Returns None if neither option was given."""
     if not typed and file is None:
         return None
     from sealtrail.service import people  # slow to import, and most runs name no person
 
-    return people.select_person(Deployment(settings, warn), read_identifiers(typed, file))
+    return people.select_person(deployment, read_identifiers(typed, file))
 
 
 def read_identifiers(typed: Sequence[str], file: Path | None) -> list[str]:

@@ -4,8 +4,15 @@ from pathlib import Path
 import click
 from msgspec.json import encode as to_json
 
-from sealtrail.cli.operator import by_option, reason_option
-from sealtrail.cli.options import FILE, config_option, current_deployment, json_option, yes_option
+from sealtrail.cli.options import (
+    FILE,
+    by_option,
+    config_option,
+    current_deployment,
+    json_option,
+    reason_option,
+    yes_option,
+)
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.service import privacy
 from sealtrail.service.deployment import Actor

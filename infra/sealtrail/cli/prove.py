@@ -4,13 +4,7 @@ import click
 
 from sealtrail.cli.options import FILE, config_option, current_deployment, since_option, until_option
 from sealtrail.cli.output import warn
-from sealtrail.cli.reading import (
-    EXIT_CODES,
-    exit_if_tampered,
-    key_option,
-    location_argument,
-    span_of,
-)
+from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
 from sealtrail.cli.signals import sigterm_as_interrupt
 from sealtrail.service.archive import open_archive
 from sealtrail.service.evidence import Content, prove_event

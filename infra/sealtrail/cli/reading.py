@@ -2,11 +2,10 @@
 
 import click
 
-from sealtrail.base.times import Span
+from sealtrail.base.times import Span, from_ns
 from sealtrail.cli.options import FILE
 from sealtrail.cli.output import warn
-from sealtrail.errors import InvalidInputError
-from sealtrail.service.archive import Report, span_between
+from sealtrail.service.archive import Report
 from sealtrail.settings.sections import MAX_RETAIN_DAYS
 
 EXIT_CODES = {"intact": 0, "tampered": 1, "incomplete": 3}
@@ -34,10 +33,9 @@ accept_option = click.option(
 
 
 def span_of(since_ns: int | None, until_ns: int | None) -> Span:
-    try:
-        return span_between(since_ns, until_ns)
-    except InvalidInputError:
-        raise click.UsageError("--since is later than --until. Swap them.") from None
+    if since_ns is not None and until_ns is not None and since_ns > until_ns:
+        raise click.UsageError("--since is later than --until. Swap them.")
+    return Span(*(None if time_ns is None else from_ns(time_ns) for time_ns in (since_ns, until_ns)))
 
 
 def exit_if_tampered(report: Report) -> None:

@@ -3,11 +3,12 @@ from pathlib import Path
 import click
 
 from sealtrail.base.times import format_time
-from sealtrail.cli.operator import by_option, reason_option
 from sealtrail.cli.options import (
     FILE,
+    by_option,
     config_option,
     current_deployment,
+    reason_option,
     since_option,
     until_option,
     workers_option,

@@ -4,13 +4,9 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.operator import by_option, reason_option
-from sealtrail.cli.options import config_option, current_deployment, json_option
+from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, reason_option
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.cli.reading import (
-    EXIT_CODES,
-    key_option,
-)
+from sealtrail.cli.reading import EXIT_CODES, key_option
 from sealtrail.service.deployment import Actor
 from sealtrail.service.evidence import MAX_EXPIRY_SECONDS, share_export
 

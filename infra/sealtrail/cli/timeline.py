@@ -8,7 +8,6 @@ from sealtrail.cli.options import (
     FILE,
     config_option,
     current_deployment,
-    current_settings,
     json_option,
     since_option,
     until_option,
@@ -68,16 +67,15 @@ def command(
 
     Only what verifies is shown; it exits 1 if anything did not.
     """
-    selected = select_person(current_settings(), person, person_file)
+    deployment = current_deployment()
+    selected = select_person(deployment, person, person_file)
     subject = Subject(session, agent, trace and trace.strip().lower(), selected.matches if selected else None)
     if not subject.given and not selected:
         raise click.UsageError("Say whose events to show, with --session, --agent, --trace or --person.")
     if as_json and page_file:
         raise click.UsageError("Choose one of --json and --html.")
     span = span_of(since_ns, until_ns)
-    opened = investigate.open_timeline(
-        current_deployment(), source, span, subject, clock, hand_offs=hand_offs
-    )
+    opened = investigate.open_timeline(deployment, source, span, subject, clock, hand_offs=hand_offs)
     with opened as (timeline, archive):
         totals = timeline.totals()
         if page_file:

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from sealtrail.archive.locks import Locks
-from sealtrail.archive.s3 import S3Store, error_code
+from sealtrail.archive.s3 import Locks, S3Store, error_code
 from sealtrail.archive.store import Version, history_of
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.errors import UnavailableError

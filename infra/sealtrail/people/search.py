@@ -20,8 +20,7 @@ from sealtrail.people.unsealed import unsealed_records
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedEvent, select_records
-from sealtrail.reader.rows import parse_json_field, place_row
+from sealtrail.reader.events import SealedAlert, SealedEvent, select_records
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 
@@ -67,7 +66,7 @@ class Search:
                         )
                         match.row = found.row()
                     elif match.content == "alerts":
-                        match.row = {"finding": parse_json_field(match.text)} | place_row(manifest, sealed)
+                        match.row = SealedAlert(sealed.record.value or b"", manifest, sealed).row()
                     yield match
             advance(1)
 

@@ -4,18 +4,21 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
-from sealtrail.archive.location import open_store
+import msgspec
+
+from sealtrail.archive.folder import FolderStore
+from sealtrail.archive.store import Store
 from sealtrail.base.files import read_text
-from sealtrail.base.times import Span, from_ns
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note
-from sealtrail.errors import ConfigError, FormatError, InvalidInputError
+from sealtrail.errors import ConfigError, FormatError
 from sealtrail.reader.archive import Archive as Archive
 from sealtrail.reader.findings import Finding as Finding
 from sealtrail.reader.findings import Report as Report
 from sealtrail.reader.findings import parse_accepted
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring
+from sealtrail.settings.sections import ArchiveSettings
 from sealtrail.verify.pins import parse_pins
 
 T = TypeVar("T")
@@ -51,13 +54,6 @@ def trusted_keys(deployment: Deployment, key_files: Collection[Path] = ()) -> Ke
     return [key for path in paths for key in read_keyring(path)]
 
 
-def span_between(since_ns: int | None, until_ns: int | None) -> Span:
-    """Either end may be None, which leaves the range open on that side."""
-    if since_ns is not None and until_ns is not None and since_ns > until_ns:
-        raise InvalidInputError("The range starts later than it ends.", fix="Swap the two times.")
-    return Span(*(None if time_ns is None else from_ns(time_ns) for time_ns in (since_ns, until_ns)))
-
-
 def read_pins(paths: Collection[Path]) -> list[Note]:
     return [pin for path in paths for pin in read_file(path, "pin file", parse_pins)]
 
@@ -74,3 +70,21 @@ def read_file(path: Path, what: str, parse: Callable[[str], T]) -> T:
         raise ConfigError(
             f"{path} is not a valid {what}: {error}.", fix="Check that it is the right file."
         ) from None
+
+
+def open_store(location: str | None, archive: ArchiveSettings) -> Store:
+    """`location` is s3://BUCKET[/PREFIX], a folder, or None for the bucket in the settings."""
+    if location is not None:
+        if not location.lower().startswith("s3://"):
+            return FolderStore(Path(location))
+        bucket, _, prefix = location[len("s3://") :].partition("/")
+        archive = msgspec.structs.replace(archive, bucket=bucket, prefix=prefix)
+    elif not archive.bucket:
+        raise ConfigError(
+            "There is no archive to read.",
+            fix="Name a folder or s3://BUCKET, or set archive.bucket in sealtrail.toml (or the file that "
+            "--config or SEALTRAIL_CONFIG names).",
+        )
+    from sealtrail.archive.s3 import S3Store  # boto3 is slow to import, and a folder needs none
+
+    return S3Store(archive)

@@ -20,11 +20,9 @@ from sealtrail.evidence.export.layout import FILES
 from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
 from sealtrail.evidence.proof import check_proof
 from sealtrail.policy.load import load_policy
-from sealtrail.reader.alerts import read_sealed_alerts
 from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import read_events
+from sealtrail.reader.events import read_events, read_sealed_alerts
 from sealtrail.reader.findings import Finding, Level, Report, Verdict
-from sealtrail.reader.rows import parse_json_field, place_row
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
 from sealtrail.verify.archive import verify
@@ -154,8 +152,7 @@ def _export_pin(given: Path) -> str:
 
 
 def sealed_alert_rows(archive: Archive, span: Span) -> Iterator[dict[str, Any]]:
-    for value, manifest, sealed in read_sealed_alerts(archive, span):
-        yield {"finding": parse_json_field(value.decode(errors="replace"))} | place_row(manifest, sealed)
+    return (alert.row() for alert in read_sealed_alerts(archive, span))
 
 
 def sealed_event_rows(

@@ -11,15 +11,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sealtrail.archive.location import open_store
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import InvalidInputError, UnavailableError
-from sealtrail.holds.background import BackgroundApplier
 from sealtrail.holds.events import HeldEvents as HeldEvents
 from sealtrail.holds.events import count_held_events
 from sealtrail.holds.extension import RetentionExtension, Totals
-from sealtrail.holds.flags import HoldApplier
+from sealtrail.holds.flags import BackgroundApplier, HoldApplier
 from sealtrail.holds.register import (
     EVERYBODY,
     MAX_CASE_CHARS,
@@ -35,7 +33,7 @@ from sealtrail.people.person import Person
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.spellings import ANY_MARK
-from sealtrail.service.archive import open_archive, trusted_keys
+from sealtrail.service.archive import open_archive, open_store, trusted_keys
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.people import checked_identifiers, person_of, refuse_naming

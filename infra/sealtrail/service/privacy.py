@@ -22,7 +22,7 @@ from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.key import write_privacy_key as write_privacy_key
 from sealtrail.privacy.keyring import old_key_file
 from sealtrail.privacy.marks import MARK
-from sealtrail.reader.rows import parse_json_field
+from sealtrail.reader.events import parse_json_field
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.writer.prepare import field_shapes, prepare

@@ -14,7 +14,7 @@ from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
-from sealtrail.holds.background import BackgroundApplier
+from sealtrail.holds.flags import BackgroundApplier
 from sealtrail.kafka.registry import registry_of
 from sealtrail.monitoring.monitor import Heartbeat, Monitor
 from sealtrail.monitoring.watches import SealerWatch

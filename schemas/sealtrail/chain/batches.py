@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, cast
 from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.chain.links import (
     LINK_BYTES,
+    Records,
     format_frame,
     format_headers,
     format_optional,
     next_link,
     parse_frame,
 )
-from sealtrail.chain.records import Records
 from sealtrail.errors import FormatError
 
 _start_link = sha256(b"\x00").copy  # copying a hash object is faster than making one

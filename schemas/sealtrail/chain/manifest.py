@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from sealtrail.base.files import format_version
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import to_ns
+from sealtrail.base.times import NS_PER_SECOND, from_ns, to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Checkpoint, Count, Log, Name, parse_checkpoint
 from sealtrail.chain.keys import Keyring, Signer
@@ -246,3 +246,17 @@ def _checkpoint(manifest: Manifest, body: bytes) -> Checkpoint:
 
 def _join(body: bytes, note: Note) -> bytes:
     return body + _SEPARATOR + msgspec.json.encode(note.format()) + _END
+
+
+def period_at(moment: datetime, seconds: int) -> Period:
+    """Periods are multiples of their length from the Unix epoch, so that hourly ones are UTC hours."""
+    start = from_ns(to_ns(moment) - to_ns(moment) % (seconds * NS_PER_SECOND))
+    return Period(start, start + timedelta(seconds=seconds))
+
+
+def period_after(manifest: Manifest, seconds: int) -> Period:
+    """The period that the sealer works on next, after it has committed `manifest`."""
+    last, current = manifest.period, period_at(manifest.covered_until, seconds)
+    if manifest.covered_until == last.end:
+        return Period(last.end, current.end)
+    return Period(max(last.start, current.start), last.end)

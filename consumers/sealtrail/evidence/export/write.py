@@ -185,8 +185,7 @@ class Sources:
     """Describes the version and the locks of each object that the export draws on."""
 
     def __init__(self, archive: Archive, schemas: StoredSchemas) -> None:
-        from sealtrail.archive.locks import Locks  # boto3 is slow to import
-        from sealtrail.archive.s3 import S3Store
+        from sealtrail.archive.s3 import Locks, S3Store  # boto3 is slow to import
 
         self._archive, self._schemas = archive, schemas
         self._locks = Locks(archive.store) if isinstance(archive.store, S3Store) else None
