@@ -20,7 +20,7 @@ from sealtrail.reader.archive import Archive
 from sealtrail.service.deployment import Deployment
 from sealtrail.service.seal import run_sealer
 from sealtrail.settings.key_files import read_keyring, write_key_pair
-from sealtrail.stack.demo.story import download
+from sealtrail.stack.demo import download
 from sealtrail.verify.archive import verify
 from tests.benchmarks import baselines, workload
 

@@ -12,7 +12,7 @@ import psutil
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.settings.topics import PIPELINE, RULES
-from sealtrail.stack.demo.story import download
+from sealtrail.stack.demo import download
 from tests.benchmarks import workload
 from tests.benchmarks.processes import measure
 from tests.support import sealing, wait_until

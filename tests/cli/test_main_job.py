@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from sealtrail.archive.s3 import S3Store
-from sealtrail.stack.demo.story import download
+from sealtrail.stack.demo import download
 from tests.support.commands import environment, run_cli
 from tests.support.deployment import Deployment
 from tests.support.sealing import seal_once

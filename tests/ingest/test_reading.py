@@ -6,8 +6,8 @@ import pytest
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
 from sealtrail.ingest import lines
+from sealtrail.ingest.importer import LineRanges
 from sealtrail.ingest.lines import Line, parse_line, read_lines
-from sealtrail.ingest.ranges import LineRanges
 from sealtrail.ingest.rows import to_event
 from sealtrail.writer.prepare import prepare
 

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.privacy.ner import finder as finder_module
-from sealtrail.privacy.ner import windows as windowing
-from sealtrail.privacy.ner.files import model_file
+from sealtrail.privacy.ner import words as windowing
 from sealtrail.privacy.ner.finder import NameFinder
+from sealtrail.privacy.ner.model import model_file
 from sealtrail.settings.sections import PrivacySettings
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_deployment
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.forward import EXPORTERS, destination_of, run_forwarders
-from sealtrail.settings.references import read_value
+from sealtrail.settings.load import read_value
 from sealtrail.settings.sections import DESTINATION_NAME
 
 

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.ingest.conversations import ConversationFilter
-from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer
-from sealtrail.ingest.ranges import LineRanges, every_line
+from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer, LineRanges, every_line
 from sealtrail.privacy.factory import check_name_model, check_privacy_key, open_redactor
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.topics import Topics

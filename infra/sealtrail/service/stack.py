@@ -43,7 +43,7 @@ def stack_status(stack: LocalStack) -> StackStatus:
 
 def run_demo(narrate: Callable[[str], None], *, keep: bool) -> LocalStack:
     """Starts a new stack for it. That stack is removed unless `keep` is set and the demo succeeds."""
-    from sealtrail.stack.demo.story import Story  # boto3 and the recorder would slow the other commands
+    from sealtrail.stack.demo import Story  # boto3 and the recorder would slow the other commands
 
     stack, kept = LocalStack(Path(tempfile.mkdtemp(prefix="sealtrail-demo-"))), False
     try:

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from sealtrail.chain.keys import SigningKey
 from sealtrail.privacy.key import write_privacy_key
-from sealtrail.settings.key_files import read_signing_key, write_key_pair
+from sealtrail.settings.key_files import generate_key_pair, read_signing_key
 from sealtrail.settings.sections import Settings
 from sealtrail.stack.state import write_privately
 
@@ -25,7 +24,7 @@ credentials = ["search_api_key"]
 def write_missing_files(folder: Path, settings: Settings) -> None:
     private_file, public_file = folder / SIGNING_KEY_FILE, folder / PUBLIC_KEY_FILE
     if not private_file.exists():
-        write_key_pair(SigningKey.generate("sealtrail"), private_file, public_file)
+        generate_key_pair("sealtrail", private_file, public_file)
     elif not public_file.exists():
         public_file.write_text(read_signing_key(private_file).public.format() + "\n")
     if not (folder / PRIVACY_KEY_FILE).exists():

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,8 +15,12 @@ from sealtrail.approvals.store import Request, now_ms, shared_store
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
+from sealtrail.guard.checks import Allowed
 from sealtrail.guard.gate import PendingError
 from sealtrail.guard.local_state import UsedApprovals
+from sealtrail.guard.workspace import MAX_SHOWN_NAME_CHARS
+from sealtrail.policy.arguments import values_named
+from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import (
     ATTRIBUTE,
     Decision,
@@ -25,7 +30,7 @@ from sealtrail.policy.decisions import (
     parse_decision,
     reviewer_name,
 )
-from sealtrail.policy.model import ApprovalRule
+from sealtrail.policy.model import ApprovalRule, Policy
 from sealtrail.privacy.marks import MARK
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.connection import shared_redactor, signing_key_of
@@ -43,6 +48,9 @@ _CAUSES = {
     "invalid": "the approval of this call is not valid",
 }
 _NOT_FOR_STEPS = ("kind", "event_id", "timestamp")
+
+MAX_FROZEN_BYTES = 256 * 1024
+MAX_ATTACHMENT_BYTES = 1 << 30
 
 
 class _LostRaceError(Exception):
@@ -234,3 +242,59 @@ def _pending(request: Request) -> PendingError:
 
 def _storable(text: str | None) -> str | None:
     return text and text.replace("\0", "\\0")  # PostgreSQL's text holds no NUL
+
+
+def freeze(policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed) -> str:
+    """All that a reviewer approves, so that any later change can be detected.
+
+    It is the call's raw values as RFC 8785 JSON. What the call leaves out is absent here too.
+    """
+
+    def given(*names: str) -> Event:
+        return {name: call[name] for name in names if name in call}
+
+    versions = policy.guard.credential_versions
+    frozen = {
+        "version": 1,
+        "run_id": call.get("session_id", ""),
+        "tool": call["tool_name"],
+        "actor": given("agent_id", "parent_agent_id", "on_behalf_of"),
+        "target": {"paths": allowed.places, **given("recipients")},
+        "payload": {
+            **given("arguments"),
+            "attachments": dict(_attachments(policy, rule, call, allowed)),
+            "credentials": {handle: versions.get(handle) for handle in allowed.handles},
+        },
+        "constraints": {"rule": rule.name, **given("purpose", "legal_basis", "authorization_level")},
+    }
+    try:
+        text = canonical(frozen)
+    except FormatError as error:
+        raise RefusedError(f"this call needs approval, and cannot be shown for it: {error}.") from None
+    if len(text) > MAX_FROZEN_BYTES:
+        raise RefusedError(
+            f"this call needs approval, and is over {MAX_FROZEN_BYTES:,} bytes. Attach a file."
+        )
+    return text.decode()
+
+
+def _attachments(
+    policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed
+) -> Iterator[tuple[str, str]]:
+    """Each attached file with the hash of its content. Inline content is among the arguments already."""
+    path_names = policy.guard.arguments_of(call["tool_name"]).paths
+    for name, item in values_named(call.get("arguments"), rule.attachments):
+        paths = [(name, item)] if isinstance(item, str | os.PathLike) else values_named(item, path_names)
+        for argument, path in paths:
+            places = list(filter(os.path.exists, allowed.workspace.check_argument(argument, path)))
+            if not places:
+                raise RefusedError(f"the attachment in `{argument[:MAX_SHOWN_NAME_CHARS]}` does not exist.")
+            yield from ((place, _content_hash(place)) for place in places)
+
+
+def _content_hash(path: str) -> str:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_ATTACHMENT_BYTES:
+        raise RefusedError(f"an attachment must be a plain file of up to {MAX_ATTACHMENT_BYTES:,} bytes.")
+    with open(path, "rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"

@@ -136,7 +136,7 @@ class Guard:
             raise ConfigError(
                 "Observe mode may drop the proof of an approval.", fix="Use the mode block or spool."
             )
-        from sealtrail.guard.frozen_call import freeze
+        from sealtrail.guard.approval_gate import freeze
 
         frozen = freeze(policy, rule, intent, allowed)
 

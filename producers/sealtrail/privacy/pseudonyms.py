@@ -39,14 +39,11 @@ class Pseudonyms:
         self._overdue: threading.Thread | None = None
         self._failing = False
 
-    def cached(self) -> Mapping[Identifier, str]:
-        return self._current()
-
     def fetch(self, identifiers: Collection[Identifier]) -> Mapping[Identifier, str]:
         """Returns nothing if the key store is down or slow. The redactor then masks the values."""
         if self._failing and (self._clock() < self._retry_at or (self._overdue and self._overdue.is_alive())):
             return {}
-        cache = self._current()  # taken before asking, so that a late answer expires with this cache
+        cache = self.cached()  # taken before asking, so that a late answer expires with this cache
         answers: list[dict[Identifier, str] | Exception] = []
 
         def ask(store: KeyStore) -> None:
@@ -72,7 +69,7 @@ class Pseudonyms:
         self._failing = False
         return answers[0]
 
-    def _current(self) -> dict[Identifier, str]:
+    def cached(self) -> dict[Identifier, str]:
         started, cache = self._cache
         if (now := self._clock()) - started >= CACHE_SECONDS or len(cache) > MAX_CACHED:
             cache = {}

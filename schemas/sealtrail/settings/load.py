@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -12,7 +12,6 @@ import msgspec
 from sealtrail.base.files import check_path, read_text
 from sealtrail.base.text import closest
 from sealtrail.errors import ConfigError
-from sealtrail.settings.references import CLIENT_VARIABLES, client_table, resolved
 from sealtrail.settings.sections import Settings, variable_name
 from sealtrail.settings.typos import describe, disguise_in, explain_disguise, syntax_error
 
@@ -22,6 +21,15 @@ _KEYS = {name: get_type_hints(section) for name, section in get_type_hints(Setti
 # Secrets, paths and the archive's prefix may hold any character.
 _FREE_TEXT = {"secret", "secret_key", "password", "client", "file", "database", "prefix"} | {
     key for keys in _KEYS.values() for key, kind in keys.items() if Path in get_args(kind)
+}
+
+CLIENT_VARIABLES = "SEALTRAIL_KAFKA_CLIENT_"
+_PATH_ENDINGS = (".location", ".file", ".keytab")
+# librdkafka has settings of these names plus ".file", which TOML reads as a table when it is not in quotes.
+_STEMS_OF_FILE_SETTINGS = {
+    "sasl.oauthbearer.assertion",
+    "sasl.oauthbearer.assertion.jwt.template",
+    "sasl.oauthbearer.assertion.private.key",
 }
 
 
@@ -113,3 +121,58 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     names = sorted(known)
     meant = closest(typed, names)
     return f"Did you mean `{meant}`?" if meant else f"Use one of: {', '.join(names)}."
+
+
+def resolved(name: str, value: Any, folder: Path) -> Any:
+    if not _is_reference(value):
+        return value
+    [(source, place)] = value.items()
+    if source == "file":
+        return read_value(name, folder / Path(place).expanduser())
+    return _filled(name, os.environ.get(place, ""), f"The variable {place}")
+
+
+def read_value(name: str, path: Path) -> str:
+    return _filled(name, read_text(path, f"file for {name},").strip(), f"The file {path}")
+
+
+def _filled(name: str, text: str, where: str) -> str:
+    if not text:
+        raise ConfigError(
+            f"{where} is empty or not set, and {name} comes from it.", fix="Put the value there."
+        )
+    return text
+
+
+def client_table(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """[kafka.client] under librdkafka's names, overridden by SEALTRAIL_KAFKA_CLIENT_<NAME>."""
+    overrides = {
+        variable.removeprefix(CLIENT_VARIABLES).lower().replace("_", "."): value
+        for variable, value in os.environ.items()
+        if variable.startswith(CLIENT_VARIABLES) and value
+    }
+    settings = {}
+    for name, written in _flattened(table, ""):
+        if name not in overrides:
+            value = settings[name] = resolved(name, written, folder)
+            if name.endswith(_PATH_ENDINGS) and value not in ("", "probe"):
+                settings[name] = str((folder / Path(str(value)).expanduser()).absolute())
+    for name, value in (settings | overrides).items():
+        if name.endswith(_PATH_ENDINGS):
+            check_path(value, f"setting {name}")
+    return settings | overrides
+
+
+def _flattened(table: dict[str, Any], stem: str) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        name = stem + key.strip().lower()
+        if isinstance(value, dict) and (name in _STEMS_OF_FILE_SETTINGS or not _is_reference(value)):
+            yield from _flattened(value, f"{name}.")
+        else:
+            yield name, value
+
+
+def _is_reference(value: Any) -> bool:
+    return (
+        isinstance(value, dict) and len(value) == 1 and isinstance(value.get("env", value.get("file")), str)
+    )

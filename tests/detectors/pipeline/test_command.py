@@ -3,7 +3,7 @@ import pytest
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.signing import sign_event
 from sealtrail.kafka.client import partition_of
-from sealtrail.stack.demo import fleet
+from sealtrail.stack import demo
 from tests.detectors.events import POLICY, created
 from tests.detectors.ocsf import valid_finding
 from tests.detectors.pipeline.driver import event
@@ -21,8 +21,8 @@ def watch(deployment):
 
 
 def test_the_demos_fleet_gives_no_finding(deployment):
-    deployment.policy_file.write_text(fleet.POLICY)
-    fleet.run_fleet(deployment.settings)
+    deployment.policy_file.write_text(demo.POLICY)
+    demo.run_fleet(deployment.settings)
     assert watch(deployment) == []
 
 

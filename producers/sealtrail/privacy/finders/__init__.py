@@ -3,7 +3,7 @@
 | a value is known by | module |
 |---|---|
 | the name of its field | `field_names` looks it up in `vocabulary`, and `named_values` judges the value |
-| its parent, siblings or column | `scopes`; inside a text, `formats` and `structures` |
+| its parent, siblings or column | `scopes`; inside a text, `formats` |
 | a label before it, or a telling word near it | `labels`, `prose` |
 | its shape or place | `secrets`, `personal`, `commands` |
 | having been found once already | `repeats` |

@@ -88,11 +88,9 @@ def command_secrets(text: str) -> Iterator[Found]:
     """In the text of a command line, which may go on over several lines."""
     position = 0
     for program in _PROGRAM.finditer(text):
-        if program.start() < position or (
-            _EVERYDAY.fullmatch(program[0])
-            and re.search(r"[a-z] \Z", text[max(0, program.start() - 2) : program.start()])
-            and not text.endswith("sudo ", 0, program.start())
-        ):
+        before = text[max(0, program.start() - len("sudo ")) : program.start()]
+        follows_a_word = re.search(r"[a-z] \Z", before) and before != "sudo "
+        if program.start() < position or (follows_a_word and _EVERYDAY.fullmatch(program[0])):
             continue
         spans: list[tuple[int, int]] = []
         position = program.start()

@@ -81,9 +81,8 @@ def _read(name: str) -> tuple[str, Meaning | None]:
         return words, None
     is_variable = name.isupper() or name.startswith("--")  # and so no word of a language
     if meaning := _first(_SECRETS, words):
-        return words, "password" if meaning == "token" and is_variable and words.endswith(
-            "token"
-        ) else meaning
+        always_secret = meaning == "token" and is_variable and words.endswith("token")  # as NPM_TOKEN is
+        return words, "password" if always_secret else meaning
     if meaning := vocabulary.WHOLE_NAMES.get(words) or _first(_PERSONAL, words):
         if meaning != "any_name" or _BARE_NAME.fullmatch(words):
             return words, meaning

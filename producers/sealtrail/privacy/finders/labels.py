@@ -17,6 +17,7 @@ from sealtrail.privacy.finders.vocabulary import Meaning
 from sealtrail.privacy.marks import Found
 
 _MAX_REREAD_CHARS = 512  # a value that is no secret is searched for further labels, if it is this short
+# In order: `"name":`, `name == "`, `name => "`, `name = `, `name=`, `Name:` and `--name `.
 _LABEL = lazy_pattern(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:
         (?P<quoted>["']\]?)\s{0,8}+(?:=>|:|=(?!=))\s*+
@@ -29,12 +30,8 @@ _LABEL = lazy_pattern(
     )|(?<![\w.-])(?P<flag>--?[A-Za-z][\w-]*+)(?:[ ]++(?:\\\r?\n[ \t]*+)?(?![-<>|])|["'],[ ]?(?=["'][^-]))""",
     re.VERBOSE,
 )
-_MAY_BE_PART = (
-    None,
-    "any_name",
-    "random",
-    "address",
-)  # of a longer label, as in "API key:" and "IP address:"
+# A word with one of these meanings may end a longer label, as in "API key:" and "IP address:".
+_MAY_BE_PART = (None, "any_name", "random", "address")
 # A parser compares its `token` with many a text, and none is a secret.
 _COMPARED_IN_CODE = (SECRET_MEANINGS - {"password"}) | {"person", "any_name"}
 _WORDS_BEFORE = lazy_pattern(r"(?:([A-Za-z']+) )?([A-Za-z']+) \Z")
@@ -53,12 +50,14 @@ _TYPE = lazy_pattern(r"[A-Z][A-Za-z.]{1,60}+(?: [|=] |[,;)\[<]| \{)")
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
+# 03/05/1980, 3rd of May 1980, May 3, 1980, 1980年5月3日, 19800503, or a year alone.
 _DATE = (
     rf"\d{{1,4}}([./-])(?:\d\d?|{_MONTH})\1\d{{1,4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}}"
     rf"|{_MONTH} {_DAY},? \d{{4}}"
     r"|(?:[明大昭平令][治正和成])?[\d元]{1,4}年 ?\d\d?月 ?\d\d?日|(?:19|20)\d\d(?:\d{4}"
     r"|[-/][\d/-]{0,4}\Z)?(?!\w)"
 )
+# A word with a digit, and any groups of digits after it: #C-1001, AB 12 34 56 C.
 _ID = (
     r"#?(?=[A-Za-z0-9_.|-]{0,60}\d|[A-Z]{2} \d)[A-Za-z0-9][A-Za-z0-9_.|-]{0,80}(?: \d{2,6}){0,4}"
     r"(?: [A-D]\b)?(?<![.|-])(?![A-Za-z0-9(\[@])"
@@ -183,17 +182,11 @@ def _bare_personal(text: str, label: re.Match[str], meaning: Meaning, names: Fie
         end = _word_end(text, label, start)
         value = text[start:end]
         return None if is_expression(value) else judge(meaning, unquote_plus(value), start, end)
-    if (
-        label["colon"]
-        and meaning in ("name", "any_name", "person")
-        and re.match(r"\w+ [|=] ", text[start : start + 64])
-    ):
-        return None  # a type
-    if (
-        meaning in ("address", "address_part")
-        and label["colon"]
-        and (lines := _ADDRESS_LINES.match(text, start))
-    ):
+    labels_a_person = label["colon"] and meaning in ("name", "any_name", "person")
+    if labels_a_person and re.match(r"\w+ [|=] ", text[start : start + 64]):
+        return None  # a type, as in `name: str | None`
+    labels_an_address = label["colon"] and meaning in ("address", "address_part")
+    if labels_an_address and (lines := _ADDRESS_LINES.match(text, start)):
         has_number = re.search(r"[\d\0]", lines[1])
         return judge("address_part", lines[1], *lines.span(1)) if has_number else None
     if (
@@ -235,18 +228,14 @@ def _secret_end(text: str, label: re.Match[str], meaning: Meaning) -> int:
         line = _match_text(_LINE, text, start, _MAX_REREAD_CHARS)
         scheme = scheme_length(meaning, line)
         has_parameters = re.match(r"[\w.-]+=(?![=\s]|\Z)", line[scheme:])
-        if has_parameters and (
-            scheme or (label["colon"] and meaning != "token")
-        ):  # cookies, or a signed request
+        is_header = scheme or (label["colon"] and meaning != "token")
+        if has_parameters and is_header:  # cookies, or a signed request
             quoted_too = r"""(?>(?:[^\r\n"'=]++|="[^"\r\n]*+"|=|""" + _INNER_QUOTE + ")*)"
             return start + len(_match_text(re.compile(quoted_too), text, start).rstrip())
         start += scheme
     end = _word_end(text, label, start)
-    if (
-        meaning == "password"
-        and text.startswith((" ", ", ", "; "), end)
-        and _takes_its_line(text, label, end)
-    ):
+    more_follows = text.startswith((" ", ", ", "; "), end)
+    if meaning == "password" and more_follows and _takes_its_line(text, label, end):
         line = _match_text(_LINE, text, start).rstrip()
         return start + len(line) if not is_prose(line) or not holds_random(text[start:end]) else end
     return end

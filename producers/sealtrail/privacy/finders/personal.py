@@ -19,6 +19,7 @@ _EMAIL = lazy_pattern(
     rf"(?:(?P<domain>(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?:xn--[a-z0-9]++|[{_LETTER}]{{2,24}}+))"
     rf"|(?P<cut>(?:[A-Za-z][A-Za-z0-9.-]{{0,100}}+)?)(?={AT_END.pattern}))"
 )
+# What follows an @ that is no address: react@18.2.0, logo@2x.png, getty@tty1.service.
 _VERSION = lazy_pattern(
     r"\d+\.\d+\.\d|\dx\.(?:png|jpe?g|webp|gif)|(?:v[\d.]+|latest|next|main|master|stable|beta|HEAD|localhost)\Z"
     r"|.*\.(?:service|socket|timer|target|mount|slice|scope|device|conf|json|ya?ml|png|jpe?g|svg|css|js)\Z"
@@ -50,6 +51,7 @@ _OTHER_NUMBER = lazy_pattern(
     r"(?:.?(?:ids?|number|no))?\W{0,6}\Z",
     re.IGNORECASE,
 )
+# +44 20 7946 0958, (212) 555-0123, 03-1234-5678, or bare digits right after Thai or Japanese.
 _PHONE = lazy_pattern(
     rf"{_AT_NUMBER}(?:(?<![0-9+])\+(?:1[ .-]?\(?\d{{3}}\)?[ .-]?\d{{3}}[ .-]?\d{{4}}|[1-9]\d{{9,14}}"
     rf"|[1-9]\d{{0,2}}(?: ?\(\d{{1,4}}\) ?|[ -]|\.(?=\d+\.\d))\d{{1,12}}(?:[ .-]\d{{2,8}}){{0,5}}){_END}"
@@ -171,13 +173,8 @@ def cards(text: str) -> Iterator[Found]:
 def my_numbers(text: str, name: str = "") -> Iterator[Found]:
     for match in _MY_NUMBER.finditer(text):
         number, start = digits_of(match[0]), match.start()
-        remainder = (
-            sum(
-                int(digit) * weight
-                for digit, weight in zip(number, (6, 5, 4, 3, 2, 7, 6, 5, 4, 3, 2), strict=False)
-            )
-            % 11
-        )
+        weighted = zip(number, (6, 5, 4, 3, 2, 7, 6, 5, 4, 3, 2), strict=False)
+        remainder = sum(int(digit) * weight for digit, weight in weighted) % 11
         checks = int(number[11]) == (0 if remainder <= 1 else 11 - remainder) and len(set(number)) > 1
         if checks and not _OTHER_NUMBER.search(text[max(0, start - 32) : start] or name[-32:]):
             yield Found(start, match.end(), "my_number", number)

@@ -40,6 +40,7 @@ _NAMED_AFTER = lazy_pattern(
 
 _GAP = "[ _-]?"
 _LINK = r"[はが]、? ?| - |(?:(?<=[Nn]o)\.)?(?: (?:is|was|are|of|reads))?(?: now)?(?: ?[:#]| no\.)? ?"
+# As in "the password for the admin account was reset to hunter2".
 _PASSWORD = lazy_pattern(
     rf"(?i:(?:{with_gaps(vocabulary.PASSWORDS, _GAP)}|\b(?:api|secret|access) key"
     r"|\b(?:requirepass|masterauth|bindpw|wpa-psk))"
@@ -50,6 +51,7 @@ _PASSWORD = lazy_pattern(
     r"""|(?P<bare>(?!["'`])[!-~]{4,128}?)[.,;]?(?:["')\]}]{1,8}[.,]?)?(?![!-~]))"""
 )
 _CODE = r"(?P<code>\d{3}[ -]\d{3}|(?:[A-Z]-)?\d{4,8})(?![A-Za-z0-9_-]|[.,]\d)"
+# As in "your verification code is 123 456".
 _ONE_TIME_CODE = lazy_pattern(
     rf"(?i:(?:{with_gaps(vocabulary.ONE_TIME_CODES, '[ -]?')}|\b(?:otp|pin|passcode|one.time password"
     rf"|confirmation code|the code(?= is \d{{6}}))"
@@ -159,11 +161,8 @@ def spoken_values(text: str, names: FieldNames) -> Iterator[Found]:
         has_verb = not match["name"] or bool(re.search(r"is|was|[はが]| - ", link))
         # A Japanese form sets the value off from its label by a space alone.
         has_verb = has_verb or (link == " " and not name.isascii() and not text[match.end()].isascii())
-        if (
-            meaning is None
-            or (match["name"] and not link and name.isascii())
-            or (meaning in _NEED_A_VERB and not has_verb)
-        ):
+        is_part_of_a_word = match["name"] and not link and name.isascii()
+        if meaning is None or is_part_of_a_word or (meaning in _NEED_A_VERB and not has_verb):
             continue
         found = bare_value(text, meaning, match.end(), len(text)) if meaning != "personal" else None
         is_next_label = found and link == " " and names.meaning_of(text[found.start : found.end])
@@ -196,9 +195,8 @@ def _follows_a_name(text: str, start: int, end: int, names: FieldNames) -> bool:
     words = [word.strip(".-") for word in _WORD.findall(before)][::-1]
     for distance, word in enumerate(words[: max(_REACH.values())], 1):
         meaning = _meaning_of_word(word, words[distance] if distance < len(words) else "", names)
-        if meaning in SECRET_MEANINGS and distance <= _REACH.get(meaning, _WEAK_REACH) - (
-            2 if is_hash_like else 0
-        ):
+        reach = _REACH.get(meaning, _WEAK_REACH) - (2 if is_hash_like else 0)
+        if meaning in SECRET_MEANINGS and distance <= reach:
             return True
         if _OTHER_THING.fullmatch(key_words(word)) or (
             distance == 1 and "_" in word and is_about_a_secret(word)
@@ -211,6 +209,5 @@ def _meaning_of_word(word: str, earlier: str, names: FieldNames) -> Meaning | No
     if not word.isascii():  # Japanese particles part the words
         return next(filter(None, map(names.meaning_of, re.split(r"[\u3041-\u3096]+", word)[::-1])), None)
     meaning = names.meaning_of(word)
-    return (
-        names.meaning_of(f"{earlier} {word}") if meaning and word.isalpha() else meaning
-    )  # "API key", "public key"
+    # The earlier word tells "API key" from "public key".
+    return names.meaning_of(f"{earlier} {word}") if meaning and word.isalpha() else meaning

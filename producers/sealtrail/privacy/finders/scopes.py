@@ -138,13 +138,9 @@ def item_scopes(items: Sequence[Any], parent: Scope, names: FieldNames) -> list[
     scopes = [scope] * len(items)
     if parent.meaning == "cookie" and len(items) == 2 and all(texts) and "=" not in texts[0]:
         return [PLAIN, Scope("password")]
-    if (
-        parent.meaning in ("token", "credential")
-        and len(items) == 2
-        and texts[0].isalpha()
-        and not texts[1].islower()
-    ):
-        return [scope, Scope("password")]  # a user and a password
+    may_be_user_and_password = len(items) == 2 and texts[0].isalpha() and not texts[1].islower()
+    if parent.meaning in ("token", "credential") and may_be_user_and_password:
+        return [scope, Scope("password")]
     if parent.meaning or not any(texts):
         return scopes
     for index in range(1, len(items)):

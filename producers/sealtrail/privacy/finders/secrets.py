@@ -105,6 +105,7 @@ _PREFIXED = lazy_pattern(
 )
 SHAPE_STARTS += rf"|(?:sk|pat|key|api|token|tok|secret|live|test|prod)[_-]{_ALNUM}{{20}}"
 _SCHEME = lazy_pattern(r"\b(?:[Bb]earer|BEARER|Basic) ([A-Za-z0-9._~+/=-]{8,}+)", re.ASCII)
+# $API_KEY, ${KEY}, $(cat file), {{ key }}, %s, ****, <your key>, or a note that the recorder left.
 _REFERENCE = lazy_pattern(
     r"\$[A-Z_][A-Z_]*\d?|\$[a-z]+(?:_[a-z]+)+|\$(?:env:\w+|password|token|secret|\d)|\$\{[\w.]+(?::?[?-])?\}`?"
     r"|\$\([a-z./][\w./-]*(?:\)|\s.*)?|\$?\{\{(?:[\w\s.|$()\"'-]*\}\}|[\w.]*)|\{[A-Za-z_.]*\}|%[sqvdr]|\$\{[\w.]+\(.*|%[A-Z_]+%|\*+"

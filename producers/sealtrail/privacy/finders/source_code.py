@@ -10,6 +10,7 @@ _OBJECTS = (
     "self|this|cls|args|opts|options|os|process|env|config|conf|cfg|settings|request|req|user|var"
     "|local|secrets"
 )
+# getenv("KEY"), $_POST[, AuthConfig, an opening bracket, or self.password.
 _EXPRESSION = lazy_pattern(
     r"(?:[a-z_$][\w$]*+|[A-Z]\w*+(?=[.(\[<](?![0-9]{2})))(?:(?:\??\.|::|->)[A-Za-z_]\w*+){0,8}[(\[<]"
     r"(?:[\w$*&]{0,80}+(?:[.,=()\[\]>\"'` ]|\Z)|[)\]{])"

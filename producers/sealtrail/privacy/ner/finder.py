@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from sealtrail.errors import ConfigError, FormatError, SealtrailError, UnavailableError
 from sealtrail.privacy.ner.spans import name_spans
-from sealtrail.privacy.ner.windows import classify_words
-from sealtrail.privacy.ner.words import split_words
+from sealtrail.privacy.ner.words import classify_words, split_words
 
 if TYPE_CHECKING:
     from sealtrail.privacy.ner.model import Model

@@ -6,8 +6,7 @@ neighbouring words that name something form a phrase, and the phrase is taken or
 
 import re
 
-from sealtrail.privacy.ner.windows import Chances
-from sealtrail.privacy.ner.words import Word
+from sealtrail.privacy.ner.words import Chances, Word
 
 LIKELY = 0.5
 _NEARBY_CHARS = 40

@@ -1,11 +1,13 @@
-"""Splits a text into words, and a word into the pieces of a BERT vocabulary.
+"""Prepares a text for a BERT model: as words, their pieces in its vocabulary, and overlapping windows.
 
 The `tokenizers` library does not fit: from 1.0 it gives no positions, and agents' own packages often pin 0.x.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 MAX_WORD_CHARS = 100  # BERT reads a longer word as unknown
@@ -15,6 +17,15 @@ _IDEOGRAPHS = "\u3400-\u9fff\uf900-\ufaff"  # BERT reads each as a word
 _ACCENTS = "\u0300-\u036f"
 # A run of NULs is one word, and so is a run of one sign, such as a table's rule.
 _WORD = re.compile(rf"(?>(?:[^\W_{_IDEOGRAPHS}][{_ACCENTS}]*+)+)|(\S)\1*+")
+
+WINDOW_PIECES = 160  # a window classifies this many
+CONTEXT_PIECES = 16  # and sees this many more on each side
+
+# A word that stands alone, and is no part of an identifier, a path or a quoted key.
+_PROSE = re.compile(r"(?<!\S)[^\W\d_]++(?:['\u2019]s)?[.,:;!?]*+(?!\S)")
+
+Chances = tuple[float, float]  # that a word names a person, and that it names anything at all
+Classify = Callable[[list[list[int]]], list[Chances]]
 
 
 class Word(NamedTuple):
@@ -63,3 +74,48 @@ def _without_accents(word: str) -> str:
     return "".join(
         letter for letter in unicodedata.normalize("NFKD", word) if not unicodedata.combining(letter)
     )
+
+
+def classify_words(text: str, words: list[Word], vocabulary: Vocabulary, classify: Classify) -> list[Chances]:
+    """The model learned from news, so it is shown names with capitals, and a full stop at the end."""
+    pieces = [vocabulary.ids(_with_usual_case(text, word, vocabulary)) for word in words]
+    if words[-1].text[0].isalnum():
+        pieces[-1] += vocabulary.ids(".")
+    chances: list[Chances] = []
+    for seen, classified in _windows(pieces):
+        if any(_is_worth_asking(text, word, vocabulary) for word in words[classified]):
+            chances += classify(pieces[seen])[classified.start - seen.start : classified.stop - seen.start]
+        else:
+            chances += [(0, 0)] * (classified.stop - classified.start)
+    return chances
+
+
+def _is_worth_asking(text: str, word: Word, vocabulary: Vocabulary) -> bool:
+    """A model that sees letter case finds no name in a number, a hash, an identifier or a common word."""
+    if len(word.text) < 2 or not word.text[0].isalpha() or any(map(str.isdigit, word.text)):
+        return False
+    if vocabulary.lower_case or not word.text.islower():
+        return True
+    return word.text not in vocabulary and bool(_PROSE.match(text, word.start))
+
+
+def _with_usual_case(text: str, word: Word, vocabulary: Vocabulary) -> str:
+    """Turns "maria" and "MARIA" into "Maria", if the vocabulary knows the word only in that form."""
+    usual = word.text.capitalize()
+    if word.text in vocabulary or usual not in vocabulary or not _PROSE.match(text, word.start):
+        return word.text
+    return word.text.lower() if word.text.lower() in vocabulary else usual
+
+
+def _windows(pieces: list[list[int]]) -> Iterator[tuple[slice, slice]]:
+    """The words that each window sees, and those among them that it classifies."""
+    starts = list(accumulate(map(len, pieces), initial=0))
+    first = 0
+    while first < len(pieces):
+        stop = bisect_right(starts, starts[first] + WINDOW_PIECES) - 1
+        before = bisect_left(starts, starts[first] - CONTEXT_PIECES)
+        after = bisect_right(starts, starts[stop] + CONTEXT_PIECES) - 1
+        if after == len(pieces):
+            stop = after
+        yield slice(before, after), slice(first, stop)
+        first = stop

@@ -65,9 +65,8 @@ class FastWriter:
             field["name"]: (place, _form(field["type"]).write) for place, field in enumerate(fields, 1)
         }
         self._places["kind"] = (0, lambda _: prefix)
-        self._defaults: list[Any] = [None] * len(
-            self._places
-        )  # a missing field stays None, and fails the join
+        # A missing field stays None, and fails the join.
+        self._defaults: list[Any] = [None] * len(self._places)
         for field in fields:
             place, write = self._places[field["name"]]
             self._defaults[place] = write(field["default"]) if "default" in field else None

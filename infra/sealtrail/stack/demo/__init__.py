@@ -1,1 +1,0 @@
-"""The story that `sealtrail demo` tells on a local stack."""
