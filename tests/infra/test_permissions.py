@@ -4,9 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from sealtrail.cli.main import main
-from sealtrail.provision.iam import terraform_template
 from sealtrail.provision.roles import ROLE_NAMES
-from tests.infra.policies import INFRA, TEMPLATE
+from tests.infra.policies import INFRA, TEMPLATE, terraform_template
 
 CLUSTER = "arn:aws:kafka:eu-west-1:111122223333:cluster/audit/5678-ef"
 

@@ -118,10 +118,8 @@ class Doctor:
         with kafka.wrap_errors("measuring the consumers' lag"):
             groups = kafka.groups()
             heads = self._archive and progress.read_heads(*self._archive, progress.sealed_partitions(kafka))
-            partitions, consumers = (
-                progress.partition_statuses(kafka, heads),
-                progress.group_statuses(kafka, groups),
-            )
+            partitions = progress.partition_statuses(kafka, heads)
+            consumers = progress.group_statuses(kafka, groups)
         problems = lag.sealer_problems(partitions, groups.get(SEALER, False), self._settings.sealer)
         yield from or_ok("sealer", problems, "A sealer is running, and keeps up.")
         yield from or_ok("groups", lag.group_problems(consumers), "The other consumers keep up.")

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sealtrail.provision.roles import Grant, Role, roles
-from sealtrail.settings.topics import Topics
+from sealtrail.provision.roles import Grant, Role
 
 Statement = dict[str, Any]
 
@@ -39,18 +38,6 @@ def iam_policy(
         *(_msk_statements(role.grants, cluster) if cluster else []),
     ]
     return {"Version": "2012-10-17", "Statement": statements}
-
-
-def terraform_template() -> dict[str, dict[str, list[Statement]]]:
-    """The content of infra/terraform/policies.json, with the module's placeholders."""
-    return {
-        name: {
-            "s3": _s3_statements(role, Bucket("${bucket_arn}", "${root}")),
-            "kms": _kms_statements(role, "${kms_key_arn}"),
-            "msk": _msk_statements(role.grants, MskCluster("${msk_account_arn}", "${msk_name_and_id}")),
-        }
-        for name, role in roles(Topics("${topic_prefix}")).items()
-    }
 
 
 def _s3_statements(role: Role, bucket: Bucket) -> list[Statement]:

@@ -104,10 +104,8 @@ class ValueReader:
         ):
             key_scope = PLAIN
             if holds_ids_as_keys(scope) and not inner.meaning:
-                key_scope, inner = (
-                    Scope(scope.meaning),
-                    Scope(scope.meaning) if isinstance(item, dict) else inner,
-                )
+                key_scope = Scope(scope.meaning)
+                inner = key_scope if isinstance(item, dict) else inner
             name = self._keep(Text(key, self._in_key(key, key_scope), is_key=True))
             read.append((name, self.read(item, (*path, key_words(key)), scope if is_wrapper else inner)))
         return tuple(read)

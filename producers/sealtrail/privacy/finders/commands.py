@@ -147,11 +147,9 @@ def _sets_a_secret(name: str, value: str, *, is_last: bool) -> bool:
     meaning, is_variable = _NAMES.meaning_of(name), re.fullmatch(r"\S*[_.A-Z]\S*|\w+pass", name)
     if "=" in name or value in ("=", "to") or not (is_variable or is_last):
         return False
-    return (
-        meaning in ("password", "token")
-        if not value.isalpha()
-        else meaning == "password" and not name.isalpha()
-    )
+    if value.isalpha():
+        return meaning == "password" and not name.isalpha()
+    return meaning in ("password", "token")
 
 
 def _flag_values(words: list[str], names: list[str], flag: Flag) -> Iterator[tuple[int, int, str]]:

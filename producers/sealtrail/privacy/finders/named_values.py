@@ -18,6 +18,7 @@ DIGITS: dict[Meaning, range] = {"phone": range(7, 16), "card": range(12, 20), "m
 
 _KNOWN_SCHEME = lazy_pattern(r"(?i:bearer|basic|token|digest|negotiate|ntlm|bot|apikey|api-key|key) +(?=\S)")
 _ANY_SCHEME = lazy_pattern(r"[A-Za-z][A-Za-z0-9_-]{1,31} +(?![-=<>] |-\w\w?\b|--)(?=\S)")
+# A colour, one word, up to five characters, a path, or a phrase.
 _ORDINARY = lazy_pattern(
     r"#\w{6}|[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|.{0,5}|[~.]{0,2}/[\w./-]*|[^=]*\s.*", re.DOTALL
 )
@@ -36,6 +37,7 @@ _NO_SECRET: dict[Meaning, re.Pattern[str]] = {
 # As a package's manifest has it: "next-auth": "^4.24.5".
 _VERSION = lazy_pattern(r"(?:[~^]|[<>=~]=?|v)?\d{1,4}(?:\.[\dx*]{1,4}){1,2}(?:-[a-z]{1,8}[.\d]{0,6})?")
 _KEY_SHAPE = lazy_pattern(r"(?:\w{1,12}:)?[^\s/.:]*(?:[/.:][^\s/.:]*){0,4}")
+# These look random and are no keys: a UUID, a file, a digest, a path or a URL.
 _NO_KEY = lazy_pattern(r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-.*|.*\.[a-z]{2,4}|sha\d+[:-].*|[a-z_-]{4,}/.*|.*://.*")
 _KEY_FILE = lazy_pattern(
     r"[\w.~/-]+\.(?:pem|key|p8|p12|pfx|jks|gpg|asc|json|txt)|(?:~|\.\.?|/(?:etc|run|home|var|tmp))/[\w./-]+"

@@ -3,6 +3,7 @@
 import re
 
 from sealtrail.privacy.finders.patterns import lazy_pattern
+from sealtrail.privacy.finders.vocabulary import word_set
 
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-žΑ-ΩА-Я", "a-zß-öø-ÿĀ-žά-ωа-я\u1e00-\u1eff"
 _WORD = rf"[{_UPPER}](?:[{_UPPER}{_LOWER}'\u2019-]{{1,30}}+|\.)?(?![\w(\[])"
@@ -26,12 +27,8 @@ _LOGIN = lazy_pattern(
 )
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # Accounts, groups and things that are named as people are, and the words that open a reply.
-_NOT_PEOPLE = _words("""
+_NOT_PEOPLE = word_set("""
     account admin administrator agent all anonymous any api app application assistant bot build ci
     client corp customer daemon data db default deploy dev ec2 everyone general git guest inc llc ltd me
     name nobody none null object only operator ops optional plan postgres prod read readonly robot root
@@ -39,7 +36,7 @@ _NOT_PEOPLE = _words("""
     web worker www you hello hi hey thanks thank yes ok okay please sorry hotel inn cafe restaurant store
     shop bank church school university hospital street avenue
 """)
-_GIVEN_NAMES = _words("""
+_GIVEN_NAMES = word_set("""
     aaron aarav abdul abigail adam ahmed aisha akira alan albert alejandro alex alexander alexandra ali
     alice amanda amelia amir amit amy ana andrea andrew angela anil ann anna anne anthony antonio anya
     arjun arthur ashley ava barbara ben benjamin beth betty bill bob brandon brenda brian bruce carl
@@ -61,7 +58,7 @@ _GIVEN_NAMES = _words("""
     victoria vincent walter wei william yara yuki yusuf zoe
 """)
 _JAPANESE_SURNAMES = tuple(
-    _words("""
+    word_set("""
     佐藤 鈴木 高橋 田中 伊藤 渡辺 渡邊 山本 中村 小林 加藤 吉田 山田 佐々木 山口 松本 井上 木村
     斎藤 斉藤 清水 山崎 池田 橋本 阿部 石川 山下 中島 石井 小川 前田 岡田 長谷川 藤田 後藤 近藤
     村上 遠藤 青木 坂本 福田 太田 西村 藤井 金子 岡本 藤原 中野 三浦 原田 中川 松田 竹内 小野

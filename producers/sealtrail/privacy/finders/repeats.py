@@ -129,11 +129,8 @@ def _places(text: str, lower: str, form: str, kind: Kind) -> Iterator[tuple[int,
             is_a_value_of_its_own = lower[start - 1] == _BETWEEN_TEXTS and not mark[0]
             piece = lower[start : mark.start()]
             is_inside_a_word = kind != "secret" and re.match(r"[\w-]", lower[start - 1], re.ASCII)
-            if (
-                piece != needle
-                and needle.startswith(piece)
-                and not (is_a_value_of_its_own or is_inside_a_word)
-            ):
+            is_cut = piece != needle and needle.startswith(piece)
+            if is_cut and not (is_a_value_of_its_own or is_inside_a_word):
                 yield start, mark.start(), False
                 start = text_end
         start = lower.find(needle[:_MIN_CUT_CHARS], start + 1)

@@ -17,7 +17,7 @@ from sealtrail.privacy.finders.field_names import (
     means_people,
 )
 from sealtrail.privacy.finders.person_names import is_written_like_a_name
-from sealtrail.privacy.finders.vocabulary import Meaning
+from sealtrail.privacy.finders.vocabulary import Meaning, word_set
 
 Members = Sequence[tuple[str, Any]]
 
@@ -39,34 +39,32 @@ class _Siblings(NamedTuple):
     are_a_person: bool
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # In {"name": "API_KEY", "value": ...} one member is the label of another.
-_LABEL_KEYS = _words("""
+_LABEL_KEYS = word_set("""
     name key field field_name label header parameter parameter_key param variable attribute column setting
     property path type id selector element locator placeholder
 """)
-_FORM_KEYS = _words("field field_name label selector element locator placeholder")
-_VALUE_KEYS = _words("value values val parameter_value new_value old_value default string string_value bytes")
+_FORM_KEYS = word_set("field field_name label selector element locator placeholder")
+_VALUE_KEYS = word_set(
+    "value values val parameter_value new_value old_value default string string_value bytes"
+)
 # These describe the value that their parent names, as in a JSON schema, and do not hold it.
-_DESCRIBING_KEYS = _words("""
+_DESCRIBING_KEYS = word_set("""
     type description title format pattern required label name file path ref kind source brand host port ip
     protocol domain expires same_site min_length max_length external status verified key mode url
 """)
-PERSON_SIGNS = _words("""
+PERSON_SIGNS = word_set("""
     email phone birth_date national_id passport my_number user_id name address address_part postcode iban card
     account
 """)
-_PERSON_KEYS = _words("age mail gender sex nationality 年齢 性別")
-_THING_KEYS = _words("""
+_PERSON_KEYS = word_set("age mail gender sex nationality 年齢 性別")
+_THING_KEYS = word_set("""
     price sku product_id plan_id item_id version arguments parameters input_schema quantity cuisine 価格
 """)
-_LOGIN_KEYS = _words("user username user_name login")
-_NAME_PARTS = _words("first last given family middle full formatted kana kanji")
-_ADDRESS_SIGNS = _words("address_part postcode")
-_ADDRESS_KEYS = _words("unit suite apt building floor region")
+_LOGIN_KEYS = word_set("user username user_name login")
+_NAME_PARTS = word_set("first last given family middle full formatted kana kanji")
+_ADDRESS_SIGNS = word_set("address_part postcode")
+_ADDRESS_KEYS = word_set("unit suite apt building floor region")
 _TOOL_NOUN = re.compile(r"(?:.*__)?(?:[a-z]+_)?(.*?)(?:_(?:by|for|from)_.*)?")
 
 
@@ -194,11 +192,10 @@ def _labelled_values(members: Members, keys: list[str], names: FieldNames) -> di
     holders = [index for index, key in enumerate(keys) if key in _VALUE_KEYS or key == "text"]
     labelled: dict[int, Meaning] = {}
     for holder in holders:
+        label_keys = _FORM_KEYS if keys[holder] == "text" else _LABEL_KEYS
         for index in range(len(keys)) if len(holders) == 1 else range(max(0, holder - 2), holder):
             label = members[index][1]
-            if keys[index] in (_FORM_KEYS if keys[holder] == "text" else _LABEL_KEYS) and isinstance(
-                label, str
-            ):
+            if keys[index] in label_keys and isinstance(label, str):
                 meaning = names.meaning_of(
                     re.sub(r"(?i)\W*(?:field|input|text ?box|box)?\W*\Z", "", label[-64:])
                 )

@@ -183,3 +183,7 @@ NOT_PERSONAL = (
 
 def with_gaps(pattern: str, gap: str) -> str:
     return pattern.replace("_?", "_").replace("_", gap)
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())

@@ -44,8 +44,7 @@ def _content(text: str, tag: re.Match[str]) -> Value | None:
     group = "text" if tag["data"] is None else "data"
     start, content = tag.start(group), tag[group].rstrip()
     is_cut = tag.end() == len(text) and text[start - 1] == ">"
-    if not content or not (
-        group == "data" or is_cut or text.startswith("</", tag.end()) or text[tag.end() :] == "<"
-    ):
+    is_closed = group == "data" or text.startswith("</", tag.end()) or text[tag.end() : tag.end() + 2] == "<"
+    if not content or not (is_closed or is_cut):
         return None
     return Value(content, start, start + len(content), cut=is_cut)

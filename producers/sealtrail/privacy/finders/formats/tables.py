@@ -9,6 +9,7 @@ from sealtrail.privacy.finders.patterns import lazy_pattern
 _MAX_WRAPPED_LINES = 3  # a long row may go on over this many lines
 _MAX_ROW_GAP_CHARS = 64  # rows that stand further apart belong to two records
 _NAME = r"""(?:[^\W\d][\w.-]{0,40}+(?: [\w.-]{1,20}+){0,3}|"[^\W\d][\w .-]{0,40}+")"""
+# `id,name,email` or `| id | name | email |`.
 _HEADER = lazy_pattern(
     rf"""(?:^|(?<=: ["'])|(?<=:["']))\ufeff?(?P<cells>{_NAME}(?P<comma>[,;\t]){_NAME}(?:"""
     rf"""(?P=comma){_NAME}){{0,200}}"""
@@ -27,6 +28,7 @@ _CELLS = {
     for mark in ",;\t|"
 }
 _LABEL = r"[^\W\d][\w .'/-]{0,40}+"
+# `| Name | Ann Lee |`, psql's `name | Ann Lee`, or `<th>Name</th><td>Ann Lee</td>`.
 _LABELLED_ROW = lazy_pattern(
     rf"""(?:^|(?<=["']))(?:\| *+\**(?P<drawn>{_LABEL})\**:? *+|(?P<plain>[a-z_]{{1,40}}+) ++)\| ++"""
     r"""(?P<value>[^|\r\n"]{1,200}+)(?(drawn)\|) *+(?=["']|\r?$)(?!\r?\n[ |:]*+[-+]{3})"""
