@@ -9,7 +9,7 @@ from sealtrail.events.codec import encode
 from sealtrail.events.signing import sign_event
 from sealtrail.policy.load import parse_policy
 from sealtrail.verify.archive import verify
-from sealtrail.verify.events import intents, streams
+from sealtrail.verify.events import check as deep_checks
 from sealtrail.verify.events.runner import EventChecks
 from tests.investigating.archives import START, FolderArchive, call, event, outcome
 from tests.simulation.bench import Bench
@@ -17,8 +17,8 @@ from tests.simulation.bench import Bench
 
 @pytest.fixture
 def archive(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "FLUSH_EVENTS", 2)
-    monkeypatch.setattr(intents, "MAX_HELD", 1)
+    monkeypatch.setattr(deep_checks, "FLUSH_EVENTS", 2)
+    monkeypatch.setattr(deep_checks, "MAX_OPEN_INTENTS", 1)
     return FolderArchive(tmp_path, partitions=2)
 
 

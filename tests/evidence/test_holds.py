@@ -14,7 +14,7 @@ from sealtrail.base.times import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.holds.flags import HoldApplier
-from sealtrail.holds.register import Attribution, HoldRegister, active_holds, list_holds
+from sealtrail.holds.register import Attribution, HoldRegister
 from tests.evidence.archives import HOUR, Sealing, call, hour, run, verdict
 from tests.privacy.test_rules import GITHUB
 from tests.simulation.bench import KEY
@@ -119,10 +119,10 @@ def test_what_is_held_suffices_to_verify_the_range_and_is_recorded(bucket, tmp_p
     (listed,) = map(json.loads, bucket.hold("list", "--all", "--json").stdout.splitlines())
     assert (listed["since"], listed["released"]["by"]) == ("2030-01-01T11:00:00Z", "counsel")
 
-    assert [hold.case for hold in list_holds(FolderStore(tmp_path / "kept"))] == ["C-1"]
+    assert [hold.case for hold in HoldRegister(FolderStore(tmp_path / "kept")).holds()] == ["C-1"]
     next((tmp_path / "kept/holds").iterdir()).write_text("{}")
     with pytest.raises(FormatError, match="altered"):
-        list_holds(FolderStore(tmp_path / "kept"))
+        HoldRegister(FolderStore(tmp_path / "kept")).holds()
 
 
 def test_a_record_that_came_late_is_held_with_the_period_that_it_joined(bucket):
@@ -137,7 +137,7 @@ def test_releasing_one_case_leaves_anothers_objects_and_their_shared_schema(buck
     bucket.release("A")
     assert bucket.hours() == ([2, 3, 4, 5], [3, 4])
     assert bucket.flagged("schemas/") == bucket.keys("schemas/") != set()
-    assert [hold.case for hold in active_holds(bucket.store)] == ["B"]
+    assert [hold.case for hold in HoldRegister(bucket.store).active()] == ["B"]
 
 
 def test_later_objects_are_held_only_within_the_range(bucket):
@@ -196,10 +196,10 @@ def test_officers_who_act_at_once_lose_no_hold(bucket):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(place, range(8)))
-    seen = active_holds(bucket.store)
+    seen = HoldRegister(bucket.store).active()
     later = HoldRegister(bucket.store).place("C-0", Span(hour(1)), ACT, 1)
     HoldRegister(bucket.store).release(seen, "C-0", ACT, 1)
-    assert (len(seen), active_holds(bucket.store)) == (8, [later])
+    assert (len(seen), HoldRegister(bucket.store).active()) == (8, [later])
 
 
 @pytest.mark.parametrize("then_fails", [False, True])
@@ -285,4 +285,4 @@ def test_a_wrong_key_is_not_taken_for_an_empty_archive_and_no_secret_is_locked_i
     deployment.public_key_file.write_text(wrong_key)
     result = bucket.hold("place", "A", "--reason", f"leak of {GITHUB}")
     assert (result.exit_code, "trusted key" in result.stderr) == (2, True)
-    assert [hold.placed.reason for hold in active_holds(bucket.store)] == ["leak of [secret]"]
+    assert [hold.placed.reason for hold in HoldRegister(bucket.store).active()] == ["leak of [secret]"]

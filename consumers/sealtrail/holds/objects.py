@@ -45,10 +45,9 @@ def held_range(chain: Manifests, newest: int, span: Span) -> HeldRange:
     return HeldRange(range(first, last + 1), range(max(first - 1, 0), min(last + 1, newest) + 1))
 
 
-def held_objects(
-    chain: Manifests, ranges: Iterable[HeldRange], start: int = 0
-) -> Iterator[tuple[int, HeldObjects]]:
-    """Yields each manifest in any of the ranges once, in order, from the sequence number `start` on."""
+def held_objects(chain: Manifests, ranges: Iterable[HeldRange]) -> Iterator[tuple[int, HeldObjects]]:
+    """Yields each manifest in any of the ranges once, in order."""
+    start = 0
     ordered = sorted((held for held in ranges if held.manifests), key=lambda held: held.manifests.start)
     for held in ordered:
         start = max(start, held.manifests.start)

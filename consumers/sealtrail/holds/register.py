@@ -93,6 +93,7 @@ class HoldRegister:
         self._entries: dict[str, Placing | Release | None] = {}
 
     def holds(self) -> list[Hold]:
+        """Every hold, released ones too, oldest first."""
         for history in self._store.histories(FOLDER):
             name = _KEY.fullmatch(history.key)
             if name and history.versions and self._entries.get(name[1]) is None:
@@ -147,15 +148,6 @@ class HoldRegister:
             )
         log.warning("%s is no hold: none of its versions has the hash in its name.", history.key)
         return None
-
-
-def list_holds(store: Store) -> list[Hold]:
-    """Every hold, released ones too, oldest first."""
-    return HoldRegister(store).holds()
-
-
-def active_holds(store: Store) -> list[Hold]:
-    return HoldRegister(store).active()
 
 
 def _key(id: str) -> str:

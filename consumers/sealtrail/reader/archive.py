@@ -87,6 +87,11 @@ class Archive:
         """Each partition's last manifest, found once: what sealers add later is not read."""
         return {partition: self.chain(partition).head() for partition in partitions_in(self.store)}
 
+    @property
+    def last_manifests(self) -> dict[Partition, Manifest]:
+        """`heads` without the partitions that have no valid manifest."""
+        return {partition: head.manifest for partition, head in self.heads.items() if head}
+
     def partitions(self, content: Content | None = None) -> list[Partition]:
         """A partition with no valid manifest could hold any content, so it is always included."""
         return [p for p, head in self.heads.items() if not head or content in (None, head.manifest.content)]

@@ -12,7 +12,7 @@ from sealtrail.reader.findings import Finding
 
 
 def check_coverage(archive: Archive, until: datetime | None) -> Iterator[Finding]:
-    heads = {partition: head.manifest for partition, head in archive.heads.items() if head}
+    heads = archive.last_manifests
     if not heads:
         return
     newest = max(heads.values(), key=lambda head: head.covered_until)
@@ -43,7 +43,7 @@ def check_coverage(archive: Archive, until: datetime | None) -> Iterator[Finding
 
 def sealed_until(archive: Archive) -> datetime | None:
     """Every partition that has a manifest is sealed up to this time."""
-    return min((head.manifest.covered_until for head in archive.heads.values() if head), default=None)
+    return min((head.covered_until for head in archive.last_manifests.values()), default=None)
 
 
 def _expected(heads: list[Manifest]) -> Iterator[Partition]:

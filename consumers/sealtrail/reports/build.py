@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sealtrail.base.times import Span
 from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.holds.register import Hold, list_holds
+from sealtrail.holds.register import Hold, HoldRegister
 from sealtrail.policy.model import Policy, Register
 from sealtrail.query.session import QuerySession
 from sealtrail.reader.archive import Archive
@@ -52,7 +52,7 @@ def read_contents(
 
 def _holds(archive: Archive, span: Span) -> list[Hold] | None:
     try:
-        holds = list_holds(archive.store)
+        holds = HoldRegister(archive.store).holds()
     except UnavailableError:
         raise
     except SealtrailError as error:

@@ -63,7 +63,7 @@ class CoverageGrid:
         for finding in findings:
             if finding.partition:
                 by_partition[finding.partition].append(finding)
-        events = {p.topic for p, head in archive.heads.items() if head and head.manifest.content == "events"}
+        events = {p.topic for p, head in archive.last_manifests.items() if head.content == "events"}
         partitions = sorted({*archive.heads, *by_partition}, key=lambda p: (p.topic not in events, p))
         self.cells = {partition: self._row(partition, by_partition[partition]) for partition in partitions}
 
@@ -132,13 +132,13 @@ def _unproven_from(archive: Archive, span: Span) -> datetime | None:
     reached = sealed_until(archive)
     if reached is None:
         return None
-    end = span.until or max(head.manifest.period.end for head in archive.heads.values() if head)
+    end = span.until or max(head.period.end for head in archive.last_manifests.values())
     return max(reached, span.since or reached) if reached < end else None
 
 
 def _window(archive: Archive, span: Span) -> tuple[datetime, datetime]:
     """The time that the grid shows, from a whole hour on. Where the span is open, the archive bounds it."""
-    heads = {partition: head.manifest for partition, head in archive.heads.items() if head}
+    heads = archive.last_manifests
     end = span.until or max((head.covered_until for head in heads.values()), default=archive.retention.now)
     start = span.since
     if start is None:

@@ -55,7 +55,7 @@ def pin_of(archive: Archive) -> bytes:
 
 def review_of(archive: Archive, since: datetime, until: datetime) -> Review:
     """Call it once the period has been verified."""
-    report, heads = archive.report, [head.manifest for head in archive.heads.values() if head]
+    report, heads = archive.report, list(archive.last_manifests.values())
     return Review(
         format=FORMAT,
         since=since,

@@ -62,7 +62,7 @@ def verify(
     # 5. With --deep, streams have no holes and events are signed as the auditor's policy says.
     if deep:
         deep.finish()
-    report.newest_sealed_at = max((h.manifest.sealed_at for h in archive.heads.values() if h), default=None)
+    report.newest_sealed_at = max((head.sealed_at for head in archive.last_manifests.values()), default=None)
     report.unchecked += _unchecked(archive, pinned)
     return report
 

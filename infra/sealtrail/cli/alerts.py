@@ -13,8 +13,7 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     json_option,
-    since_option,
-    until_option,
+    range_options,
 )
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, span_of
@@ -48,8 +47,7 @@ _COLOURS = {"open": "red", "notice": "yellow", "closed": None}
     help="Only this rule's. May be repeated.",
 )
 @click.option("--agent", "agents", metavar="ID", multiple=True, help="An id or a pattern. May be repeated.")
-@since_option
-@until_option
+@range_options
 @click.pass_context
 def command(
     ctx: click.Context,
@@ -103,8 +101,7 @@ def _list(published: PublishedAlert, as_json: bool) -> None:
 @click.option(
     "--context", type=click.IntRange(0, 100), default=5, show_default=True, help="Calls on each side."
 )
-@since_option
-@until_option
+@range_options
 @click.pass_context
 def show(
     ctx: click.Context,

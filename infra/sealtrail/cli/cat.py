@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.options import config_option, current_deployment, since_option, until_option
+from sealtrail.cli.options import config_option, current_deployment, range_options
 from sealtrail.cli.output import print_json, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, location_argument, span_of
 from sealtrail.service.archive import open_archive
@@ -13,8 +13,7 @@ from sealtrail.service.audit import Content, sealed_alert_rows, sealed_event_row
 @config_option
 @location_argument
 @key_option
-@since_option
-@until_option
+@range_options
 @click.option(
     "--topic",
     "content",

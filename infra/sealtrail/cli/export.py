@@ -3,19 +3,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.options import (
-    by_option,
-    config_option,
-    current_deployment,
-    json_option,
-    since_option,
-    until_option,
-)
+from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, range_options
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.reading import EXIT_CODES, accept_option, key_option, location_argument, span_of
 from sealtrail.cli.signals import sigterm_as_interrupt
-from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.archive import open_archive
 from sealtrail.service.deployment import Actor
 from sealtrail.service.evidence import export_events
 
@@ -31,8 +24,7 @@ from sealtrail.service.evidence import export_events
     "--session", "sessions", multiple=True, metavar="ID", help="Only this session. Can be repeated."
 )
 @person_options
-@since_option
-@until_option
+@range_options
 @key_option
 @accept_option
 @by_option
@@ -60,7 +52,7 @@ def command(
     """
     span, deployment = span_of(since_ns, until_ns), current_deployment()
     selected = select_person(deployment, person, person_file)
-    archive = open_archive(deployment, location, key_files, accepted_ids=read_accepted(accept_file))
+    archive = open_archive(deployment, location, key_files, accept_file=accept_file)
     with sigterm_as_interrupt():
         exported = export_events(
             deployment,

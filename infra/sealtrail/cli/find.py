@@ -5,7 +5,7 @@ import click
 
 from sealtrail.base.files import read_text
 from sealtrail.base.times import Span
-from sealtrail.cli.options import FILE, config_option, current_deployment, since_option, until_option
+from sealtrail.cli.options import FILE, config_option, current_deployment, range_options
 from sealtrail.cli.output import print_json, warn
 from sealtrail.cli.people import identifiers_argument, identifiers_option, read_identifiers
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
@@ -39,8 +39,7 @@ def command() -> None:
 @identifiers_option
 @archive_option
 @key_option
-@since_option
-@until_option
+@range_options
 @topic_option
 def person(
     typed: tuple[str, ...],
@@ -63,8 +62,7 @@ def person(
 @click.option("--file", type=FILE, help="Read the secret from this file.")
 @archive_option
 @key_option
-@since_option
-@until_option
+@range_options
 @topic_option
 def secret(
     file: Path | None,

@@ -11,9 +11,8 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     json_option,
+    range_options,
     reason_option,
-    since_option,
-    until_option,
     yes_option,
 )
 from sealtrail.cli.output import print_json, say, warn
@@ -36,8 +35,7 @@ def command() -> None:
 @command.command()
 @config_option
 @case_argument
-@since_option
-@until_option
+@range_options
 @person_options
 @click.option(
     "--session", metavar="ID", help="Only this session, and the events that name it as their parent."

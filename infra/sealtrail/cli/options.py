@@ -2,8 +2,10 @@
 
 import getpass
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from sealtrail.service.deployment import Deployment
     from sealtrail.settings.sections import Settings
 
+Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -72,12 +75,12 @@ def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int 
         raise click.BadParameter(str(error)) from None
 
 
-since_option = click.option(
-    "--since", "since_ns", metavar="TIME", callback=_parse_time, help="From this time (UTC unless it says)."
-)
-until_option = click.option(
-    "--until", "until_ns", metavar="TIME", callback=_parse_time, help="Up to, not including, this time."
-)
+def range_options(command: Command) -> Command:
+    """Gives a command the arguments `since_ns` and `until_ns`."""
+    option = partial(click.option, metavar="TIME", callback=_parse_time)
+    since = option("--since", "since_ns", help="From this time (UTC unless it says).")
+    until = option("--until", "until_ns", help="Up to, not including, this time.")
+    return since(until(command))
 
 
 def _login_name() -> str:

@@ -1,13 +1,13 @@
 """The options by which commands name a person."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from sealtrail.base.files import read_text
-from sealtrail.cli.options import FILE
+from sealtrail.cli.options import FILE, Command
 from sealtrail.service.deployment import Deployment
 
 if TYPE_CHECKING:
@@ -17,10 +17,7 @@ identifiers_argument = click.argument("typed", metavar="[IDENTIFIER]...", nargs=
 identifiers_option = click.option("--file", type=FILE, help="Read identifiers from this file, one a line.")
 
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-
-def person_options(command: _Command) -> _Command:
+def person_options(command: Command) -> Command:
     """Gives a command the arguments `person` and `person_file`, which `select_person` takes."""
     typed = click.option(
         "--person",

@@ -7,8 +7,7 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     current_settings,
-    since_option,
-    until_option,
+    range_options,
 )
 from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
@@ -43,8 +42,7 @@ def check(file: Path | None) -> None:
 @config_option
 @click.argument("source", required=False)
 @key_option
-@since_option
-@until_option
+@range_options
 @click.option("--any-digits", is_flag=True, help="Let each digit in an agent's id stand for any digit.")
 def suggest(
     source: str | None,

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.options import FILE, config_option, current_deployment, since_option, until_option
+from sealtrail.cli.options import FILE, config_option, current_deployment, range_options
 from sealtrail.cli.output import warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
 from sealtrail.cli.signals import sigterm_as_interrupt
@@ -16,8 +16,7 @@ from sealtrail.service.evidence import Content, prove_event
 @click.option("--event", "name", required=True, metavar="ID", help="Its event_id or record_hash.")
 @click.option("--out", type=FILE, help="The file to write. Default: standard output.")
 @key_option
-@since_option
-@until_option
+@range_options
 @click.option(
     "--topic",
     "content",

@@ -18,8 +18,7 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     json_option,
-    since_option,
-    until_option,
+    range_options,
     workers_option,
 )
 from sealtrail.cli.output import print_json, print_table, warn
@@ -73,8 +72,7 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
 @config_option
 @click.argument("sql")
 @source_options
-@since_option
-@until_option
+@range_options
 @cached_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")

@@ -9,8 +9,7 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     json_option,
-    since_option,
-    until_option,
+    range_options,
 )
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
@@ -25,8 +24,7 @@ _EXIT_MISSING = 1
 @config_option
 @location_argument
 @key_option
-@since_option
-@until_option
+@range_options
 @click.option(
     "--policy",
     "policy_file",

@@ -2,14 +2,7 @@ from pathlib import Path
 
 import click
 
-from sealtrail.cli.options import (
-    FILE,
-    config_option,
-    current_deployment,
-    policy_option,
-    since_option,
-    until_option,
-)
+from sealtrail.cli.options import FILE, config_option, current_deployment, policy_option, range_options
 from sealtrail.cli.output import say
 from sealtrail.cli.query import source_options
 from sealtrail.cli.reading import EXIT_CODES, pin_option, retain_days_option, span_of
@@ -20,8 +13,7 @@ from sealtrail.service.reports import write_report
 @click.command("report")
 @config_option
 @click.option("--out", "page_file", type=FILE, default="report.html", show_default=True, help="The page.")
-@since_option
-@until_option
+@range_options
 @pin_option
 @retain_days_option
 @policy_option

@@ -8,9 +8,8 @@ from sealtrail.cli.options import (
     by_option,
     config_option,
     current_deployment,
+    range_options,
     reason_option,
-    since_option,
-    until_option,
     workers_option,
 )
 from sealtrail.cli.output import say, warn
@@ -24,7 +23,7 @@ from sealtrail.cli.reading import (
     span_of,
 )
 from sealtrail.errors import ConfigError
-from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.archive import open_archive
 from sealtrail.service.deployment import Actor
 from sealtrail.service.reports import check_review, pin_of, record_review
 
@@ -32,8 +31,7 @@ from sealtrail.service.reports import check_review, pin_of, record_review
 @click.command("review")
 @config_option
 @location_argument
-@since_option
-@until_option
+@range_options
 @by_option
 @reason_option
 @key_option
@@ -63,8 +61,7 @@ def command(
     """
     span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), Actor(by)
     check_review(deployment, actor, reason, span)
-    accepted = read_accepted(accept_file)
-    archive = open_archive(deployment, location, key_files, retain_days=retain_days, accepted_ids=accepted)
+    archive = open_archive(deployment, location, key_files, retain_days=retain_days, accept_file=accept_file)
     review = record_review(deployment, actor, reason, archive, span, pin_files, workers)
     say(
         f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} "

@@ -4,14 +4,7 @@ import click
 
 from sealtrail.base.text import cut
 from sealtrail.base.times import ALL_TIME
-from sealtrail.cli.options import (
-    FILE,
-    config_option,
-    current_deployment,
-    json_option,
-    since_option,
-    until_option,
-)
+from sealtrail.cli.options import FILE, config_option, current_deployment, json_option, range_options
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.query import cached_option, source_options
@@ -34,8 +27,7 @@ MAX_INDENTED_DEPTH = 8
     default=True,
     help="Include the agents that it handed work to. On by default.",
 )
-@since_option
-@until_option
+@range_options
 @click.option(
     "--clock",
     type=click.Choice(["agent", "broker"], case_sensitive=False),

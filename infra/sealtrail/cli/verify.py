@@ -10,8 +10,7 @@ from sealtrail.cli.options import (
     config_option,
     current_deployment,
     json_option,
-    since_option,
-    until_option,
+    range_options,
     workers_option,
 )
 from sealtrail.cli.output import print_json, say
@@ -24,7 +23,7 @@ from sealtrail.cli.reading import (
     retain_days_option,
     span_of,
 )
-from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.archive import open_archive
 from sealtrail.service.audit import ExportManifest, Verification, is_evidence, verify_archive, verify_evidence
 
 
@@ -33,8 +32,7 @@ from sealtrail.service.audit import ExportManifest, Verification, is_evidence, v
 @location_argument
 @key_option
 @pin_option
-@since_option
-@until_option
+@range_options
 @retain_days_option
 @accept_option
 @click.option("--deep", is_flag=True, help="Also decode the events: holes, outcomes, clocks, signatures.")
@@ -72,9 +70,9 @@ def command(
     elif policy_file and not deep:
         raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
     else:
-        span, accepted = span_of(since_ns, until_ns), read_accepted(accept_file)
+        span = span_of(since_ns, until_ns)
         archive = open_archive(
-            deployment, location, key_files, retain_days=retain_days, accepted_ids=accepted
+            deployment, location, key_files, retain_days=retain_days, accept_file=accept_file
         )
         verified = verify_archive(
             deployment, archive, span, pin_files, deep=deep, policy_file=policy_file, workers=workers

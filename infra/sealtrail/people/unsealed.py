@@ -10,7 +10,7 @@ from sealtrail.chain.links import Record
 from sealtrail.chain.note import parse_note
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import decode
-from sealtrail.holds.register import list_holds
+from sealtrail.holds.register import HoldRegister
 from sealtrail.kafka.admin import Admin, MissingTopicError, timed_out
 from sealtrail.kafka.reader import Reader
 from sealtrail.reader.archive import Archive
@@ -66,7 +66,9 @@ def refuse_wrong_archive(archive: Archive, kafka: KafkaSettings) -> None:
         sign = "Kafka has already deleted old records"
     elif any(map(_is_of_a_manifest, values(names.checkpoints))):
         sign = "a sealer has published one"
-    elif set(_cases_placed(values(names.control))) - {h.case.casefold() for h in list_holds(archive.store)}:
+    elif set(_cases_placed(values(names.control))) - {
+        h.case.casefold() for h in HoldRegister(archive.store).holds()
+    }:
         sign = "the control topic shows a legal hold that is not there either"
     else:
         return

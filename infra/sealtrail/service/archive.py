@@ -30,15 +30,19 @@ def open_archive(
     key_files: Collection[Path] = (),
     *,
     retain_days: int | None = None,
-    accepted_ids: Collection[str] = (),
+    accept_file: Path | None = None,
 ) -> Archive:
-    """`location` is s3://BUCKET[/PREFIX] or a folder. What the caller leaves out comes from the settings."""
+    """`location` is s3://BUCKET[/PREFIX] or a folder. What the caller leaves out comes from the settings.
+
+    `accept_file` lists the findings that the auditor has already explained.
+    """
     settings = deployment.settings.archive
+    accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
     return Archive(
         keyring=trusted_keys(deployment, key_files),
         store=open_store(location, settings),
         retain_days=retain_days or settings.retain_days,
-        accepted_ids=accepted_ids,
+        accepted_ids=accepted,
     )
 
 
@@ -56,11 +60,6 @@ def trusted_keys(deployment: Deployment, key_files: Collection[Path] = ()) -> Ke
 
 def read_pins(paths: Collection[Path]) -> list[Note]:
     return [pin for path in paths for pin in read_file(path, "pin file", parse_pins)]
-
-
-def read_accepted(path: Path | None) -> set[str]:
-    """The ids of the findings that the auditor has already explained."""
-    return read_file(path, "file of accepted findings", parse_accepted) if path else set()
 
 
 def read_file(path: Path, what: str, parse: Callable[[str], T]) -> T:

@@ -18,7 +18,7 @@ from sealtrail.approvals.store import ApprovalStore
 from sealtrail.database.database import how_to_clear
 from sealtrail.errors import ConfigError, NotFoundError, SealtrailError, UnavailableError
 from sealtrail.holds.events import RecordFacts, facts_of, refuse_if_damaged, refuse_if_held
-from sealtrail.holds.register import Hold, active_holds
+from sealtrail.holds.register import Hold, HoldRegister
 from sealtrail.people.person import Person
 from sealtrail.people.receipt import MAX_LISTED, MAX_LISTED_ID_CHARS, MAX_LISTED_KINDS, Removed
 from sealtrail.people.receipt import Receipt as Receipt
@@ -168,7 +168,7 @@ class Erasure:
 
     def _holds(self) -> list[Hold]:
         """Holds protect only keys, so they are not read for a person who has none."""
-        return active_holds(self._open_archive().store) if self._person.identifiers else []
+        return HoldRegister(self._open_archive().store).active() if self._person.identifiers else []
 
     def _approval_requests(self) -> list[str]:
         if not database_exists(self._settings):

@@ -20,7 +20,7 @@ from sealtrail.query.timeline import Subject as Subject
 from sealtrail.query.timeline import Timeline as Timeline
 from sealtrail.reader.archive import Archive
 from sealtrail.reader.findings import Report
-from sealtrail.service.archive import open_archive, read_accepted
+from sealtrail.service.archive import open_archive
 from sealtrail.service.deployment import Deployment
 
 DEFAULT_MEMORY_MB = 2048
@@ -41,9 +41,8 @@ class QuerySource:
     memory_mb: int = DEFAULT_MEMORY_MB
 
     def open(self, deployment: Deployment, retain_days: int | None = None) -> Archive:
-        accepted = read_accepted(self.accept_file)
         return open_archive(
-            deployment, self.location, self.key_files, retain_days=retain_days, accepted_ids=accepted
+            deployment, self.location, self.key_files, retain_days=retain_days, accept_file=self.accept_file
         )
 
 

@@ -2,14 +2,18 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from sealtrail.archive.store import Version
+from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.base.times import Span
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.tree import prove_range
@@ -17,9 +21,8 @@ from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
-from sealtrail.evidence.export.selection import choose
 from sealtrail.evidence.steps import StoredSchemas, signed_source
-from sealtrail.holds.register import active_holds
+from sealtrail.holds.register import HoldRegister
 from sealtrail.reader.archive import Archive, ChainEntry, SealedRecord, records_in
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.duplicates import Deduplicator, content_hash
@@ -44,7 +47,7 @@ def write_export(
     report, chosen = archive.report, None
     selection = msgspec.structs.replace(selection, person=is_persons is not None)
     if is_persons:
-        chosen = choose(_searched(archive, selection.span, advance), is_persons)
+        chosen = _choose(_searched(archive, selection.span, advance), is_persons)
     with ExitStack() as cleanup:
         names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
@@ -175,7 +178,7 @@ def _origin(archive: Archive, selection: Selection) -> Origin:
         return Origin(archive.store.location, report.verdict, problems, None)
     holds = tuple(
         HoldNote(hold.case, hold.span.since, hold.span.until)
-        for hold in active_holds(archive.store)
+        for hold in HoldRegister(archive.store).active()
         if hold.touches(selection.span)
     )
     return Origin(archive.store.location, report.verdict, problems, holds)
@@ -215,3 +218,54 @@ class Sources:
             self._may_read_holds = False
             log.warning("The export leaves the objects' legal-hold flags null. %s", error)
         return Source(key, sha256, version.id, self._locks.locked_until(key, version), held)
+
+
+_HALVES_OF_MATCHING_CALLS = """
+    SELECT * FROM halves WHERE call IN (SELECT call FROM halves WHERE matches) ORDER BY call, rowid
+"""
+
+
+class _Half(NamedTuple):
+    """An intent or an outcome."""
+
+    call: bytes
+    is_outcome: bool
+    id_conflict: bool
+    matches: bool
+    content: bytes
+
+
+def _choose(events: Iterable[SealedEvent], matches: Callable[[Event], bool]) -> set[bytes]:
+    """Chooses one person's events, with both the intent and the outcome of their calls.
+
+    It returns their content hashes. `events` are in sealed order, without re-sent copies.
+    """
+    chosen = set()
+    table = f"CREATE TABLE halves ({', '.join(_Half._fields)})"
+    with explaining_scratch_errors(), closing(open_scratch(table)) as noted:
+        for found in events:
+            event = found.event
+            if matching := matches(event):
+                chosen.add(content_hash(event))
+            if event["kind"] != "tool_call":
+                continue
+            is_outcome = event["execution_status"] != "started"
+            if call_id := event["intent_id" if is_outcome else "event_id"]:
+                call = sha256(ascii([event["agent_id"], event["session_id"], call_id]).encode()).digest()
+                half = _Half(call, is_outcome, found.id_conflict, matching, content_hash(event))
+                noted.execute("INSERT INTO halves VALUES (?, ?, ?, ?, ?)", half)
+        halves = map(_Half._make, noted.execute(_HALVES_OF_MATCHING_CALLS))
+        for _, same_id in groupby(halves, lambda half: half.call):
+            chosen.update(_of_matching_turns(list(same_id)))
+    return chosen
+
+
+def _of_matching_turns(halves: list[_Half]) -> Iterator[bytes]:
+    """Calls that share an id may be different people's, so the nth intent goes with the nth outcome."""
+    shared = any(half.id_conflict for half in halves)
+    seen, turns = Counter[bool](), []
+    for half in halves:
+        turns.append(seen[half.is_outcome] if shared else 0)
+        seen[half.is_outcome] += 1
+    matching = {turn for turn, half in zip(turns, halves, strict=True) if half.matches}
+    return (half.content for turn, half in zip(turns, halves, strict=True) if turn in matching)

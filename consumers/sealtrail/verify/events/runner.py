@@ -1,23 +1,16 @@
 """Decodes each verified segment once, and shows its events to every deep check."""
 
-from collections.abc import Iterable, Iterator
-
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
-from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.chain.manifest import Manifest
-from sealtrail.events.continuity import skew_of
 from sealtrail.policy.model import Policy
-from sealtrail.policy.predicates import SignatureVerdict, judge_signature
 from sealtrail.reader.archive import Archive, records_in
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedEvent, Undecodable, decode_records
+from sealtrail.reader.events import Undecodable, decode_records
 from sealtrail.reader.findings import Finding
 from sealtrail.verify.events.approvals import Approvals
-from sealtrail.verify.events.check import Check, finding_at, shortened
+from sealtrail.verify.events.check import Authorship, Check, Intents, Streams
 from sealtrail.verify.events.earlier import Earlier
-from sealtrail.verify.events.intents import Intents
-from sealtrail.verify.events.streams import Streams
 
 
 class EventChecks:
@@ -80,42 +73,3 @@ class EventChecks:
             report.unchecked.append(
                 f"Unsigned events, whose agent is only claimed: {self._authorship.unsigned:,}."
             )
-
-
-class Authorship:
-    """Checks each event's clock and signature, and whether another event has its id."""
-
-    def __init__(self, policy: Policy | None) -> None:
-        self._policy = policy
-        self.unsigned = 0
-
-    def see(self, found: SealedEvent) -> Iterator[Finding]:
-        event, record = found.event, found.sealed.record
-        received_ns = record.time_ms * NS_PER_MS
-        if skew := skew_of(event["timestamp"], record.time_ms, event["captured"]):
-            times = f"is dated {format_ns(event['timestamp'])}, and reached Kafka at {format_ns(received_ns)}"
-            yield finding_at(found, skew, f"{_subject(found)} {times}.")
-        if found.id_conflict:
-            yield finding_at(found, "id-conflict", f"{_subject(found)} shares its id with another event.")
-        if self._policy is None:
-            return
-        match judge_signature(
-            self._policy, event["agent_id"], record.value or b"", record.headers, received_ns
-        ):
-            case SignatureVerdict.BAD:
-                yield finding_at(
-                    found, "signature-bad", f"{_subject(found)} is not signed by that agent's key."
-                )
-            case SignatureVerdict.MISSING:
-                yield finding_at(
-                    found, "signature-missing", f"{_subject(found)} lacks the signature it must have."
-                )
-            case SignatureVerdict.UNSIGNED:
-                self.unsigned += 1
-
-    def finish(self) -> Iterable[Finding]:
-        return ()
-
-
-def _subject(found: SealedEvent) -> str:
-    return f"Event {shortened(found.event['event_id'])} of {shortened(found.event['agent_id'])}"
