@@ -14,7 +14,8 @@ from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.held_calls import awaits_approval
 from sealtrail.kafka.client import partition_of
-from sealtrail.ocsf.alert import MAX_NAME_CHARS, Alert, bounded
+from sealtrail.ocsf import Alert, bounded
+from sealtrail.ocsf.alert import MAX_NAME_CHARS
 from sealtrail.policy.model import Policy
 from sealtrail.reader.events import event_row
 

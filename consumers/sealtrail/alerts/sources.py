@@ -11,12 +11,12 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, Span, format_ns, to_ns
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka.reader import POLL_SECONDS, Reader
-from sealtrail.kafka.registry import Registry
-from sealtrail.ocsf.alert import parse_alert
-from sealtrail.reader.archive import Archive, records_in
-from sealtrail.reader.events import place_row, read_sealed_alerts
+from sealtrail.kafka import KafkaClient, Reader, Registry
+from sealtrail.kafka.reader import POLL_SECONDS
+from sealtrail.ocsf import parse_alert
+from sealtrail.reader import Archive, read_sealed_alerts
+from sealtrail.reader.archive import records_in
+from sealtrail.reader.events import place_row
 from sealtrail.settings.sections import KafkaSettings
 
 ALL_OFFSETS = range(2**63 - 1)

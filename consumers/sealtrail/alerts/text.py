@@ -7,7 +7,7 @@ from sealtrail.alerts.evidence import Evidence, Row
 from sealtrail.base.text import cut
 from sealtrail.base.times import format_ms
 from sealtrail.events.held_calls import awaits_approval
-from sealtrail.ocsf.alert import Alert
+from sealtrail.ocsf import Alert
 
 MAX_DETAIL_CHARS = 300
 MAX_NAME_CHARS = 80

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.base.times import Span
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.ocsf.alert import Alert, bounded, parse_alert
+from sealtrail.kafka import KafkaClient
+from sealtrail.ocsf import Alert, bounded, parse_alert
 from sealtrail.policy.model import Patterns
 from sealtrail.settings.sections import KafkaSettings
 

@@ -16,8 +16,7 @@ from sealtrail.base.files import format_version
 from sealtrail.errors import ConfigError
 from sealtrail.policy.load import parse_policy
 from sealtrail.policy.model import Policy
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import read_events
+from sealtrail.reader import Archive, read_events
 from sealtrail.rules.processor import Record
 
 FORMAT_VERSION = 1

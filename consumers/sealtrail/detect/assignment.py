@@ -13,15 +13,14 @@ from sealtrail.detect.activations import PolicyActivation, PolicyActivations
 from sealtrail.detect.state import CURSOR, Cursor, DetectorState, Task
 from sealtrail.errors import UnavailableError
 from sealtrail.events.confluent import names_id, reframe
-from sealtrail.kafka.client import KafkaClient, partition_of
-from sealtrail.kafka.reader import POLL_SECONDS, Reader
-from sealtrail.kafka.registry import NoAnswerError, Registry
-from sealtrail.kafka.resume import resume_position
-from sealtrail.kafka.runner import GroupRunner
-from sealtrail.ocsf.alert import pipeline_notice
+from sealtrail.kafka import GroupRunner, KafkaClient, Reader, Registry, resume_position
+from sealtrail.kafka.client import partition_of
+from sealtrail.kafka.reader import POLL_SECONDS
+from sealtrail.kafka.registry import NoAnswerError
+from sealtrail.ocsf import pipeline_notice
 from sealtrail.policy.model import Policy
-from sealtrail.rules.processor import Processor, Record, Saved, Source
-from sealtrail.rules.registry import Rule
+from sealtrail.rules import Processor, Rule
+from sealtrail.rules.processor import Record, Saved, Source
 from sealtrail.rules.rejections.rates import RateAggregator
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.

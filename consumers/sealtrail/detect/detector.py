@@ -11,13 +11,12 @@ from sealtrail.base.partition import Partition
 from sealtrail.detect.assignment import Announcer, Assignment
 from sealtrail.detect.state import DetectorState
 from sealtrail.errors import UnavailableError
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka.registry import Registry
-from sealtrail.kafka.runner import GroupRunner, Interrupted
+from sealtrail.kafka import GroupRunner, KafkaClient, Registry
+from sealtrail.kafka.runner import Interrupted
 from sealtrail.kafka.transactions import TransactionWriter
-from sealtrail.ocsf.alert import Activity
+from sealtrail.ocsf import Activity
 from sealtrail.policy.model import Policy
-from sealtrail.rules.registry import Rule
+from sealtrail.rules import Rule
 from sealtrail.rules.rejections.tallies import BUCKET_MS, JudgeNow
 from sealtrail.settings.sections import KafkaSettings
 

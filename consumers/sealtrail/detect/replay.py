@@ -17,13 +17,13 @@ from sealtrail.detect.activations import History, Schedule
 from sealtrail.errors import ConfigError
 from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
-from sealtrail.ocsf.alert import Activity, Alert, parse_alert
+from sealtrail.ocsf import Activity, Alert, parse_alert
 from sealtrail.policy.model import Policy
-from sealtrail.reader.archive import Archive, ChainEntry
-from sealtrail.reader.events import alert_partitions, read_sealed_alerts
+from sealtrail.reader import Archive, ChainEntry, read_sealed_alerts
+from sealtrail.reader.events import alert_partitions
+from sealtrail.rules import Processor, Rule
 from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
-from sealtrail.rules.processor import Processor, Record, Source
-from sealtrail.rules.registry import Rule
+from sealtrail.rules.processor import Record, Source
 from sealtrail.rules.rejections.tallies import BUCKET_MS, Tally
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing

@@ -11,9 +11,10 @@ import msgspec
 from sealtrail.base.partition import Partition
 from sealtrail.detect.activations import PolicyActivation
 from sealtrail.errors import ConfigError
-from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka import KafkaClient
 from sealtrail.kafka.transactions import TransactionWriter, Write
-from sealtrail.rules.processor import Output, Processor
+from sealtrail.rules import Processor
+from sealtrail.rules.processor import Output
 
 CURSOR = "cursor"
 FORMAT_VERSION = 1

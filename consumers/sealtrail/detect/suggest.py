@@ -13,7 +13,7 @@ from sealtrail.errors import ConfigError
 from sealtrail.events.held_calls import awaits_approval
 from sealtrail.events.marks import CUT_MARK
 from sealtrail.events.schema import Event
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.policy.load import MAX_POLICY_BYTES, MAX_ROLE_CHARS, parse_policy
 from sealtrail.policy.model import (
     BUCKET_SECONDS,

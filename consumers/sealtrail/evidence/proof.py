@@ -25,10 +25,10 @@ from sealtrail.evidence.steps import (
     signed_source,
     trusted_manifest,
 )
-from sealtrail.reader.archive import Archive, ChainEntry, records_in
+from sealtrail.reader import Archive, ChainEntry, Finding, Report, SealedEvent
+from sealtrail.reader.archive import records_in
 from sealtrail.reader.duplicates import content_hash
-from sealtrail.reader.events import SealedEvent, decode_records
-from sealtrail.reader.findings import Finding, Report
+from sealtrail.reader.events import decode_records
 
 KIND = "sealtrail-proof"
 FORMAT = 1

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
-from sealtrail.archive.store import Version
+from sealtrail.archive import Version
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.links import next_link, parse_frame
 from sealtrail.chain.manifest import Manifest, NewerFormatError, UntrustedKeyError, check_manifest_trust
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema
-from sealtrail.reader.archive import Archive, SealedRecord, choose_schemas
-from sealtrail.reader.events import SealedEvent
+from sealtrail.reader import Archive, SealedEvent
+from sealtrail.reader.archive import SealedRecord, choose_schemas
 from sealtrail.reader.objects import fetch_schema
 
 # Fixed for format 1 of proofs and exports. A field that `cat` gains is not in them, and is not looked for.

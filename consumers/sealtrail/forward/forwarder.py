@@ -13,13 +13,12 @@ from sealtrail.events.schema import Schema
 from sealtrail.forward.destination import Destination
 from sealtrail.forward.outgoing import Outgoing, Place, alert_item, event_item
 from sealtrail.forward.sender import RetryingSender
-from sealtrail.kafka.client import KafkaClient
+from sealtrail.kafka import GroupRunner, KafkaClient, Reader, Registry, resume_position
 from sealtrail.kafka.member import Committed
-from sealtrail.kafka.reader import POLL_SECONDS, Reader
-from sealtrail.kafka.registry import NoAnswerError, Registry
-from sealtrail.kafka.resume import resume_position
-from sealtrail.kafka.runner import GroupRunner, Interrupted
-from sealtrail.ocsf.alert import pipeline_notice
+from sealtrail.kafka.reader import POLL_SECONDS
+from sealtrail.kafka.registry import NoAnswerError
+from sealtrail.kafka.runner import Interrupted
+from sealtrail.ocsf import pipeline_notice
 from sealtrail.settings.sections import KafkaSettings
 
 BATCH_RECORDS = 500

@@ -16,7 +16,7 @@ from urllib3.util import Url
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.forward.exporter import Exporter, Pause, header_value
 from sealtrail.forward.outgoing import Outgoing
-from sealtrail.ocsf.alert import Severity, bounded
+from sealtrail.ocsf import Severity, bounded
 from sealtrail.settings.sections import ForwardSettings
 
 _SEVERITIES = {

@@ -11,7 +11,7 @@ from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.ocsf.alert import Activity, parse_alert
+from sealtrail.ocsf import Activity, parse_alert
 from sealtrail.reader.events import event_row
 
 _ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}

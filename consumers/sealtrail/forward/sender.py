@@ -11,7 +11,8 @@ from sealtrail.errors import UnavailableError
 from sealtrail.forward.destination import Destination
 from sealtrail.forward.exporter import NotAcceptedError, Pause
 from sealtrail.forward.outgoing import Outgoing, alert_item
-from sealtrail.ocsf.alert import Notice, pipeline_notice
+from sealtrail.ocsf import pipeline_notice
+from sealtrail.ocsf.alert import Notice
 
 MAX_REQUEST_BYTES = 750_000  # some Splunk releases take no more than 800,000
 FIRST_WAIT_SECONDS = 0.5

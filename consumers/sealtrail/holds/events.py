@@ -11,8 +11,7 @@ from sealtrail.base.times import NS_PER_MS, NS_PER_SECOND, Span, from_ns
 from sealtrail.errors import ConflictError
 from sealtrail.events.schema import Event
 from sealtrail.holds.register import Hold
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import read_events
+from sealtrail.reader import Archive, read_events
 
 
 class RecordFacts(NamedTuple):

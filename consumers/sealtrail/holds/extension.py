@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sealtrail.archive.manifests import Manifests
+from sealtrail.archive import History, Manifests, history_of
 from sealtrail.archive.s3 import Locks, S3Store
-from sealtrail.archive.store import History, history_of
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.holds.objects import PartitionPool, held_objects, held_range

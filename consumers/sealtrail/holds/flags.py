@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from sealtrail.archive.manifests import Manifests
+from sealtrail.archive import History, Manifests, history_of
 from sealtrail.archive.s3 import Locks, S3Store
-from sealtrail.archive.store import History, history_of
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
 from sealtrail.errors import SealtrailError

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sealtrail.archive.manifests import Manifests, partitions_in
-from sealtrail.archive.store import History, Store, history_of
+from sealtrail.archive import History, Manifests, Store, history_of
+from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.times import Span
 from sealtrail.chain.keys import Keyring
 from sealtrail.errors import ConfigError

@@ -14,7 +14,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from sealtrail.archive.store import History, Store
+from sealtrail.archive import History, Store
 from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Hash, Time
 from sealtrail.errors import ConfigError, FormatError

@@ -12,8 +12,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError
-from sealtrail.kafka_client.config import client_config, kafka_unavailable
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, client_config, kafka_unavailable
 from sealtrail.settings.sections import KafkaSettings
 
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]

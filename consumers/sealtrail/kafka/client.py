@@ -22,7 +22,7 @@ from sealtrail.kafka.liveness import WatchedConsumer
 from sealtrail.kafka.publisher import Publisher
 from sealtrail.kafka.reader import Reader
 from sealtrail.kafka.transactions import ABORT_SECONDS
-from sealtrail.kafka_client.config import consumer_config
+from sealtrail.kafka_client import consumer_config
 from sealtrail.ocsf.alert import Notice
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import PIPELINE, Topics

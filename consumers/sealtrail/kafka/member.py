@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from sealtrail.base.partition import Partition
-from sealtrail.kafka_client.config import consumer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, consumer_config
 from sealtrail.settings.sections import KafkaSettings
 
 log = logging.getLogger(__name__)

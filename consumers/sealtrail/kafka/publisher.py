@@ -5,8 +5,7 @@ import logging
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from sealtrail.kafka.admin import timed_out
-from sealtrail.kafka_client.config import producer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, producer_config
 from sealtrail.settings.sections import KafkaSettings
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from sealtrail.base.partition import Partition
 from sealtrail.chain.links import Headers, Record, Records
 from sealtrail.kafka.admin import timed_out
-from sealtrail.kafka_client.config import consumer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, consumer_config
 from sealtrail.settings.sections import KafkaSettings
 
 BEGINNING = OFFSET_BEGINNING  # as a start: the oldest record that the partition still has

@@ -10,8 +10,7 @@ from confluent_kafka import KafkaException, Producer, TopicPartition
 from sealtrail.base.backoff import call_with_deadline
 from sealtrail.base.partition import Partition
 from sealtrail.kafka.admin import timed_out
-from sealtrail.kafka_client.config import producer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, producer_config
 from sealtrail.settings.sections import KafkaSettings
 
 TRANSACTION_SECONDS = 10

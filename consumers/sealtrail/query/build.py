@@ -5,10 +5,10 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from sealtrail.archive.store import Store
+from sealtrail.archive import Store
 from sealtrail.chain.keys import Keyring
 from sealtrail.query.index import CachedSegment, Part
-from sealtrail.reader.archive import Archive, ChainEntry
+from sealtrail.reader import Archive, ChainEntry
 from sealtrail.reader.workers import run_jobs
 
 PART_RECORDS = 250_000  # a part ends with the segment that passes this

@@ -18,7 +18,7 @@ from sealtrail.query.build import build_parts
 from sealtrail.query.columns import all_columns
 from sealtrail.query.index import FORMAT, CachedFile, CachedSegment, Index, Part, Refresh, status_of
 from sealtrail.query.session import Snapshot, write_repeats
-from sealtrail.reader.archive import Archive, ChainEntry
+from sealtrail.reader import Archive, ChainEntry
 
 log = logging.getLogger(__name__)
 

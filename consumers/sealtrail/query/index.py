@@ -13,7 +13,7 @@ from sealtrail.base.files import write_atomically
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import Span
 from sealtrail.chain.names import manifest_key
-from sealtrail.reader.findings import Finding
+from sealtrail.reader import Finding
 
 MAX_REFRESHES = 16  # remembered, so that the cache alone can answer for several ranges
 FORMAT = 2  # part of the folder's name, so another format starts afresh

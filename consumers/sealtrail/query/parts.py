@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from sealtrail.archive.store import Store
+from sealtrail.archive import Store
 from sealtrail.chain.keys import Keyring
 from sealtrail.events.schema import Schema
 from sealtrail.query.columns import all_columns, event_columns, types_of
 from sealtrail.query.index import CachedFile, CachedSegment, Part
-from sealtrail.reader.archive import Archive, ChainEntry, records_in
+from sealtrail.reader import Archive, ChainEntry, SealedEvent
+from sealtrail.reader.archive import records_in
 from sealtrail.reader.duplicates import content_hash
-from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, parse_json_field
+from sealtrail.reader.events import Undecodable, decode_records, parse_json_field
 
 SORTED_BYTES = 64 << 20  # this much is sorted by session, so that a query for one skips most row groups
 ROW_GROUP_ROWS = 32_768

@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from sealtrail.archive.manifests import Manifests, partitions_in
-from sealtrail.archive.store import History, Store
+from sealtrail.archive import History, Manifests, Store
+from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.keys import Keyring

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from sealtrail.archive.store import History, Store, Stored, Version, history_of
+from sealtrail.archive import History, Store, Stored, Version, history_of
 from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES, Manifest, SchemaRef, SegmentRef

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sealtrail.archive.store import History, Stored
+from sealtrail.archive import History, Stored
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import format_time
 from sealtrail.chain.manifest import Manifest, Previous

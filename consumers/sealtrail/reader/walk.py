@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sealtrail.archive.manifests import Manifests, Slot
+from sealtrail.archive import Manifests
+from sealtrail.archive.manifests import Slot
 from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.manifest import Manifest, SignedManifest

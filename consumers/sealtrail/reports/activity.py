@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sealtrail.base.times import to_ns
-from sealtrail.query import views
+from sealtrail.query import QuerySession, views
 from sealtrail.query.large_values import with_short_ids
-from sealtrail.query.session import QuerySession
 
 MAX_BARS = 96
 MAX_AGENTS = 15

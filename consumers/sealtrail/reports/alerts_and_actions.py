@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, Span, from_ns
-from sealtrail.ocsf.alert import parse_alert
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import SealedEvent, Undecodable, read_events, read_sealed_alerts
+from sealtrail.ocsf import parse_alert
+from sealtrail.reader import Archive, SealedEvent, read_events, read_sealed_alerts
+from sealtrail.reader.events import Undecodable
 from sealtrail.reports.reviews import NewerReviewError, Review, read_review
 
 MAX_LISTED = 200

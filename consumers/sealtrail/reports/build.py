@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from sealtrail.base.times import Span
 from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.holds.register import Hold, HoldRegister
+from sealtrail.holds import Hold, HoldRegister
 from sealtrail.policy.model import Policy, Register
-from sealtrail.query.session import QuerySession
-from sealtrail.reader.archive import Archive
+from sealtrail.query import QuerySession
+from sealtrail.reader import Archive
 from sealtrail.reports.activity import Activity
 from sealtrail.reports.alerts_and_actions import Alerts, Control, read_alerts, read_control
 from sealtrail.reports.coverage_grid import CoverageGrid

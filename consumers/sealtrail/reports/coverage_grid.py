@@ -13,9 +13,8 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import Span
 from sealtrail.chain import names
 from sealtrail.chain.manifest import Manifest
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive, Finding
 from sealtrail.reader.coverage import sealed_until
-from sealtrail.reader.findings import Finding
 
 HOUR = timedelta(hours=1)
 MAX_COLUMNS = 31 * 24  # past a month, a column is several hours

@@ -18,9 +18,9 @@ from markupsafe import Markup
 from sealtrail.base.text import cut, visible
 from sealtrail.base.times import NS_PER_MS, format_time, from_ns
 from sealtrail.errors import ConfigError, InvalidInputError
+from sealtrail.query import Timeline
 from sealtrail.query.descriptions import describe, dollars
-from sealtrail.query.timeline import Timeline
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive
 
 if TYPE_CHECKING:
     from sealtrail.reports.build import Contents

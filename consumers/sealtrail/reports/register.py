@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sealtrail.policy.model import Patterns, Purpose, Register
-from sealtrail.query.session import QuerySession
+from sealtrail.query import QuerySession
 from sealtrail.reports.activity import calls_of, cut_text
 
 MAX_UNDECLARED_PURPOSES = 50

@@ -10,9 +10,8 @@ from sealtrail.base.files import format_version
 from sealtrail.chain.manifest import Time
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive, Verdict
 from sealtrail.reader.coverage import sealed_until
-from sealtrail.reader.findings import Verdict
 
 ACTION = "reviewed"
 FORMAT = 1

@@ -12,16 +12,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from sealtrail.ocsf.alert import (
-    Activity,
-    Alert,
-    Analytic,
-    EvidenceItem,
-    FindingInfo,
-    Resource,
-    Severity,
-    stable_uid,
-)
+from sealtrail.ocsf import Activity, Alert, Severity
+from sealtrail.ocsf.alert import Analytic, EvidenceItem, FindingInfo, Resource, stable_uid
 from sealtrail.policy.model import Policy
 from sealtrail.rules.processor import Output, Saved
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.events.schema import Event
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.policy.model import Policy, Role
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
 from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from sealtrail.events.signing import Headers
-from sealtrail.ocsf.alert import Alert
+from sealtrail.ocsf import Alert
 from sealtrail.policy.model import Policy
 
 # A broker's clock that goes back by less than this is waited out: late records join the open bucket.

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sealtrail.events.peek import decode_partial
-from sealtrail.ocsf.alert import Severity
+from sealtrail.ocsf import Severity
 from sealtrail.policy.model import Policy
 from sealtrail.rules import violations
 from sealtrail.rules.episodes import Heading

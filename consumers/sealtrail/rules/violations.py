@@ -8,7 +8,7 @@ import msgspec
 from sealtrail.events.marks import CUT_MARK, SECRET_MARK, cut_mark
 from sealtrail.events.peek import decode_partial, peek_fields, text_of
 from sealtrail.events.schema import Event
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.policy.model import Patterns, Policy, Role
 from sealtrail.policy.predicates import allows_credential, allows_tool, hosts_out_of_scope, tool_in_scope
 

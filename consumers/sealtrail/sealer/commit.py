@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sealtrail.archive.manifests import Manifests, Slot, links_to
-from sealtrail.archive.store import Store, history_of
+from sealtrail.archive import Manifests, Store, history_of
+from sealtrail.archive.manifests import Slot, links_to
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import SignedManifest

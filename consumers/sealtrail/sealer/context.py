@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from sealtrail.archive.store import Store
+from sealtrail.archive import Store
 from sealtrail.chain.keys import Signer
 from sealtrail.chain.manifest import Content
-from sealtrail.kafka.registry import Registry
+from sealtrail.kafka import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.interfaces import Clock, Notice, RecordSource, TopicState

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
 from sealtrail.base.partition import Partition
-from sealtrail.kafka.reader import Batch
+from sealtrail.kafka import Batch
 
 
 class TopicState(NamedTuple):

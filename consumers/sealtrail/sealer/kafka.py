@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator
 from sealtrail.base.partition import Partition
 from sealtrail.chain.manifest import Content
 from sealtrail.errors import UnavailableError
+from sealtrail.kafka import Batch, Reader
 from sealtrail.kafka.admin import Admin, MissingTopicError, id_of, refusing_settings
 from sealtrail.kafka.member import Member
 from sealtrail.kafka.publisher import Publisher
-from sealtrail.kafka.reader import BEGINNING, POLL_SECONDS, Batch, Reader
-from sealtrail.kafka_client.config import kafka_unavailable
+from sealtrail.kafka.reader import BEGINNING, POLL_SECONDS
+from sealtrail.kafka_client import kafka_unavailable
 from sealtrail.sealer.interfaces import TopicState
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics

@@ -16,8 +16,7 @@ from sealtrail.chain.checkpoint import Checkpoint, Log
 from sealtrail.chain.links import Records, format_frame, next_link
 from sealtrail.chain.manifest import ChainState, Manifest, Offsets, Period, Reason, Restart, period_at
 from sealtrail.errors import UnavailableError
-from sealtrail.kafka.reader import Batch
-from sealtrail.kafka.resume import resume_position
+from sealtrail.kafka import Batch, resume_position
 from sealtrail.sealer import notices
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.open_log import OpenLog

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
-from sealtrail.archive.manifests import Manifests
+from sealtrail.archive import Manifests
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import to_ns
 from sealtrail.chain import names

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sealtrail.archive.store import Store
+from sealtrail.archive import Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.note import Note
-from sealtrail.reader.archive import Archive, ChainEntry, fetch_sealed
+from sealtrail.reader import Archive, ChainEntry, Finding, Report
+from sealtrail.reader.archive import fetch_sealed
 from sealtrail.reader.coverage import check_coverage
-from sealtrail.reader.findings import Finding, Report
 from sealtrail.reader.objects import Fetched
 from sealtrail.reader.retention import Retention
 from sealtrail.reader.workers import run_jobs

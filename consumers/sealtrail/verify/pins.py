@@ -1,14 +1,14 @@
 """Compares the archive with pins: checkpoints that the auditor kept out of its operator's reach."""
 
-from sealtrail.archive.store import history_of
+from sealtrail.archive import history_of
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
 from sealtrail.chain.manifest import Manifest, SignedManifest
 from sealtrail.chain.note import Note, parse_notes
 from sealtrail.chain.tree import Prover, check_consistency
 from sealtrail.errors import FormatError
-from sealtrail.reader.archive import Archive, records_in
-from sealtrail.reader.findings import Finding
+from sealtrail.reader import Archive, Finding
+from sealtrail.reader.archive import records_in
 from sealtrail.reader.objects import fetch_segment
 from sealtrail.reader.walk import missing_manifests
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
+from sealtrail.archive import Version, history_of
 from sealtrail.archive.s3 import Locks, S3Store, error_code
-from sealtrail.archive.store import Version, history_of
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.errors import UnavailableError
 

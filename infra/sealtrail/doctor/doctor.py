@@ -9,8 +9,8 @@ from sealtrail.doctor import bucket, keys, lag
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.doctor.topics import TopicChecks
 from sealtrail.errors import SealtrailError, UnavailableError
+from sealtrail.kafka import LagReader
 from sealtrail.kafka.admin import TopicConfig
-from sealtrail.kafka.lag import LagReader
 from sealtrail.kafka.registry_client import RegistryClient, RequestError
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.watches import SEALER

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from sealtrail.archive import Store
 from sealtrail.archive.manifests import partitions_in
-from sealtrail.archive.store import Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_SECOND, format_ns
 from sealtrail.chain.keys import Keyring

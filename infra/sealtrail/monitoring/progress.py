@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
-from sealtrail.archive.manifests import Manifests
-from sealtrail.archive.store import Store
+from sealtrail.archive import Manifests, Store
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Checkpoint, parse_checkpoint
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Manifest, SignedManifest
-from sealtrail.kafka.lag import Backlog, Lag, LagReader, deletes_sooner, retention_seconds
+from sealtrail.kafka import LagReader
+from sealtrail.kafka.lag import Backlog, Lag, deletes_sooner, retention_seconds
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.sealer.published import PublishedCheckpoints

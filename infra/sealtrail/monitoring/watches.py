@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from sealtrail.base.partition import Partition
+from sealtrail.kafka import LagReader
 from sealtrail.kafka.admin import TopicConfig
-from sealtrail.kafka.lag import Backlog, LagReader, deletes_sooner, retention_seconds
+from sealtrail.kafka.lag import Backlog, deletes_sooner, retention_seconds
 from sealtrail.monitoring.metrics import Metric, Sample
 from sealtrail.monitoring.monitor import Heartbeat, Loop, Monitor
+from sealtrail.sealer import Sealer
 from sealtrail.sealer.kafka import sealed_topics
-from sealtrail.sealer.loop import Sealer
 from sealtrail.settings.sections import KafkaSettings, Settings
 
 SEALER = "sealer"

@@ -18,9 +18,9 @@ from sealtrail.events.schema import Event, Schema, known_schemas
 from sealtrail.people.person import Form, Target
 from sealtrail.people.unsealed import unsealed_records
 from sealtrail.privacy.spellings import ANY_MARK
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive, SealedEvent
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedAlert, SealedEvent, select_records
+from sealtrail.reader.events import SealedAlert, select_records
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 

@@ -10,10 +10,10 @@ from sealtrail.chain.links import Record
 from sealtrail.chain.note import parse_note
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import decode
-from sealtrail.holds.register import HoldRegister
+from sealtrail.holds import HoldRegister
+from sealtrail.kafka import Reader
 from sealtrail.kafka.admin import Admin, MissingTopicError, timed_out
-from sealtrail.kafka.reader import Reader
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics

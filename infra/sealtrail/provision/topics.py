@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from sealtrail.kafka_client.config import client_config, kafka_unavailable
+from sealtrail.kafka_client import client_config, kafka_unavailable
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
 

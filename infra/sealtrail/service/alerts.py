@@ -5,15 +5,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sealtrail.alerts.evidence import Evidence, gather_evidence
+from sealtrail.alerts import (
+    AlertFilter,
+    Evidence,
+    PublishedAlert,
+    gather_evidence,
+    latest_alerts,
+    read_alerts,
+)
 from sealtrail.alerts.sources import Sources
 from sealtrail.alerts.text import describe_alert, describe_evidence, headline
-from sealtrail.alerts.topics import AlertFilter, PublishedAlert, latest_alerts, read_alerts
 from sealtrail.base.times import Span
 from sealtrail.errors import ConfigError
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka.registry import registry_of
-from sealtrail.monitoring.metrics import Metric
+from sealtrail.kafka import KafkaClient, registry_of
+from sealtrail.monitoring import Metric
 from sealtrail.policy.load import load_policy
 from sealtrail.service.archive import Report, open_archive
 from sealtrail.service.daemons import Heartbeat, Monitor

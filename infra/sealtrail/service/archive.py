@@ -6,20 +6,20 @@ from typing import TypeVar
 
 import msgspec
 
+from sealtrail.archive import Store
 from sealtrail.archive.folder import FolderStore
-from sealtrail.archive.store import Store
 from sealtrail.base.files import read_text
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.reader.archive import Archive as Archive
-from sealtrail.reader.findings import Finding as Finding
-from sealtrail.reader.findings import Report as Report
+from sealtrail.reader import Archive as Archive
+from sealtrail.reader import Finding as Finding
+from sealtrail.reader import Report as Report
 from sealtrail.reader.findings import parse_accepted
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import ArchiveSettings
-from sealtrail.verify.pins import parse_pins
+from sealtrail.verify import parse_pins
 
 T = TypeVar("T")
 

@@ -15,18 +15,16 @@ from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.chain.note import Note
 from sealtrail.errors import FormatError, InvalidInputError
-from sealtrail.evidence.export.check import check_export, is_export, parse_export_pin
+from sealtrail.evidence import check_export, check_proof, is_export
+from sealtrail.evidence.export.check import parse_export_pin
 from sealtrail.evidence.export.layout import FILES
 from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
-from sealtrail.evidence.proof import check_proof
 from sealtrail.policy.load import load_policy
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.events import read_events, read_sealed_alerts
-from sealtrail.reader.findings import Finding, Level, Report, Verdict
+from sealtrail.reader import Archive, Finding, Report, Verdict, read_events, read_sealed_alerts
+from sealtrail.reader.findings import Level
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
-from sealtrail.verify.archive import verify
-from sealtrail.verify.events.runner import EventChecks
+from sealtrail.verify import EventChecks, verify
 
 MAX_NAMED_CONFLICTS = 10
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from sealtrail.errors import ConfigError
-from sealtrail.monitoring.monitor import Heartbeat, Monitor
+from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.settings.sections import MonitorSettings
 
 if TYPE_CHECKING:

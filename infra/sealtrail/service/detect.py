@@ -11,19 +11,18 @@ from pathlib import Path
 import msgspec
 
 from sealtrail.base.times import Span
+from sealtrail.detect import Detector, Replay
 from sealtrail.detect.activations import ACTIVATIONS_ACTION, POLICY_ACTION, PolicyActivations, PolicyVersion
-from sealtrail.detect.detector import Detector
-from sealtrail.detect.replay import Replay, Status
+from sealtrail.detect.replay import Status
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.kafka.client import KafkaClient
-from sealtrail.kafka.registry import registry_of
-from sealtrail.monitoring.metrics import Metric
+from sealtrail.kafka import KafkaClient, registry_of
+from sealtrail.monitoring import Metric
 from sealtrail.monitoring.watches import watch_group
-from sealtrail.ocsf.alert import Alert, pipeline_notice
+from sealtrail.ocsf import Alert, pipeline_notice
 from sealtrail.policy.load import PolicyFile, load_policy
 from sealtrail.policy.model import Policy
-from sealtrail.reader.archive import Archive
-from sealtrail.rules.registry import REGISTRY
+from sealtrail.reader import Archive
+from sealtrail.rules import REGISTRY
 from sealtrail.service.control_log import record_act
 from sealtrail.service.daemons import Monitor, supervise
 from sealtrail.service.deployment import Actor, Deployment

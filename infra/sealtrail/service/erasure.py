@@ -17,17 +17,17 @@ from sealtrail.approvals.location import database_exists, database_location
 from sealtrail.approvals.store import ApprovalStore
 from sealtrail.database.database import how_to_clear
 from sealtrail.errors import ConfigError, NotFoundError, SealtrailError, UnavailableError
+from sealtrail.holds import Hold, HoldRegister
 from sealtrail.holds.events import RecordFacts, facts_of, refuse_if_damaged, refuse_if_held
-from sealtrail.holds.register import Hold, HoldRegister
-from sealtrail.people.person import Person
+from sealtrail.people import Person, Search
 from sealtrail.people.receipt import MAX_LISTED, MAX_LISTED_ID_CHARS, MAX_LISTED_KINDS, Removed
 from sealtrail.people.receipt import Receipt as Receipt
-from sealtrail.people.search import Match, Search
+from sealtrail.people.search import Match
 from sealtrail.people.unsealed import refuse_wrong_archive
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.normal_forms import could_be_name
 from sealtrail.privacy.spellings import ANY_MARK
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive
 from sealtrail.service.archive import open_archive
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment

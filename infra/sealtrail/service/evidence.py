@@ -15,18 +15,16 @@ import msgspec
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
-from sealtrail.evidence.export.check import is_export
+from sealtrail.evidence import is_export, prove
 from sealtrail.evidence.export.layout import FILES, ExportManifest, Selection
 from sealtrail.evidence.export.write import write_export
-from sealtrail.evidence.proof import prove
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.findings import Verdict
+from sealtrail.reader import Archive, Verdict
 from sealtrail.service.audit import verify_evidence
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 
 if TYPE_CHECKING:
-    from sealtrail.people.person import Person
+    from sealtrail.people import Person
 
 MAX_IDS = 1000  # of agents, and of sessions
 MAX_EXPIRY_SECONDS = 7 * 86_400  # the most that an S3 signature allows

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Literal
 
 from sealtrail.errors import SealtrailError
-from sealtrail.forward.destination import EXPORTERS, Destination, destination_of
-from sealtrail.forward.forwarder import Forwarder
-from sealtrail.kafka.registry import registry_of
-from sealtrail.monitoring.metrics import Metric
+from sealtrail.forward import Destination, Forwarder, destination_of
+from sealtrail.forward.destination import EXPORTERS
+from sealtrail.kafka import registry_of
+from sealtrail.monitoring import Metric
 from sealtrail.monitoring.watches import watch_group
 from sealtrail.service.daemons import Monitor, supervise
 from sealtrail.service.deployment import Deployment

@@ -10,7 +10,7 @@ from typing import Any
 from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
 from sealtrail.gateway.tokens import NAME_PATTERN, Tokens, editing, new_token, read_grants
 from sealtrail.ingest.conversations import ConversationFilter
-from sealtrail.monitoring.monitor import Monitor
+from sealtrail.monitoring import Monitor
 from sealtrail.privacy.factory import check_name_model, open_redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment

@@ -14,22 +14,15 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import InvalidInputError, UnavailableError
+from sealtrail.holds import Hold, HoldRegister
 from sealtrail.holds.events import HeldEvents as HeldEvents
 from sealtrail.holds.events import count_held_events
 from sealtrail.holds.extension import RetentionExtension, Totals
 from sealtrail.holds.flags import BackgroundApplier, HoldApplier
-from sealtrail.holds.register import (
-    EVERYBODY,
-    MAX_CASE_CHARS,
-    MAX_TEXT_CHARS,
-    Attribution,
-    Hold,
-    HoldRegister,
-    Scope,
-)
-from sealtrail.monitoring.monitor import Heartbeat, Monitor
+from sealtrail.holds.register import EVERYBODY, MAX_CASE_CHARS, MAX_TEXT_CHARS, Attribution, Scope
+from sealtrail.monitoring import Heartbeat, Monitor
+from sealtrail.people import Person
 from sealtrail.people.identifiers import identifiers_to_hold
-from sealtrail.people.person import Person
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.spellings import ANY_MARK

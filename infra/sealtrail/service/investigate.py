@@ -9,17 +9,15 @@ import platformdirs
 
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import ConfigError, InvalidInputError
-from sealtrail.query.cache import Cache
+from sealtrail.query import Cache, QuerySession
+from sealtrail.query import Timeline as Timeline
 from sealtrail.query.descriptions import describe as describe
 from sealtrail.query.descriptions import dollars as dollars
-from sealtrail.query.session import QuerySession
 from sealtrail.query.session import Rows as Rows
 from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH as MAX_HAND_OFF_DEPTH
 from sealtrail.query.timeline import Clock as Clock
 from sealtrail.query.timeline import Subject as Subject
-from sealtrail.query.timeline import Timeline as Timeline
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.findings import Report
+from sealtrail.reader import Archive, Report
 from sealtrail.service.archive import open_archive
 from sealtrail.service.deployment import Deployment
 

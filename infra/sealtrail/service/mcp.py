@@ -14,7 +14,7 @@ from fastmcp.client.transports import ClientTransport, SSETransport, StdioTransp
 from sealtrail.errors import ConfigError
 from sealtrail.integrations.mcp_proxy import recording_proxy
 from sealtrail.integrations.runs import AgentRun
-from sealtrail.monitoring.monitor import Heartbeat, Monitor
+from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.recorder import Recorder
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.topics import Topics

@@ -10,12 +10,12 @@ from msgspec import Struct, field
 from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.errors import InvalidInputError
-from sealtrail.people.person import Form, look_up_person, look_up_secret
-from sealtrail.people.person import Person as Person
+from sealtrail.people import Person as Person
+from sealtrail.people import Search, look_up_person, look_up_secret
+from sealtrail.people.person import Form
 from sealtrail.people.person import Target as Target
-from sealtrail.people.search import Search
 from sealtrail.privacy.normal_forms import could_be_name
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive
 from sealtrail.service.deployment import Deployment
 
 MAX_IDENTIFIERS = 1000

@@ -8,7 +8,7 @@ import msgspec
 
 from sealtrail.base.scratch import explaining_scratch_errors
 from sealtrail.base.times import ALL_TIME, Span
-from sealtrail.detect.suggest import Draft
+from sealtrail.detect import Draft
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.codec import decode, encode
 from sealtrail.events.schema import Event
@@ -18,9 +18,8 @@ from sealtrail.policy.lint import lint_policy
 from sealtrail.policy.load import PolicyFile
 from sealtrail.policy.model import Policy
 from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_tokens
-from sealtrail.reader.archive import Archive
+from sealtrail.reader import Archive, read_events
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import read_events
 from sealtrail.service.deployment import Deployment
 from sealtrail.writer.prepare import prepare
 

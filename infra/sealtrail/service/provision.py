@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.doctor import CheckResult as CheckResult
+from sealtrail.doctor import Doctor
 from sealtrail.doctor.bucket import lock_problems, read_lock
-from sealtrail.doctor.doctor import Doctor, check_topics
-from sealtrail.doctor.result import CheckResult as CheckResult
+from sealtrail.doctor.doctor import check_topics
 from sealtrail.doctor.result import failed
 from sealtrail.doctor.topics import SAFE_REPLICAS
 from sealtrail.errors import ConfigError, ConflictError, InvalidInputError, SealtrailError
-from sealtrail.kafka.lag import LagReader
+from sealtrail.kafka import LagReader
 from sealtrail.provision.bucket import create_bucket
 from sealtrail.provision.topics import TopicPlan, create_topics, plan_topics
 from sealtrail.service.control_log import record_act

@@ -10,15 +10,14 @@ import msgspec
 from sealtrail.base.times import Span, format_time
 from sealtrail.errors import InvalidInputError
 from sealtrail.policy.load import load_policy
-from sealtrail.reader.archive import Archive
-from sealtrail.reader.findings import Report
+from sealtrail.reader import Archive, Report
 from sealtrail.reports.reviews import ACTION, Review, review_of
 from sealtrail.reports.reviews import pin_of as pin_of
 from sealtrail.service.archive import read_pins
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.sections import required
-from sealtrail.verify.archive import verify
+from sealtrail.verify import verify
 
 if TYPE_CHECKING:
     from sealtrail.service.investigate import QuerySource

@@ -15,15 +15,15 @@ from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.holds.flags import BackgroundApplier
-from sealtrail.kafka.registry import registry_of
-from sealtrail.monitoring.monitor import Heartbeat, Monitor
+from sealtrail.kafka import registry_of
+from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.monitoring.watches import SealerWatch
-from sealtrail.ocsf.alert import pipeline_notice
+from sealtrail.ocsf import pipeline_notice
+from sealtrail.sealer import Sealer, seal_once
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
-from sealtrail.sealer.loop import Sealer, seal_once
 from sealtrail.sealer.open_segment import Spool
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import open_signer, read_keyring

@@ -9,7 +9,7 @@ from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import format_time
 from sealtrail.chain.checkpoint import Checkpoint
 from sealtrail.errors import UnavailableError
-from sealtrail.kafka.lag import LagReader
+from sealtrail.kafka import LagReader
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.progress import PartitionStatus, duration
 from sealtrail.monitoring.watches import SEALER

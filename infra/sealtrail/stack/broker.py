@@ -9,7 +9,7 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from sealtrail.kafka_client.config import client_config
+from sealtrail.kafka_client import client_config
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.stack import programs
 from sealtrail.stack.server import Server

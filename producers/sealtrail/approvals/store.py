@@ -18,7 +18,7 @@ from msgspec import Struct
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
 
 from sealtrail.approvals.location import database_location
-from sealtrail.database.database import Database
+from sealtrail.database import Database
 from sealtrail.settings.sections import Settings
 
 SCHEMA_VERSION = 1

@@ -21,7 +21,7 @@ from sqlalchemy import (
     update,
 )
 
-from sealtrail.database.database import Database
+from sealtrail.database import Database
 from sealtrail.errors import ConfigError
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.marks import Identifier

@@ -13,8 +13,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.kafka_client.config import kafka_unavailable, producer_config
-from sealtrail.kafka_client.liveness import ReplaceableClient
+from sealtrail.kafka_client import ReplaceableClient, kafka_unavailable, producer_config
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.writer.sink import Delivery, Record
 

@@ -27,9 +27,8 @@ from sealtrail.evidence.export.layout import (
     Step,
 )
 from sealtrail.evidence.steps import claimed_event, schemas_for, signed_schema, trusted_manifest
+from sealtrail.reader import Finding, Report, SealedEvent
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedEvent
-from sealtrail.reader.findings import Finding, Report
 
 MAX_NAMED_LINES = 10  # one line removed shifts all after it
 _STEP: msgspec.json.Decoder[Step] = msgspec.json.Decoder(Step)

@@ -13,8 +13,7 @@ from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.manifest import Hash, Time
 from sealtrail.errors import FormatError
 from sealtrail.evidence.steps import evidence_row
-from sealtrail.reader.events import SealedEvent
-from sealtrail.reader.findings import Verdict
+from sealtrail.reader import SealedEvent, Verdict
 
 KIND = "sealtrail-export"
 FORMAT = 2  # the newest

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.archive.store import Version
+from sealtrail.archive import Version
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.base.times import Span
 from sealtrail.chain.links import format_frame
@@ -22,11 +22,12 @@ from sealtrail.events.schema import Event
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
 from sealtrail.evidence.steps import StoredSchemas, signed_source
-from sealtrail.holds.register import HoldRegister
-from sealtrail.reader.archive import Archive, ChainEntry, SealedRecord, records_in
+from sealtrail.holds import HoldRegister
+from sealtrail.reader import Archive, ChainEntry, SealedEvent, read_events
+from sealtrail.reader.archive import SealedRecord, records_in
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.duplicates import Deduplicator, content_hash
-from sealtrail.reader.events import SealedEvent, Undecodable, decode_records, read_events, select_records
+from sealtrail.reader.events import Undecodable, decode_records, select_records
 
 MAX_PROBLEMS = 100
 

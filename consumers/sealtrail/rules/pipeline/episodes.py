@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.ocsf.alert import Severity, bounded, pipeline_title
+from sealtrail.ocsf import Severity, bounded
+from sealtrail.ocsf.alert import pipeline_title
 from sealtrail.policy.model import Policy
 from sealtrail.rules.episodes import Episode, Episodes, Heading, Key, Match, Pointer, Scope
 from sealtrail.rules.processor import Output, Saved

@@ -11,7 +11,7 @@ from sealtrail.events.envelope import Envelope, read_envelopes
 from sealtrail.events.peek import text_of
 from sealtrail.events.schema import Event, known_schemas
 from sealtrail.events.signing import Headers, signatures_in
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.policy.model import Policy
 from sealtrail.policy.predicates import SignatureVerdict, judge_signature
 from sealtrail.rules.episodes import Pointer

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, format_ns
-from sealtrail.ocsf.alert import bounded, stable_uid
+from sealtrail.ocsf import bounded
+from sealtrail.ocsf.alert import stable_uid
 from sealtrail.rules.episodes import Pointer
 from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
 from sealtrail.rules.processor import Output, Saved, entries_under

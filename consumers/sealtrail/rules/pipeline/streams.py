@@ -14,7 +14,7 @@ from sealtrail.base.times import NS_PER_MS
 from sealtrail.events.continuity import MAX_AHEAD_MS, MAX_BEHIND_MS, add_number
 from sealtrail.events.marks import EVENTS_DROPPED
 from sealtrail.events.schema import Event
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.rules.episodes import Pointer
 from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
 from sealtrail.rules.pipeline.paged_state import PagedState

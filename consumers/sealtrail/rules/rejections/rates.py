@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, format_ns
-from sealtrail.ocsf.alert import Severity
+from sealtrail.ocsf import Severity
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer
 from sealtrail.rules.processor import Processor, Record, Saved, Source, entries_under, entry_of

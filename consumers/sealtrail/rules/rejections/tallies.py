@@ -9,7 +9,7 @@ import msgspec
 
 from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
 from sealtrail.events.peek import decode_partial, peek_fields, symbols_of, text_of
-from sealtrail.ocsf.alert import bounded
+from sealtrail.ocsf import bounded
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
 from sealtrail.rules.processor import ClockRegression, Output, Processor, Record, Saved, Source, entry_of

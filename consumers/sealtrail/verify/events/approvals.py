@@ -15,9 +15,8 @@ from sealtrail.events.schema import Event
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.decisions import ATTRIBUTE, fault_of, parse_decision
 from sealtrail.policy.model import ApprovalRule, Policy
+from sealtrail.reader import Finding, SealedEvent
 from sealtrail.reader.duplicates import Deduplicator
-from sealtrail.reader.events import SealedEvent
-from sealtrail.reader.findings import Finding
 from sealtrail.verify.events.check import finding_at, shortened
 from sealtrail.verify.events.earlier import Earlier
 

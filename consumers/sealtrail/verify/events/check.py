@@ -12,8 +12,7 @@ from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.events.continuity import add_number, skew_of
 from sealtrail.policy.model import Policy
 from sealtrail.policy.predicates import SignatureVerdict, judge_signature
-from sealtrail.reader.events import SealedEvent
-from sealtrail.reader.findings import Finding
+from sealtrail.reader import Finding, SealedEvent
 
 MAX_NAME_CHARS = 120
 

@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Manifest
-from sealtrail.reader.archive import Archive, records_in
-from sealtrail.reader.events import SealedEvent, decode_records
+from sealtrail.reader import Archive, SealedEvent
+from sealtrail.reader.archive import records_in
+from sealtrail.reader.events import decode_records
 
 # How long a call is believed to have run, if its intent can no longer be read.
 MAX_UNSEEN_CALL = timedelta(days=1)

@@ -4,10 +4,10 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.chain.manifest import Manifest
 from sealtrail.policy.model import Policy
-from sealtrail.reader.archive import Archive, records_in
+from sealtrail.reader import Archive, Finding
+from sealtrail.reader.archive import records_in
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import Undecodable, decode_records
-from sealtrail.reader.findings import Finding
 from sealtrail.verify.events.approvals import Approvals
 from sealtrail.verify.events.check import Authorship, Check, Intents, Streams
 from sealtrail.verify.events.earlier import Earlier
