@@ -325,7 +325,7 @@ def test_every_kind_of_client_logs_in(sealed, oidc, msk_tokens, way):
     kafka, topics = login(sealed, oidc if way == "oidc" else way, "detector"), sealed.topics
     cluster = KafkaClient(kafka)  # an admin client that is never polled, a producer and a consumer
     assert cluster.broker_time_ms() > 0
-    assert any(cluster.read_committed([topics.events], group=topics.group("detect.test")))
+    assert any(cluster.read_topics([topics.events], group=topics.group("detect.test")))
     producer = Producer({**producer_config(kafka), "transactional.id": topics.group(f"detect.{way}")})
     producer.init_transactions(60)
 
