@@ -12,8 +12,8 @@ from sealtrail.events.held_calls import ATTRIBUTE, awaits_approval
 from sealtrail.integrations.runs import AgentRun
 from sealtrail.writer.prepare import prepare
 from tests.approvals.desk import MAIL, POLICY, request_in
-from tests.detectors.driver import Driver
-from tests.detectors.events import created
+from tests.detect.driver import Driver
+from tests.detect.events import created
 
 TICKETS = [f"ticket-{number}" for number in range(20)]
 

@@ -21,7 +21,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from sealtrail.kafka_client.config import consumer_config, producer_config
 from sealtrail.stack.local import EVENT_PARTITIONS, LocalStack
-from tests.detectors.events import call, calls, named
+from tests.detect.events import call, calls, named
 from tests.support import wait_until
 from tests.support.deployment import Deployment
 from tests.support.stacks import temporary_stack

@@ -27,7 +27,7 @@ from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.sink import Delivery
 from tests.benchmarks.side_by_side import Cost, cost_of, report, run, tool_calls
 from tests.benchmarks.workload import deployments
-from tests.detectors.events import Announcements
+from tests.detect.events import Announcements
 
 START_EVENTS = 1000
 OFFENCES = {0: {"tool_name": "forbidden"}, 500: {"arguments": {"key": "$CRED{unapproved}"}}}  # in 1,000 calls

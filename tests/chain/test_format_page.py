@@ -9,7 +9,7 @@ from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Manifest, parse_manifest, sign_manifest
 from sealtrail.chain.note import parse_note
 from sealtrail.chain.segment import format_header
-from tests.auditor.builder import GREETING, KEY, Chain, check, greeting, outcome, write
+from tests.verify.builder import GREETING, KEY, Chain, check, greeting, outcome, write
 
 PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
 SCHEMA, VALUES, BLOCK, MANIFEST, NOTE = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)

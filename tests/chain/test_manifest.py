@@ -22,7 +22,7 @@ from sealtrail.chain.manifest import (
 )
 from sealtrail.chain.note import Note, sign_note
 from sealtrail.errors import FormatError
-from tests.auditor.builder import KEY, STRANGER, busy_chain, hour
+from tests.verify.builder import KEY, STRANGER, busy_chain, hour
 
 SIGNED = busy_chain(2).signed[1]
 BODY = SIGNED.data.rpartition(b',"checkpoint":')[0]

@@ -7,7 +7,7 @@ from sealtrail.chain.checkpoint import Checkpoint, Log, parse_checkpoint
 from sealtrail.chain.keys import SigningKey, parse_keyring, parse_public_key, parse_signing_key
 from sealtrail.chain.note import MAX_NOTE_CHARS, Note, parse_note, parse_notes, sign_note
 from sealtrail.errors import FormatError
-from tests.auditor.builder import KEY, NEXT_KEY, STRANGER
+from tests.verify.builder import KEY, NEXT_KEY, STRANGER
 
 CHECKPOINT = Checkpoint(Log("c", "t", "i", 1, 2), 3, bytes(32), 0, "a" * 64)
 NOTE = sign_note(CHECKPOINT.format(), KEY)

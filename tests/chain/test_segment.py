@@ -11,7 +11,7 @@ from sealtrail.base.varint import encode_long
 from sealtrail.chain.links import MAX_HEADERS, Record, format_frame, parse_frame
 from sealtrail.chain.segment import format_block, format_header, parse_segment, zstd
 from sealtrail.errors import FormatError
-from tests.auditor.builder import linked, pack
+from tests.verify.builder import linked, pack
 
 SCHEMA = json.loads((resources.files("sealtrail.chain") / "sealed_record.avsc").read_bytes())
 LINK = bytes(range(32))

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from tests.auditor.builder import Chain, check, greeting, write
+from tests.verify.builder import Chain, check, greeting, write
 
 CHANGES = {
     "lowest bit flipped": lambda byte: bytes([byte ^ 0x01]),

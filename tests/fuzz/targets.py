@@ -21,9 +21,9 @@ from sealtrail.reader.events import event_row
 from sealtrail.reader.findings import parse_accepted
 from sealtrail.reader.retention import Retention
 from sealtrail.verify.pins import parse_pins
-from tests.auditor.builder import KEY, hour
 from tests.fuzz.each_byte import small_chain
 from tests.samples.archive.regenerate import event, schema_with
+from tests.verify.builder import KEY, hour
 
 CHAIN = small_chain().seal(b"more")
 SEGMENT = CHAIN.objects[CHAIN[0].segment.key][0]

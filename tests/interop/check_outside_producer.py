@@ -7,7 +7,7 @@ from importlib import resources
 import pytest
 
 from sealtrail.kafka.client import partition_of
-from tests.detectors.events import POLICY, created, named
+from tests.detect.events import POLICY, created, named
 from tests.interop.programs import java_interop
 
 pytestmark = pytest.mark.timeout(900)  # the first run downloads

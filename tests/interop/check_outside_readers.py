@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from sealtrail.base.times import format_ns
 from sealtrail.chain.manifest import ChainState
 from sealtrail.events.schema import kinds, known_schemas
-from tests.auditor.builder import KEY, STRANGER, Chain, busy_chain, pack, write
 from tests.interop.programs import go_checker, java_interop
 from tests.samples.archive.regenerate import SAMPLE, event
 from tests.support.registry import LoopbackRegistry
+from tests.verify.builder import KEY, STRANGER, Chain, busy_chain, pack, write
 
 pytestmark = pytest.mark.timeout(900)  # the first run downloads
 JSON_FIELDS = {name for schema in known_schemas().values() for name in schema.json_fields}

@@ -9,8 +9,8 @@ import pytest
 
 from sealtrail.gateway.tokens import editing, new_token
 from sealtrail.monitoring.metrics import Metric
-from tests.detectors.events import call
-from tests.detectors.forwarding.receivers import SECRET, Receiver, finding
+from tests.detect.events import call
+from tests.forward.receivers import SECRET, Receiver, finding
 from tests.operating.tools import Probe, alter
 from tests.support import wait_until
 from tests.support.s3_proxy import S3Proxy

@@ -26,8 +26,8 @@ from sealtrail.service.seal import run_sealer
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.writer.kafka_sink import KafkaSink
 from sealtrail.writer.sink import Record
-from tests.detectors.events import call
-from tests.detectors.forwarding.receivers import SECRET, Receiver
+from tests.detect.events import call
+from tests.forward.receivers import SECRET, Receiver
 from tests.operating.tools import Probe
 from tests.support import sealing, wait_until
 from tests.support.recording import dead_broker

@@ -10,8 +10,8 @@ from sealtrail.ingest.rows import to_event
 from sealtrail.policy.load import parse_policy
 from sealtrail.settings.topics import RULES
 from sealtrail.writer.prepare import prepare
-from tests.detectors.driver import Driver
-from tests.detectors.events import POLICY, call, calls
+from tests.detect.driver import Driver
+from tests.detect.events import POLICY, call, calls
 from tests.investigating.archives import FolderArchive
 
 TOKEN = "ghp_" + "a1B2" * 9

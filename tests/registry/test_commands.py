@@ -8,9 +8,9 @@ import pytest
 from sealtrail.chain.keys import SigningKey
 from sealtrail.events.signing import sign_event
 from sealtrail.settings.load import load_settings
-from tests.detectors.events import POLICY, call, created, named, uid
-from tests.detectors.forwarding.receivers import SECRET, Receiver
+from tests.detect.events import POLICY, call, created, named, uid
 from tests.evidence.archives import run
+from tests.forward.receivers import SECRET, Receiver
 from tests.support import wait_until
 
 pytestmark = pytest.mark.partitions(1)

@@ -10,7 +10,7 @@ from sealtrail.events.schema import kinds, schema_of
 from sealtrail.kafka.registry import MAX_QUESTIONS, NoAnswerError, Registry
 from sealtrail.kafka.registry_client import RegistryClient
 from sealtrail.settings.sections import RegistrySettings
-from tests.detectors.events import call
+from tests.detect.events import call
 from tests.support.registry import definition, rewritten
 
 LONG_AGO = -100

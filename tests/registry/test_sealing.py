@@ -8,7 +8,7 @@ from sealtrail.kafka import registry as lookup
 from sealtrail.kafka.registry import Registry
 from sealtrail.kafka.registry_client import RegistryClient
 from sealtrail.settings.sections import RegistrySettings
-from tests.detectors.events import call
+from tests.detect.events import call
 from tests.evidence.archives import Sealing, run, verdict
 from tests.simulation.bench import Bench
 from tests.support.registry import LoopbackRegistry, definition

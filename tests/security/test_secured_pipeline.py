@@ -22,7 +22,7 @@ from sealtrail.provision.roles import ROLE_NAMES
 from sealtrail.recorder import Recorder
 from sealtrail.sealer.kafka import KafkaSource
 from sealtrail.writer.kafka_sink import KafkaSink
-from tests.detectors.forwarding.receivers import SECRET, Receiver
+from tests.forward.receivers import SECRET, Receiver
 from tests.security.certificates import Authority
 from tests.security.issuer import token_endpoint, unsigned_token
 from tests.security.secured import KMS_KEY, PREFIX, Secured

@@ -15,7 +15,7 @@ from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import SHARED_FIELDS, Schema, kinds, schema_of
 from sealtrail.events.signing import sign_event
-from tests.auditor.builder import EVENTS, KEY, NEXT_KEY, STRANGER, Chain, hour, write
+from tests.verify.builder import EVENTS, KEY, NEXT_KEY, STRANGER, Chain, hour, write
 
 SAMPLE = Path(__file__).parent / "v1"
 CONTROL, ALERTS = "sealtrail.control", "sealtrail.alerts.allowlist"
