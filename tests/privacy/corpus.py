@@ -127,6 +127,7 @@ UNDELIMITED = {
         "machine a.example\n  login bob\n  password §\n",
         "db.example:5432:shop:app:§",
         "sqlplus scott/§@db",
+        "root:§@localhost",
         "Server=db;Uid=app;Pwd=§;",
         "https://a.example/x?api_key=§&page=2",
     ],

@@ -13,6 +13,7 @@ REDACTOR = Redactor()
 
 # In each text, «kind|value» must become [kind].
 OBJECTS = [
+    '{"bank": {"number": "«account|0123498765»", "name": "Acme"}, "uid": "«user_id|zed_q_77»"}',
     '{"author": "«name|Tove Ek»", "owner": "Acme", "name": "Grace Hotel"}',
     '{"customer": {"items": [{"name": "Desk Lamp"}]}}',
     '{"firstName": "«name|zed»", "Last Name": "«name|Quill»", "DOB": "«birth_date|2 Jan 1990»", '

@@ -105,6 +105,10 @@ SECRETS = [
     "if password == '«swordfish»': ok()",
     '{"user": "root", "pass": "«swordfish»"}',
     "CVV «738». Your one-time code: «738201». Use «738202» to verify it",
+    "password: |-\n  «user: hunter2»\nport: 1",
+    "https://chat.example/hooks/catch/12/«Zq8x3LmN0pAq8x3LmN1pAb»/ https://a.example/reset?t=«Yq8x3LmN0pAq8x3LmN1»",
+    "wandb login «Zq8x3LmN0pAq8x3LmN1pAb»",
+    '["Accept", "*/*", "x-api-key", "«hunter2»"]',
     "state=«" + base64.b64encode(b'{"password":"hunter2"}').decode() + "»",
 ]
 PERSONAL = [
@@ -149,6 +153,8 @@ CUT_OFF = [
     ("iban", "to «DE893704004405»"),
 ]
 ORDINARY = [
+    "token = lexer.next_token",
+    "see https://a.example/orders/Zq8x3LmN0pAq8x3LmN1pAb",
     {"pin": "9bcf2a6cf17d59312adcc3e9960aaa6a7568ce09bb1409a23246110e36889a2b"},
     {"order_id": "#W4421486", "imei": "490154203237518", "product_id": "6817146515"},
     {"tokens_in": 12, "max_tokens": 4096, "key": "Enter", "cache_key": "a1b2c3d4e5f6a7b8c9", "token": "ETH"},

@@ -68,7 +68,8 @@ def compile_hints(personal_fields: frozenset[str]) -> re2.Set:
 
 def _secret_names() -> str:
     terms = with_gaps("|".join(vocabulary.SECRET_TERMS.values()).replace("[a-z]*", ""), _GAP)
-    return rf"(?i:(?:{terms})(?:{vocabulary.SECRET_QUALIFIERS}){{0,3}}){_WORD_END}|kty|masterauth"
+    names = rf"(?i:(?:{terms})(?:{vocabulary.SECRET_QUALIFIERS}){{0,3}}){_WORD_END}"
+    return f"{names}|kty|masterauth|{prose.RANDOM_WORD_STARTS}"
 
 
 def _personal_names(personal_fields: frozenset[str]) -> str:

@@ -303,7 +303,9 @@ def _is_code(text: str, label: re.Match[str], value: str, names: FieldNames) -> 
         return bool(is_argument or label["spaced"] or ("." in value and not name.isupper()))
     is_compound = re.search(r"[_.]|[a-z][A-Z]", value) is not None
     if label["spaced"] and (
-        "." in name or text.endswith(("  ", "\t", "const ", "let ", "var "), 0, label.start())
+        "." in name
+        or ("." in value and "_" in value)
+        or text.endswith(("  ", "\t", "const ", "let ", "var "), 0, label.start())
     ):
         return is_compound or len(value) < 6
     return is_argument and is_compound and not text.endswith(";", 0, label.start())

@@ -34,6 +34,11 @@ _OTHER_THING = lazy_pattern(
     r"(?:.*_)?(?:ids?|uuid|guid|sha\d*|md5|hash|commit|checkout|digest|checksum|etag|revision|rev|version|fingerprint"
     r"|public|pub|trace|request|integrity|rsa|ed25519|nistp\d+|image|container|branch|cache|idempotency|page|git)"
 )
+# A random word is a secret in the URL of a webhook or a reset link, and after `login`.
+_SECRET_URL_WORDS = r"hooks?[./]|/reset|/invite|/magic|infura\.io|alchemy\.com"
+_SECRET_PLACE = lazy_pattern(rf"""(?:{_SECRET_URL_WORDS})[^\s"']*+(?<=[/=])\Z|\b(?:login|community) \Z""")
+# Whatever `random_words` finds holds one of these, if it holds no secret's name.
+RANDOM_WORD_STARTS = rf"{_SECRET_URL_WORDS}|(?:login|community) \S{{16}}|:\S{{16,}}@"
 _NAMED_AFTER = lazy_pattern(
     r"""["'`]? (?:is|as) (?:the|your|my|our|an?) (?:\w+ ){0,2}?(?:password|secret|token|key)\b"""
 )
@@ -172,9 +177,8 @@ def spoken_values(text: str, names: FieldNames) -> Iterator[Found]:
 
 def _random_parts(run: re.Match[str]) -> Iterator[tuple[int, int]]:
     """The whole of it, or if it is a path, those of its segments that are random."""
-    if "/" not in run[0] or not re.search(r"(?:\A|/)[a-z_-]{3,}/", run[0]):
-        if is_random(run[0]):
-            yield run.span()
+    if not re.search(r"(?:\A|/)(?:[a-z_-]{3,}|v\d)/", run[0]) and is_random(run[0]):
+        yield run.span()
         return
     for segment in _SEGMENT.finditer(run[0]):
         if is_random(segment[0]):
@@ -184,13 +188,15 @@ def _random_parts(run: re.Match[str]) -> Iterator[tuple[int, int]]:
 def _follows_a_name(text: str, start: int, end: int, names: FieldNames) -> bool:
     before = text[max(0, start - _LOOK_BACK_CHARS) : start]
     before = "\n".join(before.split("\n")[-3:])
+    if re.match(r"\.[a-z]{2,4}\b", text[end : end + 6]):  # a file's name
+        return False
+    if _SECRET_PLACE.search(before) or (before.endswith(":") and text.startswith("@", end)):
+        return True
     label = _OWN_LABEL.search(before)
     if label and not _NEUTRAL_LABEL.fullmatch(key_words(label[1])):
         in_a_sentence = re.search(r"\w \Z", before[: label.start()]) and "=" not in label[0]
         if not in_a_sentence:  # it has a name of its own, which has been judged already
             return False
-    if re.match(r"\.[a-z]{2,4}\b", text[end : end + 6]):  # a file's name
-        return False
     is_hash_like = _HEX.fullmatch(text, start, end)
     words = [word.strip(".-") for word in _WORD.findall(before)][::-1]
     for distance, word in enumerate(words[: max(_REACH.values())], 1):

@@ -144,7 +144,9 @@ def item_scopes(items: Sequence[Any], parent: Scope, names: FieldNames) -> list[
     for index in range(1, len(items)):
         label, text = texts[index - 1], texts[index]
         is_flag = label.startswith("-") and "=" not in label and not text.startswith("-")
-        meaning = names.meaning_of(label) if is_flag or (len(items) == 2 and len(label) < 64) else None
+        # Node gives a request's headers as one list, in which names and values take turns.
+        is_name = len(items) == 2 or (index % 2 == 1 and len(items) % 2 == 0 and "-" in label)
+        meaning = names.meaning_of(label) if is_flag or (is_name and len(label) < 64) else None
         if (
             meaning
             and meaning not in ("person", "any_name", "locality")

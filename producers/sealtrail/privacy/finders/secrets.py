@@ -72,7 +72,7 @@ _PLACES = [
         # The paths of webhooks and bots, which are secrets with or without their host.
         r"(?:/bot|(?<![\w:-]))(?P<bare>\d{6,12}:(?=[\w-]{0,34}[A-Z])[\w-]{34,}+)",
         r"/bot(?P<bare>\d{5,12}:[\w-]{16,}+)",
-        r"(?<![A-Za-z0-9])(?P<bare>T[A-Z0-9]{6,12}/B[A-Z0-9]{6,12}/[A-Za-z0-9]{16,}+)",
+        r"(?<![A-Za-z0-9])(?P<bare>T[A-Z0-9]{2,12}/B[A-Z0-9]{2,12}/[A-Za-z0-9]{16,}+)",
         r"/webhooks/(?P<bare>\d{15,20}/[\w-]{16,}+)",
         # Discord's bots, Entra ID, Mailchimp and Twilio.
         r"(?<![\w-])(?P<bare>[MNO][\w-]{23,27}+\.[\w-]{6}\.[\w-]{27,}+|[\w~.-]{3}\dQ~[\w~.-]{31,}+"
@@ -94,7 +94,7 @@ _PLACES = [
 PLACE_STARTS = (
     r"://[^\s/\x22]*[:@]|:\\+/\\+/|[?&](?:sig|[a-z-]*signature|key|code)=|:\S+@|sqlplus|[ei][xm]pdp|rman "
     r"|password|identified |:(?:\d{4,5}|\*):|\$(?:2[abxy]|[156y]|apr1|argon2\w+)\$|\d{5}:[\w-]{16}"
-    r"|/B[A-Z0-9]{6}"
+    r"|/B[A-Z0-9]{2,12}/"
     r"|webhooks|\.[\w-]{6}\.[\w-]{27}|\dQ~|[0-9a-f]{32}|(?:echo|printf) .*\||bearer |basic [a-z0-9+/]{8}"
     rf"|:thin:|:oci:|(?:{_LOGS_IN})\(|secret\\*\x22(?: \{{|[\r\n]|\\+[rn])"
 )

@@ -16,7 +16,7 @@ _EXPRESSION = lazy_pattern(
     r"(?:[\w$*&]{0,80}+(?:[.,=()\[\]>\"'` ]|\Z)|[)\]{])"
     r"|\$_[A-Z]++\[|[a-z_]++\[[\w-]{0,40}+:\w{0,40}+\]"
     r"|_?[A-Z][A-Za-z]{1,60}(?:Config|Options|Settings|Types?|Credential|Provider|Model|Header)(?![^\s,;)])"
-    rf"|[\[{{(|>](?:[\"'\]}})\s]|\Z)|[!*&]?(?:{_OBJECTS})\.[A-Za-z_]"
+    rf"|(?:[\[{{(]|[|>][+-]?)(?:[\"'\]}})\s]|\Z)|[!*&]?(?:{_OBJECTS})\.[A-Za-z_]"
 )
 _KEYWORD = lazy_pattern(
     r"(?i:none|null|nil|true|false|undefined|str|string|int|integer|number|bool|boolean|bytes|any|secretstr"

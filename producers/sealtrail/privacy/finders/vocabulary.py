@@ -139,12 +139,12 @@ PERSONAL_TERMS: dict[Meaning, str] = {
         "|(?:id|identity|identification)_(?:number|no)|(?:免許証?|保険証|被保険者|年金|在留カ.ド|社会保障)番号"
     ),
     "account": (
-        rf"(?:account|acct|acc)_{_NUMBER}|accounts?|acct|a_c_no|routing(?:_(?:number|no))?|sort_code"
+        rf"(?:account|acct|acc)_{_NUMBER}|accounts?|bank|acct|a_c_no|routing(?:_(?:number|no))?|sort_code"
         "|口座(?:番号)?|アカウント_id"
     ),
     "payment": (
         rf"(?:payment|payment_method|payment_source|gift_card|credit_card|debit_card)(?:_{_NUMBER})?"
-        "|payment_methods|last_four|last_4|(?:決済|支払い?)_(?:id|番号)"
+        "|payment_methods|card_id|last_four|last_4|(?:決済|支払い?)_(?:id|番号)"
     ),
     "user_id": (
         "(?:customer|cust|user|enduser|patient|passenger|travell?er|guest|member|membership|employee|student"
@@ -154,7 +154,7 @@ PERSONAL_TERMS: dict[Meaning, str] = {
     ),
     "person": (
         "(?:user|owner|author|member|client|account|candidate|driver|manager|employer|child|lead|ship|reservation"
-        "|booking)_names?|login|on_behalf_of|signed_by"
+        "|booking)_names?|login|uid|on_behalf_of|signed_by"
         "|(?:customer|user|person|patient|passenger|travell?er|guest|contact|employee|member|recipient|sender"
         "|beneficiary|payee|payer|buyer|applicant|student|subscriber|caller|attendee|participant|spouse)s?"
         "|名前|顧客|患者|契約者|担当者|受取人|ユ.ザ.?名?"

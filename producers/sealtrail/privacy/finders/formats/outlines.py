@@ -82,12 +82,12 @@ class _Reader:
         while (line := self._next()) and line.indent > parent.indent:
             self.position += 1
         inside = self._lines[first : self.position]
-        if any(line.key for line in inside):  # a file within a file, which is read in its own right
-            self.position = first
-            return None
         if not inside:
             return None
-        start, end = inside[0].start, self._end_of(inside[-1].start, inside[-1].end)
+        if any(line.key for line in inside):  # a file within a file, which is also read in its own right
+            self.position = first
+        start = self._text.rfind("\n", 0, inside[0].start) + 1 + inside[0].indent
+        end = self._end_of(inside[-1].start, inside[-1].end)
         return Value(self._text[start:end], start, end)
 
     def _value(self, line: _Line) -> Node:
