@@ -71,7 +71,7 @@ def command(
     if exported is None:
         warn("No sealed event is selected, so nothing was exported. Check the ids and the times.")
         raise SystemExit(EXIT_CODES["incomplete"])
-    warn(f"Exported {exported.events:,} events to {out}. Send this pin by another route than the export:")
+    warn(f"Exported {exported.events:,} events to {out}. Send its pin, which is on stdout, by another route.")
     if as_json:
         print_json(msgspec.to_builtins(exported))
     else:

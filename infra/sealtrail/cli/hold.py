@@ -85,7 +85,7 @@ def _print_held_events(held: HeldEvents) -> None:
             f"Of those, {held.arrived_outside:,} only claim a time in the range. They arrived "
             f"{_describe_range(since, until)}, so those objects are flagged too."
         )
-    warn("`erase` also respects it for what is not sealed yet. After an import, place it again to flag that.")
+    warn("It also covers events that are not sealed yet. If you import older ones later, place it again.")
 
 
 @command.command()

@@ -88,7 +88,7 @@ def command(
     if not totals["calls"] and not totals["others"]:
         warn(f"No sealed call matches {subject}{' in that range' * (span != ALL_TIME)}, nor any other event.")
     if totals["others"] and as_json and not all_kinds:
-        warn(f"Events left out that are no calls: {totals['others']:,}. --all-kinds prints them.")
+        warn(f"Events left out that are not calls: {totals['others']:,}. --all-kinds prints them.")
     if totals["other_clock"]:
         other = "broker" if clock == "agent" else "agent"
         warn(f"Events left out that the {other}'s clock puts in the range: {totals['other_clock']:,}.")

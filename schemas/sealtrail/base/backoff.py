@@ -26,8 +26,8 @@ class Backoff:
         self._last_seconds = 0
 
 
-def start_call(call: Callable[[], T], name: str = "sealtrail-call") -> Future[T]:
-    """Run `call` in a thread that does not keep the process from exiting."""
+def call_with_deadline(call: Callable[[], T], seconds: float) -> T:
+    """Return or raise what `call` does. After `seconds`, raise TimeoutError and leave it running."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -36,10 +36,5 @@ def start_call(call: Callable[[], T], name: str = "sealtrail-call") -> Future[T]
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name=name, daemon=True).start()
-    return outcome
-
-
-def call_with_deadline(call: Callable[[], T], seconds: float) -> T:
-    """Return or raise what `call` does. After `seconds`, raise TimeoutError and leave it running."""
-    return start_call(call).result(seconds)
+    threading.Thread(target=run, name="sealtrail-call", daemon=True).start()
+    return outcome.result(seconds)
