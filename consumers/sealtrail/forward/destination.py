@@ -1,11 +1,11 @@
 """Turns the settings into a destination, or says what is wrong with them."""
 
-import ipaddress
 from dataclasses import dataclass, field
 
 from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, parse_url
 
+from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
 from sealtrail.forward.exporter import Exporter
 from sealtrail.forward.otlp import Otlp
@@ -62,16 +62,9 @@ def _url(text: str, allow_plaintext: bool) -> Url:
         raise ConfigError(
             "The URL holds a user or password.", fix="Take it out, and give the secret on its own."
         )
-    if url.scheme == "http" and not (allow_plaintext or _is_loopback(url.host)):
+    if url.scheme == "http" and not (allow_plaintext or is_loopback(url.host)):
         raise ConfigError(
             "Plain http would show alerts and secrets to the network.",
             fix="Use https, or on a network that you trust set forward.allow_plaintext = true.",
         )
     return url
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

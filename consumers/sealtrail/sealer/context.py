@@ -1,12 +1,13 @@
 """What all of one sealer's partitions share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from sealtrail.archive import Store
 from sealtrail.chain.keys import Signer
 from sealtrail.chain.manifest import Content
+from sealtrail.chain.note import Note
 from sealtrail.kafka import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
@@ -30,6 +31,8 @@ class Context:
     topics: Mapping[str, Content]
     schemas: Mapping[bytes, bytes]  # prefix: the schema's file
     registry: Registry | None = None
+    # A thread pool's `map` lets the waits for a remote key overlap.
+    map_signing: Callable[[Callable[[str], Note], list[str]], Iterable[Note]] = map
     clock: Clock = field(default_factory=Clock)
     published: PublishedCheckpoints = field(default_factory=PublishedCheckpoints)
     stored_schemas: set[str] = field(default_factory=set)

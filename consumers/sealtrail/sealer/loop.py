@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from sealtrail.base.backoff import Backoff
 from sealtrail.base.partition import Partition
+from sealtrail.chain.note import sign_note
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import PausedError
@@ -45,14 +47,14 @@ class Sealer:
         self._states: dict[Partition, _PartitionState] = {}
         self._checkpoint_at = context.clock.monotonic() + context.settings.checkpoint_seconds
         self._step_ends = 0.0
-        self._kafka_error: UnavailableError | None = None
+        self._outage: UnavailableError | None = None
         self.progress_at = context.clock.monotonic()
         self.records_read = 0
 
     @property
     def errors(self) -> list[SealtrailError]:
         """Why the sealer is unhealthy; empty if it is well."""
-        errors = (self._kafka_error, *(state.error for state in self._states.values()))
+        errors = (self._outage, *(state.error for state in self._states.values()))
         return [error for error in errors if error]
 
     @property
@@ -163,12 +165,18 @@ class Sealer:
         if now < self._checkpoint_at:
             return
         self._checkpoint_at = now + self._context.settings.checkpoint_seconds
-        with self._tolerating_outage():
+        with self._tolerating_outage():  # Kafka or the signer being away stalls no partition
+            due, texts = [], []
             for state, sealer in self._active():
                 if sealer.open.wants_checkpoint:
-                    self._context.describe(state.partition.topic)  # Kafka being away stalls no partition
+                    self._context.describe(state.partition.topic)
                     with self._isolating_failure(state):
-                        sealer.open.publish_checkpoint()
+                        texts.append(sealer.open.checkpoint_text())
+                        due.append((state, sealer))
+            notes = self._context.map_signing(partial(sign_note, key=self._context.key), texts)
+            for (state, sealer), note in zip(due, notes, strict=True):
+                with self._isolating_failure(state):
+                    sealer.open.publish_checkpoint(note)
 
     def _report(self) -> None:
         for state in self._states.values():
@@ -221,11 +229,11 @@ class Sealer:
     def _tolerating_outage(self) -> Iterator[None]:
         try:
             yield
-            self._kafka_error = None
+            self._outage = None
         except UnavailableError as error:
-            if not self._once and self._kafka_error is None:
+            if not self._once and self._outage is None:
                 log.warning("Unhealthy: %s", error)
-            self._kafka_error = error
+            self._outage = error
 
 
 def seal_once(

@@ -6,7 +6,7 @@ from sealtrail.base.times import NS_PER_MS, from_ns, to_ns
 from sealtrail.chain.checkpoint import Checkpoint, Log
 from sealtrail.chain.links import Records
 from sealtrail.chain.manifest import ChainState, Offsets, Period, Restart, period_after, period_at
-from sealtrail.chain.note import sign_note
+from sealtrail.chain.note import Note
 from sealtrail.errors import UnavailableError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import TopicState
@@ -110,12 +110,14 @@ class OpenLog:
     def wants_checkpoint(self) -> bool:
         return self.segment.tree.size > self._signed_size
 
-    def publish_checkpoint(self) -> None:
+    def checkpoint_text(self) -> str:
         self._require_same_topic()
-        tree = self.segment.tree
-        note = sign_note(Checkpoint(self.log, tree.size, tree.root).format(), self._context.key)
+        return Checkpoint(self.log, self.segment.tree.size, self.segment.tree.root).format()
+
+    def publish_checkpoint(self, note: Note) -> None:
+        """`note` signs `checkpoint_text`, and no record has been added since."""
         self._context.source.publish_checkpoint(self.log.origin, note.format())
-        self._signed_size = tree.size
+        self._signed_size = self.segment.tree.size
 
     def confirm(self) -> bool:
         """Whether all that was read so far came from the topic that the log names."""

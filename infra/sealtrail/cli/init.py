@@ -59,7 +59,7 @@ def command(
         say("The topics and the bucket exist. Nothing was changed.")
     if deployment.settings.archive.retain_days is None:
         say(f"Add `retain_days = {plan.retain_days}` under [archive]: sealers take the retention from there.")
-    if deployment.settings.sealer.signing_key_file is None:
+    if not (deployment.settings.sealer.signing_key_file or deployment.settings.sealer.signing_key_uri):
         say("Make the sealers' key with `sealtrail keygen`.")
     say("Check the deployment with `sealtrail doctor`.")
 

@@ -12,9 +12,17 @@ from sealtrail.settings.key_files import generate_key_pair
 @config_option
 @click.option("--out", type=FILE, default="sealer", show_default=True, help="Writes OUT.key and OUT.pub.")
 @click.option("--name", default="sealtrail", show_default=True, help="Shown beside each signature.")
-def command(out: Path, name: str) -> None:
+@click.option("--uri", help="Make no key. Write only OUT.pub, for this key in a KMS, Vault or an HSM.")
+def command(out: Path, name: str, uri: str | None) -> None:
     """Make an Ed25519 signing key, and print its public key."""
     stem = str(out).removesuffix(".key").removesuffix(".pub")
+    if uri is not None:
+        from sealtrail.service.keys import fetch_public_key  # only this needs the `server` extra
+
+        public = fetch_public_key(uri, name, Path(f"{stem}.pub"))
+        warn(f"Wrote {stem}.pub. Give it to whoever checks the signatures, and set sealer.signing_key_uri.")
+        say(public.format())
+        return
     try:
         public = generate_key_pair(name, Path(f"{stem}.key"), Path(f"{stem}.pub"))
     except FormatError as error:

@@ -12,15 +12,16 @@ from sealtrail.archive import Store
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_SECOND, format_ns
-from sealtrail.chain.keys import Keyring
+from sealtrail.chain.keys import TRIAL_MESSAGE, Keyring
 from sealtrail.doctor.result import CheckResult, failed, from_error, warning
 from sealtrail.errors import UnavailableError
 from sealtrail.monitoring.progress import PARALLEL_READS
 from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.keyring import old_key_file, open_keys, open_subject_keys
 from sealtrail.sealer.commit import Committer, PausedError, Trust
-from sealtrail.settings.key_files import open_signer, read_keyring
+from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import PrivacySettings, Settings
+from sealtrail.signers import open_sealer_key
 
 EXPIRY_WARNING_DAYS = 30
 
@@ -32,16 +33,19 @@ def sealing_key_problems(settings: Settings) -> Iterator[CheckResult]:
         yield failed("keys", "archive.public_key_file is not set, so nothing can be verified.", fix)
         return
     keyring = read_keyring(public_file)
-    if private_file is None:
+    if private_file is None and not settings.sealer.signing_key_uri:
         fix = "On a sealer's host, name the .key file that `sealtrail keygen` wrote."
         yield warning("keys", "sealer.signing_key_file is not set, so these settings cannot seal.", fix)
         return
-    own, now_ns = open_signer(private_file).public, time.time_ns()
-    yield from _readable_by_all("keys", private_file)
+    signer = open_sealer_key(settings)
+    signer.sign(TRIAL_MESSAGE)
+    own, now_ns = signer.public, time.time_ns()
+    if private_file:
+        yield from _readable_by_all("keys", private_file)
     listed = [key for key in keyring if key.id == own.id]
     valid = [key for key in listed if key.valid_at(now_ns)]
     if not listed:
-        problem = f"{public_file} does not hold the public half of {private_file}."
+        problem = f"{public_file} does not hold the public half of {private_file or 'the signing key'}."
         yield failed("keys", problem, f"Add this line to it, here and for the auditors: {own.format()}")
     elif not valid:
         fix = "Correct its from= and until=, or sign with a key that is valid now."

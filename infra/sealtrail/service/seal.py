@@ -3,15 +3,18 @@
 import gc
 import logging
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from typing import TypeVar
 
 import platformdirs
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, to_ns
-from sealtrail.chain.keys import Signer
+from sealtrail.chain.keys import PARALLEL_SIGNATURES, Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.holds.flags import BackgroundApplier
@@ -26,10 +29,12 @@ from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
 from sealtrail.sealer.open_segment import Spool
 from sealtrail.service.deployment import Deployment
-from sealtrail.settings.key_files import open_signer, read_keyring
+from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.sections import Settings, required
 from sealtrail.settings.topics import PIPELINE, Topics
+from sealtrail.signers import open_sealer_key
 
+T = TypeVar("T")
 GC_THRESHOLD = 100_000  # allocations between two garbage collections
 
 log = logging.getLogger(__name__)
@@ -44,9 +49,14 @@ def run_sealer(deployment: Deployment, monitor: Monitor | None = None, *, once: 
         # A batch is many small tuples with no cycles, so frequent collections only cost time.
         cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(GC_THRESHOLD)
+        open_key = partial(open_sealer_key, settings)
+        key = open_key() if once else _awaited(open_key, monitor.stop, watch.heartbeat)
+        if key is None:
+            return
         source = cleanup.enter_context(closing(KafkaSource(settings.kafka)))
         store = S3Store(settings.archive)
-        context = _context(settings, source, store, watch)
+        context = _context(settings, key, source, store, watch)
+        context.map_signing = cleanup.enter_context(ThreadPoolExecutor(PARALLEL_SIGNATURES)).map
         holds = _hold_applier(settings, store, context)
         if once:
             partitions = _partitions(source, context)
@@ -60,7 +70,7 @@ def run_sealer(deployment: Deployment, monitor: Monitor | None = None, *, once: 
         stop = monitor.stop
         if holds:
             cleanup.enter_context(holds.running(settings.sealer.period_seconds))
-        _await_topics(source, context, stop, watch.heartbeat)
+        _awaited(partial(_partitions, source, context), stop, watch.heartbeat)
         group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, list(context.topics))))
         sealer = Sealer(context, group)
         log.info("Sealing into %s.", context.store.location)
@@ -74,20 +84,21 @@ def _partitions(source: KafkaSource, context: Context) -> list[Partition]:
     return [partition for topic in context.topics for partition in source.partitions(topic)]
 
 
-def _await_topics(source: KafkaSource, context: Context, stop: threading.Event, heartbeat: Heartbeat) -> None:
-    """Wait out an outage of Kafka at the start. A missing topic is a wrong setting, and raises."""
+def _awaited(attempt: Callable[[], T], stop: threading.Event, heartbeat: Heartbeat) -> T | None:
+    """Wait out an outage at the start. A wrong setting, such as a missing topic, raises. None if stopped."""
     while not stop.is_set():
         try:
-            _partitions(source, context)
-            return
+            return attempt()
         except UnavailableError as error:
             log.warning("Unhealthy: %s", error)
             heartbeat.beat(error)
             stop.wait(1)
+    return None
 
 
-def _context(settings: Settings, source: KafkaSource, store: S3Store, watch: SealerWatch) -> Context:
-    key = open_signer(required(settings.sealer.signing_key_file, "sealer.signing_key_file"))
+def _context(
+    settings: Settings, key: Signer, source: KafkaSource, store: S3Store, watch: SealerWatch
+) -> Context:
     _trust(settings, key)
     spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
     return Context(
@@ -120,7 +131,7 @@ def _trust(settings: Settings, key: Signer) -> Trust:
     keyring = read_keyring(path) if path else [key.public]
     if key.public.raw not in {known.raw for known in keyring}:
         raise ConfigError(
-            f"{path} does not hold the public half of sealer.signing_key_file, so nobody would accept what "
+            f"{path} does not hold the public half of the sealer's key, so nobody would accept what "
             f"this sealer signs. Hand out the public key first, by adding this line: {key.public.format()}"
         )
     return Trust(keyring, settings.sealer.junk_manifests)

@@ -1,7 +1,6 @@
 """Listens until it is told to stop, then answers the requests under way."""
 
 import asyncio
-import ipaddress
 import logging
 import ssl
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
 from sealtrail.settings.sections import GatewaySettings
 
@@ -25,7 +25,7 @@ def tls_context(settings: GatewaySettings) -> ssl.SSLContext | None:
     if settings.tls_cert_file is None:
         if settings.tls_key_file is not None:
             raise ConfigError("gateway.tls_key_file is set.", fix="Set gateway.tls_cert_file too.")
-        if not (settings.allow_plaintext or _is_loopback(settings.host)):
+        if not (settings.allow_plaintext or is_loopback(settings.host)):
             raise ConfigError(
                 f"On {settings.host}, tokens would cross the network unencrypted.",
                 fix="Set gateway.tls_cert_file and gateway.tls_key_file, or gateway.allow_plaintext = true "
@@ -76,10 +76,3 @@ async def serve(
             await asyncio.sleep(_STOP_CHECK_SECONDS)
     finally:
         await runner.cleanup()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -22,6 +22,8 @@ from sealtrail.base.times import parse_ns
 from sealtrail.errors import FormatError
 
 NAME = r"[A-Za-z0-9._/@:-]{1,200}"
+PARALLEL_SIGNATURES = 16  # how many a `Signer` may be asked for at once
+TRIAL_MESSAGE = b"\xffsealtrail trial"  # safe to sign: it is not text, so it is no note
 _ED25519 = b"\x01"
 _PRIVATE = "PRIVATE+KEY+"
 _KEY = re.compile(rf"({NAME})\+([0-9a-fA-F]{{8}})\+(A[A-Za-z0-9+/]{{43}})")

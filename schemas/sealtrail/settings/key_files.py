@@ -1,6 +1,7 @@
 """Reads and writes the files of signing keys and public keys."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from sealtrail.base.files import read_text
@@ -9,7 +10,6 @@ from sealtrail.errors import ConfigError, FormatError
 
 
 def open_signer(path: Path) -> Signer:
-    """The one place where a setting becomes a signer. Another kind of signer, such as a KMS, belongs here."""
     return read_signing_key(path)
 
 
@@ -35,15 +35,23 @@ def generate_key_pair(name: str, private_file: Path, public_file: Path) -> Publi
 
 
 def write_key_pair(key: SigningKey, private_file: Path, public_file: Path) -> None:
+    _write_new({private_file: (key.format(), 0o600), public_file: (key.public.format(), 0o666)})
+
+
+def write_public_key(key: PublicKey, public_file: Path) -> None:
+    _write_new({public_file: (key.format(), 0o666)})
+
+
+def _write_new(lines_and_modes: dict[Path, tuple[str, int]]) -> None:
     """Never replaces a key: what it signed could not be checked again."""
-    for path in (private_file, public_file):
+    for path in lines_and_modes:
         if path.exists():
             raise ConfigError(f"{path} exists, and a key is never replaced.", fix="Choose another name.")
     try:
-        private_file.parent.mkdir(parents=True, exist_ok=True)
-        with open(private_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(key.format() + "\n")
-        public_file.write_text(key.public.format() + "\n")
+        for path, (line, mode) in lines_and_modes.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "x", opener=partial(os.open, mode=mode)) as file:
+                file.write(line + "\n")
     except OSError as error:
         raise ConfigError(
             f"Cannot write {error.filename}: {error.strerror}.", fix="Choose another place."

@@ -61,6 +61,8 @@ class GatewaySettings(Section, frozen=True, kw_only=True):
 
 class SealerSettings(Section, frozen=True, kw_only=True):
     signing_key_file: Path | None = None
+    # In place of the file: a key that stays in AWS KMS, Vault, OpenBao or a PKCS#11 token.
+    signing_key_uri: str | None = None
     period_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 3600
     grace_seconds: Annotated[float, Meta(ge=0, le=3600)] = 30
     checkpoint_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 10
