@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealtrail.base.times import format_ns, parse_ns
+from sealtrail.base.times import NS_PER_SECOND, format_ns, parse_moment_ns, parse_ns
 from sealtrail.errors import FormatError
 
 
@@ -73,3 +73,19 @@ def test_nanoseconds_survive_another_spelling():
 
 def test_a_time_past_the_calendar_still_prints():
     assert format_ns(10**30).startswith("9999-12-31T")
+
+
+@pytest.mark.parametrize("text", ["90m", " 90 min ", "1.5H", "1h30m", "5400s", "90 minutes ago", "-90m"])
+def test_a_length_of_time_counts_back_from_now(text):
+    assert parse_moment_ns(text, 6000 * NS_PER_SECOND) == 600 * NS_PER_SECOND
+
+
+def test_a_length_can_count_ahead_and_a_date_stays_a_date():
+    assert parse_moment_ns("7d", 1, ahead=True) == 7 * 86_400 * NS_PER_SECOND + 1
+    assert parse_moment_ns("31 Jan 2026", 1) == parse_ns("2026-01-31")
+
+
+@pytest.mark.parametrize(("text", "cause"), [("6M", "months"), ("7", "like 90m"), ("2 years", "like 30s")])
+def test_an_unclear_length_is_refused(text, cause):
+    with pytest.raises(FormatError, match=cause):
+        parse_moment_ns(text, 0)

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -66,11 +67,12 @@ def settings_file() -> Path:
     return settings_path(click.get_current_context().meta.get("config"))
 
 
-def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    from sealtrail.base.times import parse_ns
+def _parse_time(ctx: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    from sealtrail.base.times import NS_PER_SECOND, parse_moment_ns
 
+    now_ns = ctx.meta.setdefault("now_ns", int(time.time()) * NS_PER_SECOND)  # one for both ends of a range
     try:
-        return None if text is None else parse_ns(text)
+        return None if text is None else parse_moment_ns(text, now_ns)
     except FormatError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -78,7 +80,7 @@ def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> int 
 def range_options(command: Command) -> Command:
     """Gives a command the arguments `since_ns` and `until_ns`."""
     option = partial(click.option, metavar="TIME", callback=_parse_time)
-    since = option("--since", "since_ns", help="From this time (UTC unless it says).")
+    since = option("--since", "since_ns", help="From this time (UTC unless it says), or 90m or 7d ago.")
     until = option("--until", "until_ns", help="Up to, not including, this time.")
     return since(until(command))
 

@@ -1,21 +1,22 @@
-import re
 from pathlib import Path
 
 import click
 import msgspec
 
+from sealtrail.base.times import parse_duration
 from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, reason_option
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import EXIT_CODES, key_option
+from sealtrail.errors import FormatError
 from sealtrail.service.deployment import Actor
 from sealtrail.service.evidence import MAX_EXPIRY_SECONDS, share_export
 
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
 
 def _parse_duration(_: click.Context, __: click.Parameter, text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9}) ?([smhd])", text.strip().lower())
-    seconds = int(match[1]) * _SECONDS_IN[match[2]] if match else 0
+    try:
+        seconds = int(parse_duration(text.lower()))
+    except FormatError:
+        seconds = 0
     if not 0 < seconds <= MAX_EXPIRY_SECONDS:
         raise click.BadParameter("write it like 90s, 30m, 24h or 7d, which is the most that S3 allows")
     return seconds

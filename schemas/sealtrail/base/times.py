@@ -30,6 +30,16 @@ _ZONE = re.compile(
 _WEEKDAY = re.compile(r"\A(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _YEAR_FIRST = "write the time year first, like 2026-01-31 or 2026-01-31T14:00:00Z"
+_UNITS = {
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86_400: "d day days",
+    604_800: "w week weeks",
+}
+_SECONDS_IN = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
+_AMOUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([A-Za-z]+) ?")
+_LIKE_90M = "write the length of time like 30s, 90m, 24h, 7d or 2w"
 
 
 def to_ns(moment: datetime) -> int:
@@ -69,6 +79,28 @@ def parse_ns(text: str) -> int:
         return _iso_ns(_as_iso(text))
     except ValueError:
         raise FormatError(_YEAR_FIRST) from None
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in a length of time, such as `90m`, `7 days` or `1h30m`."""
+    text = " ".join(unicodedata.normalize("NFKC", text[: _MAX_TIME_CHARS + 1]).split())
+    amounts = _AMOUNT.findall(text)
+    if not amounts or _AMOUNT.sub("", text) or any(unit.lower() not in _SECONDS_IN for _, unit in amounts):
+        raise FormatError(_LIKE_90M)
+    if [unit for _, unit in amounts] == ["M"]:
+        raise FormatError("M could mean minutes or months, so write m for minutes, or give days, like 90d")
+    return sum(float(number) * _SECONDS_IN[unit.lower()] for number, unit in amounts)
+
+
+def parse_moment_ns(text: str, now_ns: int, *, ahead: bool = False) -> int:
+    """A time as `parse_ns` reads it, or a length of time before `now_ns`. With `ahead`, after it."""
+    length = text.strip() if ahead else text.strip().removeprefix("-").removesuffix(" ago")
+    try:
+        return parse_ns(text)
+    except FormatError as error:
+        if not _AMOUNT.match(length) or _AMOUNT.sub("", length):
+            raise FormatError(f"{error}, or give a length of time, like 90m or 7d") from None
+    return now_ns + round(parse_duration(length) * NS_PER_SECOND) * (1 if ahead else -1)
 
 
 def _iso_ns(text: str) -> int:
