@@ -10,6 +10,7 @@ from sealtrail.errors import ConfigError
 MIB = 1 << 20
 MAX_RETAIN_DAYS = 36_500  # S3 locks an object for at most 100 years
 MODES = ("block", "spool", "observe")
+CONTENT_MODES = ("locked", "erasable")
 SEVERITIES = ("debug", "info", "warning", "error", "critical")
 DESTINATION_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
 T = TypeVar("T")
@@ -44,6 +45,20 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     # No default: a COMPLIANCE lock cannot be shortened.
     retain_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
     public_key_file: Path | None = None
+    # Where erasable content is kept. It shares the archive's endpoint, credentials, prefix and KMS key.
+    content_bucket: str | None = None
+    # How long content is locked, after which it expires. Default: retain_days.
+    content_retain_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.content_bucket and self.content_bucket == self.bucket:
+            raise ValueError("`content_bucket` must not be `bucket`, from which nothing can be removed")
+        if self.content_retain_days and self.retain_days and self.content_retain_days > self.retain_days:
+            raise ValueError("`content_retain_days` must not be more than `retain_days`")
+
+    @property
+    def content_days(self) -> int | None:
+        return self.content_retain_days or self.retain_days
 
 
 class GatewaySettings(Section, frozen=True, kw_only=True):
@@ -126,6 +141,18 @@ class PrivacySettings(Section, frozen=True, kw_only=True):
     find_names: bool = False
     # The model that finds them: its name on the Hugging Face hub, or a folder.
     names_model: str = "dslim/bert-base-NER"
+    # "locked" or "erasable". None means that nobody has chosen, and content is locked.
+    content: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.content is not None:
+            if (choice := self.content.strip().lower()) not in CONTENT_MODES:
+                raise ValueError(f"`content` must be one of {', '.join(CONTENT_MODES)}")
+            structs.force_setattr(self, "content", choice)
+
+    @property
+    def erasable(self) -> bool:
+        return self.content == "erasable"
 
 
 class ForwardSettings(Section, frozen=True, kw_only=True):

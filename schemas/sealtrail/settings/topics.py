@@ -6,6 +6,7 @@ from dataclasses import dataclass
 RULES = ("allowlist", "credentials", "rejections")  # these judge agents, and can be replayed
 PIPELINE = "pipeline"  # this one watches the recording itself, and sealtrail's own notices share its topic
 ALL_RULES = (*RULES, PIPELINE)
+SIGMA = "sigma"  # the users' own rules share one group and one alert topic, which is optional
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,19 @@ class Topics:
     @property
     def events(self) -> str:
         return f"{self.prefix}.events"
+
+    @property
+    def erasable_events(self) -> str:
+        """Events whose content travels in a header. Content is erasable once this topic exists."""
+        return f"{self.prefix}.events.erasable"
+
+    @property
+    def all_events(self) -> tuple[str, ...]:
+        return (self.events, self.erasable_events)
+
+    @property
+    def orders(self) -> str:
+        return f"{self.prefix}.orders"
 
     @property
     def control(self) -> str:
@@ -37,7 +51,17 @@ class Topics:
 
     @property
     def all_alerts(self) -> tuple[str, ...]:
+        """The built-in rules' alert topics, which every deployment has."""
         return tuple(self.alerts(rule) for rule in ALL_RULES)
+
+    @property
+    def sigma_alerts(self) -> str:
+        return self.alerts(SIGMA)
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The topics that a deployment may lack, or that its ACLs may not name."""
+        return (self.erasable_events, self.sigma_alerts, self.orders)
 
     def group(self, job: str) -> str:
         return f"{self.prefix}.{job}"
