@@ -1,0 +1,1 @@
+"""Stop orders and published policies: their stored form, and which calls they stop."""

@@ -1,0 +1,137 @@
+"""What the orders read so far add up to. Recorders refuse by it and detectors alert by it, so they agree."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from sealtrail.orders.format import SESSION_STOP_MS, Order, PublishedPolicy, Resume, SessionStop, Stop
+
+# Past this many in force, further ones are passed over. Dropping old ones would let a flood lift them.
+MAX_SESSION_STOPS = 100_000
+_REMEMBERED_CALLS = 1 << 16
+_WILDCARD = re.compile(r"[*?\[]")
+
+Work = tuple[str, str]  # an agent's id, and the id of its session or ""
+
+
+class Entry(NamedTuple):
+    """A stop, and the broker's times between which it holds unless it is resumed."""
+
+    order: Stop | SessionStop
+    since_ms: int
+    until_ms: int | None
+
+
+class OrderBook:
+    """One thread applies orders, and any may ask. `changes` grows with each order."""
+
+    def __init__(self) -> None:
+        self.changes = 0
+        self.policy: PublishedPolicy | None = None
+        self.names_credentials = False
+        self.names_marks = False  # whether a stop may name an agent or session as redaction left it
+        self.entries: dict[Stop | SessionStop, Entry] = {}
+        self.resumed: dict[str, int] = {}  # the broker's time, by the stop's id
+        self._session_stops = 0
+        self._by_session: dict[str, tuple[Entry, ...]] = {}
+        self._others: list[Entry] = []
+        self._others_for = _remembering(self._others)
+
+    def apply(self, order: Order, time_ms: int) -> None:
+        """Take an order that the broker stamped at this time. A repeat changes nothing."""
+        if isinstance(order, PublishedPolicy):
+            self.policy = order
+        elif isinstance(order, Resume):
+            self.resumed.setdefault(order.id, time_ms)
+        elif order not in self.entries:
+            self._add(order, time_ms)
+        self.changes += 1
+
+    def matching(self, work: Work, tool: str, handles: Sequence[str] = ()) -> tuple[Entry, ...]:
+        """The stops that name such a call, whether or not they are in force."""
+        agent, session = work
+        found = self._others_for(agent, tool, None)
+        for handle in handles:
+            found += self._others_for(agent, tool, handle)
+        if named := self._by_session.get(session):
+            found += tuple(entry for entry in named if _names(entry.order, work, tool, handles))
+        return found
+
+    def stands(self, entry: Entry, now_ms: int) -> bool:
+        """Only its end depends on the caller's clock, so a clock that is slow cannot delay a stop."""
+        return entry.order.id not in self.resumed and (entry.until_ms is None or now_ms < entry.until_ms)
+
+    def stood(self, entry: Entry, time_ms: int) -> bool:
+        """Whether it had not yet ended at this broker time."""
+        ends = (self.resumed.get(entry.order.id), entry.until_ms)
+        return all(end is None or time_ms < end for end in ends)
+
+    def standing(self, now_ms: int) -> list[Entry]:
+        return [entry for entry in self.entries.values() if self.stands(entry, now_ms)]
+
+    def only_standing(self, now_ms: int) -> "OrderBook":
+        """A copy without the stops that have ended, which would cost each call time."""
+        book = OrderBook()
+        book.policy, book.resumed, book.changes = self.policy, dict(self.resumed), self.changes
+        for entry in self.standing(now_ms):
+            book._add(entry.order, entry.since_ms)
+        return book
+
+    def _add(self, order: Stop | SessionStop, time_ms: int) -> None:
+        until_ms = order.until_ms
+        if isinstance(order, SessionStop):
+            if self._session_stops >= MAX_SESSION_STOPS:
+                return
+            self._session_stops += 1
+            until_ms = min(order.until_ms, time_ms + SESSION_STOP_MS)
+        else:
+            self.names_credentials |= order.credential is not None
+        self.names_marks |= "[" in f"{order.agent}{order.session}"
+        entry = self.entries[order] = Entry(order, time_ms, until_ms)
+        for session in (sessions := set(_sessions_of(order))):
+            self._by_session[session] = (*self._by_session.get(session, ()), entry)
+        if not sessions:
+            self._others.append(entry)
+            self._others_for = _remembering(self._others)
+
+
+def _remembering(entries: list[Entry]) -> Callable[[str, str, str | None], tuple[Entry, ...]]:
+    """A call then costs the same however many stops there are."""
+    return lru_cache(_REMEMBERED_CALLS)(partial(_select, entries))
+
+
+def _select(entries: Iterable[Entry], agent: str, tool: str, handle: str | None) -> tuple[Entry, ...]:
+    handles = () if handle is None else (handle,)
+    return tuple(entry for entry in entries if _names(entry.order, (agent, ""), tool, handles))
+
+
+def _sessions_of(order: Stop | SessionStop) -> Iterator[str]:
+    if isinstance(order, Stop) and order.handed_to:
+        yield from (session for _, session in order.handed_to)
+    elif order.session:
+        yield order.session
+
+
+def _names(order: Stop | SessionStop, work: Work, tool: str, handles: Sequence[str]) -> bool:
+    if isinstance(order, SessionStop):
+        return (order.agent, order.session) == work
+    return (
+        (work in order.handed_to if order.handed_to else names_work(order, work))
+        and _fits(tool, order.tool)
+        and (order.credential is None or any(_fits(handle, order.credential) for handle in handles))
+    )
+
+
+def names_work(order: Stop, work: Work) -> bool:
+    return order.session in (None, work[1]) and _fits(work[0], order.agent)
+
+
+def _fits(name: str, pattern: str | None) -> bool:
+    """As in a policy, except that a name always fits itself: a pseudonym's brackets need no escaping."""
+    if pattern is None or name == pattern:
+        return True
+    # Compiling a pattern is slow, and most differ from the name before their first wildcard.
+    wildcard = _WILDCARD.search(pattern)
+    return bool(wildcard and name.startswith(pattern[: wildcard.start()]) and fnmatchcase(name, pattern))
