@@ -86,7 +86,7 @@ def test_a_manifest_is_trusted_only_under_a_key_that_was_valid_when_it_was_seale
 
 
 def test_only_a_trusted_key_can_say_that_the_format_is_newer():
-    newer = signed_again(BODY.replace(b'"format":1', b'"format":2'))
+    newer = signed_again(BODY.replace(b'"format":1', b'"format":3'))
     for key, expected in ((KEY, NewerFormatError), (STRANGER, FormatError)):
         with pytest.raises(FormatError) as refused:
             check_manifest_trust(newer, [key.public])

@@ -176,7 +176,7 @@ def test_a_shorter_lock_than_the_auditor_expects(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     with pytest.raises(ConfigError, match="Upgrade"):
-        check(write(tmp_path, Chain().seal(forge=lambda m: {"format": 2})))
+        check(write(tmp_path, Chain().seal(forge=lambda m: {"format": 3})))
 
 
 @pytest.mark.parametrize(

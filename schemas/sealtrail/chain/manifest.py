@@ -24,6 +24,7 @@ from sealtrail.chain.tree import Tree
 from sealtrail.errors import FormatError
 
 FORMAT = 1
+ERASABLE_FORMAT = 2  # of a log whose frames hold the hashes of content headers
 MAX_MANIFEST_BYTES = 128 << 10
 MAX_SEGMENT_BYTES = 168 << 20  # the largest segment size that can be set, plus one largest block
 _YEARS = range(1900, 9000)  # leaves room to add any retention
@@ -109,6 +110,16 @@ class SegmentRef(StrictStruct, frozen=True):
     unpacked_size: Count
 
 
+class ContentRef(StrictStruct, frozen=True):
+    """Names no hash, since an excision rewrites the object. The counts are those that the sealer wrote."""
+
+    bucket: Annotated[str, Meta(max_length=1024)]  # only a hint, for a reader that has no settings
+    key: Annotated[str, Meta(pattern=rf"\A{names.CONTENT_KEY}\Z")]
+    retain_until: Time
+    record_count: Count
+    unpacked_size: Count
+
+
 class SchemaRef(StrictStruct, frozen=True):
     """`sha256` and `key` are null for a schema that the sealer did not know."""
 
@@ -129,7 +140,7 @@ class Restart(StrictStruct, frozen=True):
     abandoned_checkpoint: str | None
 
 
-class Manifest(StrictStruct, frozen=True):
+class Manifest(StrictStruct, frozen=True, omit_defaults=True):
     format: int
     log: Log
     sequence: Count
@@ -154,6 +165,15 @@ class Manifest(StrictStruct, frozen=True):
     segment: SegmentRef | None
     schemas: tuple[SchemaRef, ...]
     more_unknown_schemas: bool
+    content_object: ContentRef | None = None  # left out unless a record has content
+
+    def __post_init__(self) -> None:
+        if self.content_object and not self.erasable:
+            raise ValueError("only format 2 has content objects")
+
+    @property
+    def erasable(self) -> bool:
+        return self.format == ERASABLE_FORMAT
 
     @property
     def partition(self) -> Partition:
@@ -204,7 +224,7 @@ def parse_manifest(data: bytes) -> SignedManifest:
             raise FormatError("its ending was changed")
         if checkpoint.body_sha256 != sha256(body).hexdigest():
             raise FormatError("it was changed after it was signed")
-        if format_version(body + b"}") != FORMAT:
+        if format_version(body + b"}") not in (FORMAT, ERASABLE_FORMAT):
             raise NewerFormatError(note)
         manifest = msgspec.json.decode(body + b"}", type=Manifest)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -236,7 +256,8 @@ def check_manifest_trust(data: bytes, keyring: Keyring) -> SignedManifest:
 
 def _times(m: Manifest) -> list[datetime]:
     earlier = [m.previous.sealed_at, m.previous.retain_until] if m.previous else []
-    return [m.period.start, m.period.end, m.covered_until, m.sealed_at, m.retain_until, *earlier]
+    content = [m.content_object.retain_until] if m.content_object else []
+    return [m.period.start, m.period.end, m.covered_until, m.sealed_at, m.retain_until, *earlier, *content]
 
 
 def _checkpoint(manifest: Manifest, body: bytes) -> Checkpoint:

@@ -31,12 +31,7 @@ PACKING: dict[int, int] = {
     zstd.CompressionParameter.hash_log: 15,
 }
 _MAGIC = b"Obj\x01"
-_METADATA = (
-    b"avro.schema",
-    (resources.files("sealtrail.chain") / "sealed_record.avsc").read_bytes(),
-    b"avro.codec",
-    b"zstandard",
-)
+_SCHEMA = (resources.files("sealtrail.chain") / "sealed_record.avsc").read_bytes()
 
 
 class Entry(NamedTuple):
@@ -45,10 +40,11 @@ class Entry(NamedTuple):
     link: bytes
 
 
-def format_header(start_link: bytes) -> bytes:
+def format_header(start_link: bytes, schema: bytes = _SCHEMA) -> bytes:
     """The sync marker comes from the link before the segment, so that sealers write the same bytes."""
-    pairs = b"".join(encode_long(len(part)) + part for part in _METADATA)
-    return _MAGIC + encode_long(len(_METADATA) // 2) + pairs + b"\x00" + start_link[:SYNC_BYTES]
+    metadata = (b"avro.schema", schema, b"avro.codec", b"zstandard")
+    pairs = b"".join(encode_long(len(part)) + part for part in metadata)
+    return _MAGIC + encode_long(len(metadata) // 2) + pairs + b"\x00" + start_link[:SYNC_BYTES]
 
 
 def format_block(count: int, entries: bytes | bytearray, start_link: bytes) -> bytes:

@@ -14,11 +14,12 @@ _DOUBLE = struct.Struct("<d")
 _SMALL_LONGS = [encode_long(number) for number in range(1024)]
 
 
-class _UnusualError(Exception):
-    pass
+class _UnusualError(FormatError):
+    def __init__(self) -> None:
+        super().__init__("it is not in the usual encoding")
 
 
-_GIVING_UP = (_UnusualError, FormatError, LookupError, TypeError, UnicodeError, struct.error)
+_GIVING_UP = (FormatError, LookupError, TypeError, UnicodeError, struct.error)
 
 
 class _Form(NamedTuple):
@@ -35,7 +36,7 @@ class FastReader:
             self._blank = {name: read(b"\0", 0)[0] for name, read in self._steps}
         except _GIVING_UP:
             self._blank = None
-        self._lists = [name for name, read in self._steps if read is _read_texts]
+        self._lists = [name for name, read in self._steps if read is read_texts]
 
     def read(self, data: bytes, position: int) -> dict[str, Any] | None:
         """The fields, if `data` holds exactly them from `position` on."""
@@ -48,7 +49,7 @@ class FastReader:
             for name, read in self._steps:
                 if not (first := data[position]):
                     position += 1
-                elif read is _read_text and not first & 0x81:  # a length of one byte, and not negative
+                elif read is read_text and not first & 0x81:  # a length of one byte, and not negative
                     start = position + 1
                     position = start + (first >> 1)
                     event[name] = data[start:position].decode()
@@ -85,7 +86,7 @@ class FastWriter:
 def _form(avro: Any) -> _Form:
     match avro:
         case "string":
-            return _Form(_read_text, _write_text)
+            return _Form(read_text, write_text)
         case "long" | {"type": "long"}:
             return _Form(decode_long, _write_long)
         case "double":
@@ -95,7 +96,7 @@ def _form(avro: Any) -> _Form:
         case ["null", "double" | "long" as other]:
             return _nullable(_form(other))
         case {"type": "array", "items": "string"}:
-            return _Form(_read_texts, _write_texts)
+            return _Form(read_texts, write_texts)
         case {"type": "enum", "symbols": symbols} if len(symbols) <= 64:  # each index is one byte
             return _enum(symbols)
     return _Form(_give_up, _give_up)
@@ -105,36 +106,36 @@ def _give_up(*_: object) -> NoReturn:
     raise _UnusualError
 
 
-def _read_text(data: bytes, position: int) -> tuple[str, int]:
+def read_text(data: bytes, position: int) -> tuple[str, int]:
     size, start = decode_long(data, position)
     if not 0 <= size <= len(data) - start:
         raise _UnusualError
     return data[start : start + size].decode(), start + size
 
 
-def _write_text(text: object) -> bytes:
+def write_text(text: object) -> bytes:
     if type(text) is not str:
         raise _UnusualError
     size = len(data := text.encode())
     return (_SMALL_LONGS[size] if size < 1024 else encode_long(size)) + data
 
 
-def _read_texts(data: bytes, position: int) -> tuple[list[str], int]:
+def read_texts(data: bytes, position: int) -> tuple[list[str], int]:
     """A list in one block, as it is written here."""
     count, position = decode_long(data, position)
     texts = []
     for _ in range(count):
-        text, position = _read_text(data, position)
+        text, position = read_text(data, position)
         texts.append(text)
     if count < 0 or (count and data[position]):
         raise _UnusualError
     return texts, position + 1 if count else position
 
 
-def _write_texts(texts: object) -> bytes:
+def write_texts(texts: object) -> bytes:
     if type(texts) is not list:
         raise _UnusualError
-    return b"".join([_write_long(len(texts)), *map(_write_text, texts), b"\0"]) if texts else b"\0"
+    return b"".join([_write_long(len(texts)), *map(write_text, texts), b"\0"]) if texts else b"\0"
 
 
 def _write_long(number: object) -> bytes:
