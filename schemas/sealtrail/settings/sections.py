@@ -12,6 +12,7 @@ MAX_RETAIN_DAYS = 36_500  # S3 locks an object for at most 100 years
 MODES = ("block", "spool", "observe")
 CONTENT_MODES = ("locked", "erasable")
 SEVERITIES = ("debug", "info", "warning", "error", "critical")
+ALERT_SEVERITIES = ("informational", "low", "medium", "high", "critical")  # OCSF's severity_id 1 to 5
 DESTINATION_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
 T = TypeVar("T")
 
@@ -166,6 +167,14 @@ class ForwardSettings(Section, frozen=True, kw_only=True):
     timeout_seconds: Annotated[float, Meta(ge=1, le=60)] = 15
     splunk_index: str | None = None
     otlp_secret_header: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,100}\Z")] = "Authorization"
+    # Only the alerts of these rules, by name or pattern. Default: all.
+    rules: tuple[str, ...] = ()
+    min_severity: str | None = None
+
+    def __post_init__(self) -> None:
+        if (severity := (self.min_severity or "").strip().lower()) and severity not in ALERT_SEVERITIES:
+            raise ValueError(f"`min_severity` must be one of {', '.join(ALERT_SEVERITIES)}")
+        structs.force_setattr(self, "min_severity", severity or None)
 
 
 class RegistrySettings(Section, frozen=True, kw_only=True):
