@@ -5,7 +5,7 @@ import random
 import pytest
 
 from sealtrail.errors import UnavailableError
-from sealtrail.sealer.open_segment import Spool
+from sealtrail.sealer.spool import Spool
 from tests.simulation.bench import Bench
 
 BUDGET = 400_000

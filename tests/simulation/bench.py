@@ -15,7 +15,7 @@ from sealtrail.reader.archive import Archive
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.loop import Sealer
-from sealtrail.sealer.open_segment import Spool
+from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
 from sealtrail.verify.archive import verify
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource

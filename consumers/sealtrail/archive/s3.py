@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import boto3
 from botocore.config import Config
@@ -59,16 +59,18 @@ def s3_client(archive: ArchiveSettings) -> "S3Client":
 
 class S3Store:
     has_locks = True
+    lock_mode: Literal["COMPLIANCE", "GOVERNANCE"] = "COMPLIANCE"
+    setting = "bucket"  # under [archive]
 
     def __init__(self, archive: ArchiveSettings) -> None:
         self.settings = archive
-        self.bucket = required(archive.bucket, "archive.bucket")
+        self.bucket: str = required(getattr(archive, self.setting), f"archive.{self.setting}")
         self.root = f"{archive.prefix.strip('/')}/".lstrip("/")
         self.location = f"s3://{self.bucket}/{self.root}".rstrip("/")
         self.client = s3_client(archive)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (self.settings,)
+        return _in_worker, (type(self), self.settings)
 
     def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:
         for key, group in groupby(self._entries(prefix, after, page_size), lambda entry: entry["Key"]):
@@ -149,7 +151,7 @@ class S3Store:
                     Key=self.root + key,
                     Body=data,
                     ChecksumSHA256=base64.b64encode(hashlib.sha256(data).digest()).decode(),
-                    ObjectLockMode="COMPLIANCE",
+                    ObjectLockMode=self.lock_mode,
                     ObjectLockRetainUntilDate=retain_until,
                     **condition,
                 )
@@ -161,7 +163,7 @@ class S3Store:
                 ):
                     raise ConfigError(
                         f"The bucket {self.bucket} has no Object Lock.",
-                        fix="Name one that has, in archive.bucket.",
+                        fix=f"Name one that has, in archive.{self.setting}.",
                     ) from None
                 raise
         return True
@@ -180,12 +182,12 @@ class S3Store:
             ) from None
         except ParamValidationError:
             raise ConfigError(
-                f"{self.bucket!r} is not a bucket's name.", fix="Correct archive.bucket."
+                f"{self.bucket!r} is not a bucket's name.", fix=f"Correct archive.{self.setting}."
             ) from None
         except ClientError as error:
             if error_code(error) == "NoSuchBucket":
                 raise ConfigError(
-                    f"{store} has no bucket {self.bucket}.", fix="Correct archive.bucket."
+                    f"{store} has no bucket {self.bucket}.", fix=f"Correct archive.{self.setting}."
                 ) from None
             raise UnavailableError(
                 f"{store} answered {error_code(error)} while {action}.",
@@ -204,10 +206,17 @@ class S3Store:
             ) from None
 
 
+class ContentStore(S3Store):
+    """The content bucket. Its locks are in GOVERNANCE mode, so that the one role that may excise can."""
+
+    lock_mode = "GOVERNANCE"
+    setting = "content_bucket"
+
+
 @cache
-def _in_worker(archive: ArchiveSettings) -> S3Store:
+def _in_worker(kind: type[S3Store], archive: ArchiveSettings) -> S3Store:
     """A worker process makes its own client, once."""
-    return S3Store(archive)
+    return kind(archive)
 
 
 def _advice(error: ClientError) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sealtrail.archive import Manifests, Store, history_of
 from sealtrail.archive.manifests import Slot, links_to
+from sealtrail.archive.store import Version
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import SignedManifest
@@ -32,6 +33,15 @@ class PausedError(ConfigError):
         self.key, self.sha256 = key, sha256
 
 
+class NoContentBucketError(ConfigError):
+    def __init__(self, topic: str, cause: str) -> None:
+        super().__init__(
+            f"{topic} is not being sealed, since its content has nowhere to go: {cause}",
+            fix="Name the content bucket in archive.content_bucket, and start the sealer again before Kafka "
+            "deletes the events that wait. Other topics are sealed as usual.",
+        )
+
+
 @dataclass(frozen=True)
 class Attachment:
     """An object that a manifest names."""
@@ -39,6 +49,37 @@ class Attachment:
     key: str
     data: bytes
     retain_until: datetime
+
+
+class ContentUpload:
+    """Writes a content object, so that an excision finds every copy and no late write undoes one.
+
+    The key is this attempt's own, and is claimed with an empty object. If the manifest's place is free after
+    that, then whoever excises these records later will list the key. Filling is conditional on the claim, so
+    it fails once an excision has written there.
+    """
+
+    def __init__(self, store: Store, topic: str, content: Attachment) -> None:
+        self._store, self._topic, self._content = store, topic, content
+
+    def claim(self) -> Version:
+        return self._put(b"", None)
+
+    def fill(self, claim: Version) -> None:
+        self._put(self._content.data, claim)
+
+    def _put(self, data: bytes, over: Version | None) -> Version:
+        key = self._content.key
+        try:
+            self._store.put(key, data, retain_until=self._content.retain_until, over=over)
+            # A refusal settles nothing: the cause may be this same write, whose reply was lost.
+            current = history_of(self._store, key).current
+        except ConfigError as error:
+            raise NoContentBucketError(self._topic, error.problem) from None
+        # Only an excision writes here too, once another manifest has won. This one then cannot win.
+        if current is None or current.size != len(data):
+            raise _contested(key)
+        return current
 
 
 class Committer:
@@ -51,7 +92,11 @@ class Committer:
         return self._manifests.head(self._may_be_a_sealers, self._winner)
 
     def commit(
-        self, signed: SignedManifest, previous: SignedManifest | None, attachments: list[Attachment]
+        self,
+        signed: SignedManifest,
+        previous: SignedManifest | None,
+        attachments: list[Attachment],
+        content: ContentUpload | None = None,
     ) -> bool:
         """True if `signed` is now the chain's next manifest; False if another is, so resume from that."""
         manifest = signed.manifest
@@ -60,6 +105,12 @@ class Committer:
         if self._winner(slot, previous):
             return False
         # 2. Whatever the manifest names is locked before the manifest exists.
+        if content:
+            claim = content.claim()
+            slot = self._manifests.slot(manifest.sequence)
+            if self._winner(slot, previous):
+                return False
+            content.fill(claim)
         for attachment in attachments:
             self._ensure(attachment)
         for _ in range(MAX_ATTEMPTS):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple
 
 from sealtrail.archive import Store
 from sealtrail.chain.keys import Signer
@@ -12,9 +13,15 @@ from sealtrail.kafka import Registry
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.interfaces import Clock, Notice, RecordSource, TopicState
-from sealtrail.sealer.open_segment import Spool
 from sealtrail.sealer.published import PublishedCheckpoints
+from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
+
+
+class ContentBucket(NamedTuple):
+    name: str
+    store: Store  # whose locks are in GOVERNANCE mode
+    retain_days: int
 
 
 @dataclass(kw_only=True)
@@ -31,6 +38,8 @@ class Context:
     topics: Mapping[str, Content]
     schemas: Mapping[bytes, bytes]  # prefix: the schema's file
     registry: Registry | None = None
+    erasable_topic: str | None = None  # its records' content goes to `content_bucket`
+    content_bucket: ContentBucket | None = None
     # A thread pool's `map` lets the waits for a remote key overlap.
     map_signing: Callable[[Callable[[str], Note], list[str]], Iterable[Note]] = map
     clock: Clock = field(default_factory=Clock)

@@ -11,11 +11,11 @@ from sealtrail.base.partition import Partition
 from sealtrail.chain.note import sign_note
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.sealer import notices
-from sealtrail.sealer.commit import PausedError
+from sealtrail.sealer.commit import NoContentBucketError, PausedError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import Group
-from sealtrail.sealer.open_segment import SpoolDamagedError
 from sealtrail.sealer.partition import EndOffset, PartitionSealer
+from sealtrail.sealer.spool import SpoolDamagedError
 from sealtrail.sealer.writer import OvertakenError
 
 FIRST_RETRY_SECONDS = 0.25
@@ -215,6 +215,12 @@ class Sealer:
             self._stall(state, error)
             with self._tolerating_outage():
                 self._context.notify(notices.paused(state.partition, error))
+        except NoContentBucketError as error:
+            self._stall(state, error)
+            with self._tolerating_outage():
+                self._context.notify(
+                    notices.no_content_bucket(state.partition.topic, error, self._context.clock.now())
+                )
         except UnavailableError as error:
             self._stall(state, error)
 
@@ -247,7 +253,7 @@ def seal_once(
         waiting, errors = sealer.unfinished, sealer.errors
         if not waiting:
             return
-        if sum(isinstance(error, PausedError) for error in errors) == len(waiting):
+        if sum(isinstance(error, PausedError | NoContentBucketError) for error in errors) == len(waiting):
             raise errors[-1]
         if context.clock.monotonic() - sealer.progress_at > patience_seconds:
             cause = errors[0] if errors else f"Kafka has stopped delivering {waiting[0]}. Check its brokers."

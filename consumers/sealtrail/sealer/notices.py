@@ -1,9 +1,11 @@
 """What the sealer alerts about."""
 
+from datetime import datetime
+
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import RESTART_CAUSES, Offsets, Reason
-from sealtrail.sealer.commit import PausedError
+from sealtrail.sealer.commit import NoContentBucketError, PausedError
 from sealtrail.sealer.interfaces import Notice, TopicState
 
 
@@ -19,6 +21,11 @@ def restart(log: Log, reason: Reason, offsets: Offsets) -> Notice:
 
 def paused(partition: Partition, error: PausedError) -> Notice:
     return Notice("paused_partition", error.sha256, str(error), {**_place(partition), "manifest": error.key})
+
+
+def no_content_bucket(topic: str, error: NoContentBucketError, now: datetime) -> Notice:
+    """It is raised again each day, since Kafka will delete what waits."""
+    return Notice("no_content_bucket", f"{topic} {now.date()}", str(error), {"topic": topic})
 
 
 def topic_settings(topic: str, state: TopicState) -> Notice:

@@ -143,4 +143,11 @@ class OpenLog:
 
     def _segment_after(self, start: ChainState, offset: int) -> OpenSegment:
         context = self._context
-        return OpenSegment(start, offset, context.spool, context.settings.max_segment_bytes, context.schemas)
+        return OpenSegment(
+            start,
+            offset,
+            context.spool,
+            context.settings.max_segment_bytes,
+            context.schemas,
+            erasable=self.log.topic == context.erasable_topic,
+        )

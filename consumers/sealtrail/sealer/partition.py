@@ -5,6 +5,7 @@ A PartitionSealer never recovers: after a failure, the loop commits what it hold
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from operator import lt
@@ -13,11 +14,13 @@ from typing import NamedTuple
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.chain.checkpoint import Checkpoint, Log
-from sealtrail.chain.links import Records, format_frame, next_link
+from sealtrail.chain.content import framed
+from sealtrail.chain.links import Record, Records, format_frame, next_link
 from sealtrail.chain.manifest import ChainState, Manifest, Offsets, Period, Reason, Restart, period_at
 from sealtrail.errors import UnavailableError
 from sealtrail.kafka import Batch, resume_position
 from sealtrail.sealer import notices
+from sealtrail.sealer.commit import NoContentBucketError
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.open_log import OpenLog
 from sealtrail.sealer.writer import ManifestWriter
@@ -40,6 +43,10 @@ class PendingGeneration:
 
 class PartitionSealer:
     def __init__(self, context: Context, partition: Partition, *, once: bool) -> None:
+        erasable = partition.topic == context.erasable_topic
+        if erasable and context.content_bucket is None:
+            raise NoContentBucketError(partition.topic, "archive.content_bucket is not set.")
+        self._frame_of = _erasable_frame if erasable else format_frame
         self.partition = partition
         self.end_offset: EndOffset | None = None
         self.finished = False
@@ -79,7 +86,7 @@ class PartitionSealer:
         else:
             signed = self._published.checkpoint if self._published else None
             if signed and signed.size >= head.end.tree_size and signed.root != head.end.tree.root:
-                self._checkpoint_check = CheckpointCheck(head.end, signed, end)
+                self._checkpoint_check = CheckpointCheck(head.end, signed, end, self._frame_of)
             self._read_from_head()
 
     def _log_named(self, generation: int) -> Log:
@@ -94,7 +101,9 @@ class PartitionSealer:
     def _read_from_head(self) -> None:
         if head := self._writer.head:
             compacted = "compact" in self._topic.cleanup_policy
-            self._tail_check = TailCheck(head.offsets.end, self._writer.anchor(), self._earliest, compacted)
+            self._tail_check = TailCheck(
+                head.offsets.end, self._writer.anchor(), self._earliest, compacted, self._frame_of
+            )
             self._context.source.start(self.partition, self._tail_check.start_offset)
 
     def _restart(self, reason: Reason) -> None:
@@ -194,6 +203,10 @@ class PartitionSealer:
         return self._writer.head.offsets.end if self._writer.head else 0
 
 
+def _erasable_frame(record: Record) -> bytes:
+    return format_frame(framed(record))
+
+
 class DivergedError(Exception):
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
@@ -202,13 +215,21 @@ class DivergedError(Exception):
 class TailCheck:
     """Reads the last sealed record again. A log that was truncated and regrew has another there."""
 
-    def __init__(self, sealed_to: int, anchor: Manifest | None, earliest: int, compacted: bool) -> None:
+    def __init__(
+        self,
+        sealed_to: int,
+        anchor: Manifest | None,
+        earliest: int,
+        compacted: bool,
+        frame_of: Callable[[Record], bytes],
+    ) -> None:
         """`anchor` ends in that record. With none left in Kafka, no record may lie below `sealed_to`."""
         last = anchor.last_record if anchor else None
         self._last = last if last and last.offset >= earliest else None
         self._link = anchor.end.link if anchor else None
         self._sealed_to = sealed_to
         self._compacted = compacted
+        self._frame_of = frame_of
         self.start_offset = self._last.offset if self._last else earliest
         self.passed = self.start_offset == sealed_to
 
@@ -219,7 +240,7 @@ class TailCheck:
         old = bisect_left(batch.records.offsets, end)
         for record in batch.records[:old]:
             last, self._last = self._last, None
-            link = next_link(bytes.fromhex(last.previous_link), format_frame(record)) if last else b""
+            link = next_link(bytes.fromhex(last.previous_link), self._frame_of(record)) if last else b""
             if link.hex() != self._link:
                 raise DivergedError("truncated")
         if batch.read_to >= end:
@@ -232,7 +253,10 @@ class TailCheck:
 class CheckpointCheck:
     """Hashes records up to a published checkpoint without keeping them, to see that they reproduce it."""
 
-    def __init__(self, start: ChainState, checkpoint: Checkpoint, end_offset: int) -> None:
+    def __init__(
+        self, start: ChainState, checkpoint: Checkpoint, end_offset: int, frame_of: Callable[[Record], bytes]
+    ) -> None:
+        self._frame_of = frame_of
         self._link, self._tree = bytes.fromhex(start.link), start.tree
         self._checkpoint = checkpoint
         self._end_offset = end_offset
@@ -240,7 +264,7 @@ class CheckpointCheck:
     def reproduced(self, records: Records, read_to: int) -> bool:
         links = []
         for record in records[: self._checkpoint.size - self._tree.size]:
-            self._link = next_link(self._link, format_frame(record))
+            self._link = next_link(self._link, self._frame_of(record))
             links.append(self._link)
         self._tree = self._tree.grown(links)
         if self._tree.size < self._checkpoint.size and read_to < self._end_offset:

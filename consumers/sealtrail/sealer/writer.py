@@ -1,5 +1,6 @@
 """Writes one partition's manifests, each after the last."""
 
+import secrets
 from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -11,8 +12,10 @@ from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import (
+    ERASABLE_FORMAT,
     FORMAT,
     ChainState,
+    ContentRef,
     Manifest,
     Offsets,
     Period,
@@ -26,10 +29,10 @@ from sealtrail.chain.manifest import (
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka.registry import NoAnswerError
 from sealtrail.sealer import notices
-from sealtrail.sealer.commit import Attachment, Committer
+from sealtrail.sealer.commit import Attachment, Committer, ContentUpload
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import TopicState
-from sealtrail.sealer.open_segment import MAX_UNKNOWN_SCHEMAS, OpenSegment
+from sealtrail.sealer.open_segment import MAX_UNKNOWN_SCHEMAS, OpenContent, OpenSegment
 
 MAX_REGISTERED_SCHEMAS = 256  # keeps a manifest within its size
 
@@ -111,8 +114,7 @@ class ManifestWriter:
         now = context.clock.now()
         sealed_at = max(now, period.start, covered_until, last.sealed_at if last else now)
         self._check_own_key(sealed_at)
-        # S3 keeps whole seconds; rounding down would lock for less than was promised.
-        retain_until = sealed_at.replace(microsecond=0) + timedelta(days=context.retain_days, seconds=1)
+        retain_until = _lock_end(sealed_at, context.retain_days)
         schemas, attachments = self._schemas(listing, retain_until)
         reference = None
         if segment.record_count:
@@ -121,8 +123,9 @@ class ManifestWriter:
             key = names.segment_key(self._partition, period.start, sequence, digest)
             reference = SegmentRef(key, len(data), digest, segment.unpacked_size)
             attachments.append(Attachment(key, data, retain_until))
+        content_object, upload = self._content(segment.content, sequence, sealed_at)
         manifest = Manifest(
-            format=FORMAT,
+            format=ERASABLE_FORMAT if segment.erasable else FORMAT,
             log=log,
             sequence=sequence,
             previous=self._previous(),
@@ -146,13 +149,26 @@ class ManifestWriter:
             segment=reference,
             schemas=schemas,
             more_unknown_schemas=listing.more_unknown,
+            content_object=content_object,
         )
         signed = sign_manifest(manifest, context.key)
-        if not self._committer.commit(signed, self._head, attachments):
+        if not self._committer.commit(signed, self._head, attachments, upload):
             raise OvertakenError
         context.stored_schemas.update(schema.key for schema in schemas if schema.key)
         self._head = signed
         return signed
+
+    def _content(
+        self, content: OpenContent, sequence: int, sealed_at: datetime
+    ) -> tuple[ContentRef, ContentUpload] | tuple[None, None]:
+        if not content.record_count or (bucket := self._context.content_bucket) is None:
+            return None, None
+        offsets, until = content.offsets, _lock_end(sealed_at, bucket.retain_days)
+        key = names.content_key(self._partition, sequence, offsets[0], offsets[-1], secrets.token_hex(8))
+        return (
+            ContentRef(bucket.name, key, until, content.record_count, content.unpacked_size),
+            ContentUpload(bucket.store, self._partition.topic, Attachment(key, content.data(), until)),
+        )
 
     def _previous(self) -> Previous | None:
         if self._head is None:
@@ -182,6 +198,11 @@ class ManifestWriter:
                 "archive.public_key_file, so nobody would accept what it signs.",
                 fix="Add its public key there, or correct sealer.signing_key_file.",
             )
+
+
+def _lock_end(sealed_at: datetime, days: int) -> datetime:
+    """S3 keeps whole seconds; rounding down would lock for less than was promised."""
+    return sealed_at.replace(microsecond=0) + timedelta(days=days, seconds=1)
 
 
 def _first_of_generation(chain: Manifests, manifest: Manifest) -> Manifest | None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import ContentStore, S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.chain.keys import PARALLEL_SIGNATURES, Signer
@@ -24,13 +24,13 @@ from sealtrail.monitoring.watches import SealerWatch
 from sealtrail.ocsf import pipeline_notice
 from sealtrail.sealer import Sealer, seal_once
 from sealtrail.sealer.commit import Trust
-from sealtrail.sealer.context import Context
+from sealtrail.sealer.context import ContentBucket, Context
 from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
-from sealtrail.sealer.open_segment import Spool
+from sealtrail.sealer.spool import Spool
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring
-from sealtrail.settings.sections import Settings, required
+from sealtrail.settings.sections import ArchiveSettings, Settings, required
 from sealtrail.settings.topics import PIPELINE, Topics
 from sealtrail.signers import open_sealer_key
 
@@ -113,7 +113,16 @@ def _context(
         topics=sealed_topics(settings.kafka),
         schemas={prefix: schema.source for prefix, schema in known_schemas().items()},
         registry=registry_of(settings, settings.registry.seal_wait_seconds),
+        erasable_topic=Topics(settings.kafka.topic_prefix).erasable_events,
+        content_bucket=_content_bucket(settings.archive),
     )
+
+
+def _content_bucket(archive: ArchiveSettings) -> ContentBucket | None:
+    if not archive.content_bucket:
+        return None
+    days = required(archive.content_days, "archive.retain_days")
+    return ContentBucket(archive.content_bucket, ContentStore(archive), days)
 
 
 def _hold_applier(settings: Settings, store: S3Store, context: Context) -> BackgroundApplier | None:

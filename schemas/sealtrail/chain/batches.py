@@ -12,7 +12,6 @@ from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.chain.links import (
     LINK_BYTES,
     Records,
-    format_frame,
     format_headers,
     format_optional,
     next_link,
@@ -57,10 +56,15 @@ class Scan(NamedTuple):
     frame_ends: list[int]  # a frame's link follows it, and the next frame follows that
 
 
-def chain_into(block: bytearray, records: Records, link: bytes, limit: int) -> list[bytes]:
-    """Add each record's frame and link to `block` until it has `limit` bytes, and return those links."""
+def chain_into(
+    block: bytearray, records: Records, link: bytes, limit: int, headers: list[bytes] | None = None
+) -> list[bytes]:
+    """Add each record's frame and link to `block` until it has `limit` bytes, and return those links.
+
+    `headers`, which are encoded already, replace the records' own. It also stops where they end.
+    """
     links = []
-    for frame in _format_frames(records):
+    for frame in _format_frames(records, headers):
         hashed = _start_link()
         hashed.update(link + frame)
         link = hashed.digest()
@@ -72,17 +76,18 @@ def chain_into(block: bytearray, records: Records, link: bytes, limit: int) -> l
     return links
 
 
-def _format_frames(records: Records) -> Iterator[bytes]:
-    if not all(records.values):
-        return map(format_frame, records)
+def _format_frames(records: Records, headers: list[bytes] | None) -> Iterator[bytes]:
     values = cast(list[bytes], records.values)
     columns = (
-        _format_offsets(records.offsets),
+        format_offsets(records.offsets),
         map(_Encodings(encode_long).__getitem__, records.times_ms),
         map(_Encodings(format_optional).__getitem__, records.keys),
-        map(format_headers, records.headers) if any(records.headers) else repeat(b"\x00"),
-        map(_format_value_size, map(len, values)),
-        values,
+        headers or (map(format_headers, records.headers) if any(records.headers) else repeat(b"\x00")),
+        *(
+            [map(format_present_size, map(len, values)), values]
+            if all(values)
+            else [map(format_optional, values)]
+        ),
     )
     return map(b"".join, zip(*columns, strict=False))
 
@@ -108,7 +113,7 @@ def scan_block(block: bytes, count: int) -> Scan:
         )
     first = decode_long(offsets[0], 0)[0]
     run: Sequence[int] = range(first, first + count)
-    if offsets != _format_offsets(run):
+    if offsets != format_offsets(run):
         run = [decode_long(offset, 0)[0] for offset in offsets]
     return Scan(run, {decode_long(time, 0)[0] for time in times}, ends)
 
@@ -128,11 +133,12 @@ def ascend(offsets: Sequence[int]) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def _format_value_size(size: int) -> bytes:
+def format_present_size(size: int) -> bytes:
+    """What stands before optional bytes that are there, and also before the only item of a list of bytes."""
     return b"\x02" + encode_long(size)
 
 
-def _format_offsets(offsets: Sequence[int]) -> list[bytes]:
+def format_offsets(offsets: Sequence[int]) -> list[bytes]:
     """Offsets ascend. In an unbroken run, 64 at a time differ only in their first byte."""
     first, last = offsets[0], offsets[-1]
     if first < 64 or last - first + 1 != len(offsets) or last >= 2**63:

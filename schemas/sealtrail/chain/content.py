@@ -5,13 +5,13 @@ and any can be removed without disturbing the others or the chain.
 """
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import replace
 from hashlib import sha256
 from importlib import resources
 from typing import NamedTuple
 
 from sealtrail.base.varint import decode_long, encode_long
-from sealtrail.chain.links import MAX_HEADERS, Headers, Record, Records
+from sealtrail.chain.batches import format_offsets, format_present_size
+from sealtrail.chain.links import MAX_HEADERS, Headers, Record, Records, format_headers
 from sealtrail.chain.segment import BLOCK_RECORDS, SYNC_BYTES, format_block, format_header, parse_blocks
 from sealtrail.errors import FormatError
 
@@ -20,6 +20,8 @@ BLOCK_BYTES = 512 << 10
 _SCHEMA = (resources.files("sealtrail.chain") / "content_record.avsc").read_bytes()
 _SYNC = sha256(_SCHEMA).digest()[:SYNC_BYTES]
 EMPTY_OBJECT = format_header(_SYNC, _SCHEMA)  # every content object starts with these bytes
+_ONE_HASH = format_headers(((CONTENT_HEADER, bytes(32)),)).replace(bytes(32), b"%b", 1)
+_start_hash = sha256().copy  # copying a hash object is faster than making one
 
 
 class Content(NamedTuple):
@@ -34,40 +36,50 @@ def content_headers(headers: Headers) -> tuple[bytes, ...]:
     return tuple([value for name, value in headers if name == CONTENT_HEADER and value is not None])
 
 
-def set_aside(records: Records) -> tuple[Records, list[tuple[bytes, ...]]]:
-    """The records as they are framed, and the content of each. The content is hashed, but never read."""
-    framed: list[Headers] = []
-    contents = []
-    for headers in records.headers:
-        kept, content = [], []
-        for name, value in headers:
-            if name == CONTENT_HEADER and value is not None:
-                content.append(value)
-                value = sha256(value).digest()
-            kept.append((name, value))
-        framed.append(tuple(kept))
-        contents.append(tuple(content))
-    return replace(records, headers=framed), contents
+def framed(record: Record) -> Record:
+    """The record with each content header's SHA-256 in its place."""
+    return record._replace(headers=_hashed(record.headers))
 
 
-def fits(framed: Record, content: Iterable[bytes]) -> bool:
+def set_aside(records: Records, max_bytes: int) -> tuple[list[bytes], list[bytes]]:
+    """For each record, its headers as a frame holds them, and its content object's record (or no bytes).
+
+    It stops once the content has `max_bytes`. The content is hashed, but never read.
+    """
+    frames, contents = [], []
+    for offset, headers in zip(format_offsets(records.offsets), records.headers, strict=True):
+        if len(headers) == 1 and headers[0][0] == CONTENT_HEADER and (value := headers[0][1]) is not None:
+            # The usual case, an unsigned event. It gives the same bytes as the other, but faster.
+            (hashed := _start_hash()).update(value)
+            frames.append(_ONE_HASH % hashed.digest())
+            content = b"".join((offset, format_present_size(len(value)), value, b"\0"))
+        else:
+            frames.append(format_headers(_hashed(headers)))
+            values = content_headers(headers)
+            content = offset + _format_values(values) if values else b""
+        contents.append(content)
+        if (max_bytes := max_bytes - len(content)) <= 0:
+            break
+    return frames, contents
+
+
+def fits(sealed: Record, content: Iterable[bytes]) -> bool:
     """Whether this is the content that the sealer set aside from that record."""
-    return content_headers(framed.headers) == tuple([sha256(header).digest() for header in content])
+    return content_headers(sealed.headers) == tuple([sha256(header).digest() for header in content])
 
 
-def put_back(framed: Record, content: Iterable[bytes]) -> Record:
+def put_back(sealed: Record, content: Iterable[bytes]) -> Record:
     """The record as Kafka delivered it, given content that `fits`."""
     values = iter(content)
     headers = [
         (name, next(values) if name == CONTENT_HEADER and value is not None else value)
-        for name, value in framed.headers
+        for name, value in sealed.headers
     ]
-    return framed._replace(headers=tuple(headers))
+    return sealed._replace(headers=tuple(headers))
 
 
 def format_content_record(offset: int, headers: tuple[bytes, ...]) -> bytes:
-    values = [encode_long(len(header)) + header for header in headers]
-    return b"".join([encode_long(offset), encode_long(len(headers)), *values, b"\0"])
+    return encode_long(offset) + _format_values(headers)
 
 
 def format_content_block(count: int, records: bytes | bytearray) -> bytes:
@@ -106,6 +118,19 @@ def without(data: bytes, offsets: Container[int], max_unpacked_bytes: int) -> by
     """The content object with these records removed. It holds one unpacked block at a time."""
     contents = parse_content_object(data, max_unpacked_bytes)
     return format_content_object(content for content in contents if content.offset not in offsets)
+
+
+def _hashed(headers: Headers) -> Headers:
+    return tuple(
+        [
+            (name, sha256(value).digest() if name == CONTENT_HEADER and value is not None else value)
+            for name, value in headers
+        ]
+    )
+
+
+def _format_values(headers: tuple[bytes, ...]) -> bytes:
+    return b"".join([encode_long(len(headers)), *[encode_long(len(one)) + one for one in headers], b"\0"])
 
 
 def _parse_record(block: bytes, position: int) -> tuple[Content, int]:

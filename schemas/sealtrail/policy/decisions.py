@@ -19,6 +19,8 @@ from sealtrail.policy.canonical import canonical
 from sealtrail.policy.model import ApprovalRule
 
 ATTRIBUTE = "sealtrail.approval"  # in `attributes` of the intent that used it
+# Beside it. Unlike the decision it is content, so after an excision `call_hash` confirms no guess.
+SALT_ATTRIBUTE = "sealtrail.call_salt"
 MAX_CLOCK_LEAD_MS = 300_000  # how far the reviewer's clock may be ahead of the agent's
 _CONTEXT = b"sealtrail-decision-v1\n"
 
@@ -74,15 +76,32 @@ def call_hash(sealed: Event) -> str:
     except (ValueError, RecursionError):
         raise FormatError("its arguments are not JSON") from None
     call |= {"arguments": arguments, "recipients": sealed.get("recipients", [])}
+    if salt := salt_of(sealed):
+        call["salt"] = salt
     return hashlib.sha256(canonical(call)).hexdigest()
+
+
+def salt_of(sealed: Event) -> str:
+    """Empty for a call without one."""
+    attributes = sealed.get("attributes", "")
+    try:
+        salt = json.loads(attributes)[SALT_ATTRIBUTE] if SALT_ATTRIBUTE in attributes else ""
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return ""
+    return salt if isinstance(salt, str) else ""
 
 
 def is_own(key: PublicKey, agent_ids: Collection[object]) -> bool:
     return key.name in agent_ids
 
 
-def fault_of(decision: Decision, rule: ApprovalRule, sealed: Event) -> Fault | None:
-    """Why the decision does not allow this intent, at the intent's own time."""
+def fault_of(
+    decision: Decision, rule: ApprovalRule, sealed: Event, *, has_content: bool = True
+) -> Fault | None:
+    """Why the decision does not allow this intent, at the intent's own time.
+
+    Without the intent's content, all is checked except that the decision is of these very arguments.
+    """
     keys = [key for key in rule.reviewers if reviewer_name(key) == decision.reviewer]
     if not keys:
         return "revoked"
@@ -95,7 +114,7 @@ def fault_of(decision: Decision, rule: ApprovalRule, sealed: Event) -> Fault | N
         key.valid_at(decision.decided_ms * NS_PER_MS) and key.valid_at(sealed["timestamp"]) for key in keys
     ):
         return "revoked"
-    if decision.call_hash != call_hash(sealed):
+    if has_content and decision.call_hash != call_hash(sealed):
         return "mismatch"
     end_ms = min(decision.expires_ms, decision.decided_ms + rule.expires_seconds * 1000)
     return None if decision.decided_ms - MAX_CLOCK_LEAD_MS <= time_ms < end_ms else "expired"
