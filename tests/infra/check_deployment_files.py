@@ -48,7 +48,11 @@ def module_runs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def resources(module_runs):
-    [state] = [line["test_state"]["values"] for line in module_runs if line["type"] == "test_state"]
+    [state] = [
+        line["test_state"]["values"]
+        for line in module_runs
+        if "test_state" in line and line["@testrun"] == "everything"
+    ]
     return {resource["address"]: resource["values"] for resource in state["root_module"]["resources"]}
 
 

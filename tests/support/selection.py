@@ -10,7 +10,7 @@ from sealtrail.stack.local import LocalStack
 
 SERVER_FIXTURES = {"stack", "own_stack", "make_deployment", "postgres", "secured"}
 # These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
-SYSTEM_FIXTURES = {"browser", "promtool"}
+SYSTEM_FIXTURES = {"browser", "promtool", "softhsm"}
 MARKS = {
     "server": "needs Kafka, MinIO or PostgreSQL",
     "slow": "takes seconds, so `make test-fast` leaves it out",

@@ -41,6 +41,7 @@ class TokenKey:
         self._query = query
         self._refused_pin: str | None = None
         self._session: Any = None
+        self._private: Any = None
         self._lock = threading.Lock()
         try:
             self._module = pkcs11.lib(query.get("module-path", ""))
@@ -52,22 +53,22 @@ class TokenKey:
 
     def public_keys(self) -> list[bytes]:
         with self._open_session() as session:
-            session.get_key(ObjectClass.PRIVATE_KEY, **self._key)
             point = session.get_key(ObjectClass.PUBLIC_KEY, **self._key)[Attribute.EC_POINT]
         if len(point) not in (32, 34):  # most tokens put two bytes of DER before it
             raise ConfigError("The token's key is not an Ed25519 key.", fix="Make one on that curve.")
         return [bytes(point[-32:])]
 
     def sign(self, public_key: bytes, message: bytes) -> bytes:
-        with self._open_session() as session:
-            private = session.get_key(ObjectClass.PRIVATE_KEY, **self._key)
-            return bytes(private.sign(message, mechanism=Mechanism.EDDSA))
+        with self._open_session():
+            return bytes(self._private.sign(message, mechanism=Mechanism.EDDSA))
 
     @contextmanager
     def _open_session(self) -> Iterator[Any]:
         with self._lock:
             try:
-                self._session = self._session or self._log_in()
+                if self._session is None:
+                    self._session = self._log_in()
+                    self._private = self._session.get_key(ObjectClass.PRIVATE_KEY, **self._key)
                 yield self._session
             except exceptions.PKCS11Error as error:
                 if session := self._session:
