@@ -34,6 +34,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "partitions(count): how many partitions `deployment` has for events")
+    config.addinivalue_line("markers", "erasable: `deployment` has erasable content")
     config.stash[RUNNING_STACK] = os.environ.get("SEALTRAIL_TEST_STACK")
     # No test may find the developer's own deployment or AWS account.
     for name in [name for name in os.environ if name.startswith(("SEALTRAIL_", "AWS_"))]:
@@ -98,9 +99,9 @@ def make_deployment(request, tmp_path_factory):
     """Makes further deployments, on the shared stack unless given another."""
     with ExitStack() as cleanup:
 
-        def make(partitions=EVENT_PARTITIONS, *, stack=None, folder=None):
+        def make(partitions=EVENT_PARTITIONS, *, stack=None, folder=None, **options):
             stack = stack or request.getfixturevalue("stack")
-            made = Deployment(stack, folder or tmp_path_factory.mktemp("deployment"), partitions)
+            made = Deployment(stack, folder or tmp_path_factory.mktemp("deployment"), partitions, **options)
             cleanup.callback(made.close)
             return made
 
@@ -110,7 +111,9 @@ def make_deployment(request, tmp_path_factory):
 @pytest.fixture
 def deployment(request, stack, make_deployment, tmp_path):
     marker = request.node.get_closest_marker("partitions")
-    return make_deployment(marker.args[0] if marker else EVENT_PARTITIONS, folder=tmp_path / "deployment")
+    content = "erasable" if request.node.get_closest_marker("erasable") else None
+    partitions = marker.args[0] if marker else EVENT_PARTITIONS
+    return make_deployment(partitions, folder=tmp_path / "deployment", content=content)
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,11 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import s3_client
 from sealtrail.kafka_client.config import client_config, consumer_config, producer_config
 from sealtrail.provision.bucket import create_bucket
-from sealtrail.provision.topics import create_topics
+from sealtrail.provision.topics import create_planned, plan_topics
+from sealtrail.service import deployment as service
+from sealtrail.service import provision
 from sealtrail.settings.load import load_settings
+from sealtrail.settings.sections import PrivacySettings
 from sealtrail.settings.topics import Topics
 from sealtrail.stack import starter
 from tests.support.commands import Running, run_cli
@@ -21,7 +24,9 @@ PATIENCE_SECONDS = 60
 
 
 class Deployment:
-    def __init__(self, stack, folder, partitions):
+    """With `optional_topics` false it has only the topics of the first release."""
+
+    def __init__(self, stack, folder, partitions, *, content=None, optional_topics=True):
         name = f"t{secrets.token_hex(6)}"
         self.stack = stack
         self.folder = folder
@@ -32,12 +37,34 @@ class Deployment:
         self.policy_file = folder / starter.POLICY_FILE
         self.public_key_file = folder / starter.PUBLIC_KEY_FILE
         self._kafka = replace(stack.settings.kafka, topic_prefix=name)
-        self._archive = replace(stack.settings.archive, bucket=name)
+        self._archive = replace(stack.settings.archive, bucket=name, content_bucket=None)
+        self.content_bucket = f"{name}-content"
+        self.events_topic = self.topics.events  # where recorders write
         self._started = []
         folder.mkdir(parents=True, exist_ok=True)
-        starter.write_missing_files(folder, replace(stack.settings, kafka=self._kafka, archive=self._archive))
-        create_topics(self._kafka, partitions=partitions, replicas=stack.replicas)
+        self._made = replace(
+            stack.settings, kafka=self._kafka, archive=self._archive, privacy=PrivacySettings()
+        )
+        starter.write_missing_files(folder, self._made)
+        left_out = [self.topics.erasable_events] if optional_topics else self.topics.optional
+        plans = [plan for plan in plan_topics(self.topics, partitions) if plan.name not in left_out]
+        create_planned(self._kafka, plans, stack.replicas)
         create_bucket(self._archive)
+        if content == "erasable":
+            self.make_erasable()
+
+    def choose_erasable(self):
+        """Edit the settings as an operator does before `init`."""
+        archive = replace(self._archive, content_bucket=self.content_bucket)
+        self._made = replace(self._made, archive=archive, privacy=PrivacySettings(content="erasable"))
+        starter.set_content(self.folder, self._made)
+
+    def make_erasable(self):
+        """Switch to erasable content as `init` does. That leaves two acts on the control topic."""
+        self.choose_erasable()
+        deployment = service.Deployment(self._made)
+        provision.apply(deployment, service.Actor("operator"), provision.plan(deployment))
+        self.events_topic = self.topics.erasable_events
 
     @property
     def settings(self):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
@@ -14,12 +14,19 @@ from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError
 from sealtrail.kafka_client import ReplaceableClient, client_config, kafka_unavailable
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import Topics
 
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 RENEW_SECONDS = 5  # the least time between two new clients
 
 TopicConfig = Mapping[str, str]
+# "hidden": no ACL lets this login describe the topic, and so Kafka does not say whether it exists.
+Presence = Literal["present", "absent", "hidden"]
+_NOT_PRESENT: dict[int, Presence] = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART: "absent",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "hidden",
+}
 
 
 class MissingTopicError(ConfigError):
@@ -31,6 +38,7 @@ class Admin:
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
+        self.topics = Topics(kafka.topic_prefix)
         self.timeout = kafka.timeout_seconds
         with refusing_settings():
             self._admin = ReplaceableClient(
@@ -72,6 +80,27 @@ class Admin:
                     fix="Check kafka.topic_prefix, or run `sealtrail init`.",
                 ) from None
             raise
+
+    def presence(self, topics: Collection[str]) -> dict[str, Presence]:
+        if not topics:
+            return {}
+        self.client.poll(0)
+        answers = self.client.describe_topics(TopicCollection(list(topics)), request_timeout=self.timeout)
+        found: dict[str, Presence] = dict.fromkeys(topics, "present")
+        for topic, answer in answers.items():
+            try:
+                answer.result()
+            except KafkaException as error:
+                if error.args[0].code() not in _NOT_PRESENT:
+                    raise
+                found[topic] = _NOT_PRESENT[error.args[0].code()]
+        return found
+
+    def in_use(self, topics: Iterable[str]) -> list[str]:
+        """These topics, without the optional ones that the deployment lacks or this login cannot see."""
+        wanted = list(topics)
+        found = self.presence([topic for topic in wanted if topic in self.topics.optional])
+        return [topic for topic in wanted if found.get(topic, "present") == "present"]
 
     def partitions(self, *topics: str) -> list[Partition]:
         return [Partition(topic, n) for topic in topics for n in range(len(self.describe(topic).partitions))]

@@ -42,6 +42,7 @@ def command(
     """Create the topics and the Object Lock bucket that the settings name.
 
     It shows what cannot be undone, and asks. It never changes what exists, and exits 1 if that is wrong.
+    With privacy.content = "erasable", it also creates the content bucket and switches the deployment over.
     """
     deployment = current_deployment()
     name_settings()
@@ -49,12 +50,12 @@ def command(
     for result in plan.problems:
         show(result)
     plan.check()
-    if plan.topics or plan.creates_bucket:
+    if plan.changes_anything:
         _show_plan(plan)
         if not yes and not _agreed():
             raise click.ClickException("Nothing was created. To go ahead without being asked, pass --yes.")
         provision.apply(deployment, Actor(by), plan)
-        say("Created.")
+        say("Created. Content is erasable from now on." if plan.switches else "Created.")
     else:
         say("The topics and the bucket exist. Nothing was changed.")
     if deployment.settings.archive.retain_days is None:
@@ -68,15 +69,27 @@ def _show_plan(plan: Plan) -> None:
     say("To create:")
     if plan.creates_bucket:
         say(f"  bucket {plan.bucket} at {plan.endpoint_url}, with Object Lock")
+    if plan.creates_content_bucket:
+        say(f"  bucket {plan.content_bucket} at {plan.endpoint_url}, with Object Lock, for erasable content")
     for topic in plan.topics:
         say(f"  topic {topic.name} (partitions: {topic.partitions}, replicas: {plan.replicas})")
     until = datetime.now(UTC) + timedelta(days=plan.retain_days)
-    days = "1 day" if plan.retain_days == 1 else f"{plan.retain_days:,} days"
+    days = _days(plan.retain_days)
     say("What cannot be undone:")
     say(f"  Object Lock and versioning can never be turned off in {plan.bucket}.")
     say(f"  Each sealed object is locked for {days}: one sealed now, until {until:%Y-%m-%d}.")
     say("  Until then nobody can delete it or the bucket, not even the account's owner, and you pay for it.")
     say("  Partitions can be added, but never removed.")
+    if plan.switches:
+        say(f"  New free text stays in {plan.content_bucket} for {_days(plan.content_days)}.")
+        say("  An excision can remove it sooner. What is sealed already stays locked.")
+        say(
+            "  There is no way back. First upgrade every sealer and detector, and grant each role its rights."
+        )
+
+
+def _days(count: int) -> str:
+    return "1 day" if count == 1 else f"{count:,} days"
 
 
 def _agreed() -> bool:

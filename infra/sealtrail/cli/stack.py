@@ -6,9 +6,11 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.options import config_option, json_option
+from sealtrail.cli.options import by_option, config_option, json_option
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.service.stack import LocalStack, stack_status
+from sealtrail.service.deployment import Actor
+from sealtrail.service.stack import LocalStack, stack_status, start_stack
+from sealtrail.settings.sections import CONTENT_MODES
 
 dir_option = click.option(
     "--dir",
@@ -28,12 +30,19 @@ def command() -> None:
 
 @command.command()
 @dir_option
-def up(folder: Path) -> None:
+@click.option(
+    "--content",
+    type=click.Choice(CONTENT_MODES, case_sensitive=False),
+    help="Whether events' free text is locked with the chain, or can be excised. It also switches a stack "
+    "that has run to erasable. Default: as before, and locked for a new stack.",
+)
+@by_option
+def up(folder: Path, content: str | None, by: str) -> None:
     """Start both servers, create the topics and bucket, and write DIR/sealtrail.toml."""
     # SIGTERM then acts like Ctrl-C, on which `up` stops the servers that it has started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stack = LocalStack(folder)
-    stack.up()
+    start_stack(stack, Actor(by), content)
     settings = stack.settings
     warn(f"Kafka is at {settings.kafka.bootstrap_servers} and S3 at {settings.archive.endpoint_url}.")
     if sys.stdout.isatty():  # and not within eval
@@ -65,5 +74,5 @@ def status(folder: Path, as_json: bool) -> None:
         return
     states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in found.pids.items()}
     for name, value in (states | facts).items():
-        if name not in ("secret_key", "running", "pids"):
+        if name not in ("secret_key", "running", "pids") and value is not None:
             say(f"{name:<18} {value}")

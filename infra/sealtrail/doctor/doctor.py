@@ -4,18 +4,20 @@ import time
 from collections.abc import Iterator, Mapping
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
-from sealtrail.doctor import bucket, keys, lag
+from sealtrail.doctor import bucket, content, keys, lag
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
-from sealtrail.doctor.topics import TopicChecks
+from sealtrail.doctor.topics import TopicChecks, feature_problems
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.kafka import LagReader
-from sealtrail.kafka.admin import TopicConfig
+from sealtrail.kafka.admin import Presence, TopicConfig
 from sealtrail.kafka.registry_client import RegistryClient, RequestError
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.policy.load import load_policy
 from sealtrail.privacy.ner.finder import NameFinder
+from sealtrail.provision.bucket import content_settings
 from sealtrail.provision.topics import plan_topics
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.load import misspelt_variables
@@ -56,6 +58,7 @@ class Doctor:
             yield check_name_model(settings.privacy.names_model)
         for server, checks in (
             ("store", self._store()),
+            ("content_bucket", self._content_bucket()),
             ("kafka", self._kafka()),
             ("registry", self._registry()),
         ):
@@ -98,10 +101,21 @@ class Doctor:
         yield from or_ok("archive_keys", problems, "No manifest under an unknown key holds up sealing.")
         self._archive = store, keyring
 
+    def _content_bucket(self) -> Iterator[CheckResult]:
+        archive = self._settings.archive
+        if archive.content_bucket or self._settings.privacy.erasable:
+            store = S3Store(content_settings(archive))
+            problems = content.bucket_problems(store, bucket.read_lock(store), archive.content_days)
+            yield from or_ok(
+                "content_bucket", problems, f"{store.bucket} locks content, and then expires it."
+            )
+
     def _kafka(self) -> Iterator[CheckResult]:
         kafka = LagReader(self._settings.kafka)
-        wanted = [plan.name for plan in plan_topics(kafka.topics, partitions=1)]
+        planned = [plan.name for plan in plan_topics(kafka.topics, partitions=1)]
         with kafka.wrap_errors("reading the topics' settings"):
+            optional = kafka.presence(kafka.topics.optional)
+            wanted = [topic for topic in planned if optional.get(topic, "present") == "present"]
             configs = kafka.configs(wanted)
         yield CheckResult("kafka", "ok", f"{self._settings.kafka.bootstrap_servers} answers.")
         if missing := [topic for topic in wanted if topic not in configs]:
@@ -113,6 +127,7 @@ class Doctor:
             yield from check_topics(self._settings, kafka, configs)
         if missing:
             return
+        yield from self._optional_topics(kafka, optional)
         if configs[kafka.topics.detector_state]["message.timestamp.type"] == "LogAppendTime":
             yield _broker_clock(kafka)
         with kafka.wrap_errors("measuring the consumers' lag"):
@@ -123,6 +138,18 @@ class Doctor:
         problems = lag.sealer_problems(partitions, groups.get(SEALER, False), self._settings.sealer)
         yield from or_ok("sealer", problems, "A sealer is running, and keeps up.")
         yield from or_ok("groups", lag.group_problems(consumers), "The other consumers keep up.")
+
+    def _optional_topics(self, kafka: LagReader, found: Mapping[str, Presence]) -> Iterator[CheckResult]:
+        topics, sealed_before = kafka.topics, []
+        if self._archive:
+            lacking = [Partition(topic, 0) for topic, presence in found.items() if presence != "present"]
+            heads = progress.read_heads(*self._archive, lacking)
+            sealed_before = [partition.topic for partition, head in heads.items() if head]
+        problems = feature_problems(topics, found, sealed_before)
+        yield from or_ok("features", problems, "The topics for Sigma rules and for orders exist.")
+        erasable = found[topics.erasable_events]
+        mode = "Content is erasable." if erasable == "present" else "Content is locked with the chain."
+        yield from or_ok("content", content.mode_problems(self._settings, erasable), mode)
 
     def _registry(self) -> Iterator[CheckResult]:
         if not self._settings.registry.url:

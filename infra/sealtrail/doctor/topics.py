@@ -1,10 +1,10 @@
 """Compares the topics' settings with those that `sealtrail init` would give them."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from sealtrail.doctor.result import CheckResult, failed, or_ok, warning
-from sealtrail.kafka.admin import TopicConfig
+from sealtrail.kafka.admin import Presence, TopicConfig
 from sealtrail.kafka.lag import retention_seconds
 from sealtrail.monitoring.progress import duration
 from sealtrail.provision.topics import plan_topics
@@ -13,6 +13,28 @@ from sealtrail.settings.topics import Topics
 
 SAFE_REPLICAS = 3
 Replicas = Mapping[str, Sequence[tuple[int, int]]]  # by topic, each partition's replicas: all, and in sync
+
+
+def feature_problems(
+    topics: Topics, found: Mapping[str, Presence], sealed_before: Collection[str] = ()
+) -> Iterator[CheckResult]:
+    """Names the step that turns on each feature whose optional topic is not there."""
+    features = {
+        topics.sigma_alerts: "Sigma rules cannot raise alerts",
+        topics.orders: "`stop` and `policy publish` do not work",
+        topics.session_stops: "Rules cannot stop a session",
+    }
+    for topic, presence in found.items():
+        if presence == "present":
+            continue
+        cause, fix = f"there is no topic {topic}", "Run `sealtrail init`."
+        if presence == "hidden":
+            cause = f"this login may not see the topic {topic}, if there is one"
+            fix = f"Grant each role its rights again, as `sealtrail permissions ROLE` prints them. {fix}"
+        if topic in sealed_before:
+            yield failed("features", f"The archive has manifests of {topic}, but {cause}.", fix)
+        elif topic in features:
+            yield warning("features", f"{features[topic]}: {cause}.", fix)
 
 
 class TopicChecks:
@@ -33,6 +55,20 @@ class TopicChecks:
         yield from or_ok("replication", self._replication(), "A broker can fail without loss.")
         yield from or_ok("unclean_election", self._elections(), "Only a replica in sync can lead.")
         yield from or_ok("compression", self._compression(), "The size limit applies to unpacked events.")
+        yield from self._partitions()
+
+    def _partitions(self) -> Iterator[CheckResult]:
+        counts = {
+            topic: len(self._replicas[topic]) for topic in self._topics.all_events if topic in self._planned
+        }
+        if len(set(counts.values())) > 1:
+            fewer, most = min(counts, key=counts.__getitem__), max(counts.values())
+            yield warning(
+                "partitions",
+                "The two events topics differ in their partitions, so the pipeline rule may report silent "
+                "agents and holes that are none.",
+                f"Give {fewer} {most} partitions with kafka-topics.sh --alter.",
+            )
 
     def _compaction(self) -> Iterator[CheckResult]:
         for topic, found, wanted in self._differing("cleanup.policy"):

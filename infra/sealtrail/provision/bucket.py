@@ -1,12 +1,19 @@
-"""Creates the archive's bucket."""
+"""Creates the archive's bucket, and the one for erasable content."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
+from msgspec.structs import replace
 
-from sealtrail.archive.s3 import error_code, s3_client
+from sealtrail.archive.s3 import S3Store, error_code, s3_client
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.settings.sections import ArchiveSettings, required
+
+CONTENT_FOLDER = "content/"
+# An object's lock runs from the end of its period, which may be a day after it was written.
+EXPIRY_MARGIN_DAYS = 2
 
 
 def create_bucket(archive: ArchiveSettings) -> None:
@@ -21,20 +28,58 @@ def create_bucket(archive: ArchiveSettings) -> None:
     placement: dict[str, Any] = (
         {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
     )
-    try:
+    with _creating(bucket, client.meta.endpoint_url):
         try:
             client.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True, **placement)
         except ClientError as error:
             if error_code(error) != "BucketAlreadyOwnedByYou":
                 raise
         client.get_object_lock_configuration(Bucket=bucket)
+
+
+def content_settings(archive: ArchiveSettings) -> ArchiveSettings:
+    """The archive's settings, aimed at the content bucket."""
+    return replace(archive, bucket=required(archive.content_bucket, "archive.content_bucket"))
+
+
+def create_content_bucket(archive: ArchiveSettings, content_days: int) -> None:
+    """As `create_bucket`, with a rule that expires content. A bucket that has rules already keeps them."""
+    store = S3Store(content_settings(archive))
+    create_bucket(store.settings)
+    with _creating(store.bucket, store.client.meta.endpoint_url):
+        if not lifecycle_rules(store):
+            rule: Any = {
+                "ID": "expire-content",
+                "Status": "Enabled",
+                "Filter": {"Prefix": store.root + CONTENT_FOLDER},
+                "Expiration": {"Days": content_days + EXPIRY_MARGIN_DAYS},
+                "NoncurrentVersionExpiration": {"NoncurrentDays": 1},
+            }
+            store.client.put_bucket_lifecycle_configuration(
+                Bucket=store.bucket, LifecycleConfiguration={"Rules": [rule]}
+            )
+
+
+def lifecycle_rules(store: S3Store) -> list[Any]:
+    try:
+        return list(store.client.get_bucket_lifecycle_configuration(Bucket=store.bucket)["Rules"])
+    except ClientError as error:
+        if error_code(error) != "NoSuchLifecycleConfiguration":
+            raise
+        return []
+
+
+@contextmanager
+def _creating(bucket: str, endpoint_url: str) -> Iterator[None]:
+    try:
+        yield
     except (BotoCoreError, ClientError) as error:
         if isinstance(error, ClientError) and error_code(error) == "ObjectLockConfigurationNotFoundError":
             raise ConfigError(
                 f"The bucket {bucket} exists without Object Lock.",
-                fix="Turn that on, or name a new bucket in archive.bucket.",
+                fix="Turn that on, or name a new bucket under [archive].",
             ) from None
         raise UnavailableError(
-            f"The store at {client.meta.endpoint_url} failed while creating the bucket {bucket} ({error}).",
+            f"The store at {endpoint_url} failed while creating the bucket {bucket} ({error}).",
             fix="Check that it is up and that the [archive] settings are right, then try again.",
         ) from None

@@ -1,7 +1,7 @@
 """The topics of a deployment, and the settings that each must have."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -43,20 +43,29 @@ class TopicPlan(NamedTuple):
 
 
 def plan_topics(topics: Topics, partitions: int) -> list[TopicPlan]:
-    """`partitions` is for the events topic. The others are small, and have one."""
+    """Every topic there can be. `partitions` is for the events topics. The others are small, and have one."""
     return [
         TopicPlan(topics.events, partitions, _NEVER_COMPACTED | _UNPACKED),
         TopicPlan(topics.control, 1, _NEVER_COMPACTED),
-        *(TopicPlan(name, 1, _NEVER_COMPACTED) for name in topics.all_alerts),
+        *(TopicPlan(name, 1, _NEVER_COMPACTED) for name in topics.alerts_and_sigma),
         TopicPlan(topics.checkpoints, 1, _NEWEST_PER_KEY),
         TopicPlan(topics.detector_state, 1, _SOON_COMPACTED),
         TopicPlan(topics.detector_tallies, 1, _NEVER_COMPACTED),
+        TopicPlan(topics.orders, 1, _NEWEST_PER_KEY),
+        TopicPlan(topics.session_stops, 1, _NEVER_COMPACTED),
+        TopicPlan(topics.erasable_events, partitions, _NEVER_COMPACTED | _UNPACKED),
     ]
 
 
 def create_topics(kafka: KafkaSettings, *, partitions: int, replicas: int) -> None:
+    """Create every topic but the erasable one, whose creation is an act of its own."""
+    topics = Topics(kafka.topic_prefix)
+    plans = [plan for plan in plan_topics(topics, partitions) if plan.name != topics.erasable_events]
+    create_planned(kafka, plans, replicas)
+
+
+def create_planned(kafka: KafkaSettings, plans: Sequence[TopicPlan], replicas: int) -> None:
     """Create the topics that are missing, leave the others as they are, and wait until all are served."""
-    plans = plan_topics(Topics(kafka.topic_prefix), partitions)
     durability = {"min.insync.replicas": str(min(replicas, 2)), "unclean.leader.election.enable": "false"}
     wanted = [
         NewTopic(plan.name, plan.partitions, replicas, config={**plan.config, **durability}) for plan in plans

@@ -7,16 +7,18 @@ from msgspec import Struct
 from sealtrail.archive.s3 import S3Store
 from sealtrail.doctor import CheckResult as CheckResult
 from sealtrail.doctor import Doctor
-from sealtrail.doctor.bucket import lock_problems, read_lock
+from sealtrail.doctor.bucket import Lock, lock_problems, read_lock
+from sealtrail.doctor.content import bucket_problems, mode_problems
 from sealtrail.doctor.doctor import check_topics
 from sealtrail.doctor.result import failed
-from sealtrail.doctor.topics import SAFE_REPLICAS
+from sealtrail.doctor.topics import SAFE_REPLICAS, feature_problems
 from sealtrail.errors import ConfigError, ConflictError, InvalidInputError, SealtrailError
 from sealtrail.kafka import LagReader
-from sealtrail.provision.bucket import create_bucket
-from sealtrail.provision.topics import TopicPlan, create_topics, plan_topics
+from sealtrail.provision.bucket import content_settings, create_bucket, create_content_bucket
+from sealtrail.provision.topics import TopicPlan, create_planned, plan_topics
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.settings.topics import PROVISIONED_ACTION, SWITCH_ACTION, Topics
 
 DEFAULT_PARTITIONS = 12
 
@@ -33,6 +35,14 @@ class Plan(Struct, frozen=True):
     replicas: int
     brokers: int
     retain_days: int
+    content_bucket: str | None = None  # set if content is to be erasable
+    creates_content_bucket: bool = False
+    content_days: int = 0
+    switches: bool = False  # whether the erasable events topic is among `topics`
+
+    @property
+    def changes_anything(self) -> bool:
+        return bool(self.topics or self.creates_bucket or self.creates_content_bucket)
 
     def check(self) -> None:
         """Raises if the plan cannot be applied."""
@@ -60,46 +70,87 @@ def plan(
     settings = deployment.settings
     retain_days = _retention(retain_days, settings.archive.retain_days)
     kafka, store = LagReader(settings.kafka), S3Store(settings.archive)
-    topics = plan_topics(kafka.topics, partitions or DEFAULT_PARTITIONS)
+    names, content_days = kafka.topics, settings.archive.content_retain_days or retain_days
+    if content_days > retain_days:
+        raise InvalidInputError("archive.content_retain_days must not be more than --retain-days.")
+    content_store = S3Store(content_settings(settings.archive)) if settings.privacy.erasable else None
     with kafka.wrap_errors("looking for the topics"):
-        brokers, configs = kafka.broker_count(), kafka.configs([topic.name for topic in topics])
-        results = [*check_topics(settings, kafka, configs)]
-        if kafka.topics.events in configs:
+        optional = kafka.presence(names.optional)
+        hidden = {topic: presence for topic, presence in optional.items() if presence == "hidden"}
+        visible = [topic.name for topic in plan_topics(names, 1) if topic.name not in hidden]
+        brokers, configs = kafka.broker_count(), kafka.configs(visible)
+        results = [*check_topics(settings, kafka, configs), *feature_problems(names, hidden)]
+        if names.events in configs:
             results += _shape_problems(kafka, partitions, replicas)
-    lock = read_lock(store)
-    if lock.configuration is None:
-        raise ConfigError(
-            f"The store would not show the bucket {store.bucket}.",
-            fix="Use an administrator's credentials, check this host's clock, or name another bucket if "
-            "this one is somebody else's.",
-        )
-    if lock.bucket_exists:
+            # Detectors pair the partitions of the two events topics, so a new one is shaped like the first.
+            copies = [count for count, _ in kafka.replicas(names.events)]
+            partitions, replicas = len(copies), replicas or min(copies)
+    if settings.privacy.content and optional[names.erasable_events] != "absent":
+        results += mode_problems(settings, optional[names.erasable_events])
+    missing = [
+        topic
+        for topic in plan_topics(names, partitions or DEFAULT_PARTITIONS)
+        if topic.name in visible and topic.name not in configs
+        if content_store or topic.name != names.erasable_events
+    ]
+    if (lock := _shown_lock(store)).bucket_exists:
         results += lock_problems(store, lock)
+    creates_content_bucket = False
+    if content_store:
+        if (content_lock := _shown_lock(content_store)).bucket_exists:
+            results += bucket_problems(content_store, content_lock, content_days)
+        creates_content_bucket = not content_lock.bucket_exists
     return Plan(
         problems=[result for result in results if result.status != "ok"],
         bucket=store.bucket,
         endpoint_url=store.client.meta.endpoint_url,
         creates_bucket=not lock.bucket_exists,
-        topics=[topic for topic in topics if topic.name not in configs],
+        topics=missing,
         partitions=partitions or DEFAULT_PARTITIONS,
         replicas=replicas or min(brokers, SAFE_REPLICAS),
         brokers=brokers,
         retain_days=retain_days,
+        content_bucket=content_store.bucket if content_store else None,
+        creates_content_bucket=creates_content_bucket,
+        content_days=content_days,
+        switches=any(topic.name == names.erasable_events for topic in missing),
     )
 
 
 def apply(deployment: Deployment, actor: Actor, plan: Plan) -> None:
-    """Unlike other acts, this one is recorded afterwards: the control topic may be among those it creates."""
+    """Unlike other acts, this one is recorded afterwards: the control topic may be among those it creates.
+
+    The switch to erasable content is an act of its own, and is recorded first. Its topic comes last, since
+    agents send content there as soon as they see it.
+    """
     plan.check()
+    settings = deployment.settings
+    erasable = Topics(settings.kafka.topic_prefix).erasable_events
     if plan.creates_bucket:
-        create_bucket(deployment.settings.archive)
-    if plan.topics:
-        create_topics(deployment.settings.kafka, partitions=plan.partitions, replicas=plan.replicas)
+        create_bucket(settings.archive)
+    if plan.creates_content_bucket or plan.switches:
+        create_content_bucket(settings.archive, plan.content_days)
+    if others := [topic for topic in plan.topics if topic.name != erasable]:
+        create_planned(settings.kafka, others, plan.replicas)
+    if plan.switches:
+        switch = {"topics": [erasable], "bucket": plan.content_bucket, "retain_days": plan.content_days}
+        record_act(deployment, actor, SWITCH_ACTION, "", switch, exact_details=True)
+        create_planned(settings.kafka, [one for one in plan.topics if one.name == erasable], plan.replicas)
     details = {"topics": [topic.name for topic in plan.topics], "retain_days": plan.retain_days}
     try:
-        record_act(deployment, actor, "provisioned", "", details)
+        record_act(deployment, actor, PROVISIONED_ACTION, "", details, exact_details=True)
     except SealtrailError as error:  # a login that may create topics need not be one that may write
         deployment.warn(f"This was not recorded on the control topic. {error}")
+
+
+def _shown_lock(store: S3Store) -> Lock:
+    if (lock := read_lock(store)).configuration is None:
+        raise ConfigError(
+            f"The store would not show the bucket {store.bucket}.",
+            fix="Use an administrator's credentials, check this host's clock, or name another bucket if "
+            "this one is somebody else's.",
+        )
+    return lock
 
 
 def _retention(asked: int | None, in_settings: int | None) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.topics import Topics
 from sealtrail.stack.local import LocalStack as LocalStack
 
@@ -22,6 +23,21 @@ class StackStatus(Struct, frozen=True):
     secret_key: str | None
     running: bool
     pids: dict[str, int | None]  # by server
+    content: str = "locked"
+    content_bucket: str | None = None
+
+
+def start_stack(stack: LocalStack, actor: Actor, content: str | None = None) -> None:
+    """Start it. With `content` "erasable", make the switch as `init` does, also in a stack that has run."""
+    stack.up()
+    if content:
+        stack.choose_content(content)
+    if stack.settings.privacy.erasable:
+        from sealtrail.service import provision  # boto3 would slow the other commands
+
+        deployment = Deployment(stack.settings)
+        if (plan := provision.plan(deployment)).changes_anything:
+            provision.apply(deployment, actor, plan)
 
 
 def stack_status(stack: LocalStack) -> StackStatus:
@@ -38,6 +54,8 @@ def stack_status(stack: LocalStack) -> StackStatus:
         secret_key=archive.secret_key,
         running=all(pids.values()),
         pids=pids,
+        content=stack.settings.privacy.content or "locked",
+        content_bucket=archive.content_bucket,
     )
 
 

@@ -16,6 +16,7 @@ from sealtrail.settings.sections import (
     ArchiveSettings,
     KafkaSettings,
     PolicySettings,
+    PrivacySettings,
     SealerSettings,
     Settings,
 )
@@ -62,6 +63,7 @@ class LocalStack:
     @property
     def settings(self) -> Settings:
         """Not read from sealtrail.toml, so that no edit or variable can aim the stack at another cluster."""
+        privacy = PrivacySettings(content=self._state.content)
         return Settings(
             kafka=KafkaSettings(bootstrap_servers=self._state.bootstrap_servers, timeout_seconds=60),
             archive=ArchiveSettings(
@@ -72,7 +74,9 @@ class LocalStack:
                 secret_key=self._state.secret_key,
                 retain_days=1,
                 public_key_file=self.folder / starter.PUBLIC_KEY_FILE,
+                content_bucket="sealtrail-content" if privacy.erasable else None,
             ),
+            privacy=privacy,
             sealer=SealerSettings(signing_key_file=self.folder / starter.SIGNING_KEY_FILE),
             policy=PolicySettings(file=self.folder / starter.POLICY_FILE),
         )
@@ -96,6 +100,18 @@ class LocalStack:
             with self._locked():
                 self._prepare(brokers, broker_properties, store_variables)
                 self._start([server for server in self.servers if server.pid is None])
+
+    def choose_content(self, content: str) -> None:
+        """Put the mode into the stack's settings. Provisioning then makes the switch."""
+        with _explaining_file_errors(), self._locked():
+            if self._state.content == "erasable" and content != "erasable":
+                raise ConfigError(
+                    f"The stack in {self.folder} has erasable content, and there is no way back.",
+                    fix="Leave out --content, or choose another --dir.",
+                )
+            self._state.content = content
+            starter.set_content(self.folder, self.settings)
+            write_privately(self._state_file, msgspec.json.encode(self._state))
 
     def down(self) -> None:
         """Stop the servers. Their data stays."""

@@ -1,7 +1,12 @@
 """The settings, keys and policy that a new stack comes with. They are the user's to edit afterwards."""
 
+import re
+import tomllib
+from contextlib import suppress
 from pathlib import Path
 
+from sealtrail.base.files import read_text
+from sealtrail.errors import ConfigError
 from sealtrail.privacy.key import write_privacy_key
 from sealtrail.settings.key_files import generate_key_pair, read_signing_key
 from sealtrail.settings.sections import Settings
@@ -33,6 +38,33 @@ def write_missing_files(folder: Path, settings: Settings) -> None:
         (folder / POLICY_FILE).write_text(_POLICY)
     if not (folder / SETTINGS_FILE).exists():
         write_privately(folder / SETTINGS_FILE, _settings_text(settings).encode())
+        set_content(folder, settings)
+
+
+def set_content(folder: Path, settings: Settings) -> None:
+    """Write the content's mode and bucket into the settings file, and keep its other lines."""
+    path = folder / SETTINGS_FILE
+    text = before = read_text(path, "settings file")
+    for section, key, value in (
+        ("archive", "content_bucket", settings.archive.content_bucket),
+        ("privacy", "content", settings.privacy.content),
+    ):
+        if value is None or _holds(text, section, key, value):
+            continue
+        line = f'{key} = "{value}"'
+        text = re.sub(rf"(?m)^[ \t]*{key}[ \t]*=.*\n?", "", text)
+        text, found = re.subn(rf"(?m)^[ \t]*\[[ \t]*{section}[ \t]*\].*", rf"\g<0>\n{line}", text, count=1)
+        text += "" if found else f"\n[{section}]\n{line}\n"
+        if not _holds(text, section, key, value):
+            raise ConfigError(f"{path} could not be edited.", fix=f"Put `{line}` under [{section}] yourself.")
+    if text != before:
+        write_privately(path, text.encode())
+
+
+def _holds(text: str, section: str, key: str, value: str) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        return bool(tomllib.loads(text)[section][key] == value)
+    return False
 
 
 def replace_address(folder: Path, old: str, new: str) -> None:

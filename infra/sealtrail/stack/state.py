@@ -31,6 +31,7 @@ class State(_Versioned, kw_only=True):
     broker_ports: list[list[int]]
     broker_properties: dict[str, str] = {}
     store_variables: dict[str, str] = {}
+    content: str | None = None  # as in privacy.content
 
     @classmethod
     def generate(cls, brokers: int) -> "State":

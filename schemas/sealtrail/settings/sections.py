@@ -51,12 +51,6 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     # How long content is locked, after which it expires. Default: retain_days.
     content_retain_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
 
-    def __post_init__(self) -> None:
-        if self.content_bucket and self.content_bucket == self.bucket:
-            raise ValueError("`content_bucket` must not be `bucket`, from which nothing can be removed")
-        if self.content_retain_days and self.retain_days and self.content_retain_days > self.retain_days:
-            raise ValueError("`content_retain_days` must not be more than `retain_days`")
-
     @property
     def content_days(self) -> int | None:
         return self.content_retain_days or self.retain_days
@@ -210,6 +204,15 @@ class Settings(Section, frozen=True, kw_only=True):
     forward: ForwardSettings = field(default_factory=ForwardSettings)
     registry: RegistrySettings = field(default_factory=RegistrySettings)
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
+
+    def __post_init__(self) -> None:
+        archive = self.archive
+        if archive.content_bucket and archive.content_bucket == archive.bucket:
+            raise ValueError(
+                "archive.content_bucket must not be archive.bucket, where nothing can be removed"
+            )
+        if archive.retain_days and (archive.content_retain_days or 0) > archive.retain_days:
+            raise ValueError("archive.content_retain_days must not be more than archive.retain_days")
 
 
 def variable_name(section: str, key: str) -> str:

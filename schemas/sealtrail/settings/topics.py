@@ -8,6 +8,10 @@ PIPELINE = "pipeline"  # this one watches the recording itself, and sealtrail's 
 ALL_RULES = (*RULES, PIPELINE)
 SIGMA = "sigma"  # the users' own rules share one group and one alert topic, which is optional
 
+# The acts by which `init` tells of topics on the control topic. The details of both list them as `topics`.
+PROVISIONED_ACTION = "provisioned"
+SWITCH_ACTION = "content_made_erasable"
+
 
 @dataclass(frozen=True)
 class Topics:
@@ -29,6 +33,11 @@ class Topics:
     @property
     def orders(self) -> str:
         return f"{self.prefix}.orders"
+
+    @property
+    def session_stops(self) -> str:
+        """The orders that detectors give. With a topic of their own, they can give no other kind."""
+        return f"{self.prefix}.orders.sessions"
 
     @property
     def control(self) -> str:
@@ -59,9 +68,13 @@ class Topics:
         return self.alerts(SIGMA)
 
     @property
+    def alerts_and_sigma(self) -> tuple[str, ...]:
+        return (*self.all_alerts, self.sigma_alerts)
+
+    @property
     def optional(self) -> tuple[str, ...]:
         """The topics that a deployment may lack, or that its ACLs may not name."""
-        return (self.erasable_events, self.sigma_alerts, self.orders)
+        return (self.erasable_events, self.sigma_alerts, self.orders, self.session_stops)
 
     def group(self, job: str) -> str:
         return f"{self.prefix}.{job}"
