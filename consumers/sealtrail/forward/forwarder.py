@@ -47,7 +47,9 @@ class Forwarder:
     ) -> None:
         self._client = client = KafkaClient(kafka)
         self.content = content
-        self.topics = list(client.topics.all_alerts) if content == "alerts" else [client.topics.events]
+        self.topics = list(
+            client.topics.alerts_and_sigma if content == "alerts" else client.topics.all_events
+        )
         self.job = f"forward.{destination.name}.{content}"
         patience = 2 * destination.settings.timeout_seconds if once else None
         self.sender = RetryingSender(
@@ -79,7 +81,7 @@ class Forwarder:
     def run(self) -> None:
         """Forward until stopped or, with `once`, until the group has forwarded all that is there now."""
         with self._client.wrap_errors(f"forwarding the {self.content}"):
-            ends = self._client.ends(self._client.partitions(*self.topics))
+            ends = self._client.ends(self._client.partitions(*self._client.in_use(self.topics)))
             with self._runner:
                 self._runner.run(ends if self._once else None)
 
@@ -130,10 +132,13 @@ class Forwarder:
         return self
 
     def _items(self, partition: Partition, records: Records) -> Iterator[Outgoing]:
+        is_split = partition.topic == self._client.topics.erasable_events
         for record in records:
             place, value = Place(partition, record.offset, record.time_ms), record.value or b""
             if self.content == "events":
-                yield event_item(value, place, self._schemas(value, place))
+                yield event_item(
+                    value, place, self._schemas(value, place), record.headers if is_split else None
+                )
             elif item := alert_item(value, place):
                 yield item
             else:
@@ -168,7 +173,7 @@ class Forwarder:
         self._runner.pause(seconds)
 
     def _fetch_topic_ids(self) -> dict[str, str]:
-        return {topic: self._client.topic_id(topic) for topic in self.topics}
+        return {topic: self._client.topic_id(topic) for topic in self._runner.topics}
 
     def _log_failure(self, cause: str) -> None:
         if cause:

@@ -10,7 +10,9 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
+from sealtrail.events.content import SALT_BYTES, content_in, joined
 from sealtrail.events.schema import Schema, known_schemas
+from sealtrail.events.signing import Headers
 from sealtrail.ocsf import Activity, parse_alert
 from sealtrail.reader.events import event_row
 
@@ -49,7 +51,10 @@ def alert_item(value: bytes, place: Place) -> Outgoing | None:
     return Outgoing(_id(value), kind, time_ms, msgspec.json.decode(value), value, place)
 
 
-def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | None = None) -> Outgoing:
+def event_item(
+    value: bytes, place: Place, schemas: Mapping[bytes, Schema] | None = None, headers: Headers = None
+) -> Outgoing:
+    """Give `headers` for a record of the erasable topic, whose content is in one of them."""
     where = {
         "topic": place.partition.topic,
         "partition": place.partition.number,
@@ -58,7 +63,9 @@ def event_item(value: bytes, place: Place, schemas: Mapping[bytes, Schema] | Non
     }
     try:
         schema = schema_for(value, schemas or known_schemas())
-        row = event_row(schema.read(value), schema) | where
+        row = event_row(joined(schema.read(value), headers), schema) | where
+        # Without its salt, the content is the same in every copy of a retried event.
+        value += b"".join(header[1 + SALT_BYTES :] for header in content_in(headers))
     except FormatError as error:
         # No redactor has seen these bytes, so only their size and place are sent.
         row = {"kind": "undecodable", "cause": str(error), "size_bytes": len(value), **where}

@@ -114,7 +114,7 @@ class LagReader(KafkaClient):
         }
 
     def lag(self, job: str, topics: Collection[str]) -> Lag:
-        backlogs = self.backlogs(job, self.positions(job, self.partitions(*topics))).values()
+        backlogs = self.backlogs(job, self.positions(job, self.partitions(*self.in_use(topics)))).values()
         return Lag(
             sum(backlog.records for backlog in backlogs),
             max(backlog.age_seconds(backlog.seen_at) for backlog in backlogs),

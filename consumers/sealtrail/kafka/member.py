@@ -56,6 +56,12 @@ class Member:
         event = self.consumer.poll(seconds)
         return None if event is None else event.error()
 
+    def subscribe(self, topics: Collection[str]) -> None:
+        """Take these topics from now on. The group then shares out its partitions anew."""
+        if list(topics) != self._topics:
+            self._topics = list(topics)
+            self.consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
+
     def committed(self, partitions: Collection[Partition]) -> dict[Partition, Committed]:
         """Leaves out the partitions for which the group has committed nothing."""
         wanted = [TopicPartition(*partition) for partition in partitions]

@@ -9,6 +9,7 @@ no recovery of its own: it starts from what is stored, and lets errors pass.
         runner.run(client.ends(client.partitions(*topics)) if once else None)
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -19,6 +20,7 @@ from confluent_kafka import KafkaError, KafkaException
 from sealtrail.base.partition import Partition
 from sealtrail.kafka.admin import Admin, MissingTopicError, timed_out
 from sealtrail.kafka.member import Member
+from sealtrail.kafka.optional import TopicWatch
 from sealtrail.kafka.reader import BATCH_RECORDS, POLL_SECONDS, Reader
 from sealtrail.kafka.transactions import ABORT_SECONDS
 from sealtrail.kafka_client.error_log import error_log_of
@@ -32,6 +34,8 @@ _TUNING = {
 }
 # The group refused a commit because it is moving partitions, which is no failure to report.
 _REBALANCING = {KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS}
+
+log = logging.getLogger(__name__)
 
 
 class Worker(Protocol):
@@ -51,6 +55,7 @@ class GroupRunner:
 
     `start_worker` gets this member's partitions, which may be none. Kafka's errors are always retried, and
     `retry_on` names further ones. `on_failure` is told each new cause, and "" when the job works again.
+    An optional topic among `topics` is read for as long as it is there.
     """
 
     member: Member  # within the `with` block
@@ -70,7 +75,8 @@ class GroupRunner:
         self.group_metadata: object = None  # lets a transaction prove that the partitions are still ours
         self.failure = ""
         self.last_beat = self._progress_at = time.monotonic()
-        self._client, self._group, self._topics, self._stop = client, group, topics, stop
+        self._client, self._group, self._stop = client, group, stop
+        self._topics = TopicWatch(client, topics)
         self._start_worker, self._on_failure = start_worker, on_failure
         self._retry_on: tuple[type[Exception], ...] = (KafkaException, MissingTopicError, *retry_on)
         self._assigned: list[Partition] | None = None
@@ -80,14 +86,20 @@ class GroupRunner:
         self._backlog: int | None = None
 
     def __enter__(self) -> Self:
+        self._topics.refresh()
         self.member = Member(
-            self._client.kafka, self._group, self._topics, _TUNING, self._assign, lambda: self._assign(None)
+            self._client.kafka, self._group, self.topics, _TUNING, self._assign, lambda: self._assign(None)
         )
         return self
 
     def __exit__(self, *_: object) -> None:
         self._drop_worker()
         self.member.close()
+
+    @property
+    def topics(self) -> list[str]:
+        """Those that it reads now."""
+        return self._topics.in_use
 
     @property
     def problem(self) -> str:
@@ -149,10 +161,14 @@ class GroupRunner:
     def _step(self) -> bool:
         """Return whether the ends are reached."""
         try:
+            if self._topics.refresh():
+                log.warning("%s now reads %s.", self._group, ", ".join(self.topics))
+                self.member.subscribe(self.topics)
+                raise Interrupted
             self.pause(POLL_SECONDS if self._assigned is None else 0)
             if self._assigned is not None:
                 if self._worker is None:
-                    self._worker = self._start_worker(self._assigned)
+                    self._worker = self._start_worker([p for p in self._assigned if p.topic in self.topics])
                 self._worker.step()
                 return self.ends is not None and self._has_reached(self.ends, self._worker.committed())
         except Interrupted:

@@ -38,6 +38,8 @@ class Context:
     topics: Mapping[str, Content]
     schemas: Mapping[bytes, bytes]  # prefix: the schema's file
     registry: Registry | None = None
+    # Optional topics that other topics' manifests do not name yet, so that no verifier looks for them.
+    unlisted_topics: set[str] = field(default_factory=set)
     erasable_topic: str | None = None  # its records' content goes to `content_bucket`
     content_bucket: ContentBucket | None = None
     # A thread pool's `map` lets the waits for a remote key overlap.

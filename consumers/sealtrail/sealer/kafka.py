@@ -22,8 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def sealed_topics(kafka: KafkaSettings) -> dict[str, Content]:
+    """The optional topics are among them. `Admin.in_use` leaves out those that a deployment lacks."""
     topics = Topics(kafka.topic_prefix)
-    return {topics.events: "events", topics.control: "control", **dict.fromkeys(topics.all_alerts, "alerts")}
+    return {
+        **dict.fromkeys(topics.all_events, "events"),
+        topics.control: "control",
+        **dict.fromkeys(topics.alerts_and_sigma, "alerts"),
+    }
 
 
 class KafkaSource:
@@ -35,7 +40,7 @@ class KafkaSource:
         self._checkpoints_read: dict[Partition, int] = {}
         self._cluster_ids: dict[str, str] = {}
         self._publisher = Publisher(kafka, streaming=True)
-        self._admin = Admin(kafka)
+        self.admin = Admin(kafka)
         with refusing_settings():
             self._readers = {committed: self._open_reader(committed) for committed in (False, True)}
 
@@ -47,15 +52,15 @@ class KafkaSource:
         return self._contents.get(partition.topic) == "alerts"
 
     def describe(self, topic: str) -> TopicState | None:
-        with self._admin.wrap_errors(f"describing {topic}"):
+        with self.admin.wrap_errors(f"describing {topic}"):
             try:
-                found = self._admin.describe(topic)
+                found = self.admin.describe(topic)
             except MissingTopicError:
                 return None
-            if (settings := self._admin.configs([topic]).get(topic)) is None:
+            if (settings := self.admin.configs([topic]).get(topic)) is None:
                 return None
             if (topic_id := id_of(found)) not in self._cluster_ids:
-                cluster = self._admin.client.describe_cluster(request_timeout=self._timeout).result()
+                cluster = self.admin.client.describe_cluster(request_timeout=self._timeout).result()
                 self._cluster_ids[topic_id] = cluster.cluster_id
         return TopicState(
             self._cluster_ids[topic_id],
@@ -66,16 +71,16 @@ class KafkaSource:
         )
 
     def partitions(self, topic: str) -> list[Partition]:
-        with self._admin.wrap_errors(f"describing {topic}"):
-            return self._admin.partitions(topic)
+        with self.admin.wrap_errors(f"describing {topic}"):
+            return self.admin.partitions(topic)
 
     def earliest_offset(self, partition: Partition) -> int:
-        with self._admin.wrap_errors(f"asking where {partition} starts"):
-            return self._admin.starts([partition])[partition]
+        with self.admin.wrap_errors(f"asking where {partition} starts"):
+            return self.admin.starts([partition])[partition]
 
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        with self._admin.wrap_errors("asking where partitions end"):
-            return self._admin.ends_with_leader(partitions, self._committed_only)
+        with self.admin.wrap_errors("asking where partitions end"):
+            return self.admin.ends_with_leader(partitions, self._committed_only)
 
     def start(self, partition: Partition, offset: int) -> None:
         self._readers[self._committed_only(partition)].start(partition, offset)
@@ -87,7 +92,7 @@ class KafkaSource:
         batches = self._readers[False].poll(POLL_SECONDS) | self._readers[True].poll(0)
         # Serves delivery reports, and empties the queues of clients that are never otherwise polled.
         self._publisher.poll()
-        self._admin.client.poll(0)
+        self.admin.client.poll(0)
         return batches
 
     def new_checkpoints(self) -> Iterator[bytes]:
@@ -104,7 +109,7 @@ class KafkaSource:
         if not starts:
             return
         try:
-            with self._admin.wrap_errors("reading checkpoints"), self._open_reader(False) as reader:
+            with self.admin.wrap_errors("reading checkpoints"), self._open_reader(False) as reader:
                 for _, records in reader.read_range(starts, ends):
                     yield from filter(None, records.values)
         except UnavailableError:
@@ -152,6 +157,9 @@ class KafkaGroup:
 
     def _assigned(self, partitions: list[Partition]) -> None:
         self._assignment = dict.fromkeys(partitions)
+
+    def subscribe(self, topics: list[str]) -> None:
+        self._member.subscribe(topics)
 
     def assignment(self) -> Collection[Partition]:
         if error := self._member.poll(0):

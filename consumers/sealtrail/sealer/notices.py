@@ -5,6 +5,7 @@ from datetime import datetime
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import RESTART_CAUSES, Offsets, Reason
+from sealtrail.errors import ConfigError
 from sealtrail.sealer.commit import NoContentBucketError, PausedError
 from sealtrail.sealer.interfaces import Notice, TopicState
 
@@ -26,6 +27,10 @@ def paused(partition: Partition, error: PausedError) -> Notice:
 def no_content_bucket(topic: str, error: NoContentBucketError, now: datetime) -> Notice:
     """It is raised again each day, since Kafka will delete what waits."""
     return Notice("no_content_bucket", f"{topic} {now.date()}", str(error), {"topic": topic})
+
+
+def unsealed_topic(topic: str, error: ConfigError, now: datetime) -> Notice:
+    return Notice("unsealed_topic", f"{topic} {now.date()}", str(error), {"topic": topic})
 
 
 def topic_settings(topic: str, state: TopicState) -> Notice:

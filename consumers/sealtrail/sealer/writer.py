@@ -131,7 +131,7 @@ class ManifestWriter:
             previous=self._previous(),
             restart=restart[0] if restart else None,
             content=context.topics[log.topic],
-            topics=tuple(context.topics),
+            topics=tuple(t for t in context.topics if t == log.topic or t not in context.unlisted_topics),
             partition_count=topic.partition_count,
             cleanup_policy=topic.cleanup_policy,
             timestamp_type=topic.timestamp_type,

@@ -43,7 +43,7 @@ class GroupStatus:
 
 
 def sealed_partitions(client: LagReader) -> list[Partition]:
-    return client.partitions(*sealed_topics(client.kafka))
+    return client.partitions(*client.in_use(sealed_topics(client.kafka)))
 
 
 def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]) -> Heads:
@@ -56,7 +56,7 @@ def read_heads(store: Store, keyring: Keyring, partitions: Collection[Partition]
 
 def partition_statuses(client: LagReader, heads: Heads | None) -> list[PartitionStatus]:
     """Manifests say what is sealed. Without them it uses the sealers' group offsets, which may trail."""
-    configs = client.configs(sealed_topics(client.kafka))
+    configs = client.configs(client.in_use(sealed_topics(client.kafka)))
     manifests = {partition: signed.manifest for partition, signed in (heads or {}).items() if signed}
     if heads is None:
         positions = client.positions(SEALER, sealed_partitions(client))
@@ -93,9 +93,9 @@ def newest_checkpoints(client: LagReader, keyring: Keyring, heads: Heads) -> dic
 def group_statuses(client: LagReader, groups: Mapping[str, bool]) -> list[GroupStatus]:
     """Every rule, whether or not it ever ran, and every forwarder that has a group."""
     topics = client.topics
-    jobs = {f"detect.{rule}": [topics.events] for rule in (*RULES, PIPELINE)}
+    jobs = {f"detect.{rule}": topics.all_events for rule in (*RULES, PIPELINE)}
     for job in sorted(job for job in groups if job.startswith("forward.")):
-        jobs[job] = [topics.events] if job.endswith(".events") else list(topics.all_alerts)
+        jobs[job] = topics.all_events if job.endswith(".events") else topics.alerts_and_sigma
     return [GroupStatus(job, groups.get(job, False), client.lag(job, read)) for job, read in jobs.items()]
 
 

@@ -4,10 +4,11 @@ Each watch has its own Kafka clients and thread, so its figures move on while th
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from sealtrail.base.partition import Partition
+from sealtrail.errors import SealtrailError
 from sealtrail.kafka import LagReader
 from sealtrail.kafka.admin import TopicConfig
 from sealtrail.kafka.lag import Backlog, deletes_sooner, retention_seconds
@@ -33,11 +34,11 @@ class SealerWatch:
         self._backlogs: Mapping[Partition, Backlog] = {}
         monitor.add(SEALER, self.heartbeat, self._samples, self._probe)
 
-    def stepped(self, sealer: Sealer) -> None:
+    def stepped(self, sealer: Sealer, problems: Iterable[SealtrailError] = ()) -> None:
         """Call from the sealer's thread, the only one that may look into it."""
         self._records_read = sealer.records_read
         self._sealed_to = dict(sealer.sealed_to)
-        self.heartbeat.beat(next(iter(sealer.errors), ""))
+        self.heartbeat.beat(next(iter([*sealer.errors, *problems]), ""))
 
     def noticed(self, kind: str) -> None:
         self._noticed_at[kind] = time.time()
@@ -45,7 +46,7 @@ class SealerWatch:
     def _probe(self) -> None:
         client = self._open_client()
         with client.wrap_errors("measuring what is not yet sealed"):
-            configs = client.configs(sealed_topics(self._kafka))
+            configs = client.configs(client.in_use(sealed_topics(self._kafka)))
             found = {topic: (config, len(client.partitions(topic))) for topic, config in configs.items()}
             self._topics = {**self._topics, **found}
             own = {p: at for p, at in self._sealed_to.items() if p.topic in configs}

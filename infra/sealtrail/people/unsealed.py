@@ -26,9 +26,13 @@ def unsealed_records(
     admin, names = Admin(kafka), Topics(kafka.topic_prefix)
     with admin.wrap_errors("reading what is not sealed yet"):
         topic_ids = _topic_ids(admin, topics)
+        sealed = {partition.topic for partition in archive.heads}
+        for topic in sealed.intersection(topics).difference(topic_ids):
+            with suppress(MissingTopicError):
+                admin.describe(topic)  # raises Kafka's refusal: the topic is in use, and was not searched
         partitions = admin.partitions(*topic_ids)
         # As in the sealer, only the alerts' topics are read without their uncommitted records.
-        transactional = {partition for partition in partitions if partition.topic in names.all_alerts}
+        transactional = {partition for partition in partitions if partition.topic in names.alerts_and_sigma}
         ends = admin.ends_with_leader(partitions, transactional.__contains__)
         if len(ends) < len(partitions):
             raise timed_out("a partition has no leader")
@@ -94,9 +98,9 @@ def _cases_placed(control_events: Iterable[bytes]) -> Iterator[str]:
 
 
 def _topic_ids(admin: Admin, topics: Collection[str]) -> dict[str, str]:
-    """Leaves out a topic that does not exist."""
+    """Leaves out a topic that does not exist, and an optional one that this login cannot see."""
     ids = {}
-    for topic in topics:
+    for topic in admin.in_use(topics):
         with suppress(MissingTopicError):
             ids[topic] = admin.topic_id(topic)
     return ids

@@ -27,6 +27,7 @@ from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import ContentBucket, Context
 from sealtrail.sealer.interfaces import Clock, Notice
 from sealtrail.sealer.kafka import KafkaGroup, KafkaSource, sealed_topics
+from sealtrail.sealer.optional import OptionalTopics
 from sealtrail.sealer.spool import Spool
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring
@@ -59,29 +60,38 @@ def run_sealer(deployment: Deployment, monitor: Monitor | None = None, *, once: 
         context.map_signing = cleanup.enter_context(ThreadPoolExecutor(PARALLEL_SIGNATURES)).map
         holds = _hold_applier(settings, store, context)
         if once:
-            partitions = _partitions(source, context)
+            topics, partitions = _find_topics(source, context)
             group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, [], only=partitions)))
             with deployment.progress("Sealing") as advance:
                 seal_once(Sealer(context, group, once=True), context, settings.kafka.timeout_seconds, advance)
             if holds:
                 holds.catch_up()
+            topics.check()
+            for problem in topics.problems.values():
+                raise problem
             log.info("All %d partitions are sealed into %s.", len(partitions), context.store.location)
             return
         stop = monitor.stop
         if holds:
             cleanup.enter_context(holds.running(settings.sealer.period_seconds))
-        _awaited(partial(_partitions, source, context), stop, watch.heartbeat)
-        group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, list(context.topics))))
+        if not (found := _awaited(partial(_find_topics, source, context), stop, watch.heartbeat)):
+            return
+        topics, _ = found
+        group = cleanup.enter_context(closing(KafkaGroup(settings.kafka, topics.in_use)))
         sealer = Sealer(context, group)
         log.info("Sealing into %s.", context.store.location)
         while not stop.is_set():
             sealer.step()
-            watch.stepped(sealer)
+            watch.stepped(sealer, topics.problems.values())
+            topics.follow()
+            group.subscribe(topics.in_use)
         sealer.close()
 
 
-def _partitions(source: KafkaSource, context: Context) -> list[Partition]:
-    return [partition for topic in context.topics for partition in source.partitions(topic)]
+def _find_topics(source: KafkaSource, context: Context) -> tuple[OptionalTopics, list[Partition]]:
+    topics = OptionalTopics(source.admin, context)
+    topics.follow()
+    return topics, [partition for topic in topics.in_use for partition in source.partitions(topic)]
 
 
 def _awaited(attempt: Callable[[], T], stop: threading.Event, heartbeat: Heartbeat) -> T | None:
