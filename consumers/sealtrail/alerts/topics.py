@@ -58,7 +58,7 @@ def read_alerts(kafka: KafkaSettings, *, follow: bool = False) -> Iterator[Publi
     client = KafkaClient(kafka)
     topics = client.topics
     with client.wrap_errors("reading the alerts"):
-        for batch in client.read_topics(topics.all_alerts, group=topics.group("alerts"), follow=follow):
+        for batch in client.read_topics(topics.alerts_and_sigma, group=topics.group("alerts"), follow=follow):
             if batch is None:
                 yield None
                 continue

@@ -21,6 +21,7 @@ def feature_problems(
     """Names the step that turns on each feature whose optional topic is not there."""
     features = {
         topics.sigma_alerts: "Sigma rules cannot raise alerts",
+        topics.detector_hits: "Sigma rules cannot correlate events",
         topics.orders: "`stop` and `policy publish` do not work",
         topics.session_stops: "Rules cannot stop a session",
     }

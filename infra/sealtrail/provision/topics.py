@@ -51,6 +51,7 @@ def plan_topics(topics: Topics, partitions: int) -> list[TopicPlan]:
         TopicPlan(topics.checkpoints, 1, _NEWEST_PER_KEY),
         TopicPlan(topics.detector_state, 1, _SOON_COMPACTED),
         TopicPlan(topics.detector_tallies, 1, _NEVER_COMPACTED),
+        TopicPlan(topics.detector_hits, 1, _NEVER_COMPACTED),
         TopicPlan(topics.orders, 1, _NEWEST_PER_KEY),
         TopicPlan(topics.session_stops, 1, _NEVER_COMPACTED),
         TopicPlan(topics.erasable_events, partitions, _NEVER_COMPACTED | _UNPACKED),

@@ -55,6 +55,11 @@ class Topics:
     def detector_tallies(self) -> str:
         return f"{self.prefix}.detectors.tallies"
 
+    @property
+    def detector_hits(self) -> str:
+        """What the Sigma rules' correlations are built from."""
+        return f"{self.prefix}.detectors.hits"
+
     def alerts(self, rule: str) -> str:
         return f"{self.prefix}.alerts.{rule}"
 
@@ -74,7 +79,7 @@ class Topics:
     @property
     def optional(self) -> tuple[str, ...]:
         """The topics that a deployment may lack, or that its ACLs may not name."""
-        return (self.erasable_events, self.sigma_alerts, self.orders, self.session_stops)
+        return (self.erasable_events, self.sigma_alerts, self.detector_hits, self.orders, self.session_stops)
 
     def group(self, job: str) -> str:
         return f"{self.prefix}.{job}"
