@@ -4,7 +4,7 @@ import threading
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,6 +14,7 @@ from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import sign_event
+from sealtrail.orders.follows import HEADER, REPEAT_SECONDS
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
@@ -31,6 +32,8 @@ class _Stream:
     stream_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     next_seq: int = 0
     dropped: int = 0
+    follows: bytes = b""  # the header that it sent last
+    follows_due: float = 0
 
 
 class EventWriter:
@@ -46,11 +49,13 @@ class EventWriter:
         numbered: bool = True,
         report_losses: bool = True,
         lock: "threading.RLock | None" = None,
+        follows: Callable[[], bytes] | None = None,
     ) -> None:
         """Turn `report_losses` off if you watch every delivery yourself; otherwise losses are logged.
 
         Pass `open_redactor(settings)`. Without a redactor, secrets and personal data are masked.
         Writers that share a sink share a `lock`, and call `end` in place of `close`.
+        `follows` gives the header that `orders.follows` describes.
         """
         self.timeout_seconds = sink.timeout_seconds
         self.dropped = 0
@@ -60,6 +65,7 @@ class EventWriter:
         self._signing_key = signing_key
         self._keep_content = keep_content
         self._numbered = numbered
+        self._follows = follows
         self._report_losses = report_losses
         # Re-entrant, as a signal handler or a collected generator may record while this thread holds it.
         self._lock = lock or threading.RLock()
@@ -155,6 +161,11 @@ class EventWriter:
             event["stream_id"] = stream.stream_id
             event["stream_seq"] = stream.next_seq
         record = to_record(event, self._signing_key)
+        if self._follows and event["kind"] == "tool_call" and "intent_id" not in event:
+            follows, now = self._follows(), time.monotonic()
+            if now >= stream.follows_due or follows != stream.follows:
+                stream.follows, stream.follows_due = follows, now + REPEAT_SECONDS
+                record = record._replace(headers=(*record.headers, (HEADER, follows)))
         if self._numbered:
             stream.next_seq += 1  # after encoding, so only a lost event leaves a gap, not a malformed one
         try:

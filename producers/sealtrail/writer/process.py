@@ -18,7 +18,7 @@ _SIGTERM_WAIT_SECONDS = 4  # the part of that time that is spent waiting for Kaf
 
 
 def dispatcher_opener(
-    agent_id: str, settings: Settings, *, numbered: bool = True
+    agent_id: str, settings: Settings, *, numbered: bool = True, follows: Callable[[], bytes] | None = None
 ) -> Callable[[], Dispatcher]:
     """Read the keys now, and return a function with which each process opens its own dispatcher."""
     options, redactor, key = settings.recorder, shared_redactor(settings), signing_key_of(settings)
@@ -32,6 +32,7 @@ def dispatcher_opener(
             keep_content=options.full_prompts,
             numbered=numbered,
             lock=connection.write_lock,
+            follows=follows,
         )
         observes = options.mode == "observe"
         return Dispatcher(agent_id, connection.sink, writer, observes=observes, connection=connection)

@@ -12,6 +12,7 @@ from sealtrail.orders.format import SESSION_STOP_MS, Order, PublishedPolicy, Res
 MAX_SESSION_STOPS = 100_000
 _REMEMBERED_CALLS = 1 << 16
 _WILDCARD = re.compile(r"[*?\[]")
+_MARK = re.compile(r"\[[a-z_]{2,30}[\]:]")  # such as [email] or [email:CODE]
 
 Work = tuple[str, str]  # an agent's id, and the id of its session or ""
 
@@ -25,17 +26,16 @@ class Entry(NamedTuple):
 
 
 class OrderBook:
-    """One thread applies orders, and any may ask. `changes` grows with each order."""
+    """One thread applies orders, and any may ask."""
 
     def __init__(self) -> None:
-        self.changes = 0
         self.policy: PublishedPolicy | None = None
         self.names_credentials = False
         self.names_marks = False  # whether a stop may name an agent or session as redaction left it
         self.entries: dict[Stop | SessionStop, Entry] = {}
         self.resumed: dict[str, int] = {}  # the broker's time, by the stop's id
         self._session_stops = 0
-        self._by_session: dict[str, tuple[Entry, ...]] = {}
+        self._by_session: dict[str, list[Entry]] = {}
         self._others: list[Entry] = []
         self._others_for = _remembering(self._others)
 
@@ -47,7 +47,6 @@ class OrderBook:
             self.resumed.setdefault(order.id, time_ms)
         elif order not in self.entries:
             self._add(order, time_ms)
-        self.changes += 1
 
     def matching(self, work: Work, tool: str, handles: Sequence[str] = ()) -> tuple[Entry, ...]:
         """The stops that name such a call, whether or not they are in force."""
@@ -74,7 +73,7 @@ class OrderBook:
     def only_standing(self, now_ms: int) -> "OrderBook":
         """A copy without the stops that have ended, which would cost each call time."""
         book = OrderBook()
-        book.policy, book.resumed, book.changes = self.policy, dict(self.resumed), self.changes
+        book.policy, book.resumed = self.policy, dict(self.resumed)
         for entry in self.standing(now_ms):
             book._add(entry.order, entry.since_ms)
         return book
@@ -88,10 +87,10 @@ class OrderBook:
             until_ms = min(order.until_ms, time_ms + SESSION_STOP_MS)
         else:
             self.names_credentials |= order.credential is not None
-        self.names_marks |= "[" in f"{order.agent}{order.session}"
+        self.names_marks |= any(_MARK.search(name) for name in _names_in(order))
         entry = self.entries[order] = Entry(order, time_ms, until_ms)
         for session in (sessions := set(_sessions_of(order))):
-            self._by_session[session] = (*self._by_session.get(session, ()), entry)
+            self._by_session.setdefault(session, []).append(entry)
         if not sessions:
             self._others.append(entry)
             self._others_for = _remembering(self._others)
@@ -105,6 +104,12 @@ def _remembering(entries: list[Entry]) -> Callable[[str, str, str | None], tuple
 def _select(entries: Iterable[Entry], agent: str, tool: str, handle: str | None) -> tuple[Entry, ...]:
     handles = () if handle is None else (handle,)
     return tuple(entry for entry in entries if _names(entry.order, (agent, ""), tool, handles))
+
+
+def _names_in(order: Stop | SessionStop) -> Iterator[str]:
+    yield from filter(None, (order.agent, order.session))
+    for work in order.handed_to if isinstance(order, Stop) else ():
+        yield from work
 
 
 def _sessions_of(order: Stop | SessionStop) -> Iterator[str]:
