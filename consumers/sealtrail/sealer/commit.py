@@ -1,12 +1,13 @@
-"""Commits a manifest, with any number of sealers racing and no lock between them."""
+"""Commits a manifest or an anchor, with any number of sealers racing and no lock between them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Generic
 
 from sealtrail.archive import Manifests, Store, history_of
-from sealtrail.archive.manifests import Slot, links_to
 from sealtrail.archive.store import Version
+from sealtrail.archive.winners import Chain, S, Slot, links_to
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import SignedManifest
@@ -82,33 +83,34 @@ class ContentUpload:
         return current
 
 
-class Committer:
-    def __init__(self, store: Store, partition: Partition, trust: Trust) -> None:
-        self._store = store
-        self._manifests = Manifests(store, partition, trust.keyring)
-        self._junk = trust.junk
+class ChainCommitter(Generic[S]):
+    """The steps speak of manifests. An anchor is committed in the same way."""
 
-    def head(self) -> SignedManifest | None:
-        return self._manifests.head(self._may_be_a_sealers, self._winner)
+    def __init__(self, chain: Chain[S], junk: Collection[str]) -> None:
+        self._store = chain.store
+        self._chain = chain
+        self._junk = junk
+
+    def head(self) -> S | None:
+        return self._chain.head(self._may_be_a_sealers, self.winner)
 
     def commit(
         self,
-        signed: SignedManifest,
-        previous: SignedManifest | None,
+        signed: S,
+        previous: S | None,
         attachments: list[Attachment],
         content: ContentUpload | None = None,
     ) -> bool:
         """True if `signed` is now the chain's next manifest; False if another is, so resume from that."""
-        manifest = signed.manifest
         # 1. Look first, so that a sealer that has been overtaken leaves nothing behind.
-        slot = self._manifests.slot(manifest.sequence)
-        if self._winner(slot, previous):
+        slot = self._chain.slot(signed.sequence)
+        if self.winner(slot, previous):
             return False
         # 2. Whatever the manifest names is locked before the manifest exists.
         if content:
             claim = content.claim()
-            slot = self._manifests.slot(manifest.sequence)
-            if self._winner(slot, previous):
+            slot = self._chain.slot(signed.sequence)
+            if self.winner(slot, previous):
                 return False
             content.fill(claim)
         for attachment in attachments:
@@ -118,20 +120,21 @@ class Committer:
             failure = None
             try:
                 self._store.put(
-                    manifest.key, signed.data, retain_until=manifest.retain_until, over=slot.history.current
+                    slot.history.key, signed.data, retain_until=signed.retain_until, over=slot.history.current
                 )
             except UnavailableError as error:
                 failure = error
             # 4. The reply settles nothing: it can be lost, and a delete marker lets a second writer in.
-            slot = self._manifests.slot(manifest.sequence)
-            if winner := self._winner(slot, previous):
+            slot = self._chain.slot(signed.sequence)
+            if winner := self.winner(slot, previous):
                 self._uncover(slot, winner, signed)
                 return winner.data == signed.data
             if failure:
                 raise failure
-        raise _contested(manifest.key)
+        raise _contested(slot.history.key)
 
-    def _winner(self, slot: Slot, previous: SignedManifest | None) -> SignedManifest | None:
+    def winner(self, slot: Slot[S], previous: S | None) -> S | None:
+        """Raises PausedError if the choice would be another with a key that is not listed yet."""
         winner = slot.winner(previous)
         for candidate in slot.candidates:
             signed = candidate.signed
@@ -143,14 +146,14 @@ class Committer:
                 raise PausedError(slot.history.key, signed.sha256, candidate.fault)
         return winner
 
-    def _may_be_a_sealers(self, slot: Slot) -> bool:
+    def _may_be_a_sealers(self, slot: Slot[S]) -> bool:
         return any(c.trusted or (c.signed and c.signed.sha256 not in self._junk) for c in slot.candidates)
 
-    def _uncover(self, slot: Slot, winner: SignedManifest, mine: SignedManifest) -> None:
+    def _uncover(self, slot: Slot[S], winner: S, mine: S) -> None:
         """A download takes the top version, so a loser that landed there puts the winner back over it."""
         top = slot.candidates[-1]
         if winner.data != mine.data and top.identity == mine.sha256:
-            until = max(winner.manifest.retain_until, mine.manifest.retain_until)
+            until = max(winner.retain_until, mine.retain_until)
             self._store.put(slot.history.key, winner.data, retain_until=until, over=slot.history.current)
 
     def _ensure(self, attachment: Attachment) -> None:
@@ -164,6 +167,11 @@ class Committer:
             if stored and stored.data == data and stored.locked_until and stored.locked_until >= until:
                 return
         raise _contested(key)
+
+
+class Committer(ChainCommitter[SignedManifest]):
+    def __init__(self, store: Store, partition: Partition, trust: Trust) -> None:
+        super().__init__(Manifests(store, partition, trust.keyring), trust.junk)
 
 
 def _contested(key: str) -> UnavailableError:

@@ -194,6 +194,18 @@ class SignedManifest:
     def sha256(self) -> str:
         return sha256(self.data).hexdigest()
 
+    @property
+    def sequence(self) -> int:
+        return self.manifest.sequence
+
+    @property
+    def previous_sha256(self) -> str | None:
+        return self.manifest.previous.sha256 if self.manifest.previous else None
+
+    @property
+    def retain_until(self) -> datetime:
+        return self.manifest.retain_until
+
 
 class NewerFormatError(FormatError):
     def __init__(self, note: Note) -> None:

@@ -21,7 +21,7 @@ MAX_SEQUENCE = 10**12 - 1
 SEGMENT_KEY = r"segments/[A-Za-z0-9._=-]{1,249}/[0-9]{5}/[0-9-]{10}/[0-9]{2}/[0-9]{12}-[0-9a-f]{64}\.avro"
 _CONTENT_NAME = r"([0-9]{12})-([0-9]{1,19})-([0-9]{1,19})-[0-9a-f]{16}\.avro"
 CONTENT_KEY = r"content/[A-Za-z0-9._=-]{1,249}/[0-9]{5}/" + _CONTENT_NAME
-_MANIFEST = re.compile(r"([0-9]{12})\.json")
+_NUMBERED = re.compile(r"([0-9]{12})\.json")
 _PARTITION = re.compile(r"[0-9]{5}")
 
 
@@ -33,13 +33,21 @@ def manifest_folder(partition: Partition) -> str:
     return f"{MANIFESTS}{partition.topic}/{partition.number:05d}/"
 
 
+def numbered_key(folder: str, sequence: int) -> str:
+    return f"{folder}{sequence:012d}.json"
+
+
+def parse_numbered_key(folder: str, key: str) -> int | None:
+    match = _NUMBERED.fullmatch(key.removeprefix(folder))
+    return int(match[1]) if match else None
+
+
 def manifest_key(partition: Partition, sequence: int) -> str:
-    return f"{manifest_folder(partition)}{sequence:012d}.json"
+    return numbered_key(manifest_folder(partition), sequence)
 
 
 def parse_manifest_key(partition: Partition, key: str) -> int | None:
-    match = _MANIFEST.fullmatch(key.removeprefix(manifest_folder(partition)))
-    return int(match[1]) if match else None
+    return parse_numbered_key(manifest_folder(partition), key)
 
 
 def segment_folder(partition: Partition) -> str:
