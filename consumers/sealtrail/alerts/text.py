@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from sealtrail.alerts.evidence import Evidence, Row
+from sealtrail.alerts.queue import TriagedAlert
 from sealtrail.base.text import cut
 from sealtrail.base.times import format_ms
 from sealtrail.events.held_calls import awaits_approval
@@ -12,6 +13,7 @@ from sealtrail.ocsf import Alert
 MAX_DETAIL_CHARS = 300
 MAX_NAME_CHARS = 80
 _DETAILS = ("arguments", "credential_handles_used", "error_type", "message", "dropped", "cause", "size_bytes")
+_NOT_SHOWN = ("format_version", "triage")
 _RESULTS = ("rejection_reason", "result_summary")
 
 
@@ -21,6 +23,25 @@ def headline(alert: Alert, id_chars: int | None = None) -> str:
         f"{info.uid[:id_chars]}  {format_ms(alert.first_ms)}  {info.analytic.name:<11}  {alert.state:<6}  "
         f"{alert.count:>7,}{'+' if alert.state == 'open' else ' '}"
     )
+
+
+def standing(one: TriagedAlert) -> str:
+    if (triage := one.triage) is None:
+        return "[triage unknown]"
+    status = f"closed as {triage.resolution}" if triage.resolution else triage.status
+    assigned = triage.assignee and f"assigned to {triage.assignee}"
+    return f"[{', '.join(filter(None, (status, assigned, one.silenced_by and 'silenced')))}]"
+
+
+def describe_triage(one: TriagedAlert) -> Iterator[str]:
+    yield from ("", f"Triage: {standing(one)[1:-1]}")
+    for entry in one.triage.history if one.triage else ():
+        what = f"{entry.by} {entry.step}" if entry.by else "became new again, after a further violation"
+        if entry.step == "assigned":
+            what += f" it to {entry.assignee or 'nobody'}"
+        elif entry.resolution:
+            what += f" it as {entry.resolution}"
+        yield f"  {format_ms(entry.time)}  {what}{': ' if entry.text else ''}{entry.text}"
 
 
 def describe_alert(alert: Alert) -> Iterator[str]:
@@ -37,7 +58,7 @@ def describe_alert(alert: Alert) -> Iterator[str]:
         ("seen", " to ".join(seen)),
         ("count", f"{alert.count:,}{count[alert.state]}"),
         *((resource.type, resource.name) for resource in alert.resources),
-        *((name, str(value)) for name, value in alert.unmapped.items() if name != "format_version"),
+        *((name, str(value)) for name, value in alert.unmapped.items() if name not in _NOT_SHOWN),
     ]
     yield from (info.title, alert.message, "")
     yield from (f"  {name:<13}  {value}" for name, value in facts)

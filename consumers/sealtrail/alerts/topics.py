@@ -1,15 +1,13 @@
-"""Reads the alert topics, and picks alerts by rule, agent or time."""
+"""Reads the alert topics."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.base.times import Span
 from sealtrail.kafka import KafkaClient
-from sealtrail.ocsf import Alert, bounded, parse_alert
-from sealtrail.policy.model import Patterns
+from sealtrail.ocsf import Alert, parse_alert
 from sealtrail.settings.sections import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -22,25 +20,6 @@ class PublishedAlert(NamedTuple):
     def fields(self) -> dict[str, Any]:
         """The whole OCSF finding, exactly as it was published."""
         return msgspec.json.decode(self.value, type=dict[str, Any])
-
-
-class AlertFilter:
-    """An empty criterion lets all through. An agent is given by its id or by a pattern."""
-
-    def __init__(self, rules: Collection[str], agents: Collection[str], span: Span) -> None:
-        self._rules = rules
-        self._ids = set(map(bounded, agents))
-        self._patterns = Patterns(agents)
-        self._from, self._to = Span(span.since, None), Span(None, span.until)
-
-    def __contains__(self, alert: Alert) -> bool:
-        agents = alert.named("agent")
-        return (
-            (not self._rules or alert.rule in self._rules)
-            and (not self._ids or any(agent in self._ids or agent in self._patterns for agent in agents))
-            and self._from.holds(alert.last_ms)
-            and self._to.holds(alert.first_ms)
-        )
 
 
 def latest_alerts(kafka: KafkaSettings) -> list[PublishedAlert]:
@@ -68,3 +47,7 @@ def read_alerts(kafka: KafkaSettings, *, follow: bool = False) -> Iterator[Publi
                     yield PublishedAlert(alert, record.value or b"")
                 else:
                     log.warning("Offset %s of %s is not a finding.", record.offset, partition.topic)
+
+
+def alert_topics(client: KafkaClient) -> list[str]:
+    return list(client.topics.all_alerts)

@@ -9,12 +9,13 @@ from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
 from sealtrail.forward.exporter import Exporter
 from sealtrail.forward.otlp import Otlp
+from sealtrail.forward.slack import Slack
 from sealtrail.forward.splunk import Splunk
 from sealtrail.forward.webhook import Webhook
 from sealtrail.ocsf.alert import stable_uid
 from sealtrail.settings.sections import ForwardSettings
 
-EXPORTERS: dict[str, type[Exporter]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp}
+EXPORTERS: dict[str, type[Exporter]] = {"webhook": Webhook, "splunk": Splunk, "otlp": Otlp, "slack": Slack}
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,26 @@ class Destination:
 
 def destination_of(settings: ForwardSettings) -> Destination:
     protocol = (settings.to or "").strip().lower()
-    if protocol not in EXPORTERS or not settings.url:
+    secret = (settings.secret or "").strip()
+    # Whoever has a Slack webhook's URL can post with it, so it may be given as the secret.
+    address = settings.url or (secret if protocol == "slack" else "")
+    if protocol not in EXPORTERS or not address:
         raise ConfigError(
             f"Say where to forward: pass --to ({', '.join(EXPORTERS)}) and --url, or set `to` and `url` "
             "under [forward] in sealtrail.toml."
         )
-    url = _url(settings.url.strip(), settings.allow_plaintext)
-    secret = (settings.secret or "").strip()
-    if not secret and protocol != "otlp":
+    url = _url(address.strip(), settings.allow_plaintext)
+    if protocol == "slack" and settings.events:
+        raise ConfigError("Slack takes alerts only.", fix="Pass --no-events.")
+    if not secret and protocol not in ("otlp", "slack"):
         raise ConfigError(
             f"Forwarding to {protocol} needs a secret.",
             fix="Put it in SEALTRAIL_FORWARD_SECRET, or in a file that --secret-file names.",
         )
-    # Two destinations under one name would each get a part of the records, so the default differs by URL.
-    name = settings.name or f"{protocol}-{stable_uid(url.url)[:8]}"
+    # Two destinations under one name would each get a part of the records, so the default differs by URL,
+    # and by filters.
+    filters = (*sorted(settings.rules), *filter(None, [settings.min_severity]))
+    name = settings.name or f"{protocol}-{stable_uid(url.url, *filters)[:8]}"
     return Destination(name, f"{url.scheme}://{url.netloc}", settings, EXPORTERS[protocol], url, secret)
 
 

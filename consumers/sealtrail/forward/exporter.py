@@ -75,6 +75,9 @@ class Exporter(ABC):
         self._pool = urllib3.PoolManager(ssl_context=trust, timeout=settings.timeout_seconds, retries=False)
         self._user_agent = f"sealtrail/{version('sealtrail')}"
 
+    def wants(self, item: Outgoing) -> bool:
+        return True
+
     @abstractmethod
     def send(self, items: Sequence[Outgoing], pause: Pause) -> int:
         """Return how many the receiver took and then rejected, or raise NotAcceptedError."""

@@ -11,6 +11,7 @@ from sealtrail.chain.links import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
 from sealtrail.forward.destination import Destination
+from sealtrail.forward.gate import Gate
 from sealtrail.forward.outgoing import Outgoing, Place, alert_item, event_item
 from sealtrail.forward.sender import RetryingSender
 from sealtrail.kafka import GroupRunner, KafkaClient, Reader, Registry, resume_position
@@ -52,12 +53,19 @@ class Forwarder:
         )
         self.job = f"forward.{destination.name}.{content}"
         patience = 2 * destination.settings.timeout_seconds if once else None
+        group = client.topics.group(self.job)
+        self._gate = Gate(kafka, destination.settings, group) if content == "alerts" else None
         self.sender = RetryingSender(
-            destination, client.notify, self._pause, patience_seconds=patience, skipped_ids=skipped_ids
+            destination,
+            client.notify,
+            self._pause,
+            patience_seconds=patience,
+            skipped_ids=skipped_ids,
+            admits=self._gate.admits if self._gate else lambda _: True,
         )
         self._runner = GroupRunner(
             client,
-            client.topics.group(self.job),
+            group,
             self.topics,
             stop,
             self._resume,
@@ -82,6 +90,8 @@ class Forwarder:
         """Forward until stopped or, with `once`, until the group has forwarded all that is there now."""
         with self._client.wrap_errors(f"forwarding the {self.content}"):
             ends = self._client.ends(self._client.partitions(*self._client.in_use(self.topics)))
+            if self._gate:
+                self._gate.refresh()  # so that a missing permission is named at the start
             with self._runner:
                 self._runner.run(ends if self._once else None)
 
@@ -100,6 +110,8 @@ class Forwarder:
         items = [
             item for partition, batch in batches.items() for item in self._items(partition, batch.records)
         ]
+        if items and self._gate:
+            self._gate.refresh()  # a silence that was placed before these alerts must count
         for settled in self.sender.deliver(items):
             self._commit({item.place.partition: item.place.offset + 1 for item in settled})
             self._runner.note_progress()

@@ -30,7 +30,10 @@ log = logging.getLogger(__name__)
 
 
 class RetryingSender:
-    """`publish` raises a pipeline alert. With `patience_seconds`, it gives up on an outage that long."""
+    """`publish` raises a pipeline alert. With `patience_seconds`, it gives up on an outage that long.
+
+    `admits` is asked before each attempt, so that a silence also stops a backlog.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,10 @@ class RetryingSender:
         *,
         patience_seconds: float | None = None,
         skipped_ids: Collection[str] = (),
+        admits: Callable[[Outgoing], bool] = lambda _: True,
     ) -> None:
+        self.held_back = 0
+        self._admits = admits
         self.delivered = 0
         self.set_aside = 0
         self.problem = ""
@@ -58,13 +64,19 @@ class RetryingSender:
         self._last_rejected = 0
 
     def deliver(self, items: Sequence[Outgoing]) -> Iterator[Sequence[Outgoing]]:
-        """Yield each batch once it is accepted, or set aside with a notice."""
+        """Yield each batch once it is accepted, held back, or set aside with a notice."""
         batches = deque(self._batches(items))
         while batches:
             self._pause(0)
             batch = batches.popleft()
+            wanted = [item for item in batch if self._exporter.wants(item) and self._admits(item)]
+            if not wanted:
+                self.held_back += len(batch)
+                self._failing_since, self.problem = None, ""
+                yield batch
+                continue
             try:
-                self._send_or_set_aside(batch)
+                self._send_or_set_aside(wanted)
             except NotAcceptedError as failure:
                 if len(batch) > 1 and (failure.refused or failure.status == _SERVER_ERROR):
                     half = len(batch) // 2  # to find the record that is to blame, if one is
@@ -78,6 +90,7 @@ class RetryingSender:
                 log.info("%s is taking records again.", self._destination.origin)
             self._failing_since, self._stall_published, self.problem = None, False, ""
             self._backoff.reset()
+            self.held_back += len(batch) - len(wanted)
             yield batch
 
     def _batches(self, items: Sequence[Outgoing]) -> Iterator[Sequence[Outgoing]]:

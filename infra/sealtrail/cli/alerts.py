@@ -8,6 +8,8 @@ from pathlib import Path
 import click
 
 from sealtrail.base.text import visible
+from sealtrail.cli import triage
+from sealtrail.cli.alert_options import selection_options
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import (
     config_option,
@@ -19,75 +21,72 @@ from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import exit_if_tampered, key_option, span_of
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.alerts import (
-    AlertFilter,
-    PublishedAlert,
+    DEFAULT_DAYS,
+    Selection,
+    TriagedAlert,
     describe_alert,
     describe_evidence,
+    describe_triage,
     explain_alert,
     follow_alerts,
     headline,
-    list_alerts,
+    open_queue,
+    standing,
 )
-from sealtrail.settings.topics import ALL_RULES
 
 _SHORT_ID_CHARS = 12
-_COLOURS = {"open": "red", "notice": "yellow", "closed": None}
+_COLOURS = {"new": "red", "acknowledged": "yellow"}
 
 
-@click.group("alerts", invoke_without_command=True, subcommand_metavar="[show ID]")
+@click.group("alerts", invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @config_option
 @monitor_options
 @json_option
 @click.option("--follow", is_flag=True, help="Keep running: print every update too, and wait for more.")
-@click.option(
-    "--rule",
-    "rules",
-    type=click.Choice(ALL_RULES, case_sensitive=False),
-    multiple=True,
-    help="Only this rule's. May be repeated.",
-)
-@click.option("--agent", "agents", metavar="ID", multiple=True, help="An id or a pattern. May be repeated.")
-@range_options
+@selection_options
 @click.pass_context
-def command(
-    ctx: click.Context,
-    as_json: bool,
-    follow: bool,
-    rules: tuple[str, ...],
-    agents: tuple[str, ...],
-    since_ns: int | None,
-    until_ns: int | None,
-) -> None:
-    """Print the detectors' findings, one a line: each id once, at its latest state."""
+def command(ctx: click.Context, as_json: bool, follow: bool, selection: Selection | None) -> None:
+    """Print the detectors' findings, one a line: each id once, at its latest state and with its triage."""
     if ctx.invoked_subcommand:
-        if follow or rules or agents or (since_ns, until_ns) != (None, None):
-            raise click.UsageError("Those options are for the list. See `sealtrail alerts show --help`.")
+        if follow or selection:
+            raise click.UsageError(
+                f"Those options are for the list. See `sealtrail alerts {ctx.invoked_subcommand} --help`."
+            )
         return
-    wanted, deployment = AlertFilter(rules, agents, span_of(since_ns, until_ns)), current_deployment()
+    wanted, deployment = selection or Selection(), current_deployment()
     stop = stop_on_signals() if follow else threading.Event()
     with monitoring(deployment.settings, stop, once=not follow) as monitor:
-        shown, hidden = (
-            (follow_alerts(deployment, wanted, monitor), 0) if follow else list_alerts(deployment, wanted)
-        )
-        for published in shown:
-            _list(published, as_json)
-            sys.stdout.flush()
-    if as_json or follow:
-        return
-    if not shown:
+        if follow:
+            for one in follow_alerts(deployment, wanted, monitor):
+                _list(one, as_json)
+                sys.stdout.flush()
+            return
+        queue = open_queue(deployment)
+        shown, hidden = queue.select(wanted)
+        for one in shown:
+            _list(one, as_json)
+    if not shown and not as_json:
         warn(f"No alerts match. There are {hidden:,} others." if hidden else "No alerts.")
-    elif sys.stdout.isatty():
+        if queue.has_dropped and wanted.alerts.span.since is None:
+            warn(f"To list alerts that are over {DEFAULT_DAYS} days old, give --since.")
+    elif sys.stdout.isatty() and not as_json:
         warn("A count with + may still grow. `sealtrail alerts show ID` prints the evidence.")
+    triage.report_gaps(queue)
 
 
-def _list(published: PublishedAlert, as_json: bool) -> None:
-    alert = published.alert
+for subcommand in triage.COMMANDS:
+    command.add_command(subcommand)
+
+
+def _list(one: TriagedAlert, as_json: bool) -> None:
+    alert = one.alert
     if as_json:
-        print_json(published.fields())
+        print_json(one.fields())
     elif not sys.stdout.isatty():
-        say(f"{headline(alert)}  {alert.message}")
+        say(f"{headline(alert)} {standing(one)}  {alert.message}")
     else:
-        click.secho(visible(headline(alert, _SHORT_ID_CHARS)), bold=True, fg=_COLOURS[alert.state])
+        colour = _COLOURS.get(one.triage.status if one.triage else "new")
+        click.secho(visible(f"{headline(alert, _SHORT_ID_CHARS)} {standing(one)}"), bold=True, fg=colour)
         width = max(shutil.get_terminal_size().columns - 4, 20)
         for line in textwrap.wrap(visible(alert.message), width, break_on_hyphens=False):
             say(f"    {line}")
@@ -112,17 +111,18 @@ def show(
     since_ns: int | None,
     until_ns: int | None,
 ) -> None:
-    """Print one alert, its evidence and the calls around it. The start of the ID will do.
+    """Print one alert, its history, its evidence and the calls around it. The start of the ID will do.
 
     An alert that Kafka no longer has is looked for in the archive, which --since and --until narrow.
     """
-    found = explain_alert(current_deployment(), prefix, span_of(since_ns, until_ns), context, key_files)
+    explained = explain_alert(current_deployment(), prefix, span_of(since_ns, until_ns), context, key_files)
+    found, evidence, notes, report = explained
     if as_json or (ctx.parent and ctx.parent.params["as_json"]):
-        print_json({"finding": found.published.fields(), "evidence": list(map(asdict, found.evidence))})
+        print_json({"finding": found.fields(), "evidence": list(map(asdict, evidence))})
     else:
-        for line in (*describe_alert(found.published.alert), *describe_evidence(found.evidence)):
+        for line in (*describe_alert(found.alert), *describe_triage(found), *describe_evidence(evidence)):
             say(line)
-    for note in found.notes:
+    for note in notes:
         warn(note)
-    if found.report is not None:
-        exit_if_tampered(found.report)
+    if report is not None:
+        exit_if_tampered(report)

@@ -1,9 +1,11 @@
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
+from sealtrail.cli.alert_options import rule_option, severity_option
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import FILE, config_option, current_deployment
 from sealtrail.cli.signals import stop_on_signals
@@ -18,8 +20,10 @@ from sealtrail.settings.sections import DESTINATION_NAME
 @click.option("--to", type=click.Choice(list(EXPORTERS), case_sensitive=False), help="The protocol.")
 @click.option("--url", help="Where to send.")
 @click.option("--name", help="Names the destination's consumer groups. Default: made from the URL.")
-@click.option("--secret-file", type=FILE, help="Holds the secret. Default: forward.secret.")
+@click.option("--secret-file", type=FILE, help="Holds the secret, or Slack's URL. Default: forward.secret.")
 @click.option("--events/--no-events", default=None, help="Send every event too.")
+@rule_option
+@severity_option
 @click.option("--skip", "skipped_ids", metavar="ID", multiple=True, help="Set aside this stuck delivery.")
 @click.option("--once", is_flag=True, help="Send all that is there now, then exit.")
 def command(
@@ -28,10 +32,12 @@ def command(
     name: str | None,
     secret_file: Path | None,
     events: bool | None,
+    rules: tuple[str, ...],
+    min_severity: str | None,
     skipped_ids: tuple[str, ...],
     once: bool,
 ) -> None:
-    """Send alerts to a signed webhook, Splunk HEC or OTLP logs, at least once.
+    """Send alerts to a signed webhook, Slack, Splunk HEC or OTLP logs, at least once.
 
     Options override the settings under [forward].
     """
@@ -40,7 +46,8 @@ def command(
     deployment = current_deployment()
     settings = deployment.settings
     secret = secret_file and read_value("the secret", secret_file)
-    given = {"to": to, "url": url, "name": name, "secret": secret, "events": events}
+    given: dict[str, Any] = {"to": to, "url": url, "name": name, "secret": secret, "events": events}
+    given |= {"rules": rules or None, "min_severity": min_severity}
     forward = replace(settings.forward, **{key: value for key, value in given.items() if value is not None})
     if url not in (None, settings.forward.url) and settings.forward.name and name is None:
         raise click.UsageError(

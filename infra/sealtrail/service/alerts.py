@@ -1,5 +1,6 @@
 """Lists and follows alerts, and finds the evidence for one."""
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import NamedTuple
 from sealtrail.alerts import (
     AlertFilter,
     Evidence,
-    PublishedAlert,
     gather_evidence,
-    latest_alerts,
     read_alerts,
 )
+from sealtrail.alerts.queue import DEFAULT_DAYS, AlertQueue, Selection, TriagedAlert
 from sealtrail.alerts.sources import Sources
-from sealtrail.alerts.text import describe_alert, describe_evidence, headline
+from sealtrail.alerts.text import describe_alert, describe_evidence, describe_triage, headline, standing
+from sealtrail.alerts.triage import STATUSES
 from sealtrail.base.times import Span
 from sealtrail.errors import ConfigError
 from sealtrail.kafka import KafkaClient, registry_of
@@ -25,34 +26,50 @@ from sealtrail.service.daemons import Heartbeat, Monitor
 from sealtrail.service.deployment import Deployment
 
 __all__ = [
+    "DEFAULT_DAYS",
+    "STATUSES",
     "AlertFilter",
-    "PublishedAlert",
+    "AlertQueue",
+    "Selection",
+    "TriagedAlert",
     "describe_alert",
     "describe_evidence",
+    "describe_triage",
     "explain_alert",
     "follow_alerts",
     "headline",
-    "list_alerts",
+    "open_queue",
+    "standing",
 ]
+
+ACTS_REFRESH_SECONDS = 1
 
 
 class Explanation(NamedTuple):
-    published: PublishedAlert
+    found: TriagedAlert
     evidence: list[Evidence]
     notes: list[str]  # which sources could not be read
     report: Report | None  # what reading the archive found; None if only Kafka was read
 
 
-def list_alerts(deployment: Deployment, wanted: AlertFilter) -> tuple[list[PublishedAlert], int]:
-    """The wanted alerts, each at its latest state and the oldest first, and how many others there are."""
-    latest = latest_alerts(deployment.settings.kafka)
-    matching = [one for one in latest if one.alert in wanted]
-    return matching, len(latest) - len(matching)
+def open_queue(deployment: Deployment) -> AlertQueue:
+    """The alerts and their triage as they are now. Without an archive or a key, only Kafka is read."""
+    archive = None
+    with suppress(ConfigError):
+        archive = open_archive(deployment)
+    queue = AlertQueue(deployment.settings.kafka, archive)
+    queue.refresh()
+    return queue
 
 
-def follow_alerts(deployment: Deployment, wanted: AlertFilter, monitor: Monitor) -> Iterator[PublishedAlert]:
+def follow_alerts(deployment: Deployment, wanted: Selection, monitor: Monitor) -> Iterator[TriagedAlert]:
     """Every wanted alert and update so far, and then each new one, until the monitor's `stop` is set."""
     client, heartbeat, read = KafkaClient(deployment.settings.kafka), Heartbeat(), 0
+    queue, refreshed_at = open_queue(deployment), time.monotonic()
+    if wanted.needs_triage:
+        queue.require_acts()
+    for gap in queue.gaps:
+        deployment.warn(gap)
 
     def probe() -> None:  # to a reader, a Kafka that is away looks like one with no new alerts
         with client.wrap_errors("asking where the alerts end"):
@@ -65,8 +82,10 @@ def follow_alerts(deployment: Deployment, wanted: AlertFilter, monitor: Monitor)
         heartbeat.beat()
         if published:
             read += 1
-            if published.alert in wanted:
-                yield published
+            if time.monotonic() - refreshed_at > ACTS_REFRESH_SECONDS:
+                queue.refresh_acts()
+                refreshed_at = time.monotonic()
+            yield from filter(wanted.holds, queue.with_triage([published]))
 
 
 def explain_alert(
@@ -86,4 +105,9 @@ def explain_alert(
     sources = Sources(settings.kafka, archive, registry_of(settings, wait_seconds=0))
     published = sources.find_alert(id_prefix, span)
     evidence = gather_evidence(published.alert, sources, context, policy)
-    return Explanation(published, evidence, sources.notes, archive.report if archive else None)
+    queue = AlertQueue(settings.kafka, archive)
+    found = TriagedAlert(published, None)
+    if not sources.notes:  # or it would wait for the same outage again
+        queue.refresh_acts()
+        [found] = queue.with_triage([published])
+    return Explanation(found, evidence, sources.notes + queue.gaps, archive.report if archive else None)

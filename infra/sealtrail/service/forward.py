@@ -52,6 +52,8 @@ def run_forwarders(
     finally:
         for content, sender in senders.items():
             deployment.warn(f"{content}: delivered {sender.delivered:,}, set aside {sender.set_aside:,}")
+            if sender.held_back:
+                deployment.warn(f"{content}: filters and silences held back {sender.held_back:,}")
     if once and not stop.is_set() and any(sender.set_aside for sender in senders.values()):
         raise SealtrailError(
             "Some records were set aside.", fix="`sealtrail alerts --rule pipeline` names them."

@@ -1,0 +1,104 @@
+"""Whole topics: from Kafka as far back as it goes, and from the verified archive before that."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+
+from sealtrail.alerts.triage import Ledger
+from sealtrail.base.partition import Partition
+from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.chain.links import Record
+from sealtrail.chain.manifest import Content, Manifest
+from sealtrail.errors import FormatError
+from sealtrail.events.codec import decode
+from sealtrail.kafka import KafkaClient, Reader, resume_position
+from sealtrail.kafka.transactions import ABORT_SECONDS
+from sealtrail.reader import Archive
+
+
+class TopicHistory:
+    """`topics` is asked at each reading, since an optional topic may be created later."""
+
+    def __init__(
+        self, client: KafkaClient, topics: Callable[[], Collection[str]], group: str, content: Content
+    ) -> None:
+        self._client, self._topics, self._group, self._content = client, topics, group, content
+        self._reached_ms: int | None = None  # the archive has been read from this time on
+        self._read: dict[tuple[str, int], range] = {}  # the offsets read, by topic id and partition
+
+    @property
+    def has_dropped(self) -> bool:
+        return any(offsets.start for offsets in self._read.values())
+
+    def read_new(self) -> Iterator[tuple[Partition, Record]]:
+        """The committed records that Kafka has gained since the last call. Use it within `wrap_errors`."""
+        client, topics = self._client, self._topics()
+        ids = {topic: client.topic_id(topic) for topic in topics}
+        partitions = client.partitions(*topics)
+        firsts, ends = client.starts(partitions), client.ends(partitions)
+        starts, read = {}, {}
+        for partition in partitions:
+            before = self._read.get(key := (ids[partition.topic], partition.number))
+            resume = resume_position(
+                None if before is None else before.stop, firsts[partition], ends[partition]
+            )
+            starts[partition] = resume.offset
+            read[key] = range(
+                resume.offset if before is None or resume.gap else before.start, ends[partition]
+            )
+        if starts != ends:
+            with Reader(client.kafka, group=self._group, committed_only=True) as reader:
+                for partition, records in reader.read_range(starts, ends, ABORT_SECONDS):
+                    yield from ((partition, record) for record in records)
+        self._read = read
+
+    def read_dropped(self, archive: Archive, since_ms: int) -> Iterator[Record]:
+        """The sealed records from that time on that no call has given yet. Others may come too."""
+        if self._reached_ms is not None and self._reached_ms <= since_ms:
+            return
+        ends_ms = (max(since_ms, 0), self._reached_ms)
+        span = Span(*(from_ns(time_ms * NS_PER_MS) if time_ms else None for time_ms in ends_ms))
+        for partition in archive.partitions(self._content):
+            last = archive.last_manifests.get(partition)
+            if last and last.log.generation == 0 and self._has_read(last, 0, last):
+                continue
+            for entry in archive.manifests_of(partition, span):
+                if last and self._has_read(entry.manifest, entry.manifest.offsets.start, last):
+                    break
+                yield from (sealed.record for sealed in archive.records(entry))
+        self._reached_ms = since_ms
+
+    def _has_read(self, manifest: Manifest, start: int, last: Manifest) -> bool:
+        """Whether Kafka gave all that is sealed from this offset of the manifest's log on."""
+        read = self._read.get((manifest.log.topic_id, manifest.log.partition))
+        if read is None or manifest.log != last.log:
+            return False
+        return read.start <= start and last.offsets.end <= read.stop
+
+
+class ActHistory:
+    """Keeps a ledger up to date with the control topic."""
+
+    def __init__(self, client: KafkaClient, group: str, *, silences_only: bool = False) -> None:
+        self.ledger = Ledger()
+        self._client = client
+        self._history = TopicHistory(client, lambda: [client.topics.control], group, "control")
+        # How the actions' names start. Looking for these spares decoding the other records.
+        self._marks = (b"silence_",) if silences_only else (b"silence_", b"alert_")
+
+    @property
+    def has_dropped(self) -> bool:
+        return self._history.has_dropped
+
+    def refresh(self) -> None:
+        with self._client.wrap_errors("reading the control topic"):
+            for _, record in self._history.read_new():
+                self._add(record)
+
+    def reach_back(self, archive: Archive, since_ms: int) -> None:
+        for record in self._history.read_dropped(archive, since_ms):
+            self._add(record)
+
+    def _add(self, record: Record) -> None:
+        if any(mark in (record.value or b"") for mark in self._marks):
+            with suppress(FormatError):
+                self.ledger.add(decode(record.value), record.time_ms)

@@ -1,0 +1,175 @@
+"""The subcommands of `alerts` that record an act."""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from sealtrail.base.times import NS_PER_MS, format_ms, parse_moment_ns
+from sealtrail.cli.alert_options import Words, agent_option, rule_option, selection_options
+from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, reason_option
+from sealtrail.cli.output import print_json, print_table, say, warn
+from sealtrail.cli.reading import exit_if_tampered
+from sealtrail.errors import FormatError
+from sealtrail.service import triage
+from sealtrail.service.alerts import AlertQueue, Selection, headline, open_queue, standing
+from sealtrail.service.deployment import Actor
+
+_note_option = click.option("--reason", "--comment", "text", default="", help="It is sealed with the act.")
+
+
+def report_gaps(queue: AlertQueue) -> None:
+    for gap in queue.gaps:
+        warn(gap)
+    if queue.archive:
+        exit_if_tampered(queue.archive.report)
+
+
+def _wants_json(as_json: bool) -> bool:
+    parent = click.get_current_context().parent
+    return as_json or bool(parent and parent.params["as_json"])
+
+
+def _step(name: str, done: str) -> Callable[[Callable[..., triage.Changed]], click.Command]:
+    """Makes a command of a function that takes the deployment, the actor, the target and its own options."""
+
+    def as_command(act: Callable[..., triage.Changed]) -> click.Command:
+        @click.command(name, epilog="Give ids, or their first characters, or filters, or --all.")
+        @config_option
+        @click.argument("ids", metavar="[ID]...", nargs=-1)
+        @click.option("--all", "every", is_flag=True, help="Every alert in the list.")
+        @selection_options
+        @by_option
+        @json_option
+        @wraps(act)
+        def run(
+            ids: tuple[str, ...], every: bool, selection: Selection | None, by: str, as_json: bool, **own: Any
+        ) -> None:
+            if bool(ids) == bool(every or selection):
+                raise click.UsageError("Say which alerts: give either their ids, or filters, or --all.")
+            deployment = current_deployment()
+            queue = open_queue(deployment)
+            changed = act(deployment, Actor(by), triage.Target(queue, ids or selection or Selection()), **own)
+            for one in changed.alerts:
+                if _wants_json(as_json):
+                    print_json(one.fields())
+                else:
+                    say(f"{headline(one.alert)} {standing(one)}")
+            if changed.alerts or changed.unchanged:
+                rest = f" Left as they were: {changed.unchanged:,}." if changed.unchanged else ""
+                warn(f"Alerts {done}: {len(changed.alerts):,}.{rest}")
+            else:
+                warn("No alerts match, so nothing was recorded.")
+            report_gaps(queue)
+
+        return run
+
+    return as_command
+
+
+@_step("ack", "acknowledged")
+@_note_option
+def ack(*given: Any, text: str) -> triage.Changed:
+    """Record that somebody is looking at these alerts."""
+    return triage.acknowledge(*given, text=text)
+
+
+@_step("assign", "assigned")
+@click.option("--to", "assignee", required=True, metavar="NAME", help="Who takes them, or nobody.")
+@_note_option
+def assign(*given: Any, assignee: str, text: str) -> triage.Changed:
+    """Give alerts to somebody."""
+    return triage.assign(*given, assignee=assignee, text=text)
+
+
+@_step("comment", "commented on")
+@click.option("--text", "--reason", "text", required=True, help="It is redacted, and then locked for years.")
+def comment(*given: Any, text: str) -> triage.Changed:
+    """Add a comment to the history of alerts."""
+    return triage.comment(*given, text=text)
+
+
+@_step("close", "closed")
+@click.option(
+    "--as", "resolution", type=Words(triage.RESOLUTIONS), required=True, help="What it proved to be."
+)
+@reason_option
+def close(*given: Any, resolution: Any, reason: str) -> triage.Changed:
+    """Close alerts. One whose episode gains a later violation becomes new again."""
+    return triage.close(*given, resolution=resolution, reason=reason)
+
+
+@_step("reopen", "reopened")
+@_note_option
+def reopen(*given: Any, text: str) -> triage.Changed:
+    """Make closed or acknowledged alerts new again."""
+    return triage.reopen(*given, text=text)
+
+
+def _parse_end(_: click.Context, __: click.Parameter, text: str) -> int:
+    try:
+        return parse_moment_ns(text, time.time_ns(), ahead=True) // NS_PER_MS
+    except FormatError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command("silence")
+@config_option
+@rule_option
+@agent_option
+@click.option("--tool", "tools", metavar="NAME", multiple=True, help="A name or a pattern. May be repeated.")
+@click.option(
+    "--until",
+    "--for",
+    "until_ms",
+    required=True,
+    metavar="TIME",
+    callback=_parse_end,
+    help="A time, or a length such as 2h. At most 7 days.",
+)
+@reason_option
+@by_option
+@json_option
+def silence(until_ms: int, reason: str, by: str, as_json: bool, **pattern: tuple[str, ...]) -> None:
+    """Stop forwarding the alerts that match, and print the silence's id. They are still raised and sealed."""
+    placed = triage.place_silence(current_deployment(), Actor(by), reason, until_ms, **pattern)
+    if _wants_json(as_json):
+        print_json(placed.fields())
+    else:
+        say(placed.id)
+    warn(f"Silenced until {format_ms(until_ms)}. `sealtrail alerts unsilence ID` ends it sooner.")
+
+
+@click.command("silences")
+@config_option
+@json_option
+def silences(as_json: bool) -> None:
+    """List the silences that stand."""
+    found = [one.fields() for one in triage.list_silences(current_deployment())]
+    if _wants_json(as_json):
+        for fields in found:
+            print_json(fields)
+    elif found:
+        titles = ("id", "until", "rules", "agents", "tools", "by", "reason")
+        cells = ([fields[title] for title in titles] for fields in found)
+        rows = [
+            [cell if isinstance(cell, str) else ", ".join(cell) or "any" for cell in row] for row in cells
+        ]
+        print_table(titles, rows)
+    else:
+        warn("No silence stands.")
+
+
+@click.command("unsilence")
+@config_option
+@click.argument("prefix", metavar="ID")
+@_note_option
+@by_option
+def unsilence(prefix: str, text: str, by: str) -> None:
+    """Lift a silence. What it has held back is not sent afterwards."""
+    warn(f"Lifted {triage.lift_silence(current_deployment(), Actor(by), prefix, text).id}.")
+
+
+COMMANDS = (ack, assign, comment, close, reopen, silence, silences, unsilence)
