@@ -6,7 +6,7 @@ from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.ocsf import Alert, bounded
 from sealtrail.policy.model import Patterns
 from sealtrail.settings.sections import ALERT_SEVERITIES
-from sealtrail.settings.topics import PIPELINE, RULES, SIGMA
+from sealtrail.settings.topics import SIGMA
 
 
 class Names:
@@ -33,8 +33,8 @@ class Rules:
         self._names = Names([rule.strip().casefold() for rule in rules])
 
     def holds(self, alert: Alert) -> bool:
-        family = alert.rule if alert.rule in (*RULES, PIPELINE) else SIGMA
-        return self._names.hold_any((alert.rule.casefold(), family))
+        family = [SIGMA] if alert.unmapped.get("kind") == SIGMA else []
+        return self._names.hold_any([alert.rule.casefold(), *family])
 
 
 class AlertFilter:

@@ -1,6 +1,6 @@
 """Whole topics: from Kafka as far back as it goes, and from the verified archive before that."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from sealtrail.alerts.triage import Ledger
@@ -16,11 +16,7 @@ from sealtrail.reader import Archive
 
 
 class TopicHistory:
-    """`topics` is asked at each reading, since an optional topic may be created later."""
-
-    def __init__(
-        self, client: KafkaClient, topics: Callable[[], Collection[str]], group: str, content: Content
-    ) -> None:
+    def __init__(self, client: KafkaClient, topics: Collection[str], group: str, content: Content) -> None:
         self._client, self._topics, self._group, self._content = client, topics, group, content
         self._reached_ms: int | None = None  # the archive has been read from this time on
         self._read: dict[tuple[str, int], range] = {}  # the offsets read, by topic id and partition
@@ -31,7 +27,7 @@ class TopicHistory:
 
     def read_new(self) -> Iterator[tuple[Partition, Record]]:
         """The committed records that Kafka has gained since the last call. Use it within `wrap_errors`."""
-        client, topics = self._client, self._topics()
+        client, topics = self._client, self._client.in_use(self._topics)
         ids = {topic: client.topic_id(topic) for topic in topics}
         partitions = client.partitions(*topics)
         firsts, ends = client.starts(partitions), client.ends(partitions)
@@ -81,7 +77,7 @@ class ActHistory:
     def __init__(self, client: KafkaClient, group: str, *, silences_only: bool = False) -> None:
         self.ledger = Ledger()
         self._client = client
-        self._history = TopicHistory(client, lambda: [client.topics.control], group, "control")
+        self._history = TopicHistory(client, [client.topics.control], group, "control")
         # How the actions' names start. Looking for these spares decoding the other records.
         self._marks = (b"silence_",) if silences_only else (b"silence_", b"alert_")
 

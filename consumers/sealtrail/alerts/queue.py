@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sealtrail.alerts.filters import AlertFilter
 from sealtrail.alerts.history import ActHistory, TopicHistory
-from sealtrail.alerts.topics import PublishedAlert, alert_topics, latest_of
+from sealtrail.alerts.topics import PublishedAlert, latest_of
 from sealtrail.alerts.triage import Status, Triage
 from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
@@ -79,7 +79,7 @@ class AlertQueue:
         self._client = client = KafkaClient(kafka)
         group = client.topics.group("alerts")
         self._acts = ActHistory(client, group)
-        self._history = TopicHistory(client, lambda: alert_topics(client), group, "alerts")
+        self._history = TopicHistory(client, client.topics.alerts_and_sigma, group, "alerts")
         self._from_kafka: dict[str, PublishedAlert] = {}
         self._from_archive: dict[str, PublishedAlert] = {}
         self._acts_outage: UnavailableError | None = None

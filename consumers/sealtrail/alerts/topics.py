@@ -47,7 +47,3 @@ def read_alerts(kafka: KafkaSettings, *, follow: bool = False) -> Iterator[Publi
                     yield PublishedAlert(alert, record.value or b"")
                 else:
                     log.warning("Offset %s of %s is not a finding.", record.offset, partition.topic)
-
-
-def alert_topics(client: KafkaClient) -> list[str]:
-    return list(client.topics.all_alerts)
