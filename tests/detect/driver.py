@@ -31,6 +31,8 @@ class MemoryKafka:
 
     def __init__(self, partition_count):
         self.events = [Partition("events", number) for number in range(partition_count)]
+        self.erasable = []  # until the switch
+        self.batch_records = {}  # by partition, the most that one read brings
         self.tallies = Partition(self.topics.detector_tallies, 0)
         self.logs = defaultdict(list)
         self.first_offsets = defaultdict(int)
@@ -46,8 +48,14 @@ class MemoryKafka:
     def end_of(self, partition):
         return self.first_offsets[partition] + len(self.logs[partition])
 
-    def partitions(self, _):
-        return self.events
+    def partitions(self, *topics):
+        return [partition for partition in (*self.events, *self.erasable) if partition.topic in topics]
+
+    def presence(self, topics):
+        return {topic: "present" if self.partitions(topic) else "absent" for topic in topics}
+
+    def notify(self, notice):
+        self.alerts.append(notice[1])
 
     def topic_id(self, topic):
         return self.ids[topic]
@@ -83,11 +91,13 @@ class MemoryReader:
     def __init__(self, kafka, positions):
         self._kafka, self._positions = kafka, positions
         self.start = positions.__setitem__
+        self.stop = positions.pop
 
     def read(self, _):
         batches = {}
         for partition, position in self._positions.items():
             if unread := self._kafka.logs[partition][position - self._kafka.first_offsets[partition] :]:
+                unread = unread[: self._kafka.batch_records.get(partition)]
                 self._positions[partition] = unread[-1].offset + 1
                 batches[partition] = Batch(Records.of(unread), self._positions[partition])
         return batches
@@ -119,6 +129,15 @@ class Driver:
             announcer=Announcements(),
         )
 
+    def switch(self, at=0, partitions=None):
+        """Create the erasable topic."""
+        kafka = self.kafka
+        kafka.now_ms = START_MS + at * 1000
+        count = partitions or len(kafka.events)
+        kafka.erasable = [Partition(kafka.topics.erasable_events, number) for number in range(count)]
+        self.restart()
+        return self._settle()
+
     def take_over(self, state):
         """As a process that finds these keys and values in the state topic, and no older record in Kafka."""
         kafka = self.kafka
@@ -137,10 +156,12 @@ class Driver:
         entries = parse_state(self.rule.name, [task], self.kafka.state.items())[task]
         return {name: value for name, value in entries.items() if name != CURSOR}
 
-    def feed(self, *values, at=0, partition=0, headers=()):
+    def feed(self, *values, at=0, partition=0, headers=(), erasable=False):
         self.kafka.now_ms = START_MS + int(at * 1000)
         for value in values:
-            self.kafka.append(self.kafka.events[partition], value, headers)
+            self.kafka.append(
+                (self.kafka.erasable if erasable else self.kafka.events)[partition], value, headers
+            )
         return self._settle()
 
     def idle_until(self, at, partitions=None):
@@ -160,10 +181,18 @@ class Driver:
         self._assignment.report_counts()
         return self._settle()
 
+    def _is_waiting(self):
+        """Whether records are held back until another partition is found idle."""
+        tasks = self._assignment.tasks.values()
+        return any(
+            t.position < self.kafka.end_of(t.partition) for t in tasks if t.partition != self.kafka.tallies
+        )
+
     def _settle(self):
         assignment, kafka = self._assignment, self.kafka
         while True:
-            assignment.read()
+            if not assignment.read() and self._is_waiting():
+                assignment.advance_idle()
             assignment.commit()
             if all(task.position == kafka.end_of(task.partition) for task in assignment.tasks.values()):
                 break

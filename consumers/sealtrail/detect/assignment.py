@@ -1,22 +1,29 @@
-"""One process's share of a rule: a task for each of its partitions, built from the stored state."""
+"""One process's share of a rule: a task for each of its partitions, built from the stored state.
+
+The group shares out the partitions of the first events topic alone. Whoever has one of them also reads the
+erasable topic's partition of that number, which holds the same agents' events.
+"""
 
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Protocol
 
 import msgspec
 
 from sealtrail.base.partition import Partition
 from sealtrail.detect.activations import PolicyActivation, PolicyActivations
+from sealtrail.detect.merge import Batch, Merge
+from sealtrail.detect.reframer import Reframer
 from sealtrail.detect.state import CURSOR, Cursor, DetectorState, Task
 from sealtrail.errors import UnavailableError
-from sealtrail.events.confluent import names_id, reframe
 from sealtrail.kafka import GroupRunner, KafkaClient, Reader, Registry, resume_position
 from sealtrail.kafka.client import partition_of
+from sealtrail.kafka.optional import TopicWatch
 from sealtrail.kafka.reader import POLL_SECONDS
-from sealtrail.kafka.registry import NoAnswerError
+from sealtrail.kafka.runner import Interrupted
 from sealtrail.ocsf import pipeline_notice
 from sealtrail.policy.model import Policy
 from sealtrail.rules import Processor, Rule
@@ -25,10 +32,8 @@ from sealtrail.rules.rejections.rates import RateAggregator
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
 IDLE_GRACE_MS = 2000
-NOTICE_MS = 600_000  # while the registry is away, a partition gets one alert for each such span
 AGGREGATOR_TASK = "judge"  # its name in the state topic; any other task is named by its partition's number
-
-_Batch = tuple[Partition, list[Record], int]  # and the offset at which the reader stands after them
+ERASABLE_TASK = "erasable."  # which follows this, if the partition is of the erasable topic
 
 log = logging.getLogger(__name__)
 
@@ -63,19 +68,35 @@ class Assignment:
         self.tasks: dict[Partition, Task] = {}
         self._rule, self._client, self._runner = rule, client, runner
         self._state, self._announcer = state, announcer
-        self._held: deque[_Batch] = deque()
+        self._held: deque[Batch] = deque()
         self._read_at = 0.0
         self._tallies = Partition(client.topics.detector_tallies, 0)
 
+        self._watch = TopicWatch(client, [client.topics.erasable_events])
+        self._count, self._erasable_count = (
+            len(client.partitions(client.topics.events)),
+            self._count_erasable(),
+        )
+        self._groups: dict[Partition, list[Partition]] = {}  # the partitions that share the key's processor
+
         events = {str(partition.number): partition for partition in partitions}
+        erasable = {
+            f"{ERASABLE_TASK}{number}": Partition(client.topics.erasable_events, number)
+            for number in range(self._erasable_count or self._count)
+            if str(number % self._count) in events
+        }
         # Whoever is assigned partition 0 also aggregates the tallies of all partitions.
         tallies = {AGGREGATOR_TASK: self._tallies} if rule.aggregator and "0" in events else {}
-        saved = state.load({**events, **tallies}) if events else {}
+        saved = state.load({**events, **erasable, **tallies}) if events else {}
         cursors = {
             name: msgspec.msgpack.decode(entries[CURSOR], type=Cursor)
             for name, entries in saved.items()
             if CURSOR in entries
         }
+        if not self._erasable_count:
+            for name in erasable.keys() & cursors.keys():
+                self._report_unreadable(erasable[name], cursors.pop(name))
+            erasable = {}
         # The last owner may have died between storing an activation and announcing it.
         self._announce([cursor.activation for cursor in cursors.values() if not cursor.is_announced])
         versions = {cursor.activation.policy_sha256 for cursor in cursors.values()}
@@ -83,17 +104,21 @@ class Assignment:
         if saved and versions != {policy.sha256}:
             announcer.announce_policy(policy)
         # An event in an aborted transaction is judged too, or aborting would hide a call.
-        self._event_reader = self._start_tasks(events, saved, cursors, committed_only=False)
-        self._tally_reader = self._start_tasks(tallies, saved, cursors, committed_only=True)
+        positions = self._start_tasks(events, saved, cursors) | self._start_tasks(erasable, saved, cursors)
+        self._event_reader = runner.open_reader(positions, committed_only=False) if positions else None
+        self._merge = Merge(self._groups.values(), self._event_reader) if self._event_reader else None
+        positions = self._start_tasks(tallies, saved, cursors)
+        self._tally_reader = runner.open_reader(positions, committed_only=True) if positions else None
 
     def read(self) -> int:
         """Feed the processors one batch, and return how many events were in it."""
         if self._tally_reader:
             self._read_tallies(self._tally_reader)
-        if self._held or not self._event_reader:
+        if self._held or not (self._event_reader and self._merge):
             time.sleep(POLL_SECONDS)
         else:
-            self._held, self._read_at = deque(_batches(self._event_reader, POLL_SECONDS)), time.monotonic()
+            self._held = deque(self._merge.take(_batches(self._event_reader, POLL_SECONDS)))
+            self._read_at = time.monotonic()
         return self._feed_held()
 
     def advance_idle(self) -> None:
@@ -101,14 +126,21 @@ class Assignment:
 
         The time is taken before the partitions' ends, so no record from before it can still be unread.
         """
-        if events := [partition for partition in self.tasks if partition != self._tallies]:
+        if self._merge is None:
+            return
+        events = [partition for partition in self.tasks if partition != self._tallies]
+        moment_ms = self._client.broker_time_ms() - IDLE_GRACE_MS
+        if self._count_erasable() != self._erasable_count:
+            raise Interrupted  # before any time passes, since agents may have moved to the new partitions
+        for topic, partition in {partition.topic: partition for partition in events}.items():
             # librdkafka reads on in a topic made anew, from an offset that means nothing there.
-            if self._client.topic_id(events[0].topic) != self.tasks[events[0]].activation.topic_id:
-                raise UnavailableError(f"The topic {events[0].topic} was made anew.")
-            moment_ms = self._client.broker_time_ms() - IDLE_GRACE_MS
-            for partition, end in self._client.ends(events).items():
-                if (task := self.tasks[partition]).position >= end:
-                    task.processor.idle_until(moment_ms)
+            if self._client.topic_id(topic) != self.tasks[partition].activation.topic_id:
+                raise UnavailableError(f"The topic {topic} was made anew.")
+        idle = [p for p, end in self._client.ends(events).items() if self.tasks[p].position >= end]
+        self._merge.note_time(moment_ms, idle)
+        for partition in idle:
+            if all(partner in idle for partner in self._merge.partners_of(partition)):
+                self.tasks[partition].processor.idle_until(moment_ms)
 
     def report_counts(self) -> None:
         for task in self.tasks.values():
@@ -130,24 +162,18 @@ class Assignment:
             self._announcer.announce_activations(PolicyActivations(self._rule.name, activations))
 
     def _start_tasks(
-        self,
-        partitions: Mapping[str, Partition],
-        saved: Mapping[str, Saved],
-        cursors: Mapping[str, Cursor],
-        *,
-        committed_only: bool,
-    ) -> Reader | None:
-        """Build the tasks of one topic, and return their reader."""
+        self, partitions: Mapping[str, Partition], saved: Mapping[str, Saved], cursors: Mapping[str, Cursor]
+    ) -> dict[Partition, int]:
+        """Build the tasks of one topic, and return where they read on."""
         if not partitions:
-            return None
+            return {}
         client, version = self._client, self.policy.sha256
         topic_id = client.topic_id(next(iter(partitions.values())).topic)
         starts, ends = client.starts(partitions.values()), client.ends(partitions.values())
-        partition_count = len(client.partitions(client.topics.events))
         for name, partition in partitions.items():
             cursor = cursors.get(name)
             offset = self._resume(partition, cursor, topic_id, starts[partition], ends[partition])
-            processor = self._build(partition, partition_count, saved[name])
+            processor = self._build(partition, saved[name])
             last = cursor.activation if cursor else None
             activation = PolicyActivation(
                 partition.number, topic_id, last.number + 1 if last else 0, offset, version
@@ -163,15 +189,40 @@ class Assignment:
             self.tasks[partition] = Task(
                 name, partition, processor, activation, activation == last, offset, set(saved[name])
             )
-        positions = {partition: self.tasks[partition].position for partition in partitions.values()}
-        return self._runner.open_reader(positions, committed_only=committed_only)
+        return {partition: self.tasks[partition].position for partition in partitions.values()}
 
-    def _build(self, partition: Partition, count: int, saved: Saved) -> Processor:
-        topic, number = self._client.topics.events, partition.number
-        source = Source(topic, number, count, lambda agent_id: partition_of(agent_id, count) == number)
+    def _build(self, partition: Partition, saved: Saved) -> Processor:
+        topics, number, count = self._client.topics, partition.number, self._count
+        is_erasable = partition.topic == topics.erasable_events
+
+        def is_home_of(agent_id: str) -> bool:
+            return partition_of(agent_id, self._erasable_count or count) % count == number
+
+        topic = partition.topic if is_erasable else topics.events
+        source = Source(topic, number, count, is_home_of, is_erasable, self._erasable_count)
         if self._rule.aggregator and partition == self._tallies:
             return self._rule.aggregator(self.policy, source, saved)
+        if is_erasable:
+            first = Partition(topics.events, number % count)
+            if partner := self.tasks[first].processor.partner(source, self._started_ms):
+                self._groups.setdefault(first, [first]).append(partition)
+                return partner
         return self._rule.processor(self.policy, source, saved)
+
+    @cached_property
+    def _started_ms(self) -> int:
+        return self._client.broker_time_ms()
+
+    def _count_erasable(self) -> int:
+        self._watch.refresh()
+        return len(self._client.partitions(*self._watch.in_use))
+
+    def _report_unreadable(self, partition: Partition, cursor: Cursor) -> None:
+        message = (
+            f"The {self._rule.name} rule no longer judges {partition.topic}: the topic is gone, or this "
+            "detector's login may not see it."
+        )
+        self._report_unjudged(partition, f"unreadable/{cursor.activation.topic_id}", message)
 
     def _resume(
         self, partition: Partition, cursor: Cursor | None, topic_id: str, start: int, end: int
@@ -236,7 +287,7 @@ class Assignment:
         self._client.notify(notice)
 
 
-def _batches(reader: Reader, wait_seconds: float) -> Iterator[_Batch]:
+def _batches(reader: Reader, wait_seconds: float) -> Iterator[Batch]:
     for partition, batch in reader.read(wait_seconds).items():
         read = batch.records
         values = [value or b"" for value in read.values]
@@ -245,49 +296,3 @@ def _batches(reader: Reader, wait_seconds: float) -> Iterator[_Batch]:
             list(zip(read.offsets, read.times_ms, values, read.headers, values, strict=True)),
             batch.read_to,
         )
-
-
-class Reframer:
-    """Converts events from Schema Registry's framing to sealtrail's own, which is all that the rules read.
-
-    `on_unjudged` gets a partition, an identity and a message when the registry stays away too long.
-    """
-
-    def __init__(
-        self, registry: Registry, rule: str, on_unjudged: Callable[[Partition, str, str], None]
-    ) -> None:
-        self.waiting_for: NoAnswerError | None = None
-        self._registry, self._rule, self._on_unjudged = registry, rule, on_unjudged
-        self._noticed: dict[Partition, int] = {}
-
-    def reframe(self, partition: Partition, records: list[Record], read_at: float) -> list[Record]:
-        """The records up to the first whose schema has to be waited for."""
-        ready: list[Record] = []
-        self.waiting_for = None
-        try:
-            for offset, time_ms, sent, headers, _ in records:
-                value = self._value(sent, partition, offset, time_ms, read_at) if names_id(sent) else sent
-                ready.append((offset, time_ms, value, headers, sent))
-        except NoAnswerError as error:
-            self.waiting_for = error
-        return ready
-
-    def _value(self, value: bytes, partition: Partition, offset: int, time_ms: int, read_at: float) -> bytes:
-        try:
-            schema = self._registry.schema_of_record(value, time_ms, read_at)
-            return reframe(value, schema) if schema else value
-        except NoAnswerError as error:
-            if not error.overdue:
-                raise
-            if self._noticed.get(partition) != time_ms // NOTICE_MS:
-                self._report(partition, offset, time_ms, error)
-                self._noticed[partition] = time_ms // NOTICE_MS
-            return value
-
-    def _report(self, partition: Partition, offset: int, time_ms: int, error: NoAnswerError) -> None:
-        message = (
-            f"{error} From offset {offset} of {partition.topic}, partition {partition.number}, the "
-            f"{self._rule} rule passes over the records that need it. Replay them once they are sealed."
-        )
-        identity = f"registry/{partition.number}/{time_ms // NOTICE_MS}"
-        self._on_unjudged(partition, identity, message)

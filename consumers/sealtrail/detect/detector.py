@@ -49,19 +49,25 @@ class Detector:
         self.policy_changed = False
         self._announcer, self._stop, self._registry = announcer, stop, registry
         self._client = client = KafkaClient(kafka)
-        self.topics, group = [client.topics.events], client.topics.group(self.job)
+        self.topics, group = list(client.topics.all_events), client.topics.group(self.job)
         self._state = DetectorState(client, TransactionWriter(kafka, group), rule.name, group)
         self._committed_at = self._idle_checked_at = 0.0
         self._registry_problem = ""
         self.runner = GroupRunner(
-            client, group, self.topics, stop, self._start, retry_on=(UnavailableError,), on_failure=self._log
+            client,
+            group,
+            [client.topics.events],
+            stop,
+            self._start,
+            retry_on=(UnavailableError,),
+            on_failure=self._log,
         )
 
     def run(self, *, once: bool = False) -> None:
         """Judge until `stop` is set or, with `once`, until the group has judged all that is there now."""
         client, topics = self._client, self._client.topics
         with client.wrap_errors(f"running the {self.rule.name} rule"):
-            partitions = client.partitions(topics.events)
+            partitions = client.partitions(*client.in_use(self.topics))
             client.partitions(topics.alerts(self.rule.name), topics.detector_state, topics.detector_tallies)
             with self.runner:
                 if once:

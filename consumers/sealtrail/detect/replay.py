@@ -91,7 +91,8 @@ class Replay:
         processors: dict[Rule, Processor] = {}
         for sealed in self._archive.manifests_of(partition, self._read_span):
             log = sealed.manifest.log
-            self._topic = log.topic
+            source = Source(log.topic, log.partition, erasable=sealed.manifest.erasable)
+            self._topic = log.topic.removesuffix(".erasable") if source.erasable else log.topic
             schedules = {rule: self._schedule(rule, log) for rule in self._rules}
             records = self._records(sealed)
             while batch := list(islice(records, _BATCH_RECORDS)):
@@ -102,7 +103,7 @@ class Replay:
                             self.unjudged[rule.name] += self._count_in_range(run)
                             continue
                         if rule not in processors:
-                            processors[rule] = rule.processor(policy, Source(log.topic, log.partition), {})
+                            processors[rule] = rule.processor(policy, source, {})
                         processors[rule].use_policy(policy)
                         processors[rule].feed(run)
                         self._drain(rule, processors[rule])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from sealtrail.events.schema import Event
+from sealtrail.events.signing import Headers
 from sealtrail.ocsf import bounded
 from sealtrail.policy.model import Policy, Role
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
@@ -48,11 +49,11 @@ class MatchRule(Processor):
 
     def feed(self, records: Sequence[Record]) -> None:
         passes, policy, last_ms = self._check.passes, self._policy, None
-        for offset, time_ms, value, _, _ in records:
+        for offset, time_ms, value, headers, _ in records:
             if time_ms != last_ms:
                 self._move_to(last_ms := time_ms)
             if not passes(value, policy):
-                self._judge(offset, time_ms, value)
+                self._judge(offset, time_ms, value, headers)
 
     def idle_until(self, time_ms: int) -> None:
         self._follow_clock(time_ms, idle=True)
@@ -76,9 +77,10 @@ class MatchRule(Processor):
             self.output.state["clock"] = self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms)
 
-    def _judge(self, offset: int, time_ms: int, value: bytes) -> None:
+    def _judge(self, offset: int, time_ms: int, value: bytes, headers: Headers) -> None:
         if (event := self._check.decode(value)) is None:
             return
+        event = self._source.whole(event, headers)
         role = self._policy.role_of(event["agent_id"])
         found = self._check.violations(event, role, self._policy)
         if found and not self._duplicates.is_copy(offset, time_ms, value, find_numbering(value)):
@@ -116,7 +118,7 @@ class MatchRule(Processor):
             message = f"Agent {agent} {description}."
             match = Match(agent, role.name if role else None, kind, resources, message, evidence, denied)
             # The time tells apart equal offsets of a topic that was made anew.
-            self._episodes.add(match, self._clock_ms, (self._source.partition, offset, time_ms), count=1)
+            self._episodes.add(match, self._clock_ms, (self._source.lane, offset, time_ms), count=1)
 
     def _await_outcome(self, call: bytes) -> None:
         self._awaited[call] = None

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from sealtrail.events.content import joined
+from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 from sealtrail.ocsf import Alert
 from sealtrail.policy.model import Policy
@@ -20,12 +22,23 @@ Record = tuple[int, int, bytes, Headers, bytes]
 
 
 class Source(NamedTuple):
-    """The partition of the events topic that a processor reads."""
+    """The partition that a processor reads, of either events topic."""
 
     topic: str
     partition: int = 0
     partition_count: int = 1
     is_home_of: Callable[[str], bool] = lambda _: True  # whether recorders send this agent's events here
+    erasable: bool = False  # whether it is of the erasable topic, whose values are only envelopes
+    erasable_partition_count: int = 0  # `partition_count` is always that of the first events topic
+
+    @property
+    def lane(self) -> int:
+        """Tells apart the partitions of both topics. Those of the erasable one count down from -1."""
+        return ~self.partition if self.erasable else self.partition
+
+    def whole(self, decoded: Event, headers: Headers) -> Event:
+        """The event with its content. A rule that reads a content field must call this first."""
+        return joined(decoded, headers) if self.erasable else decoded
 
 
 def entry_of(saved: Saved, name: str, default: T) -> T:
@@ -59,6 +72,13 @@ class Processor:
     def feed(self, records: Sequence[Record]) -> None:
         """Take the next records. Where a batch ends changes no alert."""
         raise NotImplementedError
+
+    def partner(self, source: Source, time_ms: int) -> "Processor | None":
+        """Lets one processor read a partition of the erasable topic too, which is there at this broker time.
+
+        The partner is fed that partition in step with this one's. With None it gets a processor of its own.
+        """
+        return None
 
     def idle_until(self, time_ms: int) -> None:
         """Learn that the partition has no further record before this broker time."""

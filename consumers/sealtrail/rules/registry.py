@@ -22,16 +22,24 @@ from sealtrail.rules.rejections.tallies import CallCounter
 from sealtrail.settings.topics import PIPELINE
 
 
+class ContentUse(NamedTuple):
+    """Tells a replay what a rule cannot judge once an event's content is gone."""
+
+    matters_for: Callable[[bytes], bool]  # given the encoded envelope
+    kinds: tuple[str, ...]  # of the alerts that depend on it
+
+
 class Rule(NamedTuple):
     name: str
     processor: Callable[[Policy, Source, Saved], Processor]  # one is built for each partition of the events
     # One is built for the whole rule, and judges the tallies of all its processors. There is one topic for
     # tallies, so only one rule can have an aggregator.
     aggregator: Callable[[Policy, Source, Saved], RateAggregator] | None = None
+    content_use: ContentUse | None = None  # None if envelopes are all that it needs
 
 
-def match_rule(name: str, check: Check) -> Rule:
-    return Rule(name, partial(MatchRule, name, check))
+def match_rule(name: str, check: Check, content_use: ContentUse | None = None) -> Rule:
+    return Rule(name, partial(MatchRule, name, check), content_use=content_use)
 
 
 ALLOWLIST = match_rule(
@@ -56,6 +64,7 @@ CREDENTIALS = match_rule(
             "raw_secret": Heading("Raw secret in a tool's arguments", Severity.HIGH),
         },
     ),
+    ContentUse(violations.may_hold_a_secret, ("raw_secret",)),
 )
 REJECTIONS = Rule("rejections", CallCounter, partial(RateAggregator, "rejections"))
 

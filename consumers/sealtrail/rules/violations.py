@@ -32,6 +32,10 @@ def has_plainly_no_credential(value: bytes, policy: Policy) -> bool:
     return peek_fields(empty=("credential_handles_used", "secret_fingerprints"))(value) is not None
 
 
+def may_hold_a_secret(value: bytes) -> bool:
+    return bool((decode_partial(value, "secret_fingerprints") or {}).get("secret_fingerprints"))
+
+
 def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
     if event["kind"] != "tool_call" or allows_tool(role, event["tool_name"]):
         return []

@@ -3,7 +3,7 @@
 The guard refuses a call, and the rules alert on one, by these same functions, so the two cannot disagree.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from sealtrail.events.marks import CUT_MARK
@@ -47,9 +47,17 @@ class SignatureVerdict(StrEnum):
 
 
 def judge_signature(
-    policy: Policy, agent_id: str, value: bytes, headers: Headers, time_ns: int
+    policy: Policy,
+    agent_id: str,
+    value: bytes,
+    headers: Headers,
+    time_ns: int,
+    content_hashes: Sequence[bytes] = (),
 ) -> SignatureVerdict:
-    """Take `agent_id` from the event, since the record's key is not signed. `time_ns` is the broker's."""
+    """Take `agent_id` from the event, since the record's key is not signed. `time_ns` is the broker's.
+
+    For a record of the erasable topic, `content_hashes` are those of its content headers.
+    """
     own = [signer for signer in policy.signers if agent_id in signer.agents]
     signatures = signatures_in(headers)
     if not signatures:
@@ -59,7 +67,9 @@ def judge_signature(
         return SignatureVerdict.BAD
     if not own:
         # An agent may get its key before the policy names it. Another agent's key is never right.
-        strayed = find_signer(signatures[0], value, (key for signer in policy.signers for key in signer.keys))
+        others = (key for signer in policy.signers for key in signer.keys)
+        strayed = find_signer(signatures[0], value, others, content_hashes)
         return SignatureVerdict.BAD if strayed else SignatureVerdict.UNSIGNED
     valid = (key for signer in own for key in signer.keys if key.valid_at(time_ns))
-    return SignatureVerdict.GOOD if find_signer(signatures[0], value, valid) else SignatureVerdict.BAD
+    is_good = find_signer(signatures[0], value, valid, content_hashes)
+    return SignatureVerdict.GOOD if is_good else SignatureVerdict.BAD

@@ -17,6 +17,8 @@ MAX_OPEN_PER_AGENT = 3
 
 SEVERITIES = {
     "undecodable_record": Severity.HIGH,
+    "malformed_content": Severity.HIGH,
+    "locked_content": Severity.MEDIUM,
     "stream_hole": Severity.HIGH,
     "declared_drops": Severity.HIGH,
     "bad_signature": Severity.HIGH,

@@ -1,11 +1,17 @@
-"""Checks each record of one partition, and passes it to the checks of streams and of silence."""
+"""Checks each record of one partition, and passes it to the checks of streams and of silence.
+
+A stream goes on in the erasable topic when its deployment switches, and an agent may be heard in either. So
+one processor reads a partition of both topics.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from hashlib import sha256
 
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
+from sealtrail.events.content import content_in, join
 from sealtrail.events.continuity import skew_of
 from sealtrail.events.envelope import Envelope, read_envelopes
 from sealtrail.events.peek import text_of
@@ -22,6 +28,8 @@ from sealtrail.rules.processor import Output, Processor, Record, Saved, Source, 
 
 MAX_STREAMS = 200_000  # shared out among the partitions
 MIN_PARTITION_STREAMS = 2000
+_NEVER_MS = 2**62
+SWITCH_GRACE_MS = 30_000  # for recorders to see the erasable topic, and send what they had under way
 _ALWAYS_DECODED = ("error", "stream_close")  # these can report a problem in their own fields
 
 _SIGNATURE_FAULTS = {
@@ -39,8 +47,13 @@ class PipelineRule(Processor):
     def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self._policy = policy
-        self._topic, self._partition = source.topic, source.partition
+        self._own = self._source = source  # `_source` is that of the records being fed
         self._clock_ms = entry_of(saved, "clock", 0)
+        self._begun: set[int] | None = (
+            None if self._clock_ms else set()
+        )  # in a first run, the lanes read so far
+        self._saved_switch_ms = entry_of(saved, "switch", 0)
+        self._switch_ms = _NEVER_MS  # the earliest time at which the erasable topic is known to have existed
         self._episodes = PipelineEpisodes(policy, source.partition, self.output, saved)
         expected = {
             agent_id: seconds
@@ -55,12 +68,28 @@ class PipelineRule(Processor):
         }
 
     def feed(self, records: Sequence[Record]) -> None:
-        last_ms = None
+        self.feed_from(self._own, records)
+
+    def partner(self, source: Source, time_ms: int) -> Processor:
+        self._note_switch(self._saved_switch_ms or time_ms)
+        return _Partner(self, source)
+
+    def feed_from(self, source: Source, records: Sequence[Record]) -> None:
+        if not records:
+            return
+        self._source, last_ms, locked_from_ms = source, None, self._switch_ms + SWITCH_GRACE_MS
+        if self._begun is not None and source.lane not in self._begun:
+            self._begun.add(source.lane)
+            if records[0][0]:  # the log's start has expired
+                self._streams.missed_records_before(records[0][1])
+        if source.erasable:
+            self._note_switch(records[0][1])
         envelopes = read_envelopes([record[2] for record in records], self._routine_schemas)
         for (offset, time_ms, value, headers, sent), envelope in zip(records, envelopes, strict=True):
             if time_ms != last_ms:
-                self._move_to(offset, last_ms := time_ms)
-            if not (envelope and self._take_routine(envelope, offset, time_ms, headers)):
+                self._move_to(last_ms := time_ms)
+            is_sound = _content_is_sound(value, headers) if source.erasable else time_ms <= locked_from_ms
+            if not (is_sound and envelope and self._take_routine(envelope, offset, time_ms, headers)):
                 self._examine(offset, time_ms, value, headers, sent)
 
     def idle_until(self, time_ms: int) -> None:
@@ -76,9 +105,11 @@ class PipelineRule(Processor):
         self._streams.save()
         return super().drain()
 
-    def _move_to(self, offset: int, time_ms: int) -> None:
-        if offset and not self._clock_ms:  # the log's start has expired
-            self._streams.missed_records_before(time_ms)
+    def _note_switch(self, time_ms: int) -> None:
+        if time_ms < self._switch_ms:
+            self.output.state["switch"] = self._switch_ms = time_ms
+
+    def _move_to(self, time_ms: int) -> None:
         if time_ms > self._clock_ms:
             self.output.state["clock"] = self._clock_ms = time_ms
         self.idle_until(self._clock_ms)
@@ -99,13 +130,20 @@ class PipelineRule(Processor):
         try:
             event = decode(value)
         except FormatError as error:
-            message = f"Offset {offset} of {self._topic}, partition {self._partition}, is no event: {error}."
+            topic, partition = self._source[:2]
+            message = f"Offset {offset} of {topic}, partition {partition}, is no event: {error}."
             self._episodes.report(
                 PipelineViolation("undecodable_record", None, message, self._place(offset)), self._clock_ms
             )
             return
         agent_id = event["agent_id"]
-        verdict = judge_signature(self._policy, agent_id, sent, headers, time_ms * NS_PER_MS)
+        content = content_in(headers) if self._source.erasable else []
+        try:
+            event = join(event, content)
+        except FormatError as error:
+            self._report("malformed_content", event, offset, f"is named by an event that is unsound: {error}")
+        hashes = [sha256(header).digest() for header in content]
+        verdict = judge_signature(self._policy, agent_id, sent, headers, time_ms * NS_PER_MS, hashes)
         if fault := _SIGNATURE_FAULTS.get(verdict):
             self._report(fault[0], event, offset, f"is named by an event that {fault[1]}")
         elif self._silence.expects(agent_id) and event["captured"] != "imported":
@@ -115,6 +153,12 @@ class PipelineRule(Processor):
             self._judge_content(event, offset, time_ms, dropped)
 
     def _judge_content(self, event: Event, offset: int, time_ms: int, dropped: int) -> None:
+        if not self._source.erasable and time_ms > self._switch_ms + SWITCH_GRACE_MS:
+            what = (
+                f"still writes to {self._source.topic}, where content cannot be excised. Upgrade it, and let "
+                "it write to the erasable topic"
+            )
+            self._report("locked_content", event, offset, what)
         if skew := skew_of(event["timestamp"], time_ms, event["captured"]):
             kind, what = _SKEWS[skew]
             minutes = abs(event["timestamp"] // NS_PER_MS - time_ms) // 60_000
@@ -136,11 +180,31 @@ class PipelineRule(Processor):
         self._episodes.report(violation, self._clock_ms)
 
     def _place(self, offset: int) -> Pointer:
-        return {"topic": self._topic, "partition": self._partition, "offset": offset}
+        return {"topic": self._source.topic, "partition": self._source.partition, "offset": offset}
 
     def _pointer(self, event: Event, offset: int) -> Pointer:
         names = {name: bounded(event[name]) for name in ("event_id", "session_id")}
         return {**self._place(offset), **names}
+
+
+class _Partner(Processor):
+    """Has no state and no output. Both are its rule's."""
+
+    def __init__(self, rule: PipelineRule, source: Source) -> None:
+        super().__init__()
+        self._rule, self._source = rule, source
+
+    def feed(self, records: Sequence[Record]) -> None:
+        self._rule.feed_from(self._source, records)
+
+
+def _content_is_sound(value: bytes, headers: Headers) -> bool:
+    try:
+        if content := content_in(headers):
+            join(decode(value), content)
+    except FormatError:
+        return False
+    return True
 
 
 @lru_cache(1 << 15)

@@ -64,7 +64,9 @@ class Streams:
         # The longest idle first.
         self._open: OrderedDict[bytes, None] = OrderedDict()
         self._finished: OrderedDict[bytes, None] = OrderedDict()
-        for key in sorted(self._streams, key=lambda key: self._streams[key].last_offset):
+        for key in sorted(
+            self._streams, key=lambda key: (self._streams[key].last_ms, self._streams[key].last_offset)
+        ):
             (self._finished if self._streams[key].closed else self._open)[key] = None
         # A heap of (due, stream, began). A wait may have ended or been extended, so each is checked when due.
         waits = ((key, stream.wait) for key, stream in self._streams.items() if stream.wait)
@@ -118,6 +120,8 @@ class Streams:
         order[key] = None
         order.move_to_end(key)
         self._pages.changed.add(key)
+        if stream.wait and stream.wait.evidence["topic"] != (newest := pointer())["topic"]:
+            stream.wait.evidence = {**stream.wait.evidence, **newest}  # it must go with `last_offset`
         if len(runs) == 2:
             stream.wait = None
         elif stream.wait is None:

@@ -33,15 +33,21 @@ class _Progress(msgspec.Struct):
     taken: list[int] = []  # the offset after each partition's last tally that was taken
     passed_over: dict[int, int] = {}  # the offset of a partition's first tally that was not
     requests: int = 0  # the offset after the last request that was answered
+    # How many of the lists' items are for the erasable topic. They come last, where a negative lane points.
+    erasable: int | msgspec.UnsetType = msgspec.UNSET
 
 
 class TallyBuffer:
-    def __init__(self, partition_count: int, output: Output, saved: Saved) -> None:
+    def __init__(self, partition_count: int, output: Output, saved: Saved, erasable_count: int = 0) -> None:
         self._output = output
-        self._share_bytes = MAX_WAITING_BYTES // partition_count
+        self._share_bytes = MAX_WAITING_BYTES // (partition_count + erasable_count)
         self._progress = entry_of(saved, "progress", _Progress())
+        self._lanes = range(-erasable_count, partition_count)
         for numbers in (self._progress.reached, self._progress.taken):
-            numbers[:] = (numbers + [0] * partition_count)[:partition_count]
+            end = len(numbers) - (self._progress.erasable or 0)
+            first, erasable = numbers[:end], numbers[end:][::-1]
+            numbers[:] = _resized(first, partition_count) + _resized(erasable, erasable_count)[::-1]
+        self._progress.erasable = erasable_count or msgspec.UNSET
         self._parts = sorted(entries_under(saved, _ENTRY, WaitingTally))  # a heap
         self._bytes: Counter[int] = Counter()
         for part in self._parts:
@@ -57,12 +63,11 @@ class TallyBuffer:
         return min(self._progress.reached)
 
     def goes_back(self, tally: Tally) -> bool:
-        reached = self._progress.reached
-        return 0 <= tally.partition < len(reached) and tally.bucket < reached[tally.partition]
+        return tally.partition in self._lanes and tally.bucket < self._progress.reached[tally.partition]
 
     def wants(self, offset: int, tally: Tally) -> bool:
         progress, partition = self._progress, tally.partition
-        if not 0 <= partition < len(progress.reached):
+        if partition not in self._lanes:
             return True  # of a partition just added, which the group will soon hear of
         if offset < progress.taken[partition] or partition in progress.passed_over:
             return False
@@ -88,7 +93,7 @@ class TallyBuffer:
             heapq.heappush(self._parts, part)
             self._bytes[part.partition] += _size(part)
             self._output.state[f"{_ENTRY}{offset}"] = part
-        if 0 <= tally.partition < len(self._progress.reached):
+        if tally.partition in self._lanes:
             self._progress.reached[tally.partition] = tally.bucket
             self._progress.taken[tally.partition] = offset + 1
             self._output.state["progress"] = self._progress
@@ -108,13 +113,14 @@ class TallyBuffer:
         return offset
 
     def forget_offsets(self) -> None:
-        self._progress = _Progress(self._progress.reached, [0] * len(self._progress.reached))
+        reached, erasable = self._progress.reached, self._progress.erasable
+        self._progress = _Progress(reached, [0] * len(reached), erasable=erasable)
         self._output.state["progress"] = self._progress
 
     def _is_held_up(self) -> bool:
         """Whether the slowest partition is now one that was passed over."""
         reached, slowest = self._progress.reached, self.open_bucket
-        return any(reached[n : n + 1] == [slowest] for n in self._progress.passed_over)
+        return any(n in self._lanes and reached[n] == slowest for n in self._progress.passed_over)
 
     def _date_back(self, partition: int, bucket: int) -> None:
         for index, part in enumerate(self._parts):
@@ -122,6 +128,10 @@ class TallyBuffer:
                 self._parts[index] = part = part._replace(bucket=bucket)
                 self._output.state[f"{_ENTRY}{part.offset}"] = part
         heapq.heapify(self._parts)
+
+
+def _resized(numbers: list[int], count: int) -> list[int]:
+    return (numbers + [0] * count)[:count]
 
 
 def _size(part: WaitingTally) -> int:

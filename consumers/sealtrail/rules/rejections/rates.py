@@ -46,7 +46,9 @@ class RateAggregator(Processor):
         self._topic = source.topic
         self._episodes = Episodes(rule, _HEADINGS, policy, self.output, saved)
         self._judged = entry_of(saved, "judged", 0)
-        self._waiting = TallyBuffer(source.partition_count, self.output, saved)
+        self._waiting = TallyBuffer(
+            source.partition_count, self.output, saved, source.erasable_partition_count
+        )
         self._window = deque(sorted(entries_under(saved, _ENTRY, _Slice)))
         self._totals: _Totals = {}
         for part in self._window:
