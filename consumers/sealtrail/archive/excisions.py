@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from hashlib import sha256
 
 from sealtrail.archive.store import History, Store
@@ -17,6 +18,8 @@ from sealtrail.chain.excision import (
 )
 from sealtrail.errors import ConfigError, FormatError
 
+HIDDEN = "it has a delete marker"
+
 
 class Excisions:
     """Excisions never change, so `refresh` costs one listing and a read of each that is new.
@@ -29,6 +32,7 @@ class Excisions:
         self._files: dict[str, ExcisionFile] = {}
         self._targets: dict[tuple[Partition, int], list[tuple[ExcisionFile, str]]] = defaultdict(list)
         self.faults: dict[str, str] = {}  # what is wrong under `excisions/`, by key
+        self.locked_until: dict[str, datetime] = {}  # by key, of those that have a COMPLIANCE lock
         for file in files:
             self.add(file)
 
@@ -63,7 +67,7 @@ class Excisions:
         if stated is None or not history.versions:  # a stray file, or a marker that expiry left
             return
         if history.delete_markers:
-            self.faults[history.key] = "it has a delete marker"
+            self.faults[history.key] = HIDDEN
         for version in history.versions:
             if version.size > MAX_EXCISION_BYTES:
                 self.faults[history.key] = "a version is too large to be an excision"
@@ -72,6 +76,8 @@ class Excisions:
                     if sha256(stored.data).hexdigest() != stated:
                         raise FormatError("a version does not have the hash in its name")
                     self.add(parse_excision(stored.data))
+                    if until := stored.locked_until:
+                        self.locked_until[history.key] = max(until, self.locked_until.get(history.key, until))
                 except NewerExcisionError:
                     raise ConfigError(
                         f"{history.key} was written by a newer sealtrail.", fix="Upgrade this one."

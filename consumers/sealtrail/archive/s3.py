@@ -131,7 +131,8 @@ class S3Store:
                 }
             else:
                 lock = self._retention(address)
-        return Stored(data, lock["RetainUntilDate"] if lock.get("Mode") == "COMPLIANCE" else None)
+        until = {lock.get("Mode"): lock.get("RetainUntilDate")}
+        return Stored(data, until.get("COMPLIANCE"), until.get("GOVERNANCE"))
 
     def _retention(self, address: Any) -> Any:
         # A reply has no lock if there is none, or if the reader may not see it. Asking for it tells which.

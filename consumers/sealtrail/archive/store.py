@@ -31,6 +31,7 @@ class History:
 class Stored:
     data: bytes
     locked_until: datetime | None = None  # None unless the lock is in COMPLIANCE mode
+    governed_until: datetime | None = None  # None unless it is in GOVERNANCE mode
 
 
 class Store(Protocol):

@@ -160,7 +160,7 @@ def _event_columns(alike: list[SealedEvent]) -> Columns:
 
 def _place_columns(alike: list[SealedEvent]) -> Columns:
     log, count = alike[0].manifest.log, len(alike)
-    records, _, previous_links, links = zip(*(found.sealed for found in alike), strict=True)
+    records, _, previous_links, links, *_ = zip(*(found.sealed for found in alike), strict=True)
     offsets, times_ms, *_ = zip(*records, strict=True)
     times_us = {time_ms: max(0, min(time_ms, _MAX_TIME_MS)) * 1000 for time_ms in set(times_ms)}
     return {

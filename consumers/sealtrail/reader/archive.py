@@ -9,24 +9,29 @@ Whatever fails is left out and goes into `report`, so a caller must look there.
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
 
 from sealtrail.archive import History, Manifests, Store
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.excision import ACTION
 from sealtrail.chain.keys import Keyring
-from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content, Manifest, SignedManifest
-from sealtrail.chain.segment import parse_segment
 from sealtrail.errors import FormatError
+from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
-from sealtrail.reader.checks import UNPACK_MARGIN_BYTES, about
-from sealtrail.reader.findings import Report
+from sealtrail.reader.checks import about
+from sealtrail.reader.content import FetchedContent, check_has_no_content, fetch_content, with_content
+from sealtrail.reader.content_terms import ContentOptions, ContentSource, ContentTerms
+from sealtrail.reader.excisions import ControlReading, ExcisionJudge, gap_in
+from sealtrail.reader.findings import Finding, Report
 from sealtrail.reader.objects import Fetched, SegmentListing, fetch_schema, fetch_segment
+from sealtrail.reader.records import SealedRecord as SealedRecord
+from sealtrail.reader.records import records_in as records_in
 from sealtrail.reader.retention import Retention
 from sealtrail.reader.walk import walk
 
@@ -44,11 +49,25 @@ class ChainEntry:
         return self.signed.manifest
 
 
-class SealedRecord(NamedTuple):
-    record: Record
-    index: int  # type: ignore[assignment]  # in its log's tree
-    previous_link: bytes
-    link: bytes
+@dataclass(frozen=True)
+class Opened:
+    """A segment and its content, both checked."""
+
+    manifest: Manifest
+    segment: Fetched
+    content: FetchedContent | None = None  # None if it has none, or if the segment failed
+
+    @property
+    def data(self) -> bytes | None:
+        return self.segment.data
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.segment.findings + (self.content.findings if self.content else [])
+
+    def records(self) -> Iterator[SealedRecord]:
+        records = records_in(self.manifest, self.data)
+        return with_content(records, self.manifest, self.content) if self.content else records
 
 
 class Archive:
@@ -60,11 +79,14 @@ class Archive:
         retain_days: int | None = None,
         accepted_ids: Collection[str] = (),
         now: datetime | None = None,
+        content: ContentOptions | None = None,
     ) -> None:
         self.store = store
         self.keyring = keyring
         self.retention = Retention(now or datetime.now(UTC), retain_days, store.has_locks)
         self.report = Report(accepted_ids)
+        self.excisions = ExcisionJudge(store, self.retention.now, accepted_ids, self._read_control)
+        self.content = ContentSource(store, self.retention, content or ContentOptions())
         self._schemas: dict[str, Schema | None] = {}
 
     def with_new_report(self) -> "Archive":
@@ -77,6 +99,7 @@ class Archive:
             now=self.retention.now,
         )
         again.heads, again._schemas = self.heads, self._schemas
+        again.excisions, again.content = self.excisions, self.content
         return again
 
     def chain(self, partition: Partition) -> Manifests:
@@ -137,7 +160,7 @@ class Archive:
             self.report.add(listing.orphans())
 
     def segment(self, entry: ChainEntry) -> Fetched:
-        """Download and check a segment. `data` is None if there is none, or it failed."""
+        """Checks a segment, but not its content. `data` is None if there is none, or it failed."""
         fetched = fetch_sealed(self.store, self.retention, entry)
         self.add_to_report(entry.manifest, fetched)
         return fetched
@@ -151,9 +174,38 @@ class Archive:
             else:
                 self.report.other_records += manifest.record_count
 
+    def content_terms(self, manifest: Manifest) -> ContentTerms | None:
+        """None if the manifest has no content object."""
+        if (reference := manifest.content_object) is None:
+            return None
+        return self.content.terms(manifest, reference, self.excisions.excusing(manifest, self.report))
+
+    def open(self, entry: ChainEntry) -> Opened:
+        """Download and check a segment and its content."""
+        terms = self.content_terms(entry.manifest)
+        return self.settle(entry, terms, open_sealed(self.store, self.retention, entry, terms))
+
+    def settle(self, entry: ChainEntry, terms: ContentTerms | None, opened: Opened) -> Opened:
+        """Reports what `open_sealed` found, here or in a worker.
+
+        An excision is locked before its content goes. So if content is missing because somebody is excising
+        it just now, a second look at the excisions explains it.
+        """
+        while terms and opened.content and opened.content.is_damaged:
+            self.excisions.refresh()
+            known, terms = terms.excised.runs, self.content_terms(entry.manifest)
+            if terms is None or terms.excised.runs == known:
+                break
+            opened = open_sealed(self.store, self.retention, entry, terms)
+        self.add_to_report(entry.manifest, opened.segment)
+        if opened.content:
+            self.report.add(opened.content.findings)
+            self.report.without_content.update({why: some.count for why, some in opened.content.gone.items()})
+        return opened
+
     def records(self, entry: ChainEntry) -> Iterator[SealedRecord]:
-        """The segment's records, once all of it has verified; none if it has not."""
-        return records_in(entry.manifest, self.segment(entry).data)
+        """The segment's records with their content, once all of it has verified; none if it has not."""
+        return self.open(entry).records()
 
     def schemas(self, manifest: Manifest) -> Mapping[bytes, Schema]:
         """The schemas to decode a segment's values with: those stored beside it, and this release's."""
@@ -174,6 +226,17 @@ class Archive:
                     )
         return choose_schemas(stored, for_evidence=False)
 
+    def _read_control(self, span: Span) -> ControlReading:
+        again, acts = self.with_new_report(), []  # damage outside the range is no finding of this run
+        for entry in again.manifests("control", span):
+            schemas = again.schemas(entry.manifest)
+            for record, *_ in records_in(entry.manifest, again.segment(entry).data):
+                if record.value and ACTION.encode() in record.value:
+                    with suppress(FormatError):
+                        acts.append((schema_for(record.value, schemas).read(record.value), record.time_ms))
+        ends = (head.covered_until for head in self.last_manifests.values() if head.content == "control")
+        return ControlReading(acts, min(ends, default=None), gap_in(again.report))
+
 
 def choose_schemas(signed: Mapping[bytes, Schema], *, for_evidence: bool) -> dict[bytes, Schema]:
     """Joins the schemas that a manifest signs with this release's, and decides between two of one prefix.
@@ -192,14 +255,13 @@ def fetch_sealed(store: Store, retention: Retention, entry: ChainEntry) -> Fetch
     return fetched if entry.sound else Fetched(findings=fetched.findings)
 
 
-def records_in(manifest: Manifest, verified: bytes | None) -> Iterator[SealedRecord]:
-    if verified is None or manifest.segment is None:
-        return
-    previous = bytes.fromhex(manifest.start.link)
-    entries = parse_segment(verified, manifest.segment.unpacked_size + UNPACK_MARGIN_BYTES)
-    for index, (record, _, link) in enumerate(entries, manifest.start.tree_size):
-        yield SealedRecord(record, index, previous, link)
-        previous = link
+def open_sealed(store: Store, retention: Retention, entry: ChainEntry, terms: ContentTerms | None) -> Opened:
+    manifest, segment = entry.manifest, fetch_sealed(store, retention, entry)
+    if segment.data is None or not manifest.erasable:
+        return Opened(manifest, segment)
+    if terms is None:
+        return Opened(manifest, segment, check_has_no_content(manifest, segment.data))
+    return Opened(manifest, segment, fetch_content(terms, manifest, segment.data, retention.now))
 
 
 def _within(manifest: Manifest | None, last: Manifest | None, until: datetime | None) -> bool:

@@ -46,6 +46,8 @@ def _self_contradictions(m: Manifest) -> list[str]:
         "its schemas' keys": all(
             s.key == (s.sha256 and names.schema_key(m.retain_until, s.sha256)) for s in m.schemas
         ),
+        "its content object": m.content_object is None
+        or (m.record_count > 0 and m.content_object.key.startswith(_content_prefix(m))),
         "an empty period": m.record_count > 0 or m.start == m.end,
         "its times": m.period.start <= m.covered_until <= min(m.period.end, m.sealed_at)
         and m.sealed_at < m.retain_until,
@@ -57,6 +59,10 @@ def _self_contradictions(m: Manifest) -> list[str]:
         "a restart": m.record_count == 0 if m.restart else offsets.lost == 0,
     }
     return [what for what, held in holds.items() if not held]
+
+
+def _content_prefix(m: Manifest) -> str:
+    return f"{names.content_folder(m.partition)}{m.sequence:012d}-"
 
 
 def _discontinuities(m: Manifest, before: Manifest) -> list[str]:
@@ -76,7 +82,7 @@ def _discontinuities(m: Manifest, before: Manifest) -> list[str]:
         "when it was sealed": before.sealed_at <= m.sealed_at
         and stated == (before.sealed_at, before.retain_until),
         "its last record": m.record_count > 0 or m.last_record == (None if m.restart else before.last_record),
-        "what its topic holds": m.content == before.content,
+        "what its topic holds": (m.content, m.format) == (before.content, before.format),
     }
     return [what for what, held in holds.items() if not held]
 

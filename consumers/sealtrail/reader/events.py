@@ -13,9 +13,10 @@ from sealtrail.base.times import ALL_TIME, NS_PER_MS, Span, format_ns
 from sealtrail.chain.manifest import Content, Manifest
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
+from sealtrail.events.content import join
 from sealtrail.events.schema import Event, Schema
 from sealtrail.reader.archive import Archive, SealedRecord
-from sealtrail.reader.duplicates import Deduplicator
+from sealtrail.reader.duplicates import Deduplicator, Identity, content_hash, envelope_hash
 
 
 @dataclass(slots=True)
@@ -26,15 +27,42 @@ class SealedEvent:
     sealed: SealedRecord
     resent: bool = False  # an event read before has this id and this content
     id_conflict: bool = False  # an event read before has this id and another content
+    envelope: Event | None = None  # set if content was joined to it
+    content_fault: str | None = None  # why the content that the agent sent cannot be joined
+
+    @classmethod
+    def decode(
+        cls, manifest: Manifest, sealed: SealedRecord, schemas: Mapping[bytes, Schema]
+    ) -> "SealedEvent":
+        """Raises FormatError if the value is no event. Content that cannot be joined hides no envelope."""
+        value = sealed.record.value
+        schema = schema_for(value, schemas)
+        found = cls(schema.read(value or b""), schema, manifest, sealed)
+        if sealed.content:
+            try:
+                found.event, found.envelope = join(found.event, sealed.content), found.event
+            except FormatError as error:
+                found.content_fault = error.problem
+        return found
+
+    @property
+    def content_state(self) -> str:
+        return "unreadable" if self.content_fault else self.sealed.state
+
+    @property
+    def identity(self) -> Identity:
+        envelope = envelope_hash(self.envelope or self.event, is_split=self.manifest.erasable)
+        return Identity(envelope, content_hash(self.event) if self.sealed.state == "present" else None)
 
     def mark(self, duplicates: Deduplicator) -> None:
         """Sets `resent` and `id_conflict` by the events that `duplicates` has seen, and adds this one."""
-        status = duplicates.see(self.event)
+        status = duplicates.see(self.event, self.identity)
         self.resent, self.id_conflict = status == "resent", status == "conflict"
 
     def row(self) -> dict[str, Any]:
         place = place_row(self.manifest, self.sealed)
-        return {**event_row(self.event, self.schema), **place, "id_conflict": self.id_conflict}
+        row = {**event_row(self.event, self.schema), **place, "id_conflict": self.id_conflict}
+        return row if self.content_state == "present" else row | {"content": self.content_state}
 
 
 class Undecodable(NamedTuple):
@@ -54,25 +82,20 @@ def decode_records(
 ) -> Iterator[SealedEvent]:
     """Decodes one segment's records. Re-sent copies are neither marked nor left out."""
     for sealed in records:
-        value = sealed.record.value
         try:
-            schema = schema_for(value, schemas)
-            event = schema.read(value or b"")
+            found = SealedEvent.decode(manifest, sealed, schemas)
         except FormatError as error:
             on_undecodable(Undecodable(manifest, sealed, str(error)))
         else:
-            yield SealedEvent(event, schema, manifest, sealed)
+            yield found
 
 
 def select_records(
     records: Iterable[SealedRecord], span: Span, containing: Collection[bytes] = ()
 ) -> Iterator[SealedRecord]:
-    """The records in the span. With `containing`, only those whose value holds one of these byte strings."""
+    """The records in the span. With `containing`, only those that hold one of these byte strings."""
     for sealed in records:
-        value = sealed.record.value or b""
-        if span.holds(sealed.record.time_ms) and (
-            not containing or any(part in value for part in containing)
-        ):
+        if span.holds(sealed.record.time_ms) and (not containing or any(map(sealed.holds, containing))):
             yield sealed
 
 

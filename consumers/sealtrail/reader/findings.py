@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import FormatError
 
 Verdict = Literal["intact", "incomplete", "tampered"]
 Level = Literal["note", "incomplete", "tampered"]
+ExcisionStanding = Literal["sealed", "pending", "unconfirmed", "invalid"]
 
 LEVELS: dict[str, Level] = {
     "record-altered": "tampered",
@@ -23,6 +24,9 @@ LEVELS: dict[str, Level] = {
     "lock-absent": "tampered",
     "chain-broken": "tampered",
     "manifest-wrong": "tampered",
+    "content-altered": "tampered",
+    "content-missing": "tampered",
+    "excision-invalid": "tampered",
     "pin-invalid": "tampered",
     "pin-conflict": "tampered",
     "signature-bad": "tampered",
@@ -40,10 +44,15 @@ LEVELS: dict[str, Level] = {
     "uncovered": "incomplete",
     "retention-unknown": "incomplete",
     "retention-short": "incomplete",
+    "excision-unconfirmed": "incomplete",
+    "excised-early": "incomplete",
     "pin-beyond": "incomplete",
     "pin-expired": "incomplete",
     "signed-then-lost": "incomplete",
     "expired": "note",
+    "content-expired": "note",
+    "excision-pending": "note",
+    "excision-unfinished": "note",
     "orphan": "note",
     "stray": "note",
     "source-problem": "note",
@@ -59,6 +68,7 @@ LEVELS: dict[str, Level] = {
 NEVER_ACCEPTED = {
     "record-altered",
     "object-altered",
+    "content-altered",
     "chain-broken",
     "manifest-wrong",
     "pin-conflict",
@@ -98,6 +108,16 @@ class Finding:
         )
 
 
+class ListedExcision(NamedTuple):
+    key: str
+    by: str
+    reason: str
+    at: str
+    records: int
+    scheduled: bool
+    standing: ExcisionStanding
+
+
 @dataclass
 class Report:
     accepted_ids: Collection[str] = ()
@@ -111,6 +131,8 @@ class Report:
     segments: int = 0
     manifests: int = 0
     newest_sealed_at: datetime | None = None
+    excisions: list[ListedExcision] = field(default_factory=list)
+    without_content: Counter[str] = field(default_factory=Counter)  # records, by what became of it
     _listed: Counter[str] = field(default_factory=Counter)
     _ids: set[str] = field(default_factory=set)
 

@@ -10,9 +10,9 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.note import Note
 from sealtrail.reader import Archive, ChainEntry, Finding, Report
-from sealtrail.reader.archive import fetch_sealed
+from sealtrail.reader.archive import Opened, open_sealed
+from sealtrail.reader.content_terms import ContentTerms
 from sealtrail.reader.coverage import check_coverage
-from sealtrail.reader.objects import Fetched
 from sealtrail.reader.retention import Retention
 from sealtrail.reader.workers import run_jobs
 from sealtrail.verify.events.runner import EventChecks
@@ -21,6 +21,8 @@ from sealtrail.verify.pins import Pin
 JOB_RECORDS = 100_000
 JOB_MANIFESTS = 50
 PARALLEL_FROM_RECORDS = 400_000
+
+Job = list[tuple[ChainEntry, ContentTerms | None]]
 
 
 def verify(
@@ -39,21 +41,30 @@ def verify(
             pinned[pin.partition].append(sequence)
     # 2. Manifests are signed, locked and linked, and account for every offset.
     chain = (entry for p in archive.partitions() for entry in archive.manifests_of(p, span, pinned[p]))
-    # 3. Segments and schemas are the bytes that were signed, and give the same links and tree.
+    # 3. Segments and schemas are the bytes that were signed, and give the same links and tree. Content
+    #    has the hashes in the frames, or else was excised or has expired.
     if deep:
-        checked = ((entry, fetch_sealed(archive.store, archive.retention, entry)) for entry in chain)
+        checked = ((entry, archive.open(entry)) for entry in chain)
     else:
         work = partial(_check_segments, archive.store, archive.retention)
         done = run_jobs(
-            work, _jobs(chain), _records, workers=workers, parallel_from_records=PARALLEL_FROM_RECORDS
+            work,
+            _jobs(archive, chain),
+            _records,
+            workers=workers,
+            parallel_from_records=PARALLEL_FROM_RECORDS,
         )
-        checked = (pair for job, results in done for pair in zip(job, results, strict=True))
-    for entry, fetched in checked:
-        archive.add_to_report(entry.manifest, fetched)
+        checked = (
+            (entry, archive.settle(entry, terms, opened))
+            for job, results in done
+            for (entry, terms), opened in zip(job, results, strict=True)
+        )
+    for entry, opened in checked:
         archive.schemas(entry.manifest)
         if deep:
-            deep.read(entry.manifest, fetched.data)
+            deep.read(opened)
         advance(entry.manifest.record_count)
+    archive.excisions.report_all(report)
     # 4. There was something to check, and every partition is covered to the end of the range.
     if report.manifests:
         report.add(check_coverage(archive, span.until))
@@ -67,24 +78,28 @@ def verify(
     return report
 
 
-def _jobs(chain: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
-    job: list[ChainEntry] = []
+def _jobs(archive: Archive, chain: Iterator[ChainEntry]) -> Iterator[Job]:
+    job: Job = []
     for entry in chain:
-        job.append(entry)
+        job.append((entry, archive.content_terms(entry.manifest)))
         if len(job) == JOB_MANIFESTS or _records(job) >= JOB_RECORDS:
             yield job
             job = []
     yield job
 
 
-def _records(job: list[ChainEntry]) -> int:
-    return sum(entry.manifest.record_count for entry in job)
+def _records(job: Job) -> int:
+    return sum(entry.manifest.record_count for entry, _ in job)
 
 
-def _check_segments(store: Store, retention: Retention, job: list[ChainEntry]) -> list[Fetched]:
+def _check_segments(store: Store, retention: Retention, job: Job) -> list[Opened]:
     """Runs in a worker. A segment that verified comes back as empty bytes, to save copying it."""
-    checks = (fetch_sealed(store, retention, entry) for entry in job)
-    return [replace(fetched, data=fetched.data and b"") for fetched in checks]
+    return [_without_bytes(open_sealed(store, retention, entry, terms)) for entry, terms in job]
+
+
+def _without_bytes(opened: Opened) -> Opened:
+    content = opened.content and replace(opened.content, data=None)
+    return Opened(opened.manifest, replace(opened.segment, data=opened.data and b""), content)
 
 
 def _unchecked(archive: Archive, pinned: dict[Partition, list[int]]) -> list[str]:
@@ -103,4 +118,6 @@ def _unchecked(archive: Archive, pinned: dict[Partition, list[int]]) -> list[str
         unchecked.append("A folder has no locks, older versions or delete markers to check.")
     if archive.retention.days is None:
         unchecked.append("Retention is taken on the sealer's word. Give yours with --retain-days.")
+    if archive.content.personal_data_days is None and any(one.scheduled for one in archive.report.excisions):
+        unchecked.append("Whether scheduled excisions came too early. Give --personal-data-days.")
     return unchecked

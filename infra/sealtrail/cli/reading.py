@@ -27,6 +27,18 @@ retain_days_option = click.option(
     metavar="DAYS",
     help="How long objects must be kept. Default: archive.retain_days.",
 )
+content_days_option = click.option(
+    "--content-retain-days",
+    type=click.IntRange(1, MAX_RETAIN_DAYS),
+    metavar="DAYS",
+    help="How long erasable content must be kept. Default: archive.content_retain_days, or else as objects.",
+)
+personal_data_days_option = click.option(
+    "--personal-data-days",
+    type=click.IntRange(1, MAX_RETAIN_DAYS),
+    metavar="DAYS",
+    help="How long before a schedule may excise personal data. Default: archive.personal_data_days.",
+)
 accept_option = click.option(
     "--accept", "accept_file", type=FILE, help="Ids of findings that are already explained."
 )

@@ -17,8 +17,10 @@ from sealtrail.cli.output import print_json, say
 from sealtrail.cli.reading import (
     EXIT_CODES,
     accept_option,
+    content_days_option,
     key_option,
     location_argument,
+    personal_data_days_option,
     pin_option,
     retain_days_option,
     span_of,
@@ -34,6 +36,8 @@ from sealtrail.service.audit import ExportManifest, Verification, is_evidence, v
 @pin_option
 @range_options
 @retain_days_option
+@content_days_option
+@personal_data_days_option
 @accept_option
 @click.option("--deep", is_flag=True, help="Also decode the events: holes, outcomes, clocks, signatures.")
 @click.option(
@@ -48,6 +52,8 @@ def command(
     since_ns: int | None,
     until_ns: int | None,
     retain_days: int | None,
+    content_retain_days: int | None,
+    personal_data_days: int | None,
     accept_file: Path | None,
     deep: bool,
     policy_file: Path | None,
@@ -72,7 +78,13 @@ def command(
     else:
         span = span_of(since_ns, until_ns)
         archive = open_archive(
-            deployment, location, key_files, retain_days=retain_days, accept_file=accept_file
+            deployment,
+            location,
+            key_files,
+            retain_days=retain_days,
+            accept_file=accept_file,
+            content_retain_days=content_retain_days,
+            personal_data_days=personal_data_days,
         )
         verified = verify_archive(
             deployment, archive, span, pin_files, deep=deep, policy_file=policy_file, workers=workers
@@ -94,6 +106,14 @@ def _print(verified: Verification) -> None:
     if newest := verified.summary().newest_manifest:
         age = timedelta(seconds=newest.age_seconds)
         say(f"The newest manifest was sealed at {newest.sealed_at}, {age} ago.")
+    if report.without_content:
+        counts = (f"{count:,} {state}" for state, count in sorted(report.without_content.items()))
+        say(f"Records without their content: {', '.join(counts)}.")
+    if report.excisions:
+        say("Excisions:")
+    for one in report.excisions:
+        marks = ", on a schedule" * one.scheduled + f" ({one.standing})" * (one.standing != "sealed")
+        say(f"  {one.at}  {one.by} excised {_counted(one.records, 'record')}{marks}: {one.reason}  {one.key}")
     for title, findings in (("Problems", report.problems), ("Accepted", report.accepted)):
         if findings:
             say(f"{title}:")

@@ -1,6 +1,7 @@
 """Opens an archive, and reads the files that an auditor brings: keys, pins and accepted findings."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,9 +13,11 @@ from sealtrail.base.files import read_text
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note
 from sealtrail.errors import ConfigError, FormatError
+from sealtrail.holds import HoldRegister
 from sealtrail.reader import Archive as Archive
 from sealtrail.reader import Finding as Finding
 from sealtrail.reader import Report as Report
+from sealtrail.reader.content_terms import ContentOptions, HeldTime
 from sealtrail.reader.findings import parse_accepted
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.key_files import read_keyring
@@ -31,6 +34,8 @@ def open_archive(
     *,
     retain_days: int | None = None,
     accept_file: Path | None = None,
+    content_retain_days: int | None = None,
+    personal_data_days: int | None = None,
 ) -> Archive:
     """`location` is s3://BUCKET[/PREFIX] or a folder. What the caller leaves out comes from the settings.
 
@@ -38,12 +43,41 @@ def open_archive(
     """
     settings = deployment.settings.archive
     accepted = read_file(accept_file, "file of accepted findings", parse_accepted) if accept_file else set()
+    keyring, store = trusted_keys(deployment, key_files), open_store(location, settings)
+    content = ContentOptions(
+        content_retain_days or settings.content_retain_days,
+        personal_data_days or settings.personal_data_days,
+        partial(_open_content, location, settings) if store.has_locks else None,
+        partial(_held_times, store),
+    )
     return Archive(
-        keyring=trusted_keys(deployment, key_files),
-        store=open_store(location, settings),
+        store,
+        keyring,
         retain_days=retain_days or settings.retain_days,
         accepted_ids=accepted,
+        content=content,
     )
+
+
+def _open_content(location: str | None, settings: ArchiveSettings, named_bucket: str) -> Store:
+    """The manifests name the content bucket. Settings that are about this archive may name another."""
+    from sealtrail.archive.s3 import ContentStore
+
+    archive = _at(location, settings) if location else settings
+    own = settings.content_bucket if settings.bucket in (None, archive.bucket) else None
+    return ContentStore(msgspec.structs.replace(archive, bucket=None, content_bucket=own or named_bucket))
+
+
+def _held_times(store: Store) -> list[HeldTime]:
+    holds = HoldRegister(store).holds()
+    return [
+        HeldTime(hold.span, hold.placed.at, hold.released.at if hold.released else None) for hold in holds
+    ]
+
+
+def _at(location: str, archive: ArchiveSettings) -> ArchiveSettings:
+    bucket, _, prefix = location[len("s3://") :].partition("/")
+    return msgspec.structs.replace(archive, bucket=bucket, prefix=prefix, content_bucket=None)
 
 
 def trusted_keys(deployment: Deployment, key_files: Collection[Path] = ()) -> Keyring:
@@ -76,8 +110,7 @@ def open_store(location: str | None, archive: ArchiveSettings) -> Store:
     if location is not None:
         if not location.lower().startswith("s3://"):
             return FolderStore(Path(location))
-        bucket, _, prefix = location[len("s3://") :].partition("/")
-        archive = msgspec.structs.replace(archive, bucket=bucket, prefix=prefix)
+        archive = _at(location, archive)
     elif not archive.bucket:
         raise ConfigError(
             "There is no archive to read.",

@@ -59,6 +59,8 @@ class Summary(Struct, frozen=True):
     notes: list[FindingRow]
     unlisted: dict[str, int]
     unchecked: list[str]
+    excisions: list[dict[str, Any]]
+    without_content: dict[str, int]
     export: dict[str, Any] | UnsetType = UNSET
     event: dict[str, Any] | UnsetType | None = UNSET
 
@@ -88,6 +90,8 @@ class Verification:
             notes=list(map(_row, report.notes)),
             unlisted=dict(report.unlisted),
             unchecked=report.unchecked,
+            excisions=[one._asdict() for one in report.excisions],
+            without_content=dict(report.without_content),
             export=msgspec.to_builtins(self.export) | {"sha256": self.export_pin} if self.export else UNSET,
             event=self.event,
         )

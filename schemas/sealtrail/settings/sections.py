@@ -50,6 +50,8 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     content_bucket: str | None = None
     # How long content is locked, after which it expires. Default: retain_days.
     content_retain_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
+    # After this many days, a schedule may excise content that holds personal data.
+    personal_data_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
 
     @property
     def content_days(self) -> int | None:

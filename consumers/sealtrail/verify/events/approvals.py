@@ -31,10 +31,11 @@ _NO_INTENT = "it names no intent of that agent and tool"
 
 
 # An outcome may leave out the session and the arguments, but may not give others than its intent's.
+# An intent whose content is gone has the arguments x'', which fit any.
 _END = """
     UPDATE begun SET ended = 1 WHERE rowid = (
         SELECT rowid FROM begun WHERE agent = ?1 AND id = ?2 AND tool = ?3 AND NOT ended
-        AND (?4 = '' OR session IN ('', ?4)) AND (?5 IS NULL OR arguments = ?5) LIMIT 1
+        AND (?4 = '' OR session IN ('', ?4)) AND (?5 IS NULL OR arguments IN (?5, x'')) LIMIT 1
     )
 """
 
@@ -64,8 +65,10 @@ class Pairing:
         scratch.execute("CREATE INDEX unpaired_by_id ON unpaired (agent, id)")
         self._scratch = scratch
 
-    def begin(self, intent: Event, rule: str | None) -> None:
+    def begin(self, intent: Event, rule: str | None, *, has_content: bool) -> None:
         row = outcome_of(intent)._replace(intent_id=intent["event_id"])
+        if not has_content and row.arguments_hash is None:
+            row = row._replace(arguments_hash=b"")
         self._scratch.execute("INSERT INTO begun VALUES (?, ?, ?, ?, ?, ?, 0)", (*row, rule))
 
     def end(self, outcome: Outcome) -> bool:
@@ -132,6 +135,8 @@ class Approvals:
         self._pairing = Pairing(scratch)
         self.unjudged = 0  # calls with an approval that no rule of the policy asks for
         self.without_intent = 0  # outcomes that may need an approval, and whose intent cannot be read
+        # Of the calls whose content is gone: the approved ones, and those that a rule on commands may mark.
+        self.without_arguments = self.without_command = 0
 
     def see(self, found: SealedEvent) -> Iterator[Finding]:
         event = found.event
@@ -163,14 +168,31 @@ class Approvals:
                 yield replace(finding, message=f"{finding.message} {lacks}: {why}.")
 
     def _judge(self, found: SealedEvent) -> Iterator[Finding]:
-        event = found.event
+        # Content that the agent garbled is not gone, so garbling it spares a call no check.
+        event, has_content = found.event, found.sealed.state == "present"
         rule = self._rule_for(event)
+        if rule is None and not has_content and not event["arguments"]:
+            rule = self._rule_by_approval(event)
         if event["execution_status"] == "started" and self._may_be_marked(event):
-            self._pairing.begin(event, rule.name if rule else None)
+            self._pairing.begin(event, rule.name if rule else None, has_content=has_content)
         if rule is None:
             self.unjudged += f'"{ATTRIBUTE}"' in event["attributes"]
-        elif problem := self._problem(event, rule):
+        elif problem := self._problem(event, rule, has_content=has_content):
             yield finding_at(found, problem[0], f"{_subject(event)} {problem[1]}.")
+        else:
+            self.without_arguments += not has_content
+
+    def _rule_by_approval(self, event: Event) -> ApprovalRule | None:
+        """The command is gone, so any of the agent's rules on commands may have marked the call."""
+        rules = [
+            rule
+            for rule in (self._policy.approvals if self._policy else ())
+            if rule.commands and event["agent_id"] in rule.agents
+        ]
+        if not rules or f'"{ATTRIBUTE}"' not in event["attributes"]:
+            self.without_command += bool(rules)
+            return None
+        return next((rule for rule in rules if not self._problem(event, rule, has_content=False)), rules[0])
 
     def _see_earlier(self, found: SealedEvent) -> Iterator[Finding]:
         """Of the events before the range, only the calls that end in it matter."""
@@ -181,7 +203,7 @@ class Approvals:
         intent_id = event["event_id" if is_intent else "intent_id"]
         if (
             not self._pairing.is_named(event["agent_id"], intent_id)
-            or self._duplicates.see(event) == "resent"
+            or self._duplicates.see(event, found.identity) == "resent"
         ):
             return
         if is_intent:
@@ -211,13 +233,13 @@ class Approvals:
         except FormatError:  # the command has too many parts to match, so the guard refuses it
             return rule_for(self._policy, event["agent_id"], event["tool_name"], None)
 
-    def _problem(self, event: Event, rule: ApprovalRule) -> tuple[str, str] | None:
+    def _problem(self, event: Event, rule: ApprovalRule, *, has_content: bool) -> tuple[str, str] | None:
         attributes = _parsed(event["attributes"])
         if not isinstance(attributes, dict) or ATTRIBUTE not in attributes:
             return "approval-missing", f"has no approval, which [approvals.{rule.name}] asks for"
         try:
             decision = parse_decision(attributes[ATTRIBUTE])
-            fault = fault_of(decision, rule, event)
+            fault = fault_of(decision, rule, event, has_content=has_content)
         except FormatError as error:
             return "approval-bad", f"has an approval that cannot be checked: {error}"
         if fault:

@@ -9,6 +9,7 @@ import msgspec
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, format_ns
+from sealtrail.chain.content import content_headers
 from sealtrail.events.continuity import add_number, skew_of
 from sealtrail.policy.model import Policy
 from sealtrail.policy.predicates import SignatureVerdict, judge_signature
@@ -159,10 +160,15 @@ class Authorship:
             yield finding_at(found, skew, f"{_subject(found)} {times}.")
         if found.id_conflict:
             yield finding_at(found, "id-conflict", f"{_subject(found)} shares its id with another event.")
+        if found.content_fault:
+            yield finding_at(
+                found, "undecodable", f"{_subject(found)} shows no content: {found.content_fault}."
+            )
         if self._policy is None:
             return
+        hashes = content_headers(record.headers) if found.manifest.erasable else ()
         match judge_signature(
-            self._policy, event["agent_id"], record.value or b"", record.headers, received_ns
+            self._policy, event["agent_id"], record.value or b"", record.headers, received_ns, hashes
         ):
             case SignatureVerdict.BAD:
                 yield finding_at(

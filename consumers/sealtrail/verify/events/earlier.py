@@ -7,7 +7,6 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Manifest
 from sealtrail.reader import Archive, SealedEvent
-from sealtrail.reader.archive import records_in
 from sealtrail.reader.events import decode_records
 
 # How long a call is believed to have run, if its intent can no longer be read.
@@ -52,6 +51,7 @@ class Earlier:
                 manifest = entry.manifest
                 if manifest.sequence >= first.sequence if first else manifest.period.start >= start:
                     break
-                self.note(manifest, verified := archive.segment(entry).data)
-                records = records_in(manifest, verified)
+                opened = archive.open(entry)
+                self.note(manifest, opened.data)
+                records = opened.records()
                 yield from decode_records(manifest, records, archive.schemas(manifest), lambda _: None)

@@ -2,10 +2,9 @@
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
-from sealtrail.chain.manifest import Manifest
 from sealtrail.policy.model import Policy
 from sealtrail.reader import Archive, Finding
-from sealtrail.reader.archive import records_in
+from sealtrail.reader.archive import Opened
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import Undecodable, decode_records
 from sealtrail.verify.events.approvals import Approvals
@@ -26,15 +25,16 @@ class EventChecks:
         self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship, self._approvals]
         self._next_sequence: dict[Partition, int] = {}
 
-    def read(self, manifest: Manifest, verified: bytes | None) -> None:
-        """Call for every manifest in turn, with its segment if that verified."""
+    def read(self, opened: Opened) -> None:
+        """Call for every manifest in turn."""
+        manifest = opened.manifest
         if manifest.content != "events":
             return
         if manifest.sequence != self._next_sequence.get(manifest.partition, 0):
             self._streams.from_start = False
         self._next_sequence[manifest.partition] = manifest.sequence + 1
-        self._earlier.note(manifest, verified)
-        records, schemas = records_in(manifest, verified), self._archive.schemas(manifest)
+        self._earlier.note(manifest, opened.data)
+        records, schemas = opened.records(), self._archive.schemas(manifest)
         with explaining_scratch_errors():
             for found in decode_records(manifest, records, schemas, self._undecodable):
                 found.mark(self._duplicates)
@@ -61,6 +61,12 @@ class EventChecks:
             )
         if unjudged := self._approvals.unjudged:
             report.unchecked.append(f"Approvals of calls that no rule in a --policy marks: {unjudged:,}.")
+        if unbound := self._approvals.without_arguments:
+            report.unchecked.append(f"The arguments of approved calls whose content is gone: {unbound:,}.")
+        if unknown := self._approvals.without_command:
+            report.unchecked.append(
+                f"Unapproved calls whose content is gone, and that a command may have marked: {unknown:,}."
+            )
         if alone := self._approvals.without_intent:
             report.unchecked.append(
                 f"Outcomes that may have needed an approval, and whose intent was not found: {alone:,}."

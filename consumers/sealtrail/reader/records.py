@@ -1,0 +1,42 @@
+"""A verified record, with its place in the chain and what became of its content."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from sealtrail.chain.content import put_back
+from sealtrail.chain.links import Record
+from sealtrail.chain.manifest import Manifest
+from sealtrail.chain.segment import parse_segment
+from sealtrail.reader.checks import UNPACK_MARGIN_BYTES
+
+# "damaged": changed, or gone with no excuse. "withheld": left out of a proof or an export.
+ContentState = Literal["present", "excised", "expired", "damaged", "withheld"]
+
+
+class SealedRecord(NamedTuple):
+    record: Record  # as it is framed, so a content header holds a hash
+    index: int  # type: ignore[assignment]  # in its log's tree
+    previous_link: bytes
+    link: bytes
+    content: tuple[bytes, ...] = ()  # the content headers, each checked against its hash
+    state: ContentState = "present"  # also of a record from which nothing was set aside
+
+    @property
+    def delivered(self) -> Record:
+        """The record as Kafka delivered it. Where its content is gone, it still holds the hash."""
+        return put_back(self.record, self.content) if self.content else self.record
+
+    def holds(self, part: bytes) -> bool:
+        """Text is plain UTF-8 both in a value and in content, so this needs no decoding."""
+        return part in (self.record.value or b"") or any(part in header for header in self.content)
+
+
+def records_in(manifest: Manifest, verified: bytes | None) -> Iterator[SealedRecord]:
+    """A segment's records without their content. `Archive.records` adds that."""
+    if verified is None or manifest.segment is None:
+        return
+    previous = bytes.fromhex(manifest.start.link)
+    entries = parse_segment(verified, manifest.segment.unpacked_size + UNPACK_MARGIN_BYTES)
+    for index, (record, _, link) in enumerate(entries, manifest.start.tree_size):
+        yield SealedRecord(record, index, previous, link)
+        previous = link
