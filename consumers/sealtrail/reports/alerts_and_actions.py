@@ -6,6 +6,8 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
+from sealtrail.alerts.acts import Seen
+from sealtrail.alerts.triage import Ledger
 from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, Span, from_ns
 from sealtrail.ocsf import parse_alert
@@ -26,6 +28,7 @@ class Alert(NamedTuple):
     first_seen_ms: int
     message: str
     times: int
+    seen: Seen
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Action(NamedTuple):
 class Control:
     reviews: list[tuple[Action, Review]] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
     unlisted_reviews: int = 0
     newer_reviews: int = 0
     unlisted_actions: int = 0
@@ -72,7 +76,7 @@ def read_alerts(archive: Archive, span: Span) -> Alerts:
         if key in alerts.latest or len(alerts.latest) < MAX_TRACKED_ALERTS:
             name, message = cut(alert.rule, 40), cut(alert.message, 600)
             alerts.latest[key] = Alert(
-                cut(alert.uid, 64), name, alert.finding_info.first_seen_time, message, alert.count
+                cut(alert.uid, 64), name, alert.first_ms, message, alert.count, Seen.of(alert)
             )
         else:
             alerts.more = True
@@ -80,13 +84,14 @@ def read_alerts(archive: Archive, span: Span) -> Alerts:
 
 
 def read_control(archive: Archive, span: Span) -> Control:
-    """A review comes after its period, so this reads on to the archive's end."""
+    """A review or an alert's triage may come after the period, so this reads on to the archive's end."""
     control = Control()
 
     def count(_: Undecodable) -> None:
         control.unreadable += 1
 
     for found in read_events(archive, "control", Span(span.since, None), on_undecodable=count):
+        control.ledger.add(found.event, found.sealed.record.time_ms)
         try:
             review = read_review(found.event)
         except NewerReviewError:

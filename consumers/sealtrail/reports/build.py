@@ -12,6 +12,7 @@ from sealtrail.reports.activity import Activity
 from sealtrail.reports.alerts_and_actions import Alerts, Control, read_alerts, read_control
 from sealtrail.reports.coverage_grid import CoverageGrid
 from sealtrail.reports.register import Article30Register, build_register
+from sealtrail.reports.response_times import ResponseTimes, response_times
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Contents:
     undecodable: int
     alerts: Alerts
     control: Control
+    responses: ResponseTimes
     holds: list[Hold] | None  # None if they could not be read
     processing: Article30Register
 
@@ -45,6 +47,9 @@ def read_contents(
         undecodable=database.snapshot.undecodable,
         alerts=alerts,
         control=control,
+        responses=response_times(
+            (alert.first_seen_ms, control.ledger.triage(alert.seen)) for alert in alerts.latest.values()
+        ),
         holds=_holds(verified, span),
         processing=build_register(database, policy.register if policy else Register()),
     )

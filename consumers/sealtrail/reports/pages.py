@@ -21,6 +21,7 @@ from sealtrail.errors import ConfigError, InvalidInputError
 from sealtrail.query import Timeline
 from sealtrail.query.descriptions import describe, dollars
 from sealtrail.reader import Archive
+from sealtrail.reports.response_times import describe_wait
 
 if TYPE_CHECKING:
     from sealtrail.reports.build import Contents
@@ -100,6 +101,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         cut=cut,
         dollars=dollars,
+        wait=describe_wait,
         number=lambda value: f"{value or 0:,}",
         time=_time,
         time_of_ms=lambda time_ms: _time(from_ns(time_ms * NS_PER_MS)),
