@@ -1,6 +1,7 @@
 # The whole system on one host, for trials: one broker, no Kafka logins, and one day's retention.
 #   export S3_SECRET=$(openssl rand -hex 20)
 #   docker compose -f infra/compose.yaml up --build --detach
+# For erasable content, first `export CONTENT_BUCKET=sealtrail-content`, and keep it set from then on.
 name: sealtrail
 
 x-sealtrail: &sealtrail
@@ -23,6 +24,7 @@ x-archive: &archive
   SEALTRAIL_ARCHIVE_ENDPOINT_URL: http://s3:9000
   SEALTRAIL_ARCHIVE_REGION: us-east-1
   SEALTRAIL_ARCHIVE_BUCKET: sealtrail
+  SEALTRAIL_ARCHIVE_CONTENT_BUCKET: ${CONTENT_BUCKET:-}
   SEALTRAIL_ARCHIVE_ACCESS_KEY: sealtrail
   SEALTRAIL_ARCHIVE_SECRET_KEY: ${S3_SECRET:?Set S3_SECRET to 8 or more random characters}
   SEALTRAIL_ARCHIVE_RETAIN_DAYS: "1"
@@ -33,6 +35,7 @@ x-signing: &signing
 
 x-privacy: &privacy
   SEALTRAIL_PRIVACY_KEY_FILE: /keys/privacy.key
+  SEALTRAIL_PRIVACY_CONTENT: ${CONTENT_BUCKET:+erasable}
   SEALTRAIL_GATEWAY_TOKENS_FILE: /keys/gateway-tokens.json
 
 services:

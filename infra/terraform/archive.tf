@@ -6,6 +6,21 @@ locals {
   root       = trimprefix("${trim(var.prefix, "/")}/", "/")
   kms_header = "s3:x-amz-server-side-encryption-aws-kms-key-id"
 
+  key_denials = [
+    {
+      # Whoever holds such a key could keep the object from everybody else.
+      Sid       = "NoCustomerProvidedKeys"
+      Action    = ["s3:PutObject"]
+      Condition = { Null = { "s3:x-amz-server-side-encryption-customer-algorithm" = "false" } }
+    },
+    {
+      # The same goes for another KMS key.
+      Sid       = "NoOtherKmsKey"
+      Action    = ["s3:PutObject"]
+      Condition = var.kms_key_arn == null ? tomap({ Null = { (local.kms_header) = "false" } }) : tomap({ StringNotEquals = { (local.kms_header) = var.kms_key_arn } })
+    },
+  ]
+
   denials = [
     {
       Sid      = "NoDeletes"
@@ -19,20 +34,8 @@ locals {
       Resource  = [local.objects]
       Condition = { StringNotEquals = { "s3:object-lock-mode" = "COMPLIANCE" } }
     },
-    {
-      # Whoever holds such a key could keep the object from everybody else.
-      Sid       = "NoCustomerProvidedKeys"
-      Action    = ["s3:PutObject"]
-      Resource  = [local.objects]
-      Condition = { Null = { "s3:x-amz-server-side-encryption-customer-algorithm" = "false" } }
-    },
-    {
-      # The same goes for another KMS key.
-      Sid       = "NoOtherKmsKey"
-      Action    = ["s3:PutObject"]
-      Resource  = [local.objects]
-      Condition = var.kms_key_arn == null ? tomap({ Null = { (local.kms_header) = "false" } }) : tomap({ StringNotEquals = { (local.kms_header) = var.kms_key_arn } })
-    },
+    merge(local.key_denials[0], { Resource = [local.objects] }),
+    merge(local.key_denials[1], { Resource = [local.objects] }),
     merge(local.only_tls, { Resource = [local.bucket_arn, local.objects] }),
   ]
 }

@@ -1,7 +1,10 @@
-# What the archive and its logs have in common.
+# What the buckets have in common.
 
 locals {
-  buckets = { archive = aws_s3_bucket.archive.id, logs = aws_s3_bucket.logs.id }
+  buckets = merge(
+    { archive = aws_s3_bucket.archive.id, logs = aws_s3_bucket.logs.id },
+    { for bucket in aws_s3_bucket.content : "content" => bucket.id },
+  )
 
   only_tls = {
     Sid       = "OnlyTls"

@@ -23,7 +23,7 @@ resource "aws_s3_bucket_policy" "logs" {
         Action    = ["s3:PutObject"]
         Resource  = ["${local.logs_arn}/*"]
         Condition = {
-          ArnLike      = { "aws:SourceArn" = local.bucket_arn }
+          ArnLike      = { "aws:SourceArn" = compact([local.bucket_arn, var.content_bucket == null ? "" : local.content_bucket_arn]) }
           StringEquals = { "aws:SourceAccount" = data.aws_caller_identity.current.account_id }
         }
       },

@@ -3,14 +3,20 @@ locals {
 
   # `make policies` writes this file from infra/sealtrail/provision/roles.py.
   statements = jsondecode(templatefile("${path.module}/policies.json", {
-    bucket_arn      = local.bucket_arn
-    root            = local.root
-    topic_prefix    = var.topic_prefix
-    kms_key_arn     = coalesce(var.kms_key_arn, "unused")
-    msk_account_arn = local.msk_arn_parts[0]
-    msk_name_and_id = local.msk_arn_parts[1]
+    bucket_arn         = local.bucket_arn
+    content_bucket_arn = local.content_bucket_arn
+    root               = local.root
+    topic_prefix       = var.topic_prefix
+    kms_key_arn        = coalesce(var.kms_key_arn, "unused")
+    msk_account_arn    = local.msk_arn_parts[0]
+    msk_name_and_id    = local.msk_arn_parts[1]
   }))
-  services = compact(["s3", var.kms_key_arn == null ? "" : "kms", var.msk_cluster_arn == null ? "" : "msk"])
+  services = compact([
+    "s3",
+    var.content_bucket == null ? "" : "content",
+    var.kms_key_arn == null ? "" : "kms",
+    var.msk_cluster_arn == null ? "" : "msk",
+  ])
 
   policies = {
     for role, by_service in local.statements : role => {

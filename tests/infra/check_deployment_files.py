@@ -61,6 +61,7 @@ def test_a_role_has_the_policy_that_the_command_prints(resources, role):
     settings = {
         "SEALTRAIL_KAFKA_TOPIC_PREFIX": "prod",
         "SEALTRAIL_ARCHIVE_BUCKET": "example-audit",
+        "SEALTRAIL_ARCHIVE_CONTENT_BUCKET": "example-content",
         "SEALTRAIL_ARCHIVE_PREFIX": "/fleet/a/",
         "SEALTRAIL_ARCHIVE_KMS_KEY_ID": KEY,
     }
@@ -83,13 +84,31 @@ def test_the_bucket_denies_deletes_and_writes_that_would_not_last(resources):
     ]
 
 
-@pytest.mark.parametrize("bucket", ["archive", "logs"])
+def test_the_content_bucket_lets_only_the_exciser_delete_and_expires_content(resources):
+    statements = json.loads(resources["aws_s3_bucket_policy.content[0]"]["policy"])["Statement"]
+    assert {(statement["Effect"], statement["Principal"]) for statement in statements} == {("Deny", "*")}
+
+    def conditions(action):
+        return [statement.get("Condition") for statement in statements if action in statement["Action"]]
+
+    others = [{"ArnNotEquals": {"aws:PrincipalArn": ["arn:aws:iam::111122223333:role/prod-exciser"]}}]
+    assert conditions("s3:DeleteObjectVersion") == conditions("s3:BypassGovernanceRetention") == others
+    assert conditions("s3:DeleteObject") == [None]
+    assert conditions("s3:PutObjectRetention") == [{"StringNotEquals": {"s3:object-lock-mode": "GOVERNANCE"}}]
+    assert resources["aws_s3_bucket.content[0]"]["object_lock_enabled"]
+    [rule] = resources["aws_s3_bucket_lifecycle_configuration.content[0]"]["rule"]
+    assert (rule["filter"][0]["prefix"], rule["expiration"][0]["days"]) == ("fleet/a/content/", 92)
+    assert not rule["transition"]
+
+
+@pytest.mark.parametrize("bucket", ["archive", "logs", "content"])
 def test_a_bucket_is_private_versioned_and_closed_to_plain_http(resources, bucket):
-    name = resources[f"aws_s3_bucket.{bucket}"]["id"]
+    address = "content[0]" if bucket == "content" else bucket
+    name = resources[f"aws_s3_bucket.{address}"]["id"]
     block = resources[f'aws_s3_bucket_public_access_block.both["{bucket}"]']
     assert (block["bucket"], block["block_public_policy"]) == (name, True)
     assert resources[f'aws_s3_bucket_versioning.both["{bucket}"]']["bucket"] == name
-    last = json.loads(resources[f"aws_s3_bucket_policy.{bucket}"]["policy"])["Statement"][-1]
+    last = json.loads(resources[f"aws_s3_bucket_policy.{address}"]["policy"])["Statement"][-1]
     assert (last["Effect"], last["Condition"]) == ("Deny", {"Bool": {"aws:SecureTransport": "false"}})
 
 
@@ -97,7 +116,9 @@ def test_a_bucket_is_private_versioned_and_closed_to_plain_http(resources, bucke
 def services():
     compose = programs.from_conda_forge("docker-compose", "5") / "bin" / "docker-compose"
     command = [compose, "-f", INFRA / "compose.yaml", "--profile", "*", "config", "--format", "json"]
-    return json.loads(output_of(*command, env={"S3_SECRET": "not-a-secret"}))["services"]
+    return json.loads(output_of(*command, env={"S3_SECRET": "not-a-secret", "CONTENT_BUCKET": "content"}))[
+        "services"
+    ]
 
 
 def test_compose_publishes_only_on_loopback(services):
@@ -115,6 +136,7 @@ def test_the_services_commands_work_together(services, deployment, tmp_path):
         "SEALTRAIL_ARCHIVE_ACCESS_KEY": archive.access_key,
         "SEALTRAIL_ARCHIVE_SECRET_KEY": archive.secret_key,
         "SEALTRAIL_ARCHIVE_BUCKET": f"{deployment.bucket}-compose",
+        "SEALTRAIL_ARCHIVE_CONTENT_BUCKET": deployment.content_bucket,
         "SEALTRAIL_POLICY_FILE": INFRA / "policy.toml",
         "SEALTRAIL_GATEWAY_HOST": "127.0.0.1",
     }
@@ -129,6 +151,7 @@ def test_the_services_commands_work_together(services, deployment, tmp_path):
     setup = [word.replace("/keys/", f"{tmp_path}/") for word in services["setup"]["command"]]
     for _ in range(2):
         output_of(*services["setup"]["entrypoint"], *setup, env=variables("setup"), cwd=tmp_path)
+    assert f"{kafka.topic_prefix}.compose.events.erasable" in deployment.admin.list_topics(timeout=60).topics
     assert (tmp_path / "token").read_text().strip()
 
     (deployment.folder / "sealtrail.toml").unlink()

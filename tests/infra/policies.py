@@ -17,6 +17,9 @@ def terraform_template():
     return {
         name: {
             "s3": iam_policy(role, Bucket("${bucket_arn}", "${root}"))["Statement"],
+            "content": iam_policy(role, None, content_bucket=Bucket("${content_bucket_arn}", "${root}"))[
+                "Statement"
+            ],
             "kms": iam_policy(role, None, "${kms_key_arn}")["Statement"],
             "msk": iam_policy(role, None, None, cluster)["Statement"],
         }

@@ -26,15 +26,32 @@ def test_help_and_docs_name_every_role():
     assert all(f"| `{role}` |" in page and role in permissions("--help").output for role in ROLE_NAMES)
 
 
-def test_on_msk_an_agent_can_only_write_events():
+def test_on_msk_an_agent_can_only_write_events_and_read_orders():
     statements = json.loads(permissions("agent", "--iam", "--msk-cluster", CLUSTER).stdout)["Statement"]
+    topic = "arn:aws:kafka:eu-west-1:111122223333:topic/audit/5678-ef/sealtrail"
     assert [(statement["Action"], statement["Resource"]) for statement in statements] == [
         (["kafka-cluster:Connect", "kafka-cluster:WriteDataIdempotently"], [CLUSTER]),
         (
             ["kafka-cluster:DescribeTopic", "kafka-cluster:WriteData"],
-            ["arn:aws:kafka:eu-west-1:111122223333:topic/audit/5678-ef/sealtrail.events"],
+            [f"{topic}.events", f"{topic}.events.erasable"],
         ),
+        (
+            ["kafka-cluster:DescribeTopic", "kafka-cluster:ReadData"],
+            [f"{topic}.orders", f"{topic}.orders.sessions"],
+        ),
+        (["kafka-cluster:DescribeGroup"], [f"{topic.replace(':topic/', ':group/')}.orders"]),
     ]
+
+
+def test_the_exciser_alone_may_delete_and_only_content():
+    deleting = {
+        (role, resource)
+        for role, by_service in terraform_template().items()
+        for statement in (*by_service["s3"], *by_service["content"])
+        if any("Delete" in action or "Bypass" in action for action in statement["Action"])
+        for resource in statement["Resource"]
+    }
+    assert deleting == {("exciser", "${content_bucket_arn}/${root}content/*")}
 
 
 def test_a_sealer_may_only_switch_a_hold_on():

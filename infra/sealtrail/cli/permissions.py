@@ -16,7 +16,8 @@ from sealtrail.service.permissions import ROLE_NAMES, acl_commands, iam_policy_o
 def command(name: str, iam: bool, principal: str | None, msk_cluster: str | None) -> None:
     """Print the commands that give a role its Kafka ACLs, or its IAM policy. It changes nothing.
 
-    ROLE is agent, gateway, sealer, detector, forwarder, event-forwarder, auditor, hold-officer or operator.
+    ROLE is agent, gateway, sealer, detector, forwarder, event-forwarder, auditor, analyst, hold-officer,
+    exciser or operator.
     """
     if principal if iam else msk_cluster:
         raise click.UsageError("--msk-cluster goes with --iam, and --principal without it.")

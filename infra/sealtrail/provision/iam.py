@@ -1,4 +1,4 @@
-"""A role's IAM policy: for the bucket, its KMS key, and an MSK cluster that takes IAM logins."""
+"""A role's IAM policy: for the buckets, their KMS key, and an MSK cluster that takes IAM logins."""
 
 from typing import Any, NamedTuple
 
@@ -30,10 +30,15 @@ class MskCluster(NamedTuple):
 
 
 def iam_policy(
-    role: Role, bucket: Bucket | None, kms_key_arn: str | None = None, cluster: MskCluster | None = None
+    role: Role,
+    bucket: Bucket | None,
+    kms_key_arn: str | None = None,
+    cluster: MskCluster | None = None,
+    content_bucket: Bucket | None = None,
 ) -> dict[str, Any]:
     statements = [
         *(_s3_statements(role, bucket) if bucket else []),
+        *(_content_statements(role, content_bucket) if content_bucket else []),
         *(_kms_statements(role, kms_key_arn) if kms_key_arn else []),
         *(_msk_statements(role.grants, cluster) if cluster else []),
     ]
@@ -52,6 +57,29 @@ def _s3_statements(role: Role, bucket: Bucket) -> list[Statement]:
         folders = [f"{bucket.arn}/{bucket.root}{folder}/*" for folder in role.writes_folders]
         # A write that names its lock needs the right to set retention.
         statements.append(_allow("s3", ["PutObject", "PutObjectRetention"], folders))
+    return statements + _hold_statements(role, everything)
+
+
+def _content_statements(role: Role, bucket: Bucket) -> list[Statement]:
+    if not role.reads_archive:
+        return []
+    content = [f"{bucket.arn}/{bucket.root}content/*"]
+    on_bucket = ["GetBucketObjectLockConfiguration", "GetLifecycleConfiguration", "ListBucketVersions"]
+    statements = [
+        _allow("s3", on_bucket, [bucket.arn]),
+        _allow("s3", ["GetObject", "GetObjectRetention", "GetObjectVersion"], content),
+    ]
+    if role.content != "reads":
+        statements.append(_allow("s3", ["PutObject", "PutObjectRetention"], content))
+    if role.content == "excises":
+        # MinIO asks for DeleteObject even when a version is named. A hold's flag moves to the new version.
+        deleting = ["BypassGovernanceRetention", "DeleteObject", "DeleteObjectVersion"]
+        statements.append(_allow("s3", [*deleting, "GetObjectLegalHold", "PutObjectLegalHold"], content))
+    return statements + _hold_statements(role, content)
+
+
+def _hold_statements(role: Role, everything: list[str]) -> list[Statement]:
+    statements = []
     if role.holds == "places":
         only_on = {"Condition": {"StringEquals": {"s3:object-lock-legal-hold": "ON"}}}
         statements.append(_allow("s3", ["GetObjectLegalHold"], everything))

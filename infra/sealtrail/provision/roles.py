@@ -22,15 +22,18 @@ class Role(NamedTuple):
     reads_archive: bool = False
     writes_folders: tuple[str, ...] = ()
     holds: Literal["none", "places", "manages"] = "none"
+    content: Literal["reads", "writes", "excises"] = "reads"  # in the content bucket, if it reads the archive
 
 
 def roles(topics: Topics) -> dict[str, Role]:
-    events, control, checkpoints = topics.events, topics.control, topics.checkpoints
-    alerts, pipeline = topics.all_alerts, topics.alerts(PIPELINE)
-    working = (topics.detector_state, topics.detector_tallies)
+    """The optional topics are named too, so that no right has to be granted when one is created."""
+    events, control, checkpoints = topics.all_events, topics.control, topics.checkpoints
+    alerts, pipeline = topics.alerts_and_sigma, topics.alerts(PIPELINE)
+    working = (topics.detector_state, topics.detector_tallies, topics.detector_hits)
+    orders = (topics.orders, topics.session_stops)
     sealer_group = topics.group("sealer")
     forwarding = [
-        *_on_topics("Read", *alerts),
+        *_on_topics("Read", *alerts, control),
         *_on_topics("Write", pipeline),
         Grant("Read", "group", topics.group("forward."), prefixed=True),
     ]
@@ -40,10 +43,12 @@ def roles(topics: Topics) -> dict[str, Role]:
         *_on_topics("DescribeConfigs", checkpoints),
         Grant("Describe", "group", sealer_group),
     ]
-    sealed = (events, control, *alerts)
+    following_orders = [*_on_topics("Read", *orders), Grant("Describe", "group", topics.group("orders"))]
+    recording = [*_on_topics("Write", *events), *following_orders]
+    sealed = (*events, control, *alerts)
     return {
-        "agent": Role(_on_topics("Write", events)),
-        "gateway": Role(_on_topics("Write", events)),
+        "agent": Role(recording),
+        "gateway": Role(recording),
         "sealer": Role(
             [
                 *_on_topics("Read", *sealed, checkpoints),
@@ -52,30 +57,52 @@ def roles(topics: Topics) -> dict[str, Role]:
                 Grant("Read", "group", sealer_group),
             ],
             reads_archive=True,
-            writes_folders=("manifests", "schemas", "segments"),
+            writes_folders=("anchors", "manifests", "schemas", "segments"),
             holds="places",
+            content="writes",
         ),
         "detector": Role(
             [
-                *_on_topics("Read", events, *working),
-                *_on_topics("Write", control, *alerts, *working),
+                *_on_topics("Read", *events, *working),
+                *_on_topics("Write", control, *alerts, *working, topics.session_stops),
+                *following_orders,
                 Grant("Read", "group", topics.group("detect."), prefixed=True),
                 Grant("Write", "transactional-id", topics.group("detect."), prefixed=True),
             ]
         ),
         "forwarder": Role(forwarding),
-        "event-forwarder": Role([*_on_topics("Read", events), *forwarding]),
+        "event-forwarder": Role([*_on_topics("Read", *events), *forwarding]),
         "auditor": Role(following_checkpoints, reads_archive=True),
+        "analyst": Role(
+            [
+                *_on_topics("Read", *sealed),
+                *_on_topics("DescribeConfigs", control),
+                *_on_topics("Write", control),
+                Grant("Describe", "group", topics.group("alerts")),
+            ],
+            reads_archive=True,
+        ),
         "hold-officer": Role(
             _on_topics("Write", control), reads_archive=True, writes_folders=("holds",), holds="manages"
+        ),
+        "exciser": Role(
+            [
+                *following_checkpoints,
+                *_on_topics("Read", *sealed),
+                *_on_topics("DescribeConfigs", *sealed),
+                *_on_topics("Write", control),
+            ],
+            reads_archive=True,
+            writes_folders=("excisions",),
+            content="excises",
         ),
         "operator": Role(
             [
                 *following_checkpoints,
-                *_on_topics("Read", *sealed),
-                *_on_topics("DescribeConfigs", *sealed, *working),
+                *_on_topics("Read", *sealed, *orders),
+                *_on_topics("DescribeConfigs", *sealed, *working, *orders),
                 *_on_topics("Describe", *working),
-                *_on_topics("Write", control),
+                *_on_topics("Write", control, topics.orders),
                 Grant("Describe", "group", topics.group(""), prefixed=True),
             ],
             reads_archive=True,

@@ -37,7 +37,10 @@ def iam_policy_of(
     settings, cluster = deployment.settings, _cluster(msk_cluster_arn) if msk_cluster_arn else None
     role = roles(Topics(settings.kafka.topic_prefix))[role_name]
     if role.reads_archive:
-        return iam_policy(role, _bucket(settings.archive), _key_arn(settings.archive), cluster)
+        archive = settings.archive
+        bucket = _bucket(archive, required(archive.bucket, "archive.bucket"))
+        content_bucket = _bucket(archive, archive.content_bucket) if archive.content_bucket else None
+        return iam_policy(role, bucket, _key_arn(archive), cluster, content_bucket)
     if cluster is None:
         raise InvalidInputError(
             "This role has no access to S3.", fix="It needs an IAM policy only with --msk-cluster."
@@ -45,10 +48,10 @@ def iam_policy_of(
     return iam_policy(role, None, None, cluster)
 
 
-def _bucket(archive: ArchiveSettings) -> Bucket:
+def _bucket(archive: ArchiveSettings, bucket: str) -> Bucket:
     region = archive.region or ""
     partition = next((name for start, name in _AWS_PARTITIONS.items() if region.startswith(start)), "aws")
-    arn = f"arn:{partition}:s3:::{required(archive.bucket, 'archive.bucket')}"
+    arn = f"arn:{partition}:s3:::{bucket}"
     return Bucket(arn, f"{archive.prefix.strip('/')}/".lstrip("/"))
 
 

@@ -24,13 +24,15 @@ run "defaults" {
 
 run "everything" {
   variables {
-    prefix            = "/fleet/a/"
-    topic_prefix      = "prod"
-    expire_after_days = 1098
-    kms_key_arn       = "arn:aws:kms:eu-west-1:111122223333:key/1234abcd"
-    msk_cluster_arn   = "arn:aws:kafka:eu-west-1:111122223333:cluster/audit/5678-ef"
+    prefix              = "/fleet/a/"
+    topic_prefix        = "prod"
+    expire_after_days   = 1098
+    content_bucket      = "example-content"
+    content_retain_days = 90
+    kms_key_arn         = "arn:aws:kms:eu-west-1:111122223333:key/1234abcd"
+    msk_cluster_arn     = "arn:aws:kafka:eu-west-1:111122223333:cluster/audit/5678-ef"
     trusted_principals = {
-      for role in ["agent", "gateway", "sealer", "detector", "forwarder", "event-forwarder", "auditor", "hold-officer", "operator"] :
+      for role in ["agent", "gateway", "sealer", "detector", "forwarder", "event-forwarder", "auditor", "analyst", "hold-officer", "exciser", "operator"] :
       role => ["ecs-tasks.amazonaws.com", "arn:aws:iam::111122223333:role/deployer"]
     }
   }
@@ -54,6 +56,15 @@ run "expiry_too_soon" {
     expire_after_days = 1097
   }
   expect_failures = [var.expire_after_days]
+}
+
+run "content_outlives_the_chain" {
+  command = plan
+  variables {
+    content_bucket      = "example-content"
+    content_retain_days = 1097
+  }
+  expect_failures = [var.content_retain_days]
 }
 
 run "anybody_may_assume" {
