@@ -43,8 +43,9 @@ COMMANDS = {
     "init": Subcommand("server", "Create the topics and the locked bucket."),
     "keygen": Subcommand(None, "Make a signing key and its public key."),
     "mcp": Subcommand("mcp", "Put an MCP server behind the recorder and the guard."),
+    "orders": Subcommand("server", "List the stop orders that stand."),
     "permissions": Subcommand(None, "Print a role's Kafka ACLs or IAM policy."),
-    "policy": Subcommand("server", "Check a policy, or draft one from past calls."),
+    "policy": Subcommand("server", "Check or publish a policy, or draft one from past calls."),
     "privacy": Subcommand(
         "server", "Make or rotate the privacy key, or preview what a file would have redacted."
     ),
@@ -52,6 +53,7 @@ COMMANDS = {
     "query": Subcommand("query", "Run SQL over the sealed events."),
     "replay": Subcommand("server", "Run a policy over the archive, and find alerts that are missing."),
     "report": Subcommand("query", "Write a period's audit report as one HTML file."),
+    "resume": Subcommand("server", "End a stop order."),
     "review": Subcommand("server", "Verify a period, and record who examined it."),
     "run": Subcommand("server", "Run a sealer and all detectors in one process."),
     "seal": Subcommand("server", "Chain the topics' records into locked segments."),
@@ -59,6 +61,7 @@ COMMANDS = {
     "spool": Subcommand(None, "Send the events that stopped agents left in their spool."),
     "stack": Subcommand("stack", "Start or stop a local Kafka and S3."),
     "status": Subcommand("server", "Show how far sealers and detectors have come."),
+    "stop": Subcommand("server", "Stop agents, a session, a tool or a credential on every host."),
     "timeline": Subcommand("query", "Show what a session, agent or trace did."),
     "verify": Subcommand("server", "Check an archive, an export or a proof."),
 }

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from sealtrail.errors import FormatError, SealtrailError, UnavailableError
+from sealtrail.errors import FormatError, RefusedError, SealtrailError, UnavailableError
 from sealtrail.integrations.claude_code.hook_input import BEFORE, TOOL_EVENTS, ToolHook, read_hook
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ class HookRun:
         try:
             if answer := self._record(open_input()):
                 on_answer(answer)
+        except RefusedError as refusal:  # a stop order holds in every mode
+            self.problem, self._blocks = str(refusal), True
         except UnavailableError as error:
             self.problem, self._first_log = str(error), None
         except SealtrailError as error:

@@ -24,7 +24,7 @@ _DIRECTORIES = Names(DIRECTORY_ARGUMENTS)
 class LocalPaths(NamedTuple):
     """The paths that depend on this machine, and so are not in the policy."""
 
-    policy_folder: Path
+    policy_folder: Path | None  # None for a published policy on a host that has no policy file
     workspace: Path | None
     protected: Collection[Path]
 
@@ -80,7 +80,9 @@ def _given(call: Event, field: str) -> list[str]:
 
 
 def _workspace(limits: GuardLimits, arguments: object, paths: LocalPaths) -> Workspace:
-    root = paths.policy_folder / Path(limits.workspace).expanduser() if limits.workspace else paths.workspace
+    root = Path(limits.workspace).expanduser() if limits.workspace else paths.workspace
+    if limits.workspace and root and not root.is_absolute():
+        root = paths.policy_folder and paths.policy_folder / root
     start = str(root) if root and limits.relative_to == "workspace" else os.getcwd()
     members: Mapping[object, object] = members_of(arguments) or {}
     moved = [value for name, value in members.items() if name in _DIRECTORIES and value]

@@ -7,7 +7,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING, Any
 from platformdirs import user_state_path
 
 from sealtrail.approvals.location import database_location
-from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.checks import LocalPaths, judge
 from sealtrail.guard.gate import Approved, PendingError
 from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
+from sealtrail.guard.stops import StoppedError, Stops
 from sealtrail.policy.approvals import rule_for
-from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import GuardLimits, Policy, Role
+from sealtrail.policy.sources import NO_POLICY, PolicyFile
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings, required
 from sealtrail.writer.failures import cause_of
@@ -41,12 +41,17 @@ log = logging.getLogger("sealtrail.guard")
 
 
 class Guard:
-    def __init__(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> None:
+    def __init__(
+        self, agent_id: str, settings: Settings, write: Callable[[Event], object], stops: Stops | None = None
+    ) -> None:
+        """Without `stops`, as in a test of an agent, it takes the policy's file as it finds it."""
         self._agent_id = agent_id
         self._settings = settings
         self._write = write
-        self._file = required(settings.policy.file, "policy.file").absolute()
-        self._policy = load_policy(self._file)
+        self._stops = stops
+        file = settings.policy.file and settings.policy.file.absolute()
+        self._source = PolicyFile(required(file, "policy.file"))
+        self._source.load(patient=stops is not None)
         state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
         self._usage = SessionUsage(state_dir)
         self._used = UsedApprovals(state_dir)
@@ -54,10 +59,14 @@ class Guard:
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
         keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
         keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # rotated-out keys
-        own_files = (self._file, state_dir, database_location(settings), *keys)
+        own_files = (file, state_dir, database_location(settings), *keys)
         self._paths = LocalPaths(
-            self._file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
+            file and file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
         )
+
+    @property
+    def policy_sha256(self) -> str | None:
+        return policy.sha256 if (policy := self._source.in_force) else None
 
     def admit(self, intent: Event) -> Event:
         with _failing_closed():
@@ -67,6 +76,7 @@ class Guard:
             except PendingError as pending:
                 for pause in self._pauses():
                     time.sleep(pause)
+                    self._obey_stops(intent)
                     if not self._approval_gate().is_pending(pending.approval_id):
                         return self._attempt(intent)
                 raise
@@ -81,6 +91,7 @@ class Guard:
             except PendingError as pending:
                 for pause in self._pauses():
                     await asyncio.sleep(pause)
+                    self._obey_stops(intent)
                     if not await asyncio.to_thread(self._approval_gate().is_pending, pending.approval_id):
                         return await asyncio.to_thread(self._attempt, intent)
                 raise
@@ -99,14 +110,14 @@ class Guard:
 
     def spent(self, event: Event) -> None:
         try:
-            if has_limits(self._limits()):
+            if any(map(has_limits, self._limits())):
                 tokens = _amount(event.get("tokens_in")) + _amount(event.get("tokens_out"))
                 self._usage.add(self._session(event), tokens=tokens, cost_usd=_amount(event.get("cost_usd")))
         except Exception as error:  # SessionUsage remembers it, and calls are refused until it is written
             log.error("sealtrail: the guard could not count what was spent. %s", cause_of(error))
 
     def mask(self, result: Any) -> Any:
-        if not self._limits().mask_results:
+        if not any(limits.mask_results for limits in self._limits()):
             return result
         try:
             converter = Converter()
@@ -121,17 +132,26 @@ class Guard:
         self._approval_gates.pop(os.getpid(), None)
 
     def _count_step(self, intent: Event) -> None:
-        policy, role = self._current()
-        if has_limits(limits := policy.guard.limits_of(role.name)):
-            check_limits(limits, self._usage.add(self._session(intent), steps=1))
+        limits = [policy.guard.limits_of(role.name) for policy, role in self._current()]
+        if any(map(has_limits, limits)):
+            usage = self._usage.add(self._session(intent), steps=1)
+            for one in limits:
+                check_limits(one, usage)
+
+    def _obey_stops(self, intent: Event) -> None:
+        if self._stops:
+            self._stops.check(intent)
 
     def _attempt(self, intent: Event) -> Event:
         """Check the call. This runs again after a wait for approval, as policy and files may have changed."""
-        policy, role = self._current()
-        allowed = judge(policy, role, intent, self._paths)
-        rule = rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments"))
-        if rule is None:
+        needs_approval = []
+        for policy, role in self._current():
+            allowed = judge(policy, role, intent, self._paths)
+            if rule := rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments")):
+                needs_approval.append((policy, role, allowed, rule))
+        if not needs_approval:
             return intent
+        policy, role, allowed, rule = needs_approval[0]
         if self._settings.recorder.mode == "observe":
             raise ConfigError(
                 "Observe mode may drop the proof of an approval.", fix="Use the mode block or spool."
@@ -164,19 +184,24 @@ class Guard:
     def _masker(self) -> Redactor:
         return Redactor()
 
-    def _current(self) -> tuple[Policy, Role]:
+    def _current(self) -> list[tuple[Policy, Role]]:
         """The policy is read again for each call, so that a right which is taken away is gone at once."""
-        policy = self._policy
-        if read_text(self._file, "policy") != policy.text:
-            policy = self._policy = load_policy(self._file)
-        role = policy.role_of(self._agent_id)
-        if role is None:
-            raise RefusedError("the policy gives this agent no role, so it may use no tool.")
-        return policy, role
+        current = []
+        for policy in self._source.versions():
+            if (role := policy.role_of(self._agent_id)) is None:
+                raise RefusedError("the policy gives this agent no role, so it may use no tool.")
+            current.append((policy, role))
+        return current
 
-    def _limits(self) -> GuardLimits:
-        role = self._policy.role_of(self._agent_id)
-        return self._policy.guard.limits_of(role.name) if role else GuardLimits()
+    def _limits(self) -> list[GuardLimits]:
+        """Under the versions that judged the last call. If it knows none, results are masked to be safe."""
+        if self._source.in_force is None:
+            with suppress(ConfigError):
+                self._source.versions()
+        if not (policies := self._source.known()):
+            return [GuardLimits(mask_results=True)]
+        roles = ((policy, policy.role_of(self._agent_id)) for policy in policies)
+        return [policy.guard.limits_of(role.name) for policy, role in roles if role]
 
     def _session(self, event: Event) -> str:
         kafka, session_id = self._settings.kafka, event.get("session_id") or self._own_session
@@ -187,13 +212,16 @@ class Guard:
 def _failing_closed() -> Iterator[None]:
     try:
         yield
+    except StoppedError:
+        raise
     except PendingError as pending:
         raise PendingError(f"Refused: {pending}", pending.approval_id) from None
     except RefusedError as refusal:
         raise RefusedError(f"Refused: {refusal}") from None
     except Exception as error:
         log.error("sealtrail: the guard failed, and refused a call. %s", cause_of(error))
-        raise RefusedError(f"Refused: {_FAILED}") from None
+        cause = f" {error.problem}" if isinstance(error, ConfigError) and error.code == NO_POLICY else ""
+        raise RefusedError(f"Refused: {_FAILED}{cause}") from None
 
 
 def _amount(value: object) -> float:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from sealtrail.guard.stops import note_hand_off
 from sealtrail.recorder import Call, Recorder
 from sealtrail.recorder.sessions import session_fields
 
@@ -41,6 +42,7 @@ class AgentRun:
                 "parent_agent_id": parent.recorder.agent_id,
                 "parent_session_id": parent.session_id,
             }
+            note_hand_off({"agent_id": recorder.agent_id, **self._fields})
 
     def start(self) -> None:
         """Record the hand-off, if this run has a parent."""

@@ -2,14 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
 from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import Approved, Gate, PendingError
+from sealtrail.guard.stops import Stops
 from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.failures import log, report_unrecorded
 from sealtrail.writer.prepare import finite
@@ -36,6 +36,7 @@ class Call:
         "_gate",
         "_intent_id",
         "_started",
+        "_stops",
         "cost_usd",
         "receipt_id",
         "result",
@@ -48,6 +49,7 @@ class Call:
         intent_id: str | None = None,
         *,
         gate: Gate | None = None,
+        stops: Stops | None = None,
     ) -> None:
         """Pass an `intent_id` for a call that began elsewhere."""
         self._intent_id = intent_id or str(uuid.uuid4())
@@ -55,6 +57,7 @@ class Call:
         self.cost_usd: float | None = fields.pop("cost_usd", None)
         self.receipt_id: str | None = None
         self._gate = gate
+        self._stops = stops
         self._dispatcher = dispatcher
         self._fields = fields
         self._ending: Event = {}
@@ -78,13 +81,25 @@ class Call:
     def begin(self) -> Self:
         """Record the intent. If this raises, the tool must not run."""
         dispatcher = self._dispatcher()
-        intent = self._new_intent()
-        if self._gate:
-            with self._recording_refusal(intent):
+        intent, stops = self._new_intent(), self._stops
+        try:
+            if stops:
+                if stops.reader.state == "starting":
+                    stops.reader.wait()
+                orders_seen = stops.reader.changes
+                stops.check(self._fields)
+            if self._gate:
                 intent = self._gate.admit(intent)
+        except RefusedError as refusal:
+            self._record_refusal(intent, refusal)
+            raise
         if delivery := self._write_intent(dispatcher, intent, by_this_thread=True):
             try:
                 dispatcher.wait(delivery)
+                if stops and stops.is_behind():
+                    stops.reader.catch_up()
+                if stops and stops.reader.changes != orders_seen:
+                    stops.check(self._fields)
                 if isinstance(intent, Approved):  # an attached file may have changed during that wait
                     intent.confirm()
             except BaseException as error:
@@ -97,14 +112,26 @@ class Call:
         import asyncio  # slow to import, and loaded already wherever this runs
 
         dispatcher = self._dispatcher()
-        intent = self._new_intent()
-        if self._gate:
-            with self._recording_refusal(intent):
+        intent, stops = self._new_intent(), self._stops
+        try:
+            if stops:
+                if stops.reader.state == "starting":
+                    await asyncio.to_thread(stops.reader.wait)
+                orders_seen = stops.reader.changes
+                stops.check(self._fields)
+            if self._gate:
                 intent = await self._gate.aadmit(intent)
+        except RefusedError as refusal:
+            self._record_refusal(intent, refusal)
+            raise
         if delivery := self._write_intent(dispatcher, intent, by_this_thread=False):
             try:
                 async with asyncio.timeout(dispatcher.timeout_seconds):  # wait_for can swallow a cancellation
                     await delivery
+                if stops and stops.is_behind():
+                    await asyncio.to_thread(stops.reader.catch_up)
+                if stops and stops.reader.changes != orders_seen:
+                    stops.check(self._fields)
                 if isinstance(intent, Approved):
                     await asyncio.to_thread(intent.confirm)
             except BaseException as error:
@@ -160,22 +187,17 @@ class Call:
         self._finished = True  # so that no outcome is recorded unless the intent gets written
         return {**self._fields, "event_id": self._intent_id, "execution_status": "started"}
 
-    @contextmanager
-    def _recording_refusal(self, intent: Event) -> Iterator[None]:
-        """If the guard refuses the call, record one rejected event in place of an intent and an outcome."""
+    def _record_refusal(self, intent: Event, refusal: RefusedError) -> None:
+        """Record one rejected event in place of an intent and an outcome."""
+        rejected: Event = {"execution_status": "rejected", "rejection_reason": str(refusal)}
         try:
-            yield
-        except RefusedError as refusal:
-            rejected: Event = {"execution_status": "rejected", "rejection_reason": str(refusal)}
-            try:
-                if isinstance(refusal, PendingError):
-                    own = Converter().convert(intent.get("attributes"))
-                    mark = {held_calls.ATTRIBUTE: refusal.approval_id}
-                    rejected["attributes"] = own | mark if isinstance(own, dict) else mark
-                self._dispatcher().write({"severity": "warning", **intent, **rejected})
-            except Exception as problem:  # the call is refused all the same
-                report_unrecorded("a refusal", problem)
-            raise
+            if isinstance(refusal, PendingError):
+                own = Converter().convert(intent.get("attributes"))
+                mark = {held_calls.ATTRIBUTE: refusal.approval_id}
+                rejected["attributes"] = own | mark if isinstance(own, dict) else mark
+            self._dispatcher().write({"severity": "warning", **intent, **rejected})
+        except Exception as problem:  # the call is refused all the same
+            report_unrecorded("a refusal", problem)
 
     def _write_intent(
         self, dispatcher: Dispatcher, intent: Event, *, by_this_thread: bool

@@ -56,6 +56,9 @@ class MemoryRecorder(Recorder):
                 calls[event["event_id"]] = event
         return list(calls.values())
 
+    def _follow_orders(self, settings: Settings) -> None:
+        """It uses no server, so no order reaches it."""
+
     def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
         """Keep the guard's state in a temporary folder, so that each run of a test counts from zero."""
         self._state = tempfile.TemporaryDirectory(prefix="sealtrail-guard-")

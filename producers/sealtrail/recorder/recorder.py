@@ -12,6 +12,8 @@ from msgspec.structs import asdict, replace
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import Gate, GateOpener
+from sealtrail.guard.stops import Stops
+from sealtrail.orders.follows import format_follows
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
 from sealtrail.recorder.sessions import Session, format_hand_off, parent_fields, session_fields
@@ -69,7 +71,8 @@ class Recorder:
                 signing_key_file=Path(signing_key_file) if signing_key_file else None,
             )
             if isinstance(guard, str | os.PathLike):
-                settings = replace(settings, policy=replace(settings.policy, file=Path(guard).absolute()))
+                own_policy = replace(settings.policy, file=Path(guard).absolute())
+                settings = replace(settings, policy=own_policy)
             guarded = settings.guard.enabled if guard is None else guard is not False
             self._agent_id = agent_id
             self._settings = settings
@@ -81,6 +84,7 @@ class Recorder:
                 dispatcher.get().write(event, ends=True)
 
             open_gate = guard if callable(guard) else self._open_guard
+            self._stops = self._follow_orders(settings)
             self._gate = open_gate(agent_id, settings, write_step) if guarded else None
             self._dispatcher = dispatcher = self._connect(settings)
 
@@ -119,7 +123,7 @@ class Recorder:
     def tool(self, function: Any = None, /, *, name: str | None = None, **fields: Any) -> Any:
         """Decorate a plain or async function. It runs only once its intent is recorded.
 
-        If the guard refuses a call, the reason is its result.
+        If the guard or a stop order refuses a call, the reason is its result.
         """
         check_names(fields, settable("tool_call"))
         if function is None:
@@ -129,9 +133,9 @@ class Recorder:
         return wrap(function, partial(self.call, name or name_of(function), **fields), self.mask_result)
 
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
-        """Record one call. The block runs only once its intent is recorded. The guard raises RefusedError."""
+        """Record one call. The block runs only once its intent is recorded. A refusal raises RefusedError."""
         event = self._event("tool_call", {"tool_name": tool_name, "arguments": arguments, **fields})
-        return Call(self._dispatcher.get, event, gate=self._gate)
+        return Call(self._dispatcher.get, event, gate=self._gate, stops=self._stops)
 
     def resume(self, intent_id: str, tool_name: str, **fields: Any) -> Call:
         """A call that began in another callback or process, to be finished here. Pass its `duration_ms`.
@@ -192,6 +196,8 @@ class Recorder:
 
     def close(self) -> None:
         """Deliver what is left and end the stream. It also happens once it is dropped, and at exit."""
+        if self._stops:
+            self._stops.close()
         self._dispatcher.close()
         if self._gate:
             self._gate.close()
@@ -214,14 +220,27 @@ class Recorder:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _follow_orders(self, settings: Settings) -> Stops | None:
+        stops = Stops(settings)
+        stops.reader.start()  # now, so that the first call seldom has to wait for it
+        return stops
+
+    def _follows(self) -> Callable[[], bytes] | None:
+        """What tells operators that this agent obeys stop orders, and which policy it enforces."""
+        if self._stops is None:
+            return None
+        reader, gate = self._stops.reader, self._gate
+        kind = "off" if gate is None else "file"
+        return lambda: format_follows(reader.state, kind, getattr(gate, "policy_sha256", None))
+
     def _connect(self, settings: Settings) -> DispatcherPerProcess:
-        opener = dispatcher_opener(self.agent_id, settings)
+        opener = dispatcher_opener(self.agent_id, settings, follows=self._follows())
         return DispatcherPerProcess(opener, close_on_sigterm=settings.recorder.close_on_sigterm)
 
     def _open_guard(self, agent_id: str, settings: Settings, write: Callable[[Event], object]) -> Gate:
         from sealtrail.guard.guard import Guard  # imported late, so that unguarded agents start faster
 
-        return Guard(agent_id, settings, write)
+        return Guard(agent_id, settings, write, self._stops)
 
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
         event = self._event(kind, fields)

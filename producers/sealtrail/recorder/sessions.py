@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
+from sealtrail.guard.stops import note_hand_off
 from sealtrail.writer.failures import report_unrecorded
 
 # Each recorder's open session, the innermost last. Two agents in one process do not share a session.
@@ -49,6 +50,7 @@ class Session:
         others = {owner: fields for owner, fields in self._outer.items() if owner is not self._owner}
         named = "parent_agent_id" in self._fields
         fields = self._fields if named else {**_enclosing_parent(self._fields["agent_id"]), **self._fields}
+        note_hand_off(fields)
         self._inner = MappingProxyType({**others, self._owner: fields})
         self._started = time.perf_counter()
         _current.set(self._inner)

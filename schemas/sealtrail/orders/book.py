@@ -1,5 +1,6 @@
 """What the orders read so far add up to. Recorders refuse by it and detectors alert by it, so they agree."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -34,6 +35,7 @@ class OrderBook:
         self.names_marks = False  # whether a stop may name an agent or session as redaction left it
         self.entries: dict[Stop | SessionStop, Entry] = {}
         self.resumed: dict[str, int] = {}  # the broker's time, by the stop's id
+        self._all_ended_ms: float | None = None
         self._session_stops = 0
         self._by_session: dict[str, list[Entry]] = {}
         self._others: list[Entry] = []
@@ -47,6 +49,7 @@ class OrderBook:
             self.resumed.setdefault(order.id, time_ms)
         elif order not in self.entries:
             self._add(order, time_ms)
+        self._all_ended_ms = None
 
     def matching(self, work: Work, tool: str, handles: Sequence[str] = ()) -> tuple[Entry, ...]:
         """The stops that name such a call, whether or not they are in force."""
@@ -64,8 +67,13 @@ class OrderBook:
 
     def stood(self, entry: Entry, time_ms: int) -> bool:
         """Whether it had not yet ended at this broker time."""
-        ends = (self.resumed.get(entry.order.id), entry.until_ms)
-        return all(end is None or time_ms < end for end in ends)
+        return time_ms < self._end_of(entry)
+
+    def all_ended_ms(self) -> float:
+        """The broker's time from which no stop stands, which is infinity while one has no end."""
+        if self._all_ended_ms is None:
+            self._all_ended_ms = max(map(self._end_of, self.entries.values()), default=0)
+        return self._all_ended_ms
 
     def standing(self, now_ms: int) -> list[Entry]:
         return [entry for entry in self.entries.values() if self.stands(entry, now_ms)]
@@ -77,6 +85,10 @@ class OrderBook:
         for entry in self.standing(now_ms):
             book._add(entry.order, entry.since_ms)
         return book
+
+    def _end_of(self, entry: Entry) -> float:
+        until_ms = math.inf if entry.until_ms is None else entry.until_ms
+        return min(self.resumed.get(entry.order.id, math.inf), until_ms)
 
     def _add(self, order: Stop | SessionStop, time_ms: int) -> None:
         until_ms = order.until_ms

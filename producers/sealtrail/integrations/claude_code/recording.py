@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from platformdirs import user_state_path
 
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
+from sealtrail.guard.stops import Stops
 from sealtrail.integrations.claude_code.hook_input import BEFORE, DENIED, FAILED, ToolHook
 from sealtrail.integrations.claude_code.open_calls import OpenCall, OpenCalls
 from sealtrail.recorder import Call, Recorder
@@ -37,9 +38,14 @@ class _OneEventRecorder(Recorder):
         self._dispatcher.close(_CLOSE_SECONDS)
 
     def _connect(self, settings: Settings) -> DispatcherPerProcess:
-        return DispatcherPerProcess(
-            dispatcher_opener(self.agent_id, settings, numbered=False), close_on_sigterm=False
-        )
+        opener = dispatcher_opener(self.agent_id, settings, numbered=False, follows=self._follows())
+        return DispatcherPerProcess(opener, close_on_sigterm=False)
+
+
+class _OutcomeRecorder(_OneEventRecorder):
+    def _follow_orders(self, settings: Settings) -> Stops:
+        """The tool has run, so the orders are read only if the guard asks for the published policy."""
+        return Stops(settings)
 
 
 def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, Any] | None:
@@ -51,7 +57,8 @@ def record_hook(hook: ToolHook, agent_id: str, settings: Settings) -> dict[str, 
     )
     folder = user_state_path("sealtrail").absolute() / "open-calls"
     open_calls = OpenCalls(folder, [kafka.bootstrap_servers, kafka.topic_prefix, agent_id])
-    with _OneEventRecorder(agent_id, config=settings) as recorder:
+    kind = _OneEventRecorder if hook.event == BEFORE else _OutcomeRecorder
+    with kind(agent_id, config=settings) as recorder:
         if hook.event == BEFORE:
             with _in_agents_folder(recorder, hook) if settings.guard.enabled else nullcontext():
                 intent_id = _begin(recorder, hook)

@@ -1,0 +1,17 @@
+import click
+
+from sealtrail.cli.options import by_option, config_option, current_deployment
+from sealtrail.cli.output import say
+from sealtrail.service.deployment import Actor
+from sealtrail.service.orders import resume
+
+
+@click.command("resume")
+@config_option
+@click.argument("order_id", metavar="ID")
+@by_option
+@click.option("--reason", default="", help="Why. It is sealed with the action.")
+def command(order_id: str, by: str, reason: str) -> None:
+    """End the stop order ID. What another order stops stays stopped."""
+    ended = resume(current_deployment(), Actor(by), order_id, reason)
+    say(f"Order {order_id.strip()} {'has ended' if ended else 'had ended already'}.")

@@ -1,0 +1,225 @@
+"""Stops agents' work, lists the stops that stand, and ends them."""
+
+import secrets
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from sealtrail.base.text import closest
+from sealtrail.base.times import NS_PER_MS, format_ms
+from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError
+from sealtrail.kafka import KafkaClient
+from sealtrail.kafka.orders import OrdersLog
+from sealtrail.orders.book import Entry, OrderBook, Work, names_work
+from sealtrail.orders.format import (
+    MAX_HANDED_TO,
+    MAX_NAME_CHARS,
+    MAX_REASON_CHARS,
+    Order,
+    Resume,
+    SessionStop,
+    Stop,
+    format_order,
+)
+from sealtrail.privacy.redactor import Redactor
+from sealtrail.service.control_log import record_act
+from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.fleet import ActiveAgent, Fleet
+
+STOP_ACTION = "stop"
+RESUME_ACTION = "resume"
+
+
+class OrderRow(msgspec.Struct):
+    id: str
+    agent: str | None
+    session: str | None
+    tool: str | None
+    credential: str | None
+    since: str
+    until: str | None
+    by: str  # an operator's name, or a rule's title
+    reason: str
+    alert: str | None  # the alert's id, if a rule gave the order
+
+
+class Reach(msgspec.Struct):
+    """What a stop means for the agents that were active in the last hour."""
+
+    agents: list[ActiveAgent]  # those whose work it names
+    handed_to: list[Work]  # the sessions to which that work had been passed on
+    handed_to_left_out: int
+    is_cut: bool  # whether only the newest events of that hour were read
+    unreadable: int  # records that name no agent
+
+
+def stop(
+    deployment: Deployment,
+    actor: Actor,
+    reason: str,
+    *,
+    agent: str | None = None,
+    session: str | None = None,
+    tool: str | None = None,
+    credential: str | None = None,
+    until_ns: int | None = None,
+) -> Stop:
+    """Stop the calls that match all that is given. Call `pursue` next."""
+    given = {"agent": agent, "session": session, "tool": tool, "credential": credential}
+    names = {option: checked_name(option, name) for option, name in given.items() if name is not None}
+    if not names:
+        raise InvalidInputError(
+            "Nothing is named to stop.", fix="Give an agent, a session, a tool or a credential."
+        )
+    if not reason.strip():
+        raise InvalidInputError("The reason is empty.", fix="Say why the work is stopped.")
+    if until_ns is not None and until_ns <= time.time_ns():
+        raise InvalidInputError("The stop would have ended already.", fix="Give a time in the future.")
+    order = Stop(
+        id=secrets.token_hex(8),
+        by=checked_name("name", actor.name),
+        reason=str(Redactor().mask(_storable(reason)))[:MAX_REASON_CHARS],  # agents can read the topic
+        agent=names.get("agent"),
+        session=names.get("session"),
+        tool=names.get("tool"),
+        credential=names.get("credential"),
+        until_ms=None if until_ns is None else min(until_ns // NS_PER_MS, 1 << 53),
+    )
+    client = KafkaClient(deployment.settings.kafka)
+    with client.wrap_errors("giving the order"):
+        require_orders_topic(client)
+        _give(deployment, client, actor, reason, order)
+    return order
+
+
+def pursue(deployment: Deployment, actor: Actor, order: Stop) -> Reach:
+    """Extend a stop to the sessions that its work was handed to, and find out who will obey it.
+
+    An event names only its parent, so an agent two processes away could not tell by itself.
+    """
+    client = KafkaClient(deployment.settings.kafka)
+    with client.wrap_errors("reading the newest events"):
+        fleet = Fleet(client)
+        handed_to = list(_handed_on(order, fleet.handed_from)) if order.agent or order.session else []
+        if listed := tuple(handed_to[:MAX_HANDED_TO]):
+            _give(deployment, client, actor, order.reason, msgspec.structs.replace(order, handed_to=listed))
+    reached = set(handed_to)
+    agents = {
+        sender.described()
+        for sender in fleet.senders()
+        if any(work in reached or names_work(order, work) for work in sender.works)
+    }
+    in_order = sorted(agents, key=lambda agent: (agent.agent_id, agent.orders))
+    return Reach(in_order, list(listed), len(handed_to) - len(listed), fleet.is_cut, fleet.unreadable)
+
+
+def standing_orders(deployment: Deployment) -> list[OrderRow]:
+    """The oldest first."""
+    client = KafkaClient(deployment.settings.kafka)
+    with client.wrap_errors("reading the orders"):
+        return list(_rows(read_orders(deployment, client)).values())
+
+
+def resume(deployment: Deployment, actor: Actor, order_id: str, reason: str = "") -> bool:
+    """End a stop. Returns False, and does nothing, if it had ended already."""
+    order_id, client = order_id.strip().lower(), KafkaClient(deployment.settings.kafka)
+    with client.wrap_errors("ending the order"):
+        book = read_orders(deployment, client)
+        if order_id not in (standing := _rows(book)):
+            if any(order.id == order_id for order in book.entries):
+                return False
+            meant = f"Did you mean {close}? " if (close := closest(order_id, standing)) else ""
+            raise NotFoundError(
+                f"There is no stop order {order_id[:64]}.", fix=f"{meant}`sealtrail orders` lists them."
+            )
+        order = Resume(order_id, checked_name("name", actor.name))
+        record_act(deployment, actor, RESUME_ACTION, reason, msgspec.to_builtins(order), exact_details=True)
+        publish_order(client, order)
+    return True
+
+
+def read_orders(deployment: Deployment, client: KafkaClient) -> OrderBook:
+    require_orders_topic(client)
+    book = (orders := OrdersLog(client)).read()
+    if not orders.can_read(client.topics.orders):
+        raise _forbidden(client)
+    if not orders.can_read(topic := client.topics.session_stops):
+        deployment.warn(f"The topic {topic} is missing or forbidden, so stops by rules were not read.")
+    return book
+
+
+def require_orders_topic(client: KafkaClient) -> None:
+    topic = client.topics.orders
+    match client.presence([topic])[topic]:
+        case "absent":
+            raise ConfigError(
+                f"This deployment has no topic {topic}, so it cannot carry orders yet.",
+                fix="Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+            )
+        case "hidden":
+            raise _forbidden(client)
+
+
+def publish_order(client: KafkaClient, order: Order) -> None:
+    topic = client.topics.session_stops if isinstance(order, SessionStop) else client.topics.orders
+    client.append(topic, *format_order(order))
+
+
+def _forbidden(client: KafkaClient) -> ConfigError:
+    return ConfigError(
+        f"This login may not use the topic {client.topics.orders}.",
+        fix="Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+    )
+
+
+def _give(deployment: Deployment, client: KafkaClient, actor: Actor, reason: str, order: Stop) -> None:
+    details = {name: value for name, value in msgspec.to_builtins(order).items() if value}
+    del details["reason"], details["by"]  # the event has its own fields for those
+    record_act(deployment, actor, STOP_ACTION, reason, details)
+    publish_order(client, order)
+
+
+def checked_name(what: str, name: str) -> str:
+    name = _storable(name).strip()
+    if what == "credential" and name.startswith("$CRED{") and name.endswith("}"):
+        name = name[6:-1]
+    if not 0 < len(name) <= MAX_NAME_CHARS:
+        raise InvalidInputError(f"The {what} takes 1 to {MAX_NAME_CHARS:,} characters.", fix="Correct it.")
+    return name
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _handed_on(order: Stop, handed_from: dict[Work, Work]) -> Iterator[Work]:
+    """The nearest first."""
+    children: dict[Work, list[Work]] = {}
+    for work, parent in handed_from.items():
+        children.setdefault(parent, []).append(work)
+    waiting = [work for work in children if names_work(order, work)]
+    for parent in waiting:
+        for work in children.pop(parent, ()):
+            waiting.append(work)
+            if not names_work(order, work) and max(map(len, work)) <= MAX_NAME_CHARS:
+                yield work
+
+
+def _rows(book: OrderBook) -> dict[str, OrderRow]:
+    rows: dict[str, OrderRow] = {}
+    for entry in sorted(book.standing(time.time_ns() // NS_PER_MS), key=lambda entry: entry.since_ms):
+        rows.setdefault(entry.order.id, _row(entry))
+    return rows
+
+
+def _row(entry: Entry) -> OrderRow:
+    order, since = entry.order, format_ms(entry.since_ms)
+    until = None if entry.until_ms is None else format_ms(entry.until_ms)
+    if isinstance(order, SessionStop):
+        reason = f"alert {order.alert}"
+        return OrderRow(
+            order.id, order.agent, order.session, None, None, since, until, order.rule, reason, order.alert
+        )
+    named = (order.agent, order.session, order.tool, order.credential)
+    return OrderRow(order.id, *named, since, until, order.by, order.reason, None)
