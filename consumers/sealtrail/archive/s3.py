@@ -254,13 +254,13 @@ class Locks:
         self._call("put_object_legal_hold", "lifting the legal hold of", key, version, LegalHold=status)
 
     def locked_until(self, key: str, version: Version) -> datetime | None:
-        """None unless the lock is in COMPLIANCE mode."""
+        """None unless the lock is in the store's mode."""
         reply = self._call("get_object_retention", "reading the retention of", key, version, NO_LOCK)
         lock = reply.get("Retention", {})
-        return lock["RetainUntilDate"] if lock.get("Mode") == "COMPLIANCE" else None
+        return lock["RetainUntilDate"] if lock.get("Mode") == self._store.lock_mode else None
 
     def extend(self, key: str, version: Version, until: datetime) -> None:
-        lock = {"Mode": "COMPLIANCE", "RetainUntilDate": until}
+        lock = {"Mode": self._store.lock_mode, "RetainUntilDate": until}
         self._call("put_object_retention", "extending the retention of", key, version, Retention=lock)
 
     def _call(

@@ -63,12 +63,17 @@ def count_held_events(
     return held
 
 
+def cases_holding(
+    holds: Collection[Hold], pseudonyms: Collection[str], records: Collection[RecordFacts]
+) -> set[str]:
+    return {hold.case for hold in holds if _forbids(hold, pseudonyms, records)}
+
+
 def refuse_if_held(
     holds: Collection[Hold], pseudonyms: Collection[str], records: Collection[RecordFacts]
 ) -> None:
     """`records` must have every record with one of the pseudonyms, even a re-sent or undecodable one."""
-    cases = {hold.case for hold in holds if _forbids(hold, pseudonyms, records)}
-    if cases:
+    if cases := cases_holding(holds, pseudonyms, records):
         raise ConflictError(
             f"This person's events are under the legal hold of {', '.join(sorted(cases))}, so nothing was "
             "erased.",

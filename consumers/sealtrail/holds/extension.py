@@ -1,4 +1,4 @@
-"""Lengthens the COMPLIANCE locks of what a case holds. Nobody can undo that, so it is planned first."""
+"""Lengthens the locks of what a case holds. Nobody can undo a COMPLIANCE lock, so it is planned first."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -9,7 +9,8 @@ from sealtrail.archive import History, Manifests, history_of
 from sealtrail.archive.s3 import Locks, S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
-from sealtrail.holds.objects import PartitionPool, held_objects, held_range
+from sealtrail.holds.content import HeldContent
+from sealtrail.holds.objects import HeldRange, PartitionPool, held_objects, held_range
 from sealtrail.holds.register import Hold
 
 
@@ -37,14 +38,15 @@ class RetentionExtension:
 
     def _visit_objects(self, advance: Callable[[int], None], *, extend: bool) -> Totals:
         totals, counting, schema_keys = Totals(), threading.Lock(), set[str]()
+        content, held = HeldContent(self._store), dict[Partition, list[HeldRange]]()
 
-        def visit(history: History) -> None:
+        def visit(history: History, locks: Locks = self._locks) -> None:
             for version in history.versions:
-                unlocks = self._locks.locked_until(history.key, version)
+                unlocks = locks.locked_until(history.key, version)
                 if unlocks and unlocks >= self._until:
                     continue
                 if extend:
-                    self._locks.extend(history.key, version, self._until)
+                    locks.extend(history.key, version, self._until)
                 with counting:
                     totals.versions += 1
                     totals.size += version.size
@@ -53,13 +55,15 @@ class RetentionExtension:
 
         def visit_partition(chain: Manifests, newest: int) -> None:
             newest = self._planned_to.setdefault(chain.partition, -1 if extend else newest)
-            ranges = [held_range(chain, newest, hold.span) for hold in self._holds]
+            ranges = held[chain.partition] = [held_range(chain, newest, hold.span) for hold in self._holds]
             for _, objects in self._pool.until_stopped(held_objects(chain, ranges)):
+                for locks, history in content.objects(objects.content):
+                    visit(history, locks)
                 for history in (*objects.segments, objects.manifest):
                     visit(history)
                 schema_keys.update(objects.schema_keys)
 
         self._pool.for_each_partition(visit_partition)
-        for key in sorted(schema_keys):
+        for key in sorted(schema_keys | content.excision_keys(held)):
             visit(history_of(self._store, key))
         return totals

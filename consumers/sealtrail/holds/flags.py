@@ -10,9 +10,11 @@ from functools import partial
 
 from sealtrail.archive import History, Manifests, history_of
 from sealtrail.archive.s3 import Locks, S3Store
+from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
 from sealtrail.errors import SealtrailError
+from sealtrail.holds.content import HeldContent
 from sealtrail.holds.objects import HeldRange, PartitionPool, held_objects, held_range
 from sealtrail.holds.register import Hold, HoldRegister
 
@@ -27,6 +29,7 @@ class HoldApplier:
         self.flagged = self.lifted = 0
         self._store, self._locks, self._pool = store, Locks(store), PartitionPool(store, keyring)
         self.advance, self._counting = advance, threading.Lock()
+        self._content = HeldContent(store)
 
     def apply(self, *, from_start: Collection[str] = ()) -> None:
         """Flag what the holds in force cover. It never lifts, so it needs no permission to.
@@ -38,7 +41,13 @@ class HoldApplier:
         for hold in holds:
             if not self._is_flagged(entry := history_of(self._store, hold.key)):
                 self._hold(entry)
-        self._pool.for_each_partition(partial(self._apply_to, from_start=from_start, schemas_done=set()))
+        ranges: dict[Partition, list[HeldRange]] = {}
+        work = partial(self._apply_to, from_start=from_start, schemas_done=set(), found=ranges)
+        self._pool.for_each_partition(work)
+        # An excision can come long after its manifests were flagged, so each round looks at all of them.
+        for key in sorted(self._content.excision_keys(ranges)):
+            if not self._is_flagged(excision := history_of(self._store, key)):
+                self._hold(excision)
 
     def lift(self, released: Collection[Hold]) -> None:
         """Lift what only these holds covered. They are already released in the register."""
@@ -57,10 +66,16 @@ class HoldApplier:
             self.apply(from_start=placed_meanwhile)
 
     def _apply_to(
-        self, chain: Manifests, newest: int, from_start: Collection[str], schemas_done: set[str]
+        self,
+        chain: Manifests,
+        newest: int,
+        from_start: Collection[str],
+        schemas_done: set[str],
+        found: dict[Partition, list[HeldRange]],
     ) -> None:
         # The register is read after `newest` was found. Whoever places a later hold flags these objects.
         ranges = {hold.id: held_range(chain, newest, hold.span) for hold in self.register.active()}
+        found[chain.partition] = list(ranges.values())
         due = [held if id in from_start else self._unflagged_end(chain, held) for id, held in ranges.items()]
         # A manifest is flagged after its contents and all older manifests. `_unflagged_end` relies on that.
         for _, objects in self._pool.until_stopped(held_objects(chain, due)):
@@ -68,6 +83,8 @@ class HoldApplier:
                 if key not in schemas_done:
                     self._hold(history_of(self._store, key))
                     schemas_done.add(key)
+            for locks, content in self._content.objects(objects.content):
+                self._set_flags([content], locks, on=True)
             self._hold(*objects.segments, objects.manifest)
 
     def _unflagged_end(self, chain: Manifests, held: HeldRange) -> HeldRange:
@@ -78,17 +95,28 @@ class HoldApplier:
 
     def _lift_all(self, released: Collection[Hold]) -> None:
         schemas, still_needed = set[str](), set[str]()
-        self._pool.for_each_partition(partial(self._lift_from, released=released, schemas=schemas))
-        if schemas:  # partitions share schema objects, so another hold may still need one
-            self._pool.for_each_partition(partial(self._find_held_schemas, schemas=still_needed))
-        for key in [*sorted(schemas - still_needed), *(hold.key for hold in released)]:
+        freed: dict[Partition, list[HeldRange]] = {}
+        kept: dict[Partition, list[HeldRange]] = {}
+        self._pool.for_each_partition(
+            partial(self._lift_from, released=released, schemas=schemas, found=freed)
+        )
+        # Partitions share schema objects and excisions, so another hold may still need one.
+        if shared := schemas | self._content.excision_keys(freed):
+            self._pool.for_each_partition(partial(self._find_held_schemas, schemas=still_needed, found=kept))
+            shared -= still_needed | self._content.excision_keys(kept)
+        for key in [*sorted(shared), *(hold.key for hold in released)]:
             self._lift(history_of(self._store, key))
 
     def _lift_from(
-        self, chain: Manifests, newest: int, released: Collection[Hold], schemas: set[str]
+        self,
+        chain: Manifests,
+        newest: int,
+        released: Collection[Hold],
+        schemas: set[str],
+        found: dict[Partition, list[HeldRange]],
     ) -> None:
         known: dict[str, HeldRange] = {}
-        ranges = [held_range(chain, newest, hold.span) for hold in released]
+        ranges = found[chain.partition] = [held_range(chain, newest, hold.span) for hold in released]
         for sequence, objects in self._pool.until_stopped(held_objects(chain, ranges)):
             holds = self.register.active()  # read again for each manifest, as lifting can take hours
             known |= {hold.id: held_range(chain, newest, hold.span) for hold in holds if hold.id not in known}
@@ -96,10 +124,15 @@ class HoldApplier:
                 self._lift(objects.manifest)
             if not any(sequence in known[hold.id].whole for hold in holds):
                 self._lift(*objects.segments)
+                for locks, content in self._content.objects(objects.content):
+                    self._set_flags([content], locks, on=False)
             schemas.update(objects.schema_keys)
 
-    def _find_held_schemas(self, chain: Manifests, newest: int, schemas: set[str]) -> None:
+    def _find_held_schemas(
+        self, chain: Manifests, newest: int, schemas: set[str], found: dict[Partition, list[HeldRange]]
+    ) -> None:
         ranges = [held_range(chain, newest, hold.span) for hold in self.register.active()]
+        found[chain.partition] = ranges
         for _, objects in self._pool.until_stopped(held_objects(chain, ranges)):
             schemas.update(objects.schema_keys)
 
@@ -107,15 +140,15 @@ class HoldApplier:
         return bool(history.versions) and self._locks.is_held(history.key, history.versions[0])
 
     def _hold(self, *histories: History) -> None:
-        self._set_flags(histories, on=True)
+        self._set_flags(histories, self._locks, on=True)
 
     def _lift(self, *histories: History) -> None:
-        self._set_flags(histories, on=False)
+        self._set_flags(histories, self._locks, on=False)
 
-    def _set_flags(self, histories: Iterable[History], *, on: bool) -> None:
+    def _set_flags(self, histories: Iterable[History], locks: Locks, *, on: bool) -> None:
         for history in histories:
             for version in reversed(history.versions):
-                (self._locks.hold if on else self._locks.lift)(history.key, version)
+                (locks.hold if on else locks.lift)(history.key, version)
                 with self._counting:
                     self.flagged += on
                     self.lifted += not on

@@ -1,7 +1,7 @@
 """Finds the objects that a hold keeps, which are all that verifying its range of time reads."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from sealtrail.archive import History, Manifests, Store, history_of
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.times import Span
 from sealtrail.chain.keys import Keyring
+from sealtrail.chain.manifest import ContentRef
 from sealtrail.errors import ConfigError
 
 THREADS = 8  # below boto3's ten connections
@@ -25,11 +26,12 @@ class HeldRange:
 
 @dataclass(frozen=True)
 class HeldObjects:
-    """A manifest with its segments and schemas. Every version at these keys is kept, as all are evidence."""
+    """A manifest with all that it names. Every version at these keys is kept, as all are evidence."""
 
     manifest: History
     segments: list[History]
     schema_keys: list[str]
+    content: Collection[ContentRef] = ()
 
 
 def held_range(chain: Manifests, newest: int, span: Span) -> HeldRange:
@@ -68,7 +70,9 @@ def _with_contents(chain: Manifests, sequence: int, history: History) -> HeldObj
     manifests = [c.trusted.manifest for c in chain.read(sequence, history).candidates if c.trusted]
     segment_keys = {manifest.segment.key for manifest in manifests if manifest.segment}
     schema_keys = {schema.key for manifest in manifests for schema in manifest.schemas if schema.key}
-    return HeldObjects(history, [history_of(chain.store, key) for key in segment_keys], sorted(schema_keys))
+    content = {manifest.content_object for manifest in manifests if manifest.content_object}
+    segments = [history_of(chain.store, key) for key in segment_keys]
+    return HeldObjects(history, segments, sorted(schema_keys), content)
 
 
 def _has_record_in(chain: Manifests, sequence: int, span: Span) -> bool:

@@ -15,12 +15,13 @@ def record_act(
     details: Mapping[str, object],
     *,
     exact_details: bool = False,
+    event_id: str | None = None,
 ) -> str:
     """Returns the event's id once Kafka has it. If this raises, the act must not happen.
 
     Set `exact_details` for details that must match a hash or a signature, and so may not be redacted.
     """
-    event_id = str(uuid.uuid4())
+    event_id = event_id or str(uuid.uuid4())
     event = {
         "kind": "operator_action",
         "event_id": event_id,

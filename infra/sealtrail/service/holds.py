@@ -79,7 +79,7 @@ class Holds:
         session: str | None = None,
     ) -> Placed:
         """Without a person's `identifiers` or a `session`, it stops the erasure of everybody in the span."""
-        case, act = _checked(case, "The case", MAX_CASE_CHARS), self._attribution(actor, reason)
+        case, act = _checked(case, "The case", MAX_CASE_CHARS), attribution(self._deployment, actor, reason)
         if span.since and span.since == span.until:
             raise InvalidInputError(
                 "The range is empty: its end is not part of it.", fix="For one day, end it on the next."
@@ -93,7 +93,7 @@ class Holds:
             person = self._person_with_keys(identifiers)
             scope = Scope(pseudonyms=(*person.marks.codes, *person.name_parts.codes))
         elif session is not None:
-            scope = Scope(session=self._session_as_recorded(session))
+            scope = Scope(session=session_as_recorded(self._deployment, session))
         with self._applier("Holding") as applier:
 
             def place_entry(span: Span, scope: Scope) -> Hold:
@@ -120,7 +120,7 @@ class Holds:
 
     def release(self, actor: Actor, case: str, reason: str) -> int:
         """Ends every hold of the case, and returns how many objects lost their flag."""
-        act, retain_days = self._attribution(actor, reason), self._retain_days()
+        act, retain_days = attribution(self._deployment, actor, reason), self._retain_days()
         with self._applier("Releasing") as applier:
             holds = _of_case(case, applier.register.holds())
             record_act(self._deployment, Actor(act.by), "hold_released", reason, {"case": holds[0].case})
@@ -155,7 +155,7 @@ class Holds:
 
     def plan_extension(self, actor: Actor, case: str, reason: str, until: datetime) -> "ExtensionPlan":
         """Counts the locks that `extend` would lengthen. It changes nothing."""
-        act, until = self._attribution(actor, reason), until.replace(microsecond=0)
+        act, until = attribution(self._deployment, actor, reason), until.replace(microsecond=0)
         if not act.at < until <= act.at + timedelta(days=MAX_RETAIN_DAYS):
             raise InvalidInputError(f"The locks' new end must lie within the next {MAX_RETAIN_DAYS:,} days.")
         store = S3Store(self._settings.archive)
@@ -185,14 +185,6 @@ class Holds:
     def _retain_days(self) -> int:
         return required(self._settings.archive.retain_days, "archive.retain_days")
 
-    def _attribution(self, actor: Actor, reason: str) -> Attribution:
-        by = _checked(actor.name, "The name of who acts", MAX_CASE_CHARS)
-        reason = _checked(reason, "The reason", MAX_TEXT_CHARS)
-        # The register is locked like the archive, so a secret pasted into the reason must not reach it.
-        redactor = open_redactor(self._settings, masking=True)
-        event = prepare({"kind": "operator_action", "agent_id": by, "reason": reason}, redactor)
-        return Attribution(by, event["reason"], datetime.now(UTC))
-
     def _person_with_keys(self, identifiers: Sequence[str]) -> Person:
         """It makes the missing keys now, so that the hold knows the pseudonyms of later events too."""
         privacy = self._settings.privacy
@@ -200,12 +192,22 @@ class Holds:
             store.pseudonyms(identifiers_to_hold(checked_identifiers(identifiers)), create=True)
         return person_of(self._deployment, identifiers)
 
-    def _session_as_recorded(self, session: str) -> str:
-        """The recorder replaces any personal data in a session's id with a pseudonym."""
-        if ANY_MARK.fullmatch(session := _checked(session, "The session", MAX_TEXT_CHARS)):
-            return session
-        event = {"kind": "session_start", "agent_id": "-", "session_id": session}
-        return str(prepare(event, open_redactor(self._settings))["session_id"])
+
+def attribution(deployment: Deployment, actor: Actor, reason: str) -> Attribution:
+    by = _checked(actor.name, "The name of who acts", MAX_CASE_CHARS)
+    reason = _checked(reason, "The reason", MAX_TEXT_CHARS)
+    # It is locked in the archive, so a secret pasted into the reason must not reach it.
+    redactor = open_redactor(deployment.settings, masking=True)
+    event = prepare({"kind": "operator_action", "agent_id": by, "reason": reason}, redactor)
+    return Attribution(by, event["reason"], datetime.now(UTC))
+
+
+def session_as_recorded(deployment: Deployment, session: str) -> str:
+    """The recorder replaces any personal data in a session's id with a pseudonym."""
+    if ANY_MARK.fullmatch(session := _checked(session, "The session", MAX_TEXT_CHARS)):
+        return session
+    event = {"kind": "session_start", "agent_id": "-", "session_id": session}
+    return str(prepare(event, open_redactor(deployment.settings))["session_id"])
 
 
 class ExtensionPlan(Struct):

@@ -74,6 +74,10 @@ class Offsets:
         index = bisect_right(self.runs, offset, key=lambda run: run[0])
         return index > 0 and offset <= self.runs[index - 1][1]
 
+    def overlaps(self, offsets: range) -> bool:
+        index = bisect_right(self.runs, offsets.stop - 1, key=lambda run: run[0])
+        return bool(offsets) and index > 0 and offsets.start <= self.runs[index - 1][1]
+
     def __bool__(self) -> bool:
         return bool(self.runs)
 
