@@ -140,7 +140,7 @@ def test_the_command_leaves_what_is_held_newer_or_unacknowledged(deployment, roo
         patch.setenv("SEALTRAIL_KAFKA_TIMEOUT_SECONDS", "1")
         assert isinstance(send(deployment).exception, UnavailableError)
 
-    file.write_bytes(newer := file.read_bytes().replace(b"spool 1\n", b"spool 2\n"))
+    file.write_bytes(newer := file.read_bytes().replace(b"spool 1\n", b"spool 3\n"))
     refused = send(deployment)
     assert (refused.exit_code, "newer sealtrail" in refused.stderr) == (1, True)
     assert (file.read_bytes(), deployment.consume()) == (newer, [])

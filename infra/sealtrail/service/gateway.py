@@ -15,9 +15,8 @@ from sealtrail.privacy.factory import check_name_model, open_redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.key_files import open_signer
-from sealtrail.settings.topics import Topics
 from sealtrail.writer.event_writer import EventWriter
-from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.events_sink import EventsSink
 
 
 def serve(
@@ -41,7 +40,7 @@ def serve(
     tokens, redactor = Tokens(tokens_file), open_redactor(settings)
     check_name_model(settings)
     key = open_signer(own.signing_key_file) if own.signing_key_file else None
-    sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
+    sink = EventsSink(settings, [key], redactor.content, always_asks=True)
     full_prompts = settings.recorder.full_prompts
     with EventWriter(sink, redactor=redactor, signing_key=key, keep_content=full_prompts) as writer:
         sink.check()

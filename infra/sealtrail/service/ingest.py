@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.ingest.conversations import ConversationFilter
 from sealtrail.ingest.importer import STANDARD_INPUT, FileReport, Importer, LineRanges, every_line
-from sealtrail.privacy.factory import check_name_model, check_privacy_key, open_redactor
+from sealtrail.privacy.factory import check_name_model, check_privacy_key, content_rules, open_redactor
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.connection import signing_key_of
 from sealtrail.writer.event_writer import EventWriter
-from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.events_sink import EventsSink
 from sealtrail.writer.spool.files import files_in, folders_in, spool_root
 from sealtrail.writer.spool.sender import BatchSender, OrphanedSpools
 
@@ -44,14 +44,14 @@ def ingest_files(
 
     `on_start` is called before the first line is sent. Setting the event that it returns stops the import.
     """
-    kafka, full_prompts = deployment.settings.kafka, deployment.settings.recorder.full_prompts
+    full_prompts = deployment.settings.recorder.full_prompts
     reports = [FileReport(path, unsent=lines or every_line()) for path in files]
     redactor = open_redactor(deployment.settings)
     # What is sealed cannot be mended, and unlike a running agent an import can wait until these are right.
     check_privacy_key(deployment.settings)
     check_name_model(deployment.settings)
     conversations = ConversationFilter(redactor, full_prompts)
-    sink = KafkaSink(kafka, Topics(kafka.topic_prefix).events, linger_ms=_LINGER_MS)
+    sink = EventsSink(deployment.settings, rules=redactor.content, linger_ms=_LINGER_MS)
     with EventWriter(sink, redactor=redactor, keep_content=full_prompts, report_losses=False) as writer:
         try:
             sink.check()
@@ -82,7 +82,7 @@ def send_spool(deployment: Deployment, folder: Path | None = None) -> SpoolRepor
             )
     root, key, failure = spool_root(settings), signing_key_of(settings), None
     unreadable: list[str] = []
-    sender = BatchSender(KafkaSink(settings.kafka, topic), SPOOL_AGENT_ID, key)
+    sender = BatchSender(EventsSink(settings, [key], content_rules(settings)), SPOOL_AGENT_ID, key)
     orphans = OrphanedSpools(root, sender, unreadable.append)
     try:
         with deployment.progress("Sending") as advance:

@@ -17,8 +17,7 @@ from sealtrail.integrations.runs import AgentRun
 from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.recorder import Recorder
 from sealtrail.service.deployment import Deployment
-from sealtrail.settings.topics import Topics
-from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.events_sink import EventsSink
 
 
 def run_proxy(
@@ -34,7 +33,7 @@ def run_proxy(
     with ExitStack() as stack:
         probe = None
         if monitor.served and settings.recorder.mode == "block":  # in the other modes, calls need no Kafka
-            sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).events)
+            sink = EventsSink(settings)
             probe = stack.enter_context(closing(sink)).check
         monitor.add("mcp", heartbeat := Heartbeat(), probe=probe)
         with Recorder(agent_id, config=settings) as recorder, recorder.session(session_id) as session:

@@ -23,6 +23,7 @@ from sealtrail.policy.arguments import values_named
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.decisions import (
     ATTRIBUTE,
+    SALT_ATTRIBUTE,
     Decision,
     Fault,
     call_hash,
@@ -33,8 +34,8 @@ from sealtrail.policy.decisions import (
 from sealtrail.policy.model import ApprovalRule, Policy
 from sealtrail.privacy.marks import MARK
 from sealtrail.settings.sections import Settings
-from sealtrail.writer.connection import shared_redactor, signing_key_of
-from sealtrail.writer.prepare import Prepared, field_shapes, prepare
+from sealtrail.writer.connection import may_be_erasable, shared_redactor, signing_key_of
+from sealtrail.writer.prepare import Prepared, field_shapes, prepare, with_hashes
 
 MAX_PENDING = 100  # of one agent, session and tool
 _MAX_TRIES = 200  # a try fails only if another process made progress
@@ -69,6 +70,7 @@ class ApprovalGate:
     """Use it only in the process that made it, never in a forked child."""
 
     def __init__(self, settings: Settings, used: UsedApprovals, write: Callable[[Event], object]) -> None:
+        self._settings = settings
         self._store = shared_store(settings)
         self._redactor = shared_redactor(settings)
         own_key = signing_key_of(settings)
@@ -78,7 +80,7 @@ class ApprovalGate:
 
     def claim(self, rule: ApprovalRule, frozen: str, intent: Event) -> Prepared:
         """Return the intent with its approval, which is now consuming, or raise RefusedError."""
-        sealed = prepare(intent, self._redactor)
+        sealed = prepare(intent, self._redactor, hashing=False)
         scope = json.dumps([sealed.get(name, "") for name in ("agent_id", "session_id", "tool_name")])
         call = _PendingCall(rule, frozen, intent, sealed, hashlib.sha256(scope.encode()).hexdigest())
         for _ in range(_MAX_TRIES):
@@ -95,7 +97,8 @@ class ApprovalGate:
         if request is None:
             return
         status = outcome["execution_status"]
-        receipt = prepare({**outcome, "result_summary": receipt_id}, self._redactor).get("result_summary")
+        with_receipt = {**outcome, "result_summary": receipt_id}
+        receipt = prepare(with_receipt, self._redactor, hashing=False).get("result_summary")
         ending: Event = {
             "outcome": "not_run" if status == "rejected" else status,
             "receipt_id": _storable(receipt),
@@ -126,13 +129,26 @@ class ApprovalGate:
                 )
             case "approved", _:
                 call.sealed["timestamp"] = now_ms() * NS_PER_MS
-                verdict = self._check_decision(call, same)
+                approved = call._replace(sealed=self._as_requested(call.sealed, same))
+                verdict = self._check_decision(approved, same)
                 if isinstance(verdict, Decision):
-                    return self._consume(call, last, same, verdict)
+                    return self._consume(approved, last, same, verdict)
                 raise self._replace(call, last, same, verdict)
             case "pending", True:
                 raise self._replace(call, last, same, "expired")
         raise self._open(call, last, same, "reuse" if same.state == "consumed" else "new")
+
+    def _as_requested(self, sealed: Event, request: Request) -> Event:
+        """The intent as it will be sealed: with a salt, unless the request's hash was made without one."""
+        if not self._redactor.content.hashes and call_hash(sealed) == request.call_hash:
+            return sealed
+        return self._salted(sealed, request.nonce or b"")
+
+    def _salted(self, sealed: Event, nonce: bytes) -> Event:
+        """The decision is locked, so its `call_hash` must confirm no guess once the content is excised."""
+        salt = hashlib.sha256(b"sealtrail call salt\n" + nonce).hexdigest()[:32]
+        sealed = with_hashes(sealed, self._redactor.content, salt)
+        return {**sealed, "attributes": _with_attribute(sealed, SALT_ATTRIBUTE, salt)}
 
     def _check_decision(self, call: _PendingCall, request: Request) -> Decision | Fault:
         try:
@@ -157,8 +173,7 @@ class ApprovalGate:
         if not self._used.begin(intent_id, request.approval_id, decision.fingerprint):
             raise self._replace(call, last, request._replace(state="consuming"), "reuse")
         self._record("consuming", request, call.raw, decision.reviewer, intent_id=intent_id)
-        attributes = {**json.loads(sealed.get("attributes") or "{}"), ATTRIBUTE: decision}
-        return Prepared(sealed, attributes=msgspec.json.encode(attributes).decode())
+        return Prepared(sealed, attributes=_with_attribute(sealed, ATTRIBUTE, decision))
 
     def _reopen_rewordings(self, call: _PendingCall, running: Request) -> None:
         """Send approved rewordings of this call back to their reviewers, who did not know it would run."""
@@ -191,6 +206,8 @@ class ApprovalGate:
             raise RefusedError(f"{MAX_PENDING} calls of this tool await approval already. Wait for those.")
         sealed, nonce, now = call.sealed, os.urandom(32), now_ms()
         fingerprint = fingerprint_of(call.frozen, nonce)
+        # Where the arguments are locked anyway, the hash stays one that older verifiers can check.
+        needs_salt = self._redactor.content.hashes or may_be_erasable(self._settings)
         request = Request(
             approval_id=id_of(fingerprint),
             scope=call.scope,
@@ -201,7 +218,7 @@ class ApprovalGate:
             session_id=_storable(sealed.get("session_id")) or "",
             tool_name=_storable(sealed["tool_name"]) or "",
             fingerprint=fingerprint,
-            call_hash=call_hash(sealed),
+            call_hash=call_hash(self._salted(sealed, nonce) if needs_salt else sealed),
             requested_ms=now,
             expires_ms=now + call.rule.expires_seconds * 1000,
             cause=cause,
@@ -230,6 +247,10 @@ class ApprovalGate:
         # These are added after redaction, which may take a hash for a secret. None of them holds a raw value.
         exact = {"approval_id": request.approval_id, "fingerprint": request.fingerprint, "reviewer": reviewer}
         self._write(Prepared(event, **exact, details=json.dumps(details)))
+
+
+def _with_attribute(sealed: Event, name: str, value: object) -> str:
+    return msgspec.json.encode({**json.loads(sealed.get("attributes") or "{}"), name: value}).decode()
 
 
 def _pending(request: Request) -> PendingError:

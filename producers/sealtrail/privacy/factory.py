@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.policy.privacy import PrivacyRules, privacy_rules
+from sealtrail.policy.privacy import ContentRules, PrivacyRules, privacy_rules
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
@@ -24,7 +24,7 @@ def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
     With `masking` it finds the same things, but uses no key and leaves the store alone.
     """
     privacy = settings.privacy
-    rules = _privacy_rules(settings.policy.file) if settings.policy.file else PrivacyRules()
+    rules = _privacy_rules(settings.policy.file)
     key = open_key(privacy) if privacy.key_file and not masking else None
     return Redactor(
         key,
@@ -33,7 +33,12 @@ def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
         exempt_fields=rules.exempt_fields,
         keep_addresses=privacy.keep_addresses,
         find_names=_name_finder(privacy.names_model).find if privacy.find_names else None,
+        content=ContentRules(rules),
     )
+
+
+def content_rules(settings: Settings) -> ContentRules:
+    return ContentRules(_privacy_rules(settings.policy.file))
 
 
 def check_name_model(settings: Settings) -> None:
@@ -62,8 +67,10 @@ def _name_finder(model: str) -> "NameFinder":
     return NameFinder(model)
 
 
-def _privacy_rules(path: Path) -> PrivacyRules:
+def _privacy_rules(path: Path | None) -> PrivacyRules:
     """Only this table is read, so that a mistake in a role does not stop agents from recording."""
+    if path is None:
+        return PrivacyRules()
     text = read_text(path, "policy")
     try:
         return privacy_rules(tomllib.loads(text).get("privacy", {}))

@@ -8,6 +8,7 @@ from typing import Any
 
 from sealtrail.events.schema import Event
 from sealtrail.policy.model import Patterns
+from sealtrail.policy.privacy import NO_RULES, ContentRules
 from sealtrail.privacy.event_texts import CONTENT, DECLARABLE, MAY_BE_PERSONAL, EventTexts, Marks, log
 from sealtrail.privacy.finders import repeats
 from sealtrail.privacy.finders.field_names import FieldNames
@@ -48,7 +49,9 @@ class Redactor:
         exempt_fields: Iterable[str] = (),
         keep_addresses: Iterable[str] = (),
         find_names: FindNames | None = None,
+        content: ContentRules = NO_RULES,
     ) -> None:
+        self.content = content  # the writer applies these, after redaction
         self._key = key
         self._pseudonyms = pseudonyms
         self._names = FieldNames(personal_fields, exempt_fields)

@@ -5,19 +5,18 @@ import os
 import threading
 import weakref
 from collections.abc import Hashable
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict
 
 from sealtrail.chain.keys import Signer
+from sealtrail.policy.privacy import NO_RULES, ContentRules
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.key_files import open_signer
 from sealtrail.settings.sections import Settings
-from sealtrail.settings.topics import Topics
 from sealtrail.writer.background import BackgroundThread
-from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.events_sink import EventsSink
 from sealtrail.writer.sink import RecorderSink
 from sealtrail.writer.spool.drainer import SpoolDrainer
 from sealtrail.writer.spool.files import folders_in, spool_root
@@ -31,13 +30,21 @@ class Connection:
     """Get one with `join`. The last recorder to `leave` closes it."""
 
     def __init__(
-        self, name: Hashable, settings: Settings, root: Path, agent_id: str, key: Signer | None
+        self,
+        name: Hashable,
+        settings: Settings,
+        root: Path,
+        agent_id: str,
+        key: Signer | None,
+        rules: ContentRules,
     ) -> None:
         options = settings.recorder
         self._name = name
         self._root = root
         self._recorders = 0
-        self._new_kafka = partial(KafkaSink, settings.kafka, Topics(settings.kafka.topic_prefix).events)
+        self._settings, self._rules = settings, rules
+        self._keys = {key.public.id: key} if key else {}
+        self._kafkas: list[EventsSink] = []
         self._drainer: SpoolDrainer | None = None
         self.sink: RecorderSink
         if options.mode == "spool":
@@ -52,15 +59,16 @@ class Connection:
         self.background = BackgroundThread()
 
     @classmethod
-    def join(cls, settings: Settings, agent_id: str, key: Signer | None) -> "Connection":
+    def join(
+        cls, settings: Settings, agent_id: str, key: Signer | None, rules: ContentRules = NO_RULES
+    ) -> "Connection":
         """The agent whose recorder starts the spool's drainer reports, and signs for, any damage it finds."""
-        options, root = settings.recorder, spool_root(settings).absolute()
-        kafka = repr(asdict(settings.kafka))
-        name = (os.getpid(), kafka, options.mode, options.retry_seconds, root, options.max_spool_bytes)
+        name, root = _name_of(settings), spool_root(settings).absolute()
         with _lock:
             if (connection := _open.get(name)) is None:
-                connection = _open[name] = cls(name, settings, root, agent_id, key)
+                connection = _open[name] = cls(name, settings, root, agent_id, key, rules)
             connection._recorders += 1
+            connection._add_key(key)
             try:
                 connection._send_orphans(agent_id, key)
             except BaseException:
@@ -93,6 +101,19 @@ class Connection:
         elif self._drainer:
             self._drainer.catch_up(seconds)
 
+    def _new_kafka(self, linger_ms: int = 0, retry_seconds: float | None = None) -> EventsSink:
+        sink = EventsSink(
+            self._settings, self._keys.values(), self._rules, linger_ms=linger_ms, retry_seconds=retry_seconds
+        )
+        self._kafkas.append(sink)
+        return sink
+
+    def _add_key(self, key: Signer | None) -> None:
+        if key:
+            self._keys[key.public.id] = key
+            for sink in self._kafkas:
+                sink.add_key(key)
+
     def _send_orphans(self, agent_id: str, key: Signer | None) -> None:
         """Send the spools that dead processes left, in any mode, so that a change of mode loses nothing."""
         if self._drainer is None and folders_in(self._root):
@@ -113,6 +134,18 @@ def _replace_inherited_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_inherited_lock)
+
+
+def _name_of(settings: Settings) -> Hashable:
+    options, kafka = settings.recorder, repr(asdict(settings.kafka))
+    spool = (spool_root(settings).absolute(), options.max_spool_bytes)
+    return os.getpid(), kafka, options.mode, options.retry_seconds, spool, settings.privacy.erasable
+
+
+def may_be_erasable(settings: Settings) -> bool:
+    """Whether what a recorder with these settings writes now may get erasable content."""
+    connection = _open.get(_name_of(settings))
+    return connection._kafkas[0].may_split() if connection else settings.privacy.erasable
 
 
 def shared_redactor(settings: Settings) -> Redactor:

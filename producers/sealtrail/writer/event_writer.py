@@ -11,14 +11,14 @@ from typing import Any, Self
 
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, UnavailableError
-from sealtrail.events.codec import encode
 from sealtrail.events.schema import Event
-from sealtrail.events.signing import sign_event
 from sealtrail.orders.follows import HEADER, REPEAT_SECONDS
+from sealtrail.policy.privacy import NO_RULES
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
-from sealtrail.writer.sink import Delivery, Record, Sink, wait_for_all
+from sealtrail.writer.records import to_record, to_split_record
+from sealtrail.writer.sink import Delivery, Sink, SplittingSink, wait_for_all
 
 MAX_OPEN_STREAMS = 20_000  # past it, the stream idle for longest is closed; its agent gets a new one
 LAST_TRY_SECONDS = 2  # how long closing waits on a sink that has just failed
@@ -32,6 +32,7 @@ class _Stream:
     stream_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     next_seq: int = 0
     dropped: int = 0
+    sent_whole: bool = False  # whether its last event was not split
     follows: bytes = b""  # the header that it sent last
     follows_due: float = 0
 
@@ -61,7 +62,9 @@ class EventWriter:
         self.dropped = 0
         self.failing = False  # whether the delivery that settled last had failed
         self._sink = sink
+        self._splits = sink.splits if isinstance(sink, SplittingSink) else lambda: False
         self._redactor = redactor
+        self._rules = redactor.content if redactor else NO_RULES
         self._signing_key = signing_key
         self._keep_content = keep_content
         self._numbered = numbered
@@ -160,7 +163,11 @@ class EventWriter:
         if self._numbered:
             event["stream_id"] = stream.stream_id
             event["stream_seq"] = stream.next_seq
-        record = to_record(event, self._signing_key)
+        locks = self._rules.locks(event)
+        if self._splits():
+            record = to_split_record(event, self._signing_key, locks=locks, moved=stream.sent_whole)
+        else:
+            record = to_record(event, self._signing_key, locks=locks)
         if self._follows and event["kind"] == "tool_call" and "intent_id" not in event:
             follows, now = self._follows(), time.monotonic()
             if now >= stream.follows_due or follows != stream.follows:
@@ -175,6 +182,7 @@ class EventWriter:
                 stream.dropped += 1
                 self._count_dropped(error)
             raise
+        stream.sent_whole = not record.split
         self._unsettled[delivery] = stream
         delivery.add_done_callback(self._settle)
         return delivery
@@ -208,8 +216,3 @@ class EventWriter:
         if self._report_losses and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARNING_PAUSE_SECONDS
             log.warning("sealtrail: events are not being recorded. %s", why)
-
-
-def to_record(event: Event, signing_key: Signer | None) -> Record:
-    value = encode(event)
-    return Record(event["agent_id"].encode(), value, (sign_event(signing_key, value),) if signing_key else ())

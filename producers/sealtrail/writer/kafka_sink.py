@@ -12,7 +12,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.kafka_client import ReplaceableClient, kafka_unavailable, producer_config
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.writer.sink import Delivery, Record
@@ -25,7 +25,7 @@ _FLUSH_SECONDS = 0.002  # a flush waits for other callers' records too
 _REPLACE_PAUSE_SECONDS = 1
 _STOP_SECONDS = 3
 _TIMEOUT_SCAN_SECONDS = 2  # librdkafka looks for expired records once a second
-_NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 # With these errors the producer is at fault and not the record, so a new producer sends the record again.
 _PRODUCER_FAILED = (
     KafkaError._FATAL,
@@ -96,7 +96,7 @@ class KafkaSink:
 
     def send(self, record: Record) -> Delivery:
         delivery = Delivery()
-        size = len(record.value)
+        size = record.size
         with self._sending:
             self._open[delivery] = (record, now := time.monotonic())
             self._lingers_until = now + self._linger_seconds
@@ -159,6 +159,7 @@ class KafkaSink:
         next_replacement = 0.0
         awaited: Delivery | None = None
         while not self._closing:
+            self._between_polls()
             if self._batches_reports and (awaited is None or awaited.done()):
                 try:
                     awaited = self._awaited.get(timeout=_POLL_SECONDS)
@@ -181,6 +182,9 @@ class KafkaSink:
             self._fail(delivery, self._failure("no acknowledgement before closing"))
         if self._polling.acquire(timeout=_REPLACE_PAUSE_SECONDS):  # never released: nobody may poll again
             del self._producer  # it is in a reference cycle, so its threads would run until a collection
+
+    def _between_polls(self) -> None:
+        """Work for the sink's own thread, which a subclass may add."""
 
     def _poll(self, seconds: float) -> None:
         try:
@@ -227,14 +231,14 @@ class KafkaSink:
         else:
             self._fail(delivery, self._failure(error))
 
-    def _fail(self, delivery: Delivery, failure: UnavailableError) -> None:
+    def _fail(self, delivery: Delivery, failure: SealtrailError) -> None:
         if self._forget(delivery):
             delivery.set_exception(failure)
 
     def _forget(self, delivery: Delivery) -> bool:
         if (entry := self._open.pop(delivery, None)) is None:
             return False
-        size = len(entry[0].value)
+        size = entry[0].size
         self._open_bytes -= size
         return True
 
@@ -243,7 +247,7 @@ class KafkaSink:
             self.problem = error.str()
 
     def _failure(self, error: KafkaError | str) -> UnavailableError:
-        if not isinstance(error, str) and error.code() in _NO_TOPIC:
+        if not isinstance(error, str) and error.code() in NO_TOPIC:
             return UnavailableError(
                 f"Kafka at {self._kafka.bootstrap_servers} has no topic {self._topic}.",
                 fix="Create it, or correct kafka.topic_prefix, then try again.",

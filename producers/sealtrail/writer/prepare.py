@@ -17,7 +17,9 @@ from msgspec.json import encode as to_json
 from sealtrail.errors import FormatError
 from sealtrail.events.marks import cut_mark
 from sealtrail.events.schema import Event, schema_of
+from sealtrail.policy.privacy import ContentRules
 from sealtrail.privacy.redactor import Redactor
+from sealtrail.writer.hashes import hashed_fields
 from sealtrail.writer.references import find_references
 from sealtrail.writer.values import Converter, Json, utf8_text
 
@@ -48,10 +50,16 @@ class Prepared(dict[str, Any]):
     """An event that has been through `prepare` already, which passes it on unchanged."""
 
 
-def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_content: bool = False) -> Event:
+def prepare(
+    raw: Mapping[str, Any],
+    redactor: Redactor | None = None,
+    *,
+    keep_content: bool = False,
+    hashing: bool = True,
+) -> Event:
     """A field that is None is left out. Cutting comes last, since half a secret would escape redaction.
 
-    Without a redactor, secrets and personal data are masked.
+    Without a redactor, secrets and personal data are masked. Without `hashing`, call `with_hashes` next.
     """
     if isinstance(raw, Prepared):
         return dict(raw)
@@ -68,7 +76,19 @@ def prepare(raw: Mapping[str, Any], redactor: Redactor | None = None, *, keep_co
     if not event.get("event_id"):
         event["event_id"] = str(uuid.uuid4())
     event.setdefault("timestamp", time.time_ns())
+    if hashing and redactor.content.hashes:
+        # This salt is the same in a retry of the event, and in an intent and its outcome.
+        return with_hashes(event, redactor.content, event.get("intent_id") or event["event_id"])
     return event
+
+
+def with_hashes(event: Event, rules: ContentRules, salt: str) -> Event:
+    """The prepared event, with only the hash of the content that the policy says not to keep."""
+    shapes, changed = field_shapes(event["kind"]), dict(hashed_fields(event, rules, salt))
+    for name, value in changed.items():
+        if shapes[name] == "json":  # a hash can be longer than what it stands for
+            changed[name] = cut_json(value, MAX_FIELD_BYTES[name])
+    return {**event, **changed}
 
 
 def field_shapes(kind: object) -> Mapping[str, Shape]:

@@ -24,7 +24,7 @@ def dispatcher_opener(
     options, redactor, key = settings.recorder, shared_redactor(settings), signing_key_of(settings)
 
     def open_dispatcher() -> Dispatcher:
-        connection = Connection.join(settings, agent_id, key)
+        connection = Connection.join(settings, agent_id, key, redactor.content)
         writer = EventWriter(
             connection.sink,
             redactor=redactor,

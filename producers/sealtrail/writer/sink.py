@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Reversible
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 
 class Delivery:
@@ -94,6 +94,13 @@ class Record(NamedTuple):
     key: bytes
     value: bytes
     headers: tuple[tuple[str, bytes], ...] = ()
+    split: bool = False  # its content, if it has any, is in a header; it may only go to the erasable topic
+    locks: bool | None = None  # whether its arguments stay locked if it is split later; a spool forgets it
+
+    @property
+    def size(self) -> int:
+        """Roughly. Of the headers only the first, which may be the content, can be large."""
+        return len(self.value) + (len(self.headers[0][1]) if self.headers else 0)
 
 
 class Sink(Protocol):
@@ -108,6 +115,14 @@ class Sink(Protocol):
 
     def close(self) -> None:
         """Fail the deliveries that are still open, and release everything."""
+
+
+@runtime_checkable
+class SplittingSink(Protocol):
+    """A sink that can lead to the erasable topic."""
+
+    def splits(self) -> bool:
+        """Whether to give it split records. Once true, it stays so."""
 
 
 class RecorderSink(Sink, Protocol):

@@ -1,9 +1,11 @@
-"""The policy's [privacy] table: the fields that are always personal, and those that are exempt."""
+"""The policy's [privacy] table: the personal and exempt fields, and the content that is locked or hashed."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sealtrail.errors import ConfigError
+from sealtrail.policy.model import MAX_PATTERN_CHARS, Patterns
 from sealtrail.policy.validate import inside
 from sealtrail.settings.load import suggestion
 
@@ -14,6 +16,28 @@ _NAME = re.compile(r"(?=.*[^\W_])[\w -]{1,100}")
 class PrivacyRules(NamedTuple):
     personal_fields: tuple[str, ...] = ()
     exempt_fields: tuple[str, ...] = ()
+    locked_tools: tuple[str, ...] = ()
+    hashed_tools: tuple[str, ...] = ()
+    hashed_fields: tuple[str, ...] = ()
+
+
+class ContentRules:
+    """Which content stays in the chain, and of which only a hash is kept."""
+
+    def __init__(self, rules: PrivacyRules) -> None:
+        self._locked_tools = Patterns(rules.locked_tools)
+        self._hashed_tools = Patterns(rules.hashed_tools)
+        self.hashed_fields = frozenset(name.casefold() for name in rules.hashed_fields)
+        self.hashes = bool(rules.hashed_tools or rules.hashed_fields)
+
+    def locks(self, event: Mapping[str, Any]) -> bool:
+        return "arguments" in event and str(event.get("tool_name")) in self._locked_tools
+
+    def hashes_tool(self, event: Mapping[str, Any]) -> bool:
+        return "tool_name" in event and str(event["tool_name"]) in self._hashed_tools
+
+
+NO_RULES = ContentRules(PrivacyRules())
 
 
 @inside("privacy")
@@ -32,12 +56,16 @@ def privacy_rules(table: Any) -> PrivacyRules:
 
 
 def _names(key: str, names: Any) -> tuple[str, ...]:
+    of_tools = key.endswith("_tools")
+    example, what = ("pay_*", "tools") if of_tools else ("customer_id", "fields")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ConfigError(f'`{key}` in [privacy] takes a list of names. Write {key} = ["customer_id"].')
+        raise ConfigError(f'`{key}` in [privacy] takes a list of names. Write {key} = ["{example}"].')
     if len(names) > MAX_FIELDS:
-        raise ConfigError(f"`{key}` in [privacy] names more than {MAX_FIELDS} fields.", fix="Name fewer.")
+        raise ConfigError(f"`{key}` in [privacy] names more than {MAX_FIELDS} {what}.", fix="Name fewer.")
     for name in names:
-        if not _NAME.fullmatch(name):
+        if of_tools and not 0 < len(name.strip()) <= MAX_PATTERN_CHARS:
+            raise ConfigError(f"A pattern of `{key}` in [privacy] is empty or too long.", fix="Correct it.")
+        if not of_tools and not _NAME.fullmatch(name):
             raise ConfigError(
                 f"`{name}` in [privacy] is not a field's name.",
                 fix="Write the name alone, with no path or pattern: it is found at any depth.",

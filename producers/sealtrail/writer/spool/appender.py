@@ -21,15 +21,18 @@ class Appender:
         self._path: Path | None = None
         self._descriptor = -1
         self._synced_bytes = 0
+        self._first_line = FIRST_LINE
         self.end: tuple[Path, int] | None = None  # the file and offset after the last lines appended
 
-    def append(self, lines: bytes) -> None:
+    def append(self, lines: bytes, first_line: bytes = FIRST_LINE) -> None:
         """Return once the lines are on the disk, or raise OSError and keep none of them."""
         with self._lock:
             try:
-                if self._path is None or self._synced_bytes >= self._max_file_bytes:
+                is_full = self._synced_bytes >= self._max_file_bytes
+                if self._path is None or is_full or first_line != self._first_line:
                     self._start_file()
-                unwritten = memoryview(lines := lines if self._synced_bytes else FIRST_LINE + lines)
+                    self._first_line = first_line
+                unwritten = memoryview(lines := lines if self._synced_bytes else first_line + lines)
                 while unwritten:
                     unwritten = unwritten[os.write(self._descriptor, unwritten) :]
                 os.fsync(self._descriptor)

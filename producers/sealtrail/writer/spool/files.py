@@ -11,6 +11,9 @@ lock next sends the rest. A .spool file is this first line, and then a record a 
 
 CRC32 is 8 hex digits over the JSON after the space. The bytes are final, so sending a record twice repeats
 it exactly; and damage costs only the lines that it touches.
+
+A file that may hold split records opens with `sealtrail-spool 2`, and those records have a fourth member,
+`true`. A release that would send their content to be locked refuses such a file.
 """
 
 import hashlib
@@ -30,6 +33,8 @@ from sealtrail.settings.topics import Topics
 from sealtrail.writer.sink import Record
 
 FIRST_LINE = b"sealtrail-spool 1\n"
+SPLIT_FIRST_LINE = b"sealtrail-spool 2\n"
+FIRST_LINES = (FIRST_LINE, SPLIT_FIRST_LINE)
 MAX_LINE_BYTES = 2 << 20
 _ANY_FIRST_LINE = re.compile(rb"sealtrail-spool \d+\n")
 
@@ -144,7 +149,7 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def format_line(record: Record) -> bytes:
-    return add_checksum(msgspec.json.encode(record))
+    return add_checksum(msgspec.json.encode(record[: 4 if record.split else 3]))
 
 
 def parse_line(line: bytes) -> Record | None:
@@ -156,7 +161,7 @@ def parse_line(line: bytes) -> Record | None:
 
 
 def is_other_version(first_line: bytes) -> bool:
-    return first_line != FIRST_LINE and _ANY_FIRST_LINE.fullmatch(first_line) is not None
+    return first_line not in FIRST_LINES and _ANY_FIRST_LINE.fullmatch(first_line) is not None
 
 
 def add_checksum(text: bytes) -> bytes:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import FormatError, UnavailableError
-from sealtrail.writer.event_writer import to_record
 from sealtrail.writer.failures import log
 from sealtrail.writer.prepare import prepare
+from sealtrail.writer.records import to_record
 from sealtrail.writer.sink import Record, Sink, wait_for_all
 from sealtrail.writer.spool.files import (
-    FIRST_LINE,
+    FIRST_LINES,
     MAX_LINE_BYTES,
     FolderLock,
     add_checksum,
@@ -111,7 +111,7 @@ class FileSender:
                 raise FormatError(
                     f"{self.path} was written by a newer sealtrail.", fix="Send it with that release."
                 )
-            file.seek(offset := self.offset or (len(first_line) if first_line == FIRST_LINE else 0))
+            file.seek(offset := self.offset or (len(first_line) if first_line in FIRST_LINES else 0))
             while len(batch) < MAX_BATCH_RECORDS and offset - self.offset < MAX_BATCH_BYTES:
                 if (end is not None and offset >= end) or not (line := file.readline(MAX_LINE_BYTES)):
                     break

@@ -5,12 +5,12 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.writer.events_sink import EventsSink
 from sealtrail.writer.failures import TOO_MANY_FILES, is_out_of_files
-from sealtrail.writer.kafka_sink import KafkaSink
 from sealtrail.writer.sink import Delivery, Record
 from sealtrail.writer.spool.appender import Appender
 from sealtrail.writer.spool.drainer import SpoolDrainer
-from sealtrail.writer.spool.files import format_line, used_bytes
+from sealtrail.writer.spool.files import FIRST_LINE, SPLIT_FIRST_LINE, format_line, used_bytes
 from sealtrail.writer.spool.sender import BatchSender
 
 MAX_FILE_BYTES = 8 << 20
@@ -24,7 +24,7 @@ _MIN_FILES = 16  # in a full spool, so that sending frees its room a little at a
 class SpoolSink:
     """Every record goes to the disk first and to Kafka from there, so an outage does not slow the agent."""
 
-    def __init__(self, root: Path, max_bytes: int, kafka: KafkaSink, sender: BatchSender) -> None:
+    def __init__(self, root: Path, max_bytes: int, kafka: EventsSink, sender: BatchSender) -> None:
         self.timeout_seconds = kafka.timeout_seconds
         self._root = root
         self._max_bytes = max_bytes
@@ -54,6 +54,9 @@ class SpoolSink:
     @property
     def problem(self) -> str:
         return self._kafka.problem
+
+    def splits(self) -> bool:
+        return self._kafka.splits()
 
     def send(self, record: Record) -> Delivery:
         delivery = Delivery()
@@ -112,7 +115,7 @@ class SpoolSink:
                         fix="Bring Kafka back or raise recorder.max_spool_bytes.",
                     )
             if fitting:
-                self._appender.append(b"".join(fitting))
+                self._appender.append(b"".join(fitting), SPLIT_FIRST_LINE if self.splits() else FIRST_LINE)
             self._used_bytes = used
         except OSError as error:
             cause = TOO_MANY_FILES if is_out_of_files(error) else f"{error.strerror}. Check the disk."
