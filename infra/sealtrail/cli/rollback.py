@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, policy_option, yes_option
+from sealtrail.cli.options import (
+    by_option,
+    config_option,
+    current_deployment,
+    json_option,
+    policy_option,
+    yes_option,
+)
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.service.deployment import Actor
 from sealtrail.service.rollback import Plan, RestorePoint, Rollback
@@ -67,7 +74,9 @@ def _print_points(points: list[RestorePoint], as_json: bool) -> None:
             print_json(msgspec.to_builtins(point))
         else:
             gone = "" if point.available else "  (given up for room)"
-            say(f"{point.time:%Y-%m-%dT%H:%M:%SZ}  {point.call_id}  {point.session_id}  {point.tool_name}{gone}")
+            say(
+                f"{point.time:%Y-%m-%dT%H:%M:%SZ}  {point.call_id}  {point.session_id}  {point.tool_name}{gone}"
+            )
 
 
 def _print_plan(plan: Plan, tell: Callable[[str], None]) -> None:

@@ -72,7 +72,11 @@ class Rollback:
             }
             record_act(self._deployment, actor, "rollback", reason, details)
             # A session of its own, so that this snapshot is among the last to be given up.
-            store.begin(CallRecord(plan.undo_call_id, self._agent_id, plan.undo_call_id, ROLLBACK, plan.current_snapshot))
+            store.begin(
+                CallRecord(
+                    plan.undo_call_id, self._agent_id, plan.undo_call_id, ROLLBACK, plan.current_snapshot
+                )
+            )
             store.restore(plan.current_snapshot, call.snapshot)
             store.end(plan.undo_call_id)
         return plan

@@ -23,7 +23,7 @@ def snapshot_before(store: SnapshotStore, call: CallRecord) -> Attributes:
 
 
 def snapshot_after(store: SnapshotStore, call_id: str, outcome: Event) -> Attributes:
-    """Empty if no snapshot was taken before the call. Undoes a failed command, if the policy asked for that."""
+    """Empty if no snapshot was taken before the call. It undoes a failed command, if the policy says so."""
     with store.locked():
         if (call := store.end(call_id)) is None:
             return {}

@@ -10,7 +10,7 @@ _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # opening a pipe must not 
 
 @contextmanager
 def opened(name: str, parent: int | None, mode: int, needs: int) -> Iterator[int]:
-    """`needs` are the owner's permissions that the caller needs. If `mode` lacks one, it is lent meanwhile."""
+    """`needs` are permissions of the owner. If `mode` lacks one, it is added while the file is open."""
     lent = mode & needs != needs and not os.access(name, needs >> 6, dir_fd=parent)
     if lent:
         os.chmod(name, stat.S_IMODE(mode) | needs, dir_fd=parent)

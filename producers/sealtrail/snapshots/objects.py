@@ -106,5 +106,5 @@ def _blob(descriptor: int, size: int) -> Iterator[bytes]:
     yield _header(b"blob", size)
     for offset in range(0, size, CHUNK_BYTES):
         wanted = min(CHUNK_BYTES, size - offset)
-        # A file that shrinks while it is read is padded. It has a new ctime, so the next snapshot reads it again.
+        # A file that shrinks meanwhile is padded. It has a new ctime, so the next snapshot reads it again.
         yield os.pread(descriptor, wanted, offset).ljust(wanted, b"\0")

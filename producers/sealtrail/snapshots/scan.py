@@ -13,7 +13,7 @@ from sealtrail.snapshots.trees import Entry, Listing, write_tree
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 2_000_000
-# A file system's clock moves in steps, so a file changed this recently could change again and keep its ctime.
+# A file system's clock moves in steps. A file changed this recently could change again and keep its ctime.
 _FINE_STEP_NS, _COARSE_STEP_NS = 50_000_000, 2_000_000_000
 NO_ROOM = "there is no room for it under guard.max_snapshot_bytes"
 

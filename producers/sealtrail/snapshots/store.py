@@ -16,7 +16,15 @@ from sealtrail.errors import ConflictError, NotFoundError, UnavailableError
 from sealtrail.snapshots.objects import Objects
 from sealtrail.snapshots.restore import restore, sparing_history
 from sealtrail.snapshots.scan import NO_ROOM, Cache, Scan
-from sealtrail.snapshots.trees import FOLDER_MODE, Change, Entry, differences, reachable, read_tree, write_tree
+from sealtrail.snapshots.trees import (
+    FOLDER_MODE,
+    Change,
+    Entry,
+    differences,
+    reachable,
+    read_tree,
+    write_tree,
+)
 
 KEEP_SECONDS = 90 * 86_400  # for the record of a call, after its session's last
 _ROOT = "workspace"  # a snapshot is a tree with this one entry, so that the folder's own mode is kept
@@ -215,5 +223,3 @@ class SnapshotStore:
 def _storable(values: Collection[object]) -> list[object]:
     """SQLite refuses a lone surrogate, which an agent's id or a file's name may hold."""
     return [v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values]
-
-

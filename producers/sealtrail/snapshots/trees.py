@@ -89,6 +89,8 @@ def differences(
     if not (old and new and old.is_folder and old.mode == new.mode and old.oid and new.oid):
         shown = f"{path or '.'}/" if either.is_folder else path
         yield Change(shown, "removed" if new is None else "added" if old is None else "changed"), new
+    if new and not new.oid:  # nothing is known of what it holds
+        return
     before, after = read_tree(objects, old), read_tree(objects, new)
     for name in sorted(before.keys() | after.keys()):
         yield from differences(objects, before.get(name), after.get(name), os.path.join(path, name))
