@@ -5,6 +5,8 @@ import shutil
 import stat
 from contextlib import ExitStack, suppress
 
+from msgspec.structs import replace
+
 from sealtrail.snapshots.folders import opened
 from sealtrail.snapshots.objects import Objects
 from sealtrail.snapshots.trees import Entry, Listing, read_tree, write_tree
@@ -28,8 +30,8 @@ def sparing_history(objects: Objects, now: Entry, wanted: Entry) -> Entry:
         if name in earlier:
             present[name] = earlier[name]
     present["objects"] = _with_lost_files(objects, present["objects"], earlier.get("objects"))
-    top[".git"] = repository._replace(oid=write_tree(objects, present))
-    return wanted._replace(oid=write_tree(objects, top))
+    top[".git"] = replace(repository, oid=write_tree(objects, present))
+    return replace(wanted, oid=write_tree(objects, top))
 
 
 def _with_lost_files(objects: Objects, now: Entry, earlier: Entry | None) -> Entry:
@@ -39,7 +41,7 @@ def _with_lost_files(objects: Objects, now: Entry, earlier: Entry | None) -> Ent
     for name, entry in read_tree(objects, earlier).items():
         if name not in ("info", "multi-pack-index"):  # these describe the other files, and may be out of date
             listing[name] = _with_lost_files(objects, listing[name], entry) if name in listing else entry
-    return now._replace(oid=write_tree(objects, listing))
+    return replace(now, oid=write_tree(objects, listing))
 
 
 def restore(objects: Objects, workspace: str, now: Entry, wanted: Entry) -> None:

@@ -4,7 +4,8 @@ import os
 import stat
 import time
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from sealtrail.errors import ConflictError
 from sealtrail.snapshots.folders import opened
@@ -18,12 +19,12 @@ _FINE_STEP_NS, _COARSE_STEP_NS = 50_000_000, 2_000_000_000
 NO_ROOM = "there is no room for it under guard.max_snapshot_bytes"
 
 
-class Seen(NamedTuple):
+class Seen(Struct, array_like=True, gc=False):
     entry: Entry
     status: tuple[int, int, int, int] | None  # None if it must be read again
 
 
-class SeenFolder(NamedTuple):
+class SeenFolder(Struct, array_like=True, gc=False):
     tree: str
     names: dict[bytes, Seen]
 

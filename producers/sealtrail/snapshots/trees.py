@@ -8,7 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -21,7 +21,7 @@ _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{32})", re.DOTALL)
 _PLAIN_MODES = {0o40000: FOLDER_MODE, 0o120000: 0o120777, 0o100644: 0o100644, 0o100755: 0o100755}
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
     mode: int  # with the kind of file
     oid: str  # empty if the content could not be saved
     same_as: bytes = b""  # for a hard link, the file's first path in the workspace
