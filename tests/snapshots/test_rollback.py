@@ -58,7 +58,9 @@ def test_a_call_is_sealed_with_its_snapshots_and_the_paths_that_it_changed(work)
             pass
     intent, outcome, following, _, *reading = attributes(recorder)
     assert outcome["sealtrail.changed_paths"] == ["main.py", "new.py"]
-    assert outcome["sealtrail.snapshot_after"] == following["sealtrail.snapshot"] != intent["sealtrail.snapshot"]
+    assert (
+        outcome["sealtrail.snapshot_after"] == following["sealtrail.snapshot"] != intent["sealtrail.snapshot"]
+    )
     assert (len(intent["sealtrail.snapshot"]), intent["mine"], outcome["mine"]) == (64, 1, 1)
     assert reading == [None] * 4
 
@@ -71,7 +73,11 @@ def test_a_call_that_could_not_be_undone_does_not_run(work):
 
 @pytest.mark.parametrize(
     ("arguments", "overlaps", "left", "mark"),
-    [({"command": "make"}, False, "one", True), ({"command": "make"}, True, "two", False), ({}, False, "two", None)],
+    [
+        ({"command": "make"}, False, "one", True),
+        ({"command": "make"}, True, "two", False),
+        ({}, False, "two", None),
+    ],
 )
 def test_a_failed_command_is_undone_unless_another_call_overlapped(work, arguments, overlaps, left, mark):
     recorder = recorder_of(work, "rollback_on_failure = true")
@@ -80,7 +86,10 @@ def test_a_failed_command_is_undone_unless_another_call_overlapped(work, argumen
         if overlaps:
             recorder.call("edit").begin().finish()
         call.fail("exit 2")
-    assert ((work / "main.py").read_text(), attributes(recorder)[-1].get("sealtrail.rolled_back")) == (left, mark)
+    assert ((work / "main.py").read_text(), attributes(recorder)[-1].get("sealtrail.rolled_back")) == (
+        left,
+        mark,
+    )
 
 
 def test_undoing_failures_needs_snapshots(tmp_path):
@@ -103,7 +112,9 @@ def test_an_agent_deletes_its_workspace_and_the_command_brings_it_back(deploymen
 
     def rollback(*args, **options):
         env = {"SEALTRAIL_GUARD_STATE_DIR": state_dir, **options.pop("env", {})}
-        return deployment.run("rollback", "--agent", "coder-01", "--policy", policy, *args, env=env, **options)
+        return deployment.run(
+            "rollback", "--agent", "coder-01", "--policy", policy, *args, env=env, **options
+        )
 
     assert "bring back   main.py" in rollback("--session", "s1", input="n\n").stdout
     away = {"SEALTRAIL_KAFKA_TOPIC_PREFIX": "missing", "SEALTRAIL_KAFKA_TIMEOUT_SECONDS": 1}

@@ -55,6 +55,7 @@ COMMANDS = {
     "report": Subcommand("query", "Write a period's audit report as one HTML file."),
     "resume": Subcommand("server", "End a stop order."),
     "review": Subcommand("server", "Verify a period, and record who examined it."),
+    "rollback": Subcommand(None, "Put an agent's workspace back as it was before a session or call."),
     "run": Subcommand("server", "Run a sealer and all detectors in one process."),
     "seal": Subcommand("server", "Chain the topics' records into locked segments."),
     "share": Subcommand("server", "Upload an export, and print URLs that expire."),

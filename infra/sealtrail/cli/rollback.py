@@ -74,9 +74,8 @@ def _print_points(points: list[RestorePoint], as_json: bool) -> None:
             print_json(msgspec.to_builtins(point))
         else:
             gone = "" if point.available else "  (given up for room)"
-            say(
-                f"{point.time:%Y-%m-%dT%H:%M:%SZ}  {point.call_id}  {point.session_id}  {point.tool_name}{gone}"
-            )
+            time = f"{point.time:%Y-%m-%dT%H:%M:%SZ}"
+            say(f"{time}  {point.call_id}  {point.session_id}  {point.tool_name}{gone}")
 
 
 def _print_plan(plan: Plan, tell: Callable[[str], None]) -> None:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError
-from sealtrail.guard.local_paths import local_paths, snapshot_store
+from sealtrail.guard.call_snapshots import snapshot_store
+from sealtrail.guard.local_paths import local_paths
 from sealtrail.policy.load import load_policy
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment

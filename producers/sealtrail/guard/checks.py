@@ -1,14 +1,14 @@
 """Judges one call's raw arguments by the policy. It changes nothing, and runs nothing."""
 
 import os
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.commands import check_command
 from sealtrail.guard.gate import Unnamed
+from sealtrail.guard.local_paths import LocalPaths
 from sealtrail.guard.workspace import Workspace
 from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
 from sealtrail.policy.guard import DIRECTORY_ARGUMENTS
@@ -19,14 +19,6 @@ from sealtrail.writer.values import Converter
 
 _MAX_LISTED_CREDENTIALS = 50  # in a refusal
 _DIRECTORIES = Names(DIRECTORY_ARGUMENTS)
-
-
-class LocalPaths(NamedTuple):
-    """The paths that depend on this machine, and so are not in the policy."""
-
-    policy_folder: Path | None  # None for a published policy on a host that has no policy file
-    workspace: Path | None
-    protected: Collection[Path]
 
 
 class Allowed(NamedTuple):
@@ -80,9 +72,7 @@ def _given(call: Event, field: str) -> list[str]:
 
 
 def _workspace(limits: GuardLimits, arguments: object, paths: LocalPaths) -> Workspace:
-    root = Path(limits.workspace).expanduser() if limits.workspace else paths.workspace
-    if limits.workspace and root and not root.is_absolute():
-        root = paths.policy_folder and paths.policy_folder / root
+    root = paths.workspace_of(limits)
     start = str(root) if root and limits.relative_to == "workspace" else os.getcwd()
     members: Mapping[object, object] = members_of(arguments) or {}
     moved = [value for name, value in members.items() if name in _DIRECTORIES and value]

@@ -7,6 +7,7 @@ from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import Prepared
+from sealtrail.writer.values import Converter
 
 
 class Unnamed(dict[str, Any]):
@@ -29,11 +30,21 @@ class Approved(Prepared):
         self.confirm = confirm
 
 
+def with_attributes(event: Event, added: dict[str, Any]) -> Event:
+    """A copy of the event, with these beside the caller's own attributes."""
+    own = Converter().convert(event.get("attributes"))
+    kept = own if isinstance(own, dict) else {} if own is None else {"value": own}
+    return {**event, "attributes": kept | added}
+
+
 class Gate(Protocol):
     def admit(self, intent: Event) -> Event:
         """Return the intent to record. Raises RefusedError, whatever went wrong."""
 
     async def aadmit(self, intent: Event) -> Event: ...
+
+    def ending(self, intent_id: str, outcome: Event) -> Event:
+        """Return the outcome to record for an admitted call. Never raises."""
 
     def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
         """Told how an admitted call ended, to count its cost and close its approval. Never raises."""

@@ -1,6 +1,5 @@
 """The guard of one recorder. Whatever goes wrong in it, the tool does not run."""
 
-import glob
 import logging
 import math
 import os
@@ -10,16 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from platformdirs import user_state_path
-
-from sealtrail.approvals.location import database_location
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
-from sealtrail.guard.checks import LocalPaths, judge
+from sealtrail.guard.call_snapshots import snapshot_after, snapshot_before, snapshot_store
+from sealtrail.guard.checks import judge
 from sealtrail.guard.gate import Approved, PendingError
+from sealtrail.guard.local_paths import local_paths
 from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.guard.stops import StoppedError, Stops
 from sealtrail.policy.approvals import rule_for
@@ -52,17 +49,11 @@ class Guard:
         file = settings.policy.file and settings.policy.file.absolute()
         self._source = PolicyFile(required(file, "policy.file"))
         self._source.load(patient=stops is not None)
-        state_dir = (settings.guard.state_dir or user_state_path("sealtrail") / "guard").absolute()
-        self._usage = SessionUsage(state_dir)
-        self._used = UsedApprovals(state_dir)
+        self._paths = local_paths(settings)
+        self._usage = SessionUsage(self._paths.state_dir)
+        self._used = UsedApprovals(self._paths.state_dir)
         self._approval_gates: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
-        keys = [settings.recorder.signing_key_file, key := settings.privacy.key_file]
-        keys += key.parent.glob(f"{glob.escape(key.stem)}.*{key.suffix}") if key else []  # rotated-out keys
-        own_files = (file, state_dir, database_location(settings), *keys)
-        self._paths = LocalPaths(
-            file and file.parent, settings.guard.workspace, [Path(one) for one in own_files if one]
-        )
 
     @property
     def policy_sha256(self) -> str | None:
@@ -95,6 +86,14 @@ class Guard:
                     if not await asyncio.to_thread(self._approval_gate().is_pending, pending.approval_id):
                         return await asyncio.to_thread(self._attempt, intent)
                 raise
+
+    def ending(self, intent_id: str, outcome: Event) -> Event:
+        try:
+            if limits := next((one for one in self._limits() if one.snapshots), None):
+                return snapshot_after(snapshot_store(self._settings, limits, self._paths), intent_id, outcome)
+        except Exception as error:
+            log.error("sealtrail: no snapshot was taken after a call. %s", cause_of(error))
+        return outcome
 
     def ended(self, intent_id: str, outcome: Event, receipt_id: str | None) -> None:
         if outcome.get("cost_usd"):
@@ -144,11 +143,12 @@ class Guard:
 
     def _attempt(self, intent: Event) -> Event:
         """Check the call. This runs again after a wait for approval, as policy and files may have changed."""
-        needs_approval = []
-        for policy, role in self._current():
+        needs_approval, current = [], self._current()
+        for policy, role in current:
             allowed = judge(policy, role, intent, self._paths)
             if rule := rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments")):
                 needs_approval.append((policy, role, allowed, rule))
+        intent = self._with_snapshot(intent, current)
         if not needs_approval:
             return intent
         policy, role, allowed, rule = needs_approval[0]
@@ -166,6 +166,14 @@ class Guard:
                     raise RefusedError("this call changed just as it was to run. It needs a new approval.")
 
         return Approved(self._approval_gate().claim(rule, frozen, intent), confirm)
+
+    def _with_snapshot(self, intent: Event, current: list[tuple[Policy, Role]]) -> Event:
+        for policy, role in current:
+            limits, names = policy.guard.limits_of(role.name), policy.guard.arguments_of(intent["tool_name"])
+            if limits.snapshots and not policy.guard.only_reads(intent["tool_name"]):
+                store = snapshot_store(self._settings, limits, self._paths)
+                return snapshot_before(store, intent, limits, names)
+        return intent
 
     def _approval_gate(self) -> "ApprovalGate":
         from sealtrail.guard.approval_gate import ApprovalGate  # SQLAlchemy is slow to import

@@ -8,13 +8,12 @@ from typing import Any, Self
 from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
 from sealtrail.events import held_calls
 from sealtrail.events.schema import Event
-from sealtrail.guard.gate import Approved, Gate, PendingError
+from sealtrail.guard.gate import Approved, Gate, PendingError, with_attributes
 from sealtrail.guard.stops import Stops
 from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.failures import log, report_unrecorded
 from sealtrail.writer.prepare import finite
 from sealtrail.writer.sink import Delivery
-from sealtrail.writer.values import Converter
 
 _INTENT_ONLY = ("timestamp", "arguments", "credential_handles_used", "destination_hosts")
 
@@ -156,6 +155,8 @@ class Call:
         if self._started is not None:
             outcome["duration_ms"] = (time.perf_counter() - self._started) * 1000
         outcome["cost_usd"] = _usable_cost(self.cost_usd)
+        if self._gate and self._begun:
+            outcome = self._gate.ending(self._intent_id, outcome)
         ending = dict(outcome)  # the dispatcher may replace the values of what it is given
         try:
             self._dispatcher().write(outcome, ends=self._begun)
@@ -192,9 +193,7 @@ class Call:
         rejected: Event = {"execution_status": "rejected", "rejection_reason": str(refusal)}
         try:
             if isinstance(refusal, PendingError):
-                own = Converter().convert(intent.get("attributes"))
-                mark = {held_calls.ATTRIBUTE: refusal.approval_id}
-                rejected["attributes"] = own | mark if isinstance(own, dict) else mark
+                intent = with_attributes(intent, {held_calls.ATTRIBUTE: refusal.approval_id})
             self._dispatcher().write({"severity": "warning", **intent, **rejected})
         except Exception as problem:  # the call is refused all the same
             report_unrecorded("a refusal", problem)

@@ -20,6 +20,7 @@ COMMAND_ARGUMENTS = ("command", "cmd")
 class _ToolTable(Struct):
     path_arguments: tuple[Pattern, ...] = PATH_ARGUMENTS
     command_arguments: tuple[Pattern, ...] = COMMAND_ARGUMENTS
+    read_only: bool | None = None
 
 
 def guard_rules(table: Any, roles: Collection[str]) -> GuardRules:
@@ -57,6 +58,8 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
         example = 'commands = { ls = ["-l", "-a"], "git status" = [] }'
         raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
     limits = convert(table, GuardLimits, *place)
+    if limits.rollback_on_failure and not limits.snapshots:
+        raise PolicyError("this needs `snapshots = true` beside it.", *place, "rollback_on_failure")
     for command, options in limits.commands.items():
         if not command.split() or any(mark in command for mark in "*?"):
             problem = f"`{command}` is not a command's first words. Write them out, with no pattern."
@@ -69,4 +72,4 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
 
 
 def _arguments(tool: _ToolTable) -> Arguments:
-    return Arguments(Names(tool.path_arguments), Names(tool.command_arguments))
+    return Arguments(Names(tool.path_arguments), Names(tool.command_arguments), tool.read_only)

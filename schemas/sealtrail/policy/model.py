@@ -80,6 +80,8 @@ class GuardLimits(Struct, frozen=True):
     max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
     max_seconds: Annotated[float, Meta(gt=0)] | None = None
     mask_results: bool = False
+    snapshots: bool = False
+    rollback_on_failure: bool = False
 
 
 class Names:
@@ -95,6 +97,7 @@ class Names:
 class Arguments(NamedTuple):
     paths: Names
     commands: Names
+    read_only: bool | None = None  # None leaves it to the tool's name
 
 
 class GuardRules(NamedTuple):
@@ -108,9 +111,22 @@ class GuardRules(NamedTuple):
     def arguments_of(self, tool_name: str) -> Arguments:
         return next(arguments for names, arguments in self.tools if tool_name in names)
 
+    def only_reads(self, tool_name: str) -> bool:
+        stated = self.arguments_of(tool_name).read_only
+        return tool_name in _READING_TOOLS if stated is None else stated
+
 
 def _folded(name: str) -> str:
     return name.lower().replace("_", "")
+
+
+_READING_TOOLS = Names(
+    (
+        *("read", "read_file", "read_text_file", "read_multiple_files", "notebook_read", "get_file_info"),
+        *("ls", "list_dir", "list_directory", "list_files", "directory_tree"),
+        *("glob", "grep", "search_files", "web_fetch", "web_search"),
+    )
+)
 
 
 class ApprovalRule(NamedTuple):

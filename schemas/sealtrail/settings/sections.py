@@ -114,6 +114,7 @@ class GuardSettings(Section, frozen=True, kw_only=True):
     workspace: Path | None = None
     # Where sessions' totals are kept. Default: in the user's state folder.
     state_dir: Path | None = None
+    max_snapshot_bytes: Annotated[int, Meta(ge=MIB)] = 4096 * MIB  # for each workspace
 
 
 class ApprovalsSettings(Section, frozen=True, kw_only=True):
