@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+# `list_topics` would import this in the sink's thread, and a child that is forked meanwhile would hang on it.
+import confluent_kafka.admin  # noqa: F401
 from confluent_kafka import KafkaError, KafkaException
 
 from sealtrail.chain.keys import Signer
