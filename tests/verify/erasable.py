@@ -1,10 +1,15 @@
 """An archive with erasable content and a control topic, in two buckets in memory or in one folder."""
 
+import json
 from datetime import timedelta
 
+from click.testing import CliRunner
+
 from sealtrail.archive import Stored
+from sealtrail.archive.folder import FolderStore
 from sealtrail.base.times import to_ns
-from sealtrail.chain.excision import ACTION, FORMAT, Excision, Target, format_excision
+from sealtrail.chain.excision import ACTION, FORMAT, Excision, Offsets, Target, format_excision
+from sealtrail.cli.main import main
 from sealtrail.events.codec import encode
 from sealtrail.reader import Archive, read_events
 from sealtrail.reader.content_terms import ContentOptions
@@ -24,8 +29,8 @@ def call(text, **fields):
 class Erasable:
     """`events` has offsets 0 to 2 in its first hour and 3 to 5 in its second, unless hours are given."""
 
-    def __init__(self, *hours):
-        self.events = ErasableChain()
+    def __init__(self, *hours, days=CONTENT_DAYS):
+        self.events = ErasableChain(content_days=days)
         self.control = Chain(topic=CONTROL, content="control")
         self.others = []
         self.excisions = {}
@@ -33,6 +38,14 @@ class Erasable:
         for events in hours:
             self.events.seal(*events)
             self.control.seal()
+
+    def with_locked(self, *values):
+        """Adds the first events topic, with these records in its first hour."""
+        chain = Chain().seal(*values)
+        while len(chain.signed) < len(self.events.signed):
+            chain.seal()
+        self.others.append(chain)
+        return self
 
     def content_key(self, sequence=0):
         return self.events[sequence].content_object.key
@@ -46,7 +59,7 @@ class Erasable:
             "at": hour(len(self.control.signed)),
             "scheduled": False,
         }
-        targets = (Target(ERASABLE, 0, sequence, ",".join(map(str, offsets))),)
+        targets = (Target(ERASABLE, 0, sequence, str(Offsets.of(offsets))),)
         file = format_excision(Excision(FORMAT, f"act-{number}", targets=targets, **stated | fields))
         self.excisions[file.key] = file.data, hour(24 * (RETAIN_DAYS + 1))
         if act:
@@ -99,6 +112,28 @@ class Buckets:
         content = ContentOptions(days, personal_data_days, lambda _: self.content, lambda: holds)
         options = {"retain_days": RETAIN_DAYS, "now": now or hour(24), **options}
         return Archive(self.archive, [KEY.public], content=content, **options)
+
+
+class Copied:
+    """A downloaded copy, which is synced before each command."""
+
+    def __init__(self, made, folder):
+        self.made, self.root, self.cache = made, folder / "copy", folder / "cache"
+        self.key_file = folder / "sealer.pub"
+        self.key_file.write_text(KEY.public.format())
+
+    def open(self):
+        return Archive(FolderStore(self.made.write(self.root)), [KEY.public], now=hour(24))
+
+    def run(self, command, *arguments):
+        cache = ["--cache", self.cache] * (command in ("query", "timeline", "report"))
+        words = [command, *arguments, self.made.write(self.root), "--key", self.key_file, *cache]
+        return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+    def rows(self, *arguments, parse=True):
+        result = self.run(*arguments)
+        assert result.exit_code == 0, result.output
+        return list(map(json.loads, result.stdout.splitlines())) if parse else result.stdout
 
 
 def shown(archive):

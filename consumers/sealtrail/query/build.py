@@ -7,18 +7,18 @@ from pathlib import Path
 
 from sealtrail.archive import Store
 from sealtrail.chain.keys import Keyring
-from sealtrail.query.index import CachedSegment, Part
-from sealtrail.reader import Archive, ChainEntry
+from sealtrail.query.index import Part, Wanted
+from sealtrail.reader import Archive
 from sealtrail.reader.workers import run_jobs
 
 PART_RECORDS = 250_000  # a part ends with the segment that passes this
 PARALLEL_FROM_RECORDS = 30_000
 
-Job = list[tuple[ChainEntry, CachedSegment]]
+Job = list[Wanted]
 
 
 def build_parts(
-    archive: Archive, folder: Path, segments: Iterable[tuple[ChainEntry, CachedSegment]], workers: int | None
+    archive: Archive, folder: Path, segments: Iterable[Wanted], workers: int | None
 ) -> Iterator[Part]:
     build = partial(_build_part, archive.store, archive.keyring, archive.retention.days, folder)
     built = run_jobs(
@@ -34,15 +34,15 @@ def _build_part(store: Store, keyring: Keyring, retain_days: int | None, folder:
 
 
 def _records(job: Job) -> int:
-    return sum(entry.manifest.record_count for entry, _ in job)
+    return sum(wanted.entry.manifest.record_count for wanted in job)
 
 
-def _jobs(segments: Iterable[tuple[ChainEntry, CachedSegment]]) -> Iterator[Job]:
-    for _, day in groupby(segments, lambda pair: (pair[1].partition, pair[1].period[0].date())):
+def _jobs(segments: Iterable[Wanted]) -> Iterator[Job]:
+    for _, day in groupby(segments, lambda one: (one.source.partition, one.source.period[0].date())):
         job, records = Job(), 0
-        for entry, source in day:
-            job.append((entry, source))
-            records += entry.manifest.record_count
+        for wanted in day:
+            job.append(wanted)
+            records += wanted.entry.manifest.record_count
             if records >= PART_RECORDS:
                 yield job
                 job, records = Job(), 0

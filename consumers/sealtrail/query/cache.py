@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 
+from sealtrail.archive import history_of
 from sealtrail.archive.folder import FolderStore
 from sealtrail.base.files import file_lock
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
@@ -16,9 +17,21 @@ from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.events.schema import known_schemas
 from sealtrail.query.build import build_parts
 from sealtrail.query.columns import all_columns
-from sealtrail.query.index import FORMAT, CachedFile, CachedSegment, Index, Part, Refresh, status_of
+from sealtrail.query.index import (
+    FORMAT,
+    CachedFile,
+    CachedSegment,
+    Index,
+    Part,
+    Place,
+    Refresh,
+    Wanted,
+    status_of,
+)
 from sealtrail.query.session import Snapshot, write_repeats
 from sealtrail.reader import Archive, ChainEntry
+from sealtrail.reader.content import explaining_access
+from sealtrail.reader.copies import LABEL, Copy, drop_excised, drop_expired
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +54,15 @@ class Cache:
             index = Index() if rebuild else Index.load(self.folder)
             # 1. Walk the manifests, and meanwhile check the cache's own files.
             with self._checking_files(index, wide) as damaged:
-                found = {source.place: (entry, source) for entry, source in self._segments(wide)}
-            sources = {place: source for place, (_, source) in found.items()}
+                segments = map(self._wanted, self._archive.manifests("events", wide))
+                found = {wanted.source.place: wanted for wanted in segments if wanted}
+            sources = {place: wanted.source for place, wanted in found.items()}
             # 2. Report what an earlier query saw and this one does not, unless the walk already has.
             named = {f.object for f in report.problems + report.accepted if f.kind == "object-missing"}
             report.add(f for f in index.note_vanished(sources, wide, now) if f.object not in named)
             # 3. Drop the parts that no longer match the archive, and build the missing ones.
-            kept = [part for part in index.parts if part.file not in damaged and part.matches(sources, wide)]
-            if len(kept) < len(index.parts):
-                index.parts, index.checks = kept, []
-            held = {source.place for part in kept for source in part.sources}
-            self._build(index, (pair for place, pair in found.items() if place not in held), advance)
+            index.keep([part for part in index.parts if part.file not in damaged])
+            self._update(index, found, wide, advance)
             # 4. Report what was wrong with each segment, whichever query verified it.
             checked = [part for part in index.parts if any(source.place in found for source in part.sources)]
             used = [source for part in checked for source in part.sources if source.place in found]
@@ -64,38 +75,68 @@ class Cache:
         """Answer as the last refresh of this span would have, without reading the archive."""
         wide = _widened(span)
         with self._locked():
+            drop_expired(self.folder.parent, self._archive.retention.now)
             index = Index.load(self.folder)
             last = next((refresh for refresh in index.checks if refresh.covers(span)), None)
             parts = [part for part in index.parts if part.has_records_in(wide)]
             if last is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
                 raise ConfigError(
-                    "The cache holds no sound copy of that range of this archive under these keys.",
+                    "The cache holds no sound copy of that range of this archive under these keys, or held "
+                    "content that has since been excised or has expired.",
                     fix="Run the command once without --cached.",
                 )
             used = [source for part in parts for source in part.sources if source.has_records_in(wide)]
             self._archive.report.add([*last.problems, *(f for source in used for f in source.findings)])
             return self._snapshot(index, parts, used, span, last.time, refreshed=False)
 
-    def _segments(self, span: Span) -> Iterator[tuple[ChainEntry, CachedSegment]]:
+    def _wanted(self, entry: ChainEntry) -> Wanted | None:
+        archive, m = self._archive, entry.manifest
+        if not m.segment or not m.record_times:
+            return None
+        state = [entry.segment_history, self._status(m.segment.key), sorted(archive.schemas(m))]
+        terms, copy = archive.content_terms(m), None
+        if terms:
+            with explaining_access(terms.store):
+                history = history_of(terms.store, terms.reference.key)
+            has_expired = terms.expires_at <= archive.retention.now
+            state += [history, self._status(history.key), terms.excised.runs, has_expired]
+            state += [terms.days, terms.personal_data_days]
+            if history.versions and not (history.hidden and has_expired):
+                copy = Copy.of(archive, m, terms.reference)
+        source = CachedSegment(
+            m.partition,
+            m.sequence,
+            entry.signed.sha256,
+            (m.period.start, m.period.end),
+            m.retain_until,
+            (m.record_times.least_ms, m.record_times.greatest_ms),
+            sha256(ascii(state).encode()).hexdigest()[:32],
+        )
+        return Wanted(entry, source, terms, copy)
+
+    def _status(self, key: str) -> tuple[int, ...]:
+        """A bucket lists a changed object as a new version. In a folder, the file's status shows it."""
         store = self._archive.store
-        for entry in self._archive.manifests("events", span):
-            m = entry.manifest
-            if m.segment and m.record_times:
-                # A bucket lists a changed object as a new version. In a folder, the file's status shows it.
-                status = status_of(store.root / m.segment.key) if isinstance(store, FolderStore) else ()
-                state = ascii([entry.segment_history, status, sorted(self._archive.schemas(m))])
-                yield (
-                    entry,
-                    CachedSegment(
-                        m.partition,
-                        m.sequence,
-                        entry.signed.sha256,
-                        (m.period.start, m.period.end),
-                        m.retain_until,
-                        (m.record_times.least_ms, m.record_times.greatest_ms),
-                        sha256(state.encode()).hexdigest()[:32],
-                    ),
-                )
+        return status_of(store.root / key) if isinstance(store, FolderStore) else ()
+
+    def _update(
+        self, index: Index, found: dict[Place, Wanted], span: Span, advance: Callable[[int], None]
+    ) -> None:
+        """It goes round again if somebody excises meanwhile, or the build might keep what they removed."""
+        archive = self._archive
+        while True:
+            drop_excised(self.folder.parent, archive)
+            drop_expired(self.folder.parent, archive.retention.now, self.folder, found)
+            sources = {place: wanted.source for place, wanted in found.items()}
+            on_disk = (part for part in index.parts if (self.folder / part.file.name).exists())
+            index.keep([part for part in on_disk if part.matches(sources, span)])
+            held = {source.place for part in index.parts for source in part.sources}
+            self._build(index, (wanted for place, wanted in found.items() if place not in held), advance)
+            erasable = [wanted for wanted in found.values() if wanted.terms]
+            if not erasable or not archive.excisions.refresh():
+                return
+            again = (self._wanted(one.entry) for one in erasable if one.copy and one.copy.is_behind(archive))
+            found.update({wanted.source.place: wanted for wanted in again if wanted})
 
     @contextmanager
     def _checking_files(self, index: Index, span: Span) -> Iterator[set[CachedFile]]:
@@ -109,12 +150,14 @@ class Cache:
         finally:
             pool.shutdown(cancel_futures=True)
         for file in damaged:
-            log.warning("The cache's %s was changed or damaged, and is made again.", file.name)
+            path = self.folder / file.name
+            if path.exists() or not path.with_suffix(LABEL).exists():  # otherwise a sweep has dropped it
+                log.warning("The cache's %s was changed or damaged, and is made again.", file.name)
 
     def _build(
         self,
         index: Index,
-        missing: Iterator[tuple[ChainEntry, CachedSegment]],
+        missing: Iterator[Wanted],
         advance: Callable[[int], None],
     ) -> None:
         saved = time.monotonic()
@@ -147,6 +190,8 @@ class Cache:
             index.save(self.folder)
             wanted = {self.folder / file.name for file in index.files()}
             for path in set(self.folder.rglob("*.parquet")) - wanted:
+                path.unlink(missing_ok=True)
+            for path in set(self.folder.rglob(f"*{LABEL}")) - {file.with_suffix(LABEL) for file in wanted}:
                 path.unlink()
         return Snapshot(
             files,

@@ -22,7 +22,9 @@ _ADDED = {
     "broker_time": "TIMESTAMPTZ",
     "record_hash": "VARCHAR",
     "previous_hash": "VARCHAR",
-    "content_hash": "BLOB",
+    "content": "VARCHAR",
+    "envelope_hash": "BLOB",
+    "content_hash": "BLOB",  # null if the content is gone
 }
 
 

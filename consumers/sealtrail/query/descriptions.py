@@ -19,12 +19,18 @@ _LISTS = {
     "recipients": "recipients",
     "secret_fingerprints": "secrets found",
 }
+_ABSENCES = {
+    "excised": "Content was excised here. `sealtrail verify` says who did that, and why.",
+    "expired": "Content has expired here.",
+    "damaged": "Content was changed or removed here, and is not shown. Run `sealtrail verify`.",
+    "unreadable": "The agent sent content here that cannot be read.",
+}
 # The fields that are not listed under an event: its heading shows them, or they only say how it was recorded.
 _NOT_FACTS = {
     *(field["name"] for field in schema_of("log").fields),
     *_LISTS,
     *PLACE_FIELDS,
-    *("kind", "id_conflict", "hand_off_depth", "duration_ms", "cost_usd", "granted"),
+    *("kind", "content", "id_conflict", "hand_off_depth", "duration_ms", "cost_usd", "granted"),
 } - {"name", "message", "attributes", "on_behalf_of"}
 
 
@@ -119,6 +125,8 @@ def _warnings(row: dict[str, Any]) -> Iterator[str]:
             yield "This is an outcome whose intent was not found."
         if row["outcomes"] > 1:
             yield f"{row['outcomes']} outcomes name this call. Query `events` by intent_id for all."
+    if absence := _ABSENCES.get(row.get("content", "present")):
+        yield absence
     if row["id_conflict"]:
         yield "Another event has this id and another content."
     if clock_differs(parse_ns(row["timestamp"]), parse_ns(row["broker_time"]), row["captured"]):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from hashlib import file_digest, sha256
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import xxhash
@@ -13,7 +14,9 @@ from sealtrail.base.files import write_atomically
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import Span
 from sealtrail.chain.names import manifest_key
-from sealtrail.reader import Finding
+from sealtrail.reader import ChainEntry, Finding
+from sealtrail.reader.content_terms import ContentTerms
+from sealtrail.reader.copies import Copy
 
 MAX_REFRESHES = 16  # remembered, so that the cache alone can answer for several ranges
 FORMAT = 2  # part of the folder's name, so another format starts afresh
@@ -46,7 +49,7 @@ class CachedSegment(Struct, frozen=True):
     period: tuple[datetime, datetime]
     retain_until: datetime
     times_ms: tuple[int, int]
-    stored_as: str  # changes when anything at the segment's key does
+    stored_as: str  # changes when anything at the key of the segment or its content does
     findings: tuple[Finding, ...] = ()
     undecodable: int = 0
     undecodable_named: tuple[str, ...] = ()
@@ -63,6 +66,15 @@ class CachedSegment(Struct, frozen=True):
     def has_records_in(self, span: Span) -> bool:
         least, greatest = self.times_ms
         return Span(span.since, None).holds(greatest) and Span(None, span.until).holds(least)
+
+
+class Wanted(NamedTuple):
+    """A segment that the archive has now, with all that a worker needs to read it."""
+
+    entry: ChainEntry
+    source: CachedSegment
+    terms: ContentTerms | None = None
+    copy: Copy | None = None  # None unless erasable content is stored
 
 
 class Part(Struct, frozen=True):
@@ -107,6 +119,11 @@ class Index(Struct):
     def files(self) -> Iterator[CachedFile]:
         yield from (part.file for part in self.parts)
         yield from filter(None, [self.repeats])
+
+    def keep(self, parts: list[Part]) -> None:
+        """Once a part is dropped, the cache alone can answer for no range that was checked before."""
+        if len(parts) < len(self.parts):
+            self.parts, self.checks = parts, []
 
     def note_vanished(self, found: Mapping[Place, CachedSegment], span: Span, now: datetime) -> list[Finding]:
         """Reports the manifests that an earlier query verified, and that are gone or replaced in `found`.

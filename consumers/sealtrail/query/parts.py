@@ -16,10 +16,10 @@ from sealtrail.archive import Store
 from sealtrail.chain.keys import Keyring
 from sealtrail.events.schema import Schema
 from sealtrail.query.columns import all_columns, event_columns, types_of
-from sealtrail.query.index import CachedFile, CachedSegment, Part
-from sealtrail.reader import Archive, ChainEntry, SealedEvent
-from sealtrail.reader.archive import records_in
-from sealtrail.reader.duplicates import content_hash
+from sealtrail.query.index import CachedFile, CachedSegment, Part, Wanted
+from sealtrail.reader import Archive, SealedEvent
+from sealtrail.reader.archive import open_sealed
+from sealtrail.reader.copies import write_label
 from sealtrail.reader.events import Undecodable, decode_records, parse_json_field
 
 SORTED_BYTES = 64 << 20  # this much is sorted by session, so that a query for one skips most row groups
@@ -60,12 +60,13 @@ def build_part(
     keyring: Keyring,
     retain_days: int | None,
     folder: Path,
-    segments: list[tuple[ChainEntry, CachedSegment]],
+    segments: list[Wanted],
 ) -> Part:
     archive, sources = Archive(store, keyring, retain_days=retain_days), list[CachedSegment]()
-    name = f"date={segments[0][0].manifest.period.start:%Y-%m-%d}/{uuid.uuid4().hex}.parquet"
+    name = f"date={segments[0].entry.manifest.period.start:%Y-%m-%d}/{uuid.uuid4().hex}.parquet"
     (folder / name).parent.mkdir(exist_ok=True)
-    batches = (batch for pair in segments for batch in _batches_of(_events(archive, *pair, sources)))
+    write_label(folder / name, [wanted.copy for wanted in segments if wanted.copy])
+    batches = (batch for wanted in segments for batch in _batches_of(_events(archive, wanted, sources)))
     skipping = {"write_statistics": _FILTERED, "bloom_filter_options": _BLOOM_FILTERS}
     with pq.ParquetWriter(folder / name, ARROW_SCHEMA, compression="zstd", **skipping) as writer:
         for group in _sort_groups(batches):
@@ -73,10 +74,9 @@ def build_part(
     return Part(CachedFile.of(folder, name), tuple(sources))
 
 
-def _events(
-    archive: Archive, entry: ChainEntry, source: CachedSegment, done: list[CachedSegment]
-) -> Iterator[SealedEvent]:
-    manifest, fetched, count, named = entry.manifest, archive.segment(entry), 0, list[str]()
+def _events(archive: Archive, wanted: Wanted, done: list[CachedSegment]) -> Iterator[SealedEvent]:
+    opened = open_sealed(archive.store, archive.retention, wanted.entry, wanted.terms)
+    manifest, count, named = opened.manifest, 0, list[str]()
 
     def note(record: Undecodable) -> None:
         nonlocal count
@@ -84,9 +84,11 @@ def _events(
         if count <= MAX_NAMED_UNDECODABLE:
             named.append(str(record))
 
-    yield from decode_records(manifest, records_in(manifest, fetched.data), archive.schemas(manifest), note)
+    yield from decode_records(manifest, opened.records(), archive.schemas(manifest), note)
     done.append(
-        replace(source, findings=tuple(fetched.findings), undecodable=count, undecodable_named=tuple(named))
+        replace(
+            wanted.source, findings=tuple(opened.findings), undecodable=count, undecodable_named=tuple(named)
+        )
     )
 
 
@@ -113,7 +115,7 @@ def _batches_of(events: Iterable[SealedEvent]) -> Iterator[pa.RecordBatch]:
     """One segment's events, grouped by schema and size. Batches are built by column, which is mostly C."""
     alike, size = defaultdict[tuple[Schema, bool], list[SealedEvent]](list), 0
     for found in events:
-        length = len(found.sealed.record.value or b"")
+        length = len(found.sealed.record.value or b"") + sum(map(len, found.sealed.content))
         (group := alike[found.schema, length > LARGE_EVENT_BYTES]).append(found)
         size += length
         if len(group) == BATCH_ROWS or size > BATCH_BYTES:
@@ -155,7 +157,8 @@ def _event_columns(alike: list[SealedEvent]) -> Columns:
         columns["other_fields"] = [fields and msgspec.json.encode(fields).decode() for fields in rows]
     if times_ns := columns.get("timestamp"):
         columns["timestamp_ns"], columns["timestamp"] = times_ns, [time_ns // 1000 for time_ns in times_ns]
-    return columns | {"content_hash": list(map(content_hash, events))}
+    columns["envelope_hash"], columns["content_hash"] = zip(*(found.identity for found in alike), strict=True)
+    return columns | {"content": [found.content_state for found in alike]}
 
 
 def _place_columns(alike: list[SealedEvent]) -> Columns:

@@ -200,4 +200,6 @@ def _columns_of(event: dict[str, Any]) -> list[str]:
         own = [field["name"] for field in schema_of(event["kind"]).fields]
     else:
         own = [name for name in event_columns() if event[name] is not None]
-    return ["kind", *own, *["other_fields"] * bool(event["other_fields"]), *PLACE_FIELDS, "id_conflict"]
+    other = ["other_fields"] * bool(event["other_fields"])
+    absent = ["content"] * (event["content"] != "present")
+    return ["kind", *own, *other, *PLACE_FIELDS, "id_conflict", *absent]

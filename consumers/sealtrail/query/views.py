@@ -40,14 +40,26 @@ def stored(files: Iterable[Path], span: Span) -> str:
 
 
 def repeats(source: str) -> str:
-    """The few records that share their event id: re-sent copies, and conflicts (same id, other content)."""
+    """The few records that share their event id: re-sent copies, and conflicts (same id, other content).
+
+    A record whose content is gone counts as a copy of the first that has the same envelope.
+    """
     return f"""
         SELECT record_hash,
             row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {SEALED_ORDER}) > 1 AS resent,
             min(content_hash) OVER same_id <> max(content_hash) OVER same_id AS id_conflict
-        FROM (SELECT * REPLACE ({short_id("event_id")} AS event_id) FROM {source})
-        WHERE hash(event_id) IN (
-            SELECT hash({short_id("event_id")}) FROM {source} GROUP BY ALL HAVING count(*) > 1
+        FROM (
+            SELECT event_id, record_hash, {SEALED_ORDER}, coalesce(
+                content_hash, first_value(content_hash IGNORE NULLS) OVER same_envelope, envelope_hash
+            ) AS content_hash
+            FROM (SELECT * REPLACE ({short_id("event_id")} AS event_id) FROM {source})
+            WHERE hash(event_id) IN (
+                SELECT hash({short_id("event_id")}) FROM {source} GROUP BY ALL HAVING count(*) > 1
+            )
+            WINDOW same_envelope AS (
+                PARTITION BY envelope_hash ORDER BY {SEALED_ORDER}
+                ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+            )
         )
         WINDOW same_id AS (PARTITION BY event_id)
         QUALIFY resent OR id_conflict
@@ -55,7 +67,7 @@ def repeats(source: str) -> str:
 
 
 def events(source: str, repeated: str | None) -> str:
-    columns = "s.* EXCLUDE (content_hash), s.broker_time::DATE AS date"
+    columns = "s.* EXCLUDE (envelope_hash, content_hash), s.broker_time::DATE AS date"
     if repeated is None:
         return f"SELECT {columns}, false AS id_conflict FROM {source} s"
     return f"""
@@ -112,6 +124,7 @@ def _call_columns(first: str) -> str:
     columns |= {name: f'{first}."{name}"' for name in ("timestamp_ns", *_PLACE)}
     for name in ("event_id", "timestamp", "attributes", "partition", "offset", "record_hash"):
         columns[f"outcome_{name}"] = f'o."{name}"'
+    columns["content"] = f"coalesce(nullif({first}.content, 'present'), o.content, 'present')"
     columns["outcomes"] = "coalesce(o.outcomes, 0)"
     columns["id_conflict"] = f"({first}.id_conflict OR coalesce(o.id_conflict, false))"
     return ", ".join(f'{value} AS "{name}"' for name, value in columns.items())

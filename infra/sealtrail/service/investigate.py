@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import ConfigError, InvalidInputError
 from sealtrail.query import Cache, QuerySession
@@ -19,6 +17,7 @@ from sealtrail.query.timeline import Clock as Clock
 from sealtrail.query.timeline import Subject as Subject
 from sealtrail.reader import Archive, Report
 from sealtrail.service.archive import open_archive
+from sealtrail.service.cache import default_cache_root
 from sealtrail.service.deployment import Deployment
 
 DEFAULT_MEMORY_MB = 2048
@@ -50,7 +49,7 @@ def open_session(
     """Brings the cache up to date for the span, adding its findings to `archive.report`."""
     if source.cached and source.rebuild:
         raise InvalidInputError("--rebuild reads the archive and --cached does not.", fix="Choose one.")
-    root, warn = source.cache_root or platformdirs.user_cache_path("sealtrail") / "tables", deployment.warn
+    root, warn = source.cache_root or default_cache_root(), deployment.warn
     cache = Cache(root, archive, source.workers, source.memory_mb)
     if source.cached:
         snapshot = cache.last_refresh(span)
