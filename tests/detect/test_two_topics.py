@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sealtrail.base.times import Span
 from sealtrail.chain.keys import SigningKey
 from sealtrail.detect import merge
 from sealtrail.events.codec import decode
@@ -12,10 +13,15 @@ from sealtrail.events.marks import EVENTS_DROPPED
 from sealtrail.events.signing import sign_event
 from sealtrail.kafka.client import partition_of
 from sealtrail.kafka.runner import Interrupted
+from sealtrail.policy.load import parse_policy
+from sealtrail.service.deployment import Deployment
+from sealtrail.service.detect import replay
+from sealtrail.settings.sections import Settings
 from tests.detect.driver import START_MS, Driver
-from tests.detect.events import call, calls, created, uid
+from tests.detect.events import POLICY, call, calls, created, uid
 from tests.detect.pipeline import driver as pipeline
 from tests.detect.pipeline.driver import event
+from tests.verify import erasable
 
 EXPECTED = '[max_silence_seconds]\n"writer-1" = 60\n'
 LEAK = {"secret_fingerprints": ["f"]}
@@ -179,3 +185,32 @@ def test_a_signature_covers_the_content_and_drops_are_read_from_it():
     driver.feed(value, headers=[*parts(event())[1], sign_event(key, value, headers[0][1])], erasable=True)
     driver.feed(value, headers=[*headers, sign_event(key, value)], erasable=True)
     assert driver.report_counts().alerts() == [("bad_signature", 2), ("declared_drops", 7)]
+
+
+def test_a_replay_says_what_it_cannot_judge_once_content_is_gone():
+    harmless = erasable.call(
+        "x", agent_id="writer-1", tool_name="web_search", result_summary="[secret]", **LEAK
+    )
+    chains = erasable.Erasable([{**harmless, "credential_handles_used": ["key"]}, erasable.call("plain")])
+
+    def replayed():
+        found = {}
+        summary = replay(
+            Deployment(Settings()),
+            chains.buckets().open(),
+            Span(),
+            lambda status, alert: found.update({alert.unmapped["kind"]: status}),
+            ["credentials"],
+            parse_policy(POLICY),
+        )
+        return found, summary.without_content, summary.is_complete
+
+    assert replayed() == ({"unapproved_credential": "would_fire"}, {}, True)
+    chains.excise(0, [1])
+    assert replayed() == ({"unapproved_credential": "would_fire"}, {}, True)
+    chains.excise(0, [0])
+    assert replayed() == (
+        {"unapproved_credential": "would_fire", "raw_secret": "no_content"},
+        {"credentials": 1},
+        False,
+    )

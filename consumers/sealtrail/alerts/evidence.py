@@ -1,6 +1,6 @@
 """Follows an alert's pointers to its records, and finds the same agent's calls around them."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import msgspec
 
 from sealtrail.alerts.sources import ALL_OFFSETS, Found, Sources
+from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, parse_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
+from sealtrail.events.content import join
 from sealtrail.events.held_calls import awaits_approval
 from sealtrail.kafka.client import partition_of
 from sealtrail.ocsf import Alert, bounded
@@ -60,12 +62,12 @@ def gather_evidence(alert: Alert, sources: Sources, context: int, policy: Policy
         # Whoever can write alerts chooses their pointers, so one that makes no sense is skipped.
         with suppress(msgspec.ValidationError, FormatError):
             pointer = msgspec.convert(data, _Pointer)
-            if pointer.topic != sources.topic:
+            if pointer.topic not in sources.topics:
                 continue
             if pointer.partition is not None and pointer.offset is not None:
                 if pointer.silent_since:
                     title, time_ms = "Last heard", parse_ns(pointer.silent_since) // NS_PER_MS
-                place = (pointer.partition, pointer.offset)
+                place = (Partition(pointer.topic, pointer.partition), pointer.offset)
                 gathered.append(_around_record(title, sources, place, pointer.event_id, time_ms, context))
             elif pointer.since and pointer.until:
                 span = Span(from_ns(parse_ns(pointer.since)), from_ns(parse_ns(pointer.until)))
@@ -75,10 +77,15 @@ def gather_evidence(alert: Alert, sources: Sources, context: int, policy: Policy
 
 
 def _around_record(
-    title: str, sources: Sources, place: tuple[int, int], event_id: str | None, time_ms: int, context: int
+    title: str,
+    sources: Sources,
+    place: tuple[Partition, int],
+    event_id: str | None,
+    time_ms: int,
+    context: int,
 ) -> Evidence:
     partition, offset = place
-    evidence = Evidence(f"{title}: offset {offset} of {sources.topic}, partition {partition}")
+    evidence = Evidence(f"{title}: offset {offset} of {partition.topic}, partition {partition.number}")
     span = Span(*(from_ns((time_ms + step) * NS_PER_MS) for step in (-AROUND_MS, AROUND_MS)))
     alone = [_row(found) for found in sources.records(partition, span, range(offset, offset + 1), b"")]
     if not alone:
@@ -100,9 +107,11 @@ def _in_window(
 ) -> Evidence:
     evidence, partitions = Evidence(title), sources.partitions()
     agents, roles, containing = alert.named("agent"), alert.named("role"), b""
+    homes: list[Partition] = []
     if alert.unmapped.get("scope") == "agent" and agents and partitions:
-        home = partition_of(agents[0], len(partitions))
-        partitions.sort(key=lambda number: number != home)
+        counts = Counter(partition.topic for partition in partitions)
+        homes = [Partition(topic, partition_of(agents[0], count)) for topic, count in counts.items()]
+        partitions.sort(key=lambda partition: partition not in homes)
         containing = agents[0][: MAX_NAME_CHARS // 2].encode()  # a longer name may have been cut
     elif not agents:
         context = 0
@@ -115,7 +124,7 @@ def _in_window(
             return bounded(agent) in agents
         return policy is None or ((role := policy.role_of(agent)) is not None and role.name in roles)
 
-    for partition in partitions:
+    for searched, partition in enumerate(partitions, 1):
         rows = map(_row, sources.records(partition, span, ALL_OFFSETS, containing))
         own = (row for row in rows if "agent_id" in row and concerns(row["agent_id"]))
         room = MAX_RATE_CALLS - len(evidence.rows)
@@ -123,7 +132,7 @@ def _in_window(
         if len(evidence.rows) >= MAX_RATE_CALLS:
             evidence.note = f"Only {MAX_RATE_CALLS} calls are shown. {evidence.note}".strip()
             break
-        if containing and evidence.rows:  # one agent writes to one partition
+        if containing and evidence.rows and searched >= len(homes):  # it has one partition a topic
             break
     if not evidence.rows:
         evidence.note = "Neither the verified archive nor Kafka gave these calls."
@@ -180,6 +189,11 @@ def _awaits_outcome(row: Row) -> bool:
 def _row(found: Found) -> Row:
     try:
         schema = schema_for(found.value, found.schemas)
-        return event_row(schema.read(found.value), schema) | found.place
+        event, state = schema.read(found.value), found.content_state
     except FormatError as error:
         return {"kind": "undecodable", "cause": str(error), "size_bytes": len(found.value), **found.place}
+    try:
+        event = join(event, found.content)
+    except FormatError:
+        state = "unreadable"
+    return event_row(event, schema) | found.place | ({} if state == "present" else {"content": state})

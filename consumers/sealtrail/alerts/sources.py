@@ -1,7 +1,7 @@
 """Records from the verified archive where it has them, and from Kafka where it does not."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from sealtrail.alerts.topics import PublishedAlert, latest_alerts, latest_of
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import NS_PER_MS, Span, format_ns, to_ns
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
+from sealtrail.events.content import content_in
 from sealtrail.events.schema import Schema, known_schemas
 from sealtrail.kafka import KafkaClient, Reader, Registry
 from sealtrail.kafka.reader import POLL_SECONDS
 from sealtrail.ocsf import parse_alert
 from sealtrail.reader import Archive, read_sealed_alerts
-from sealtrail.reader.archive import records_in
 from sealtrail.reader.events import place_row
 from sealtrail.settings.sections import KafkaSettings
 
@@ -28,6 +28,8 @@ class Found(NamedTuple):
     value: bytes
     schemas: Mapping[bytes, Schema]
     place: dict[str, Any]
+    content: Sequence[bytes] = ()  # its content headers, if it is of the erasable topic
+    content_state: str = "present"
 
 
 class Sources:
@@ -42,7 +44,7 @@ class Sources:
         self._client = KafkaClient(kafka)
         self._archive = archive
         self._failed: set[str] = set()
-        self.topic = self._client.topics.events
+        self.topics = self._client.topics.all_events
 
     def find_alert(self, prefix: str, span: Span) -> PublishedAlert:
         """Look in Kafka first. It keeps alerts only for days, so look in this span of the archive next."""
@@ -72,44 +74,45 @@ class Sources:
                     if alert := parse_alert(found.value):
                         yield PublishedAlert(alert, found.value)
 
-    def partitions(self) -> list[int]:
+    def partitions(self) -> list[Partition]:
         if "Kafka" not in self._failed:
             with self._noting_outage("Kafka"):
-                return [partition.number for partition in self._client.partitions(self.topic)]
+                return self._client.partitions(*self._client.in_use(self.topics))
         if archive := self._usable_archive():
             with self._noting_outage("The archive"):
-                return [part.number for part in archive.heads if part.topic == self.topic]
+                return [partition for partition in archive.heads if partition.topic in self.topics]
         return []
 
-    def records(self, partition: int, span: Span, offsets: range, containing: bytes) -> Iterator[Found]:
+    def records(self, partition: Partition, span: Span, offsets: range, containing: bytes) -> Iterator[Found]:
         """One partition's events within the span and the offsets, whose value contains these bytes."""
-        position, where = offsets.start, Partition(self.topic, partition)
+        position = offsets.start
         if archive := self._usable_archive():
             with self._noting_outage("The archive"):
-                for sealed in archive.manifests_of(where, span) if where in archive.heads else ():
+                for sealed in archive.manifests_of(partition, span) if partition in archive.heads else ():
                     manifest = sealed.manifest
                     start, end = (
                         max(manifest.offsets.start, position),
                         min(manifest.offsets.end, offsets.stop),
                     )
-                    if start >= end or (data := archive.segment(sealed).data) is None:
+                    if start >= end or (opened := archive.open(sealed)).data is None:
                         continue
                     yield from self._live(partition, span, range(position, start), containing)
                     schemas = archive.schemas(manifest)
-                    for entry in records_in(manifest, data):
+                    for entry in opened.records():
                         offset, time_ms, _, _, value = entry.record
                         if start <= offset < end and containing in (value or b"") and span.holds(time_ms):
                             place = {**place_row(manifest, entry), "sealed": True}
-                            yield Found(offset, value or b"", schemas, place)
+                            yield Found(offset, value or b"", schemas, place, entry.content, entry.state)
                     position = end
         yield from self._live(partition, span, range(position, offsets.stop), containing)
 
-    def _live(self, number: int, span: Span, offsets: range, containing: bytes) -> Iterator[Found]:
+    def _live(self, partition: Partition, span: Span, offsets: range, containing: bytes) -> Iterator[Found]:
         if not offsets or "Kafka" in self._failed:
             return
-        client, partition = self._client, Partition(self.topic, number)
+        client = self._client
+        is_split = partition.topic == client.topics.erasable_events
         with self._noting_outage("Kafka"):
-            if partition not in client.partitions(self.topic):
+            if partition not in client.partitions(*client.in_use([partition.topic])):
                 return
             log_end = client.ends([partition])[partition]
             with Reader(client.kafka, group=client.topics.group("alerts"), committed_only=False) as reader:
@@ -122,16 +125,19 @@ class Sources:
                 end = min(offsets.stop, offset_at(span.until) if span.until else log_end)
                 for _partition, records in reader.read_range({partition: start}, {partition: end}):
                     read_at = time.monotonic()
-                    for offset, time_ms, _, _, stored in records:
+                    for offset, time_ms, _, headers, stored in records:
                         if containing in (value := stored or b""):
                             place = {
-                                "topic": self.topic,
-                                "partition": number,
+                                "topic": partition.topic,
+                                "partition": partition.number,
                                 "offset": offset,
                                 "broker_time": format_ns(time_ms * NS_PER_MS),
                                 "sealed": False,
                             }
-                            yield Found(offset, value, self._schemas(value, time_ms, read_at), place)
+                            schemas = self._schemas(value, time_ms, read_at)
+                            yield Found(
+                                offset, value, schemas, place, content_in(headers) if is_split else ()
+                            )
 
     def _schemas(self, value: bytes, time_ms: int, read_at: float) -> Mapping[bytes, Schema]:
         if self._registry and "The registry" not in self._failed:

@@ -1,43 +1,34 @@
 """Feeds the rules one partition after another, and then looks for their alerts among the sealed ones."""
 
-import json
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
-from enum import StrEnum
 from itertools import islice
 
-import msgspec
-
 from sealtrail.base.partition import Partition
-from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
+from sealtrail.base.scratch import explaining_scratch_errors
 from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
 from sealtrail.chain.checkpoint import Log
 from sealtrail.detect.activations import History, Schedule
-from sealtrail.errors import ConfigError
+from sealtrail.detect.replay_results import ReplayResults
+from sealtrail.detect.replay_results import Status as Status
+from sealtrail.errors import ConfigError, FormatError
+from sealtrail.events.codec import decode
 from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
-from sealtrail.ocsf import Activity, Alert, parse_alert
+from sealtrail.ocsf import Alert, bounded
 from sealtrail.policy.model import Policy
 from sealtrail.reader import Archive, ChainEntry, read_sealed_alerts
 from sealtrail.reader.events import alert_partitions
 from sealtrail.rules import Processor, Rule
 from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
 from sealtrail.rules.processor import Record, Source
-from sealtrail.rules.rejections.tallies import BUCKET_MS, Tally
+from sealtrail.rules.rejections.tallies import BUCKET_MS
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
 _BATCH_RECORDS = 500
 _NEVER_MS = 2**62
-
-
-class Status(StrEnum):
-    SEALED = "sealed"
-    OTHER_ID = "other_id"  # a sealed rate alert on the same agent or role was open then
-    MISSING = "missing"
-    PENDING = "pending"  # not sealed, and the archive ends too soon after it to tell
-    EARLIER = "earlier"  # its episode began before the range, so its id and count may differ
-    WOULD_FIRE = "would_fire"  # under a policy that the live run did not use throughout
 
 
 class Replay:
@@ -48,6 +39,7 @@ class Replay:
     ) -> None:
         self.records = 0
         self.unjudged = Counter[str]()  # by rule, the records for which no version was in force
+        self.without_content = Counter[str]()  # by rule, the records whose content it needed, which is gone
         self._archive = archive
         self._span = span
         self._rules = rules
@@ -60,6 +52,7 @@ class Replay:
                 fix="Pass --policy FILE, or run `detect` and then `seal`.",
             )
         self._least_quiet_ms = 1000 * min(one.episodes.quiet_seconds for one in policies)
+        self._most_quiet_ms = 1000 * max(one.episodes.quiet_seconds for one in policies)
         # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
         memory_ms = 1000 * max(one.episodes.quiet_seconds + one.rejections.window_seconds for one in policies)
         self._since_ms = _ms(span.since) if span.since else 0
@@ -81,6 +74,8 @@ class Replay:
             self._results.keep_between(self._since_ms, self._until_ms)
             for rule in self._rules:
                 self._compare(rule)
+                if rule.content_use:
+                    self._results.mark_doubtful(rule.name, rule.content_use.kinds, self._most_quiet_ms)
 
     def alerts(self) -> Iterator[tuple[Status, Alert]]:
         """Each alert once, at its latest state, the oldest first."""
@@ -117,11 +112,23 @@ class Replay:
         has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
         schemas = self._archive.schemas(sealed.manifest) if has_ids else {}
         for entry in self._archive.records(sealed):
-            offset, time_ms, _, headers, value = entry.record
+            offset, time_ms, _, headers, value = entry.delivered
             if self._read_span.holds(time_ms):
                 sent = value or b""
                 schema = schemas.get(sent[:ID_BYTES])
-                yield offset, time_ms, reframe(sent, schema) if schema else sent, headers, sent
+                value = reframe(sent, schema) if schema else sent
+                if entry.state != "present":
+                    self._note_gone_content(value, time_ms)
+                    headers = ()  # they hold only the content's hash
+                yield offset, time_ms, value, headers, sent
+
+    def _note_gone_content(self, envelope: bytes, time_ms: int) -> None:
+        """The rules still judge the envelope."""
+        for rule in self._rules:
+            if rule.content_use and rule.content_use.matters_for(envelope):
+                self.without_content[rule.name] += time_ms >= self._since_ms
+                with suppress(FormatError):
+                    self._results.add_doubt(rule.name, bounded(decode(envelope)["agent_id"]), time_ms)
 
     def _count_in_range(self, records: list[Record]) -> int:
         return sum(time_ms >= self._since_ms for _, time_ms, *_ in records)
@@ -187,80 +194,3 @@ class Replay:
 
 def _ms(moment: datetime) -> int:
     return -(-to_ns(moment) // NS_PER_MS)
-
-
-class ReplayResults:
-    """What a replay has found so far. It is kept in a temporary file, so that memory stays flat."""
-
-    def __init__(self) -> None:
-        self._db = open_scratch(
-            """
-            CREATE TABLE tallies (bucket INTEGER, tally BLOB);
-            CREATE TABLE alerts (
-                uid TEXT PRIMARY KEY, rule TEXT, subject TEXT, first_ms INTEGER, last_ms INTEGER,
-                status TEXT, value BLOB
-            );
-            CREATE INDEX by_subject ON alerts (subject, first_ms);
-            CREATE INDEX by_status ON alerts (rule, status);
-            """
-        )
-
-    def close(self) -> None:
-        self._db.close()
-
-    def add_tallies(self, tallies: Iterable[bytes]) -> None:
-        rows = ((msgspec.msgpack.decode(tally, type=Tally).bucket, tally) for tally in tallies)
-        self._db.executemany("INSERT INTO tallies VALUES (?, ?)", rows)
-
-    def tallies(self) -> Iterator[Tally]:
-        """Those of all partitions that count any call, in order of time."""
-        stored = self._db.execute("SELECT tally FROM tallies ORDER BY bucket, rowid")
-        return (one for (tally,) in stored if (one := msgspec.msgpack.decode(tally, type=Tally)).rows)
-
-    def add_alerts(self, alerts: Iterable[Alert], status: Status) -> None:
-        for alert in alerts:
-            times = alert.finding_info.first_seen_time, alert.finding_info.last_seen_time
-            row = (alert.uid, alert.rule, _subject(alert), *times, status, alert.encode())
-            self._db.execute("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-
-    def keep_between(self, since_ms: int, until_ms: int) -> None:
-        self._db.execute("DELETE FROM alerts WHERE last_ms < ? OR first_ms >= ?", (since_ms, until_ms))
-        self._db.execute("UPDATE alerts SET status = ? WHERE first_ms < ?", (Status.EARLIER, since_ms))
-
-    def has_missing(self, rule: str) -> bool:
-        query = "SELECT 1 FROM alerts WHERE rule = ? AND status IN (?, ?)"
-        return self._db.execute(query, (rule, Status.MISSING, Status.OTHER_ID)).fetchone() is not None
-
-    def see_sealed(self, rule: Rule, value: bytes | None, quiet_ms: int) -> None:
-        """Mark the replayed alerts that this sealed record accounts for."""
-        if (seen := parse_alert(value)) is None or "scope" not in seen.unmapped:
-            return
-        info = seen.finding_info
-        if not 0 <= info.first_seen_time <= info.last_seen_time < 2**62:
-            return
-        # Only the opening alert counts, since an update pages nobody.
-        if seen.activity_id == Activity.CREATE:
-            self._db.execute(
-                "UPDATE alerts SET status = ? WHERE uid = ? AND +rule = ? AND +status IN (?, ?)",
-                (Status.SEALED, info.uid, rule.name, Status.MISSING, Status.OTHER_ID),
-            )
-        if rule.aggregator:  # `detect --once` may have opened the episode on part of a bucket
-            was_open = (info.first_seen_time - BUCKET_MS, info.last_seen_time + quiet_ms - 1)
-            self._db.execute(
-                "UPDATE alerts SET status = ? WHERE subject = ? AND first_ms BETWEEN ? AND ? "
-                "AND uid != ? AND +rule = ? AND +status = ?",
-                (Status.OTHER_ID, _subject(seen), *was_open, info.uid, rule.name, Status.MISSING),
-            )
-
-    def mark_pending_after(self, rule: str, time_ms: int) -> None:
-        query = "UPDATE alerts SET status = ? WHERE rule = ? AND status = ? AND first_ms > ?"
-        self._db.execute(query, (Status.PENDING, rule, Status.MISSING, time_ms))
-
-    def alerts(self) -> Iterator[tuple[Status, Alert]]:
-        for status, value in self._db.execute("SELECT status, value FROM alerts ORDER BY first_ms, uid"):
-            yield Status(status), msgspec.json.decode(value, type=Alert)
-
-
-def _subject(alert: Alert) -> str:
-    scope = alert.unmapped["scope"]
-    return json.dumps([scope, *(one.name for one in alert.resources if scope in ("agent", "role"))])

@@ -51,7 +51,7 @@ def command(
     """Run the rules over the archive at LOCATION, with no Kafka, and print their alerts.
 
     Exits 1 if an alert that should be among the sealed ones is not, or the archive is tampered, and 3 if
-    the archive is too short to tell.
+    the archive is too short to tell, or content that a rule needs is gone.
     """
     span = span_of(since_ns, until_ns)
     policy = load_policy(policy_file) if policy_file else None
@@ -84,6 +84,10 @@ def _summarise(summary: ReplaySummary) -> None:
         warn("No event is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
     for rule, records in summary.unjudged.items():
         warn(f"{rule}: no sealed policy was in force for {records:,} records. Pass --policy to judge them.")
+    for rule, records in summary.without_content.items():
+        warn(f"{rule}: {records:,} records were judged by their envelopes alone, as their content is gone.")
+    if statuses[Status.NO_CONTENT]:
+        warn("Alerts marked `no_content` rest on content that is gone, so they may be false.")
     if statuses[Status.MISSING]:
         warn("Alerts marked `missing` are not in the archive: a detector was down, or they were suppressed.")
     if statuses[Status.PENDING]:

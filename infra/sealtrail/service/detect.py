@@ -88,11 +88,13 @@ class ReplaySummary(msgspec.Struct):
     records: int
     alerts: Counter[Status]
     unjudged: Counter[str]  # by rule, the records for which no sealed policy was in force
+    without_content: Counter[str] = msgspec.field(default_factory=Counter)  # by rule: it needed what is gone
 
     @property
     def is_complete(self) -> bool:
         """Whether everything in the range could be judged and compared."""
-        return bool(self.records) and not (self.unjudged or self.alerts[Status.PENDING])
+        unsure = self.alerts[Status.PENDING] or self.alerts[Status.NO_CONTENT]
+        return bool(self.records) and not (self.unjudged or self.without_content or unsure)
 
 
 def replay(
@@ -112,7 +114,7 @@ def replay(
         for status, alert in run.alerts():
             statuses[status] += 1
             on_alert(status, alert)
-    return ReplaySummary(run.records, statuses, +run.unjudged)
+    return ReplaySummary(run.records, statuses, +run.unjudged, +run.without_content)
 
 
 class _Announcer:
