@@ -1,8 +1,10 @@
+import shlex
 from pathlib import Path
 
 import click
 import msgspec
 
+from sealtrail.cli.excise import cache_option, wait_option
 from sealtrail.cli.options import (
     by_option,
     config_option,
@@ -16,7 +18,7 @@ from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import identifiers_argument, identifiers_option, read_identifiers
 from sealtrail.cli.reading import EXIT_CODES, key_option
 from sealtrail.service.deployment import Actor
-from sealtrail.service.erasure import Erasure, Receipt
+from sealtrail.service.erasure import Erasure, Outcome, Receipt
 
 MAX_PRINTED_IDS = 10
 
@@ -29,6 +31,11 @@ MAX_PRINTED_IDS = 10
 @reason_option
 @key_option
 @policy_option
+@click.option(
+    "--sessions", "with_sessions", is_flag=True, help="Also excise all of the sessions they are in."
+)
+@wait_option
+@cache_option
 @yes_option
 @json_option
 def command(
@@ -38,6 +45,9 @@ def command(
     reason: str,
     key_files: tuple[Path, ...],
     policy_file: Path | None,
+    with_sessions: bool,
+    wait_seconds: int,
+    cache_root: Path | None,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -45,12 +55,21 @@ def command(
 
     Their pseudonyms stay in the archive, which still verifies, but can never be linked to them again.
     Their values in the approvals database go too. A SQLite file is looked for beside the policy.
+    Where content is erasable, the content of their events is excised first.
 
     It ends with a receipt, and exits 3 if the person can still be found, or something was not searched.
     """
     deployment, identifiers = current_deployment(policy_file), read_identifiers(typed, file)
     erasure = Erasure(
-        deployment, Actor(by), identifiers, reason, key_files, require_approvals=policy_file is not None
+        deployment,
+        Actor(by),
+        identifiers,
+        reason,
+        key_files,
+        require_approvals=policy_file is not None,
+        with_sessions=with_sessions,
+        wait_seconds=wait_seconds,
+        cache_root=cache_root,
     )
     draft = erasure.plan()
     if draft.removes_anything:
@@ -58,11 +77,13 @@ def command(
             warn(sentence)
         _print_plan(draft, as_json)
         if not yes:
+            if erasure.sessions and not with_sessions:
+                warn(_offer(erasure.sessions) + " To take those too, answer no and add --sessions.")
             for sentence in draft.reservations():
                 warn(sentence)
             click.confirm("This cannot be undone. Erase?", abort=True, err=True)
     outcome = erasure.apply(waited=draft.removes_anything and not yes)
-    _print_receipt(outcome.receipt, outcome.receipt_id, as_json)
+    _print_receipt(outcome, [] if with_sessions else erasure.sessions, as_json)
     if outcome.error:
         raise outcome.error
     if not outcome.receipt.complete:
@@ -78,11 +99,24 @@ def _print_plan(receipt: Receipt, as_json: bool) -> None:
     )
     if receipt.removed.approval_requests:
         tell(f"Approval requests whose frozen values go too: {receipt.removed.approval_requests:,}.")
+    if receipt.content:
+        tell(f"Records whose content is excised: {receipt.content.records:,}.")
 
 
-def _print_receipt(receipt: Receipt, receipt_id: str | None, as_json: bool) -> None:
+def _offer(sessions: list[str]) -> str:
+    return (
+        f"Sessions that this person's events are in: {len(sessions):,}. Their other events may name the "
+        "person in a way that no search finds."
+    )
+
+
+def _print_receipt(outcome: Outcome, sessions_left: list[str], as_json: bool) -> None:
+    receipt, receipt_id, excision = outcome.receipt, outcome.receipt_id, outcome.excision
     if as_json:
-        print_json({"receipt_id": receipt_id, **msgspec.to_builtins(receipt)})
+        unsealed = {"excision": excision, "sessions_left": sessions_left} if excision else {}
+        print_json(
+            {"receipt_id": receipt_id, **msgspec.to_builtins(receipt), **msgspec.to_builtins(unsealed)}
+        )
         return
     say(receipt.verdict())
     for sentence in receipt.reservations():
@@ -90,6 +124,14 @@ def _print_receipt(receipt: Receipt, receipt_id: str | None, as_json: bool) -> N
     if listed := receipt.remaining.in_clear_ids[:MAX_PRINTED_IDS]:
         more = receipt.remaining.in_clear - len(listed)
         say(f"In clear text: {', '.join(listed)}" + (f" and {more:,} more." if more else "."))
+    if excision:
+        for sentence in (excision.verdict(), *excision.reservations(), *excision.beyond_reach()):
+            say(sentence)
+    if sessions_left:
+        # All of them, since they cannot be looked up once the keys are gone.
+        say(_offer(sessions_left) + " To take those too, give them to `sealtrail excise`:")
+        for session in sessions_left:
+            say(f"  --session {shlex.quote(session)}")
     if receipt.removed.keys:
         say("Running agents forget the keys within a minute; backups of the key store still hold them.")
     if receipt.removed.approval_requests:

@@ -33,6 +33,7 @@ COMMANDS = {
     "detect": Subcommand("server", "Apply the policy's rules and publish alerts."),
     "doctor": Subcommand("server", "Check a deployment, and say how to mend what is wrong."),
     "erase": Subcommand("server", "Destroy a person's keys, so that their pseudonyms name nobody."),
+    "excise": Subcommand("server", "Remove events' content, and keep the archive intact."),
     "export": Subcommand("server", "Write events with their proofs, to be checked offline."),
     "find": Subcommand("server", "Print the sealed events that hold a person or a secret."),
     "forward": Subcommand("server", "Send alerts to a webhook, Splunk or an OTLP collector."),

@@ -5,7 +5,7 @@ It lists no event that was unlinked: beside a ticket's number, such a list would
 
 from collections.abc import Iterator
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 MAX_LISTED = 1000
 MAX_LISTED_ID_CHARS = 128
@@ -34,21 +34,34 @@ class Remaining(Struct):
     uncleared_tables: list[str] = []
 
 
+class ExcisedContent(Struct):
+    """A summary of the excision's own receipt."""
+
+    receipt_id: str | None = None
+    records: int = 0
+    earlier_excisions: int = 0  # that were left unfinished
+    sessions: int = 0  # that the person's events are in
+    with_sessions: bool = False  # whether all of their content went too
+    complete: bool = True
+
+
 class Receipt(Struct):
     complete: bool = False
     removed: Removed = field(default_factory=Removed)
     unlinked: Unlinked = field(default_factory=Unlinked)
     remaining: Remaining = field(default_factory=Remaining)
     not_searched: list[str] = []
+    content: ExcisedContent | UnsetType = UNSET  # only where content is erasable
 
     @property
     def removes_anything(self) -> bool:
-        return self.removed != Removed()
+        content = self.content or ExcisedContent()
+        return bool(self.removed != Removed() or content.records or content.earlier_excisions)
 
     def conclude(self) -> None:
         """Sets `complete`. Other pseudonyms do not count against it, as they may be other people's."""
         left = self.remaining
-        self.complete = not (
+        self.complete = (not self.content or self.content.complete) and not (
             left.in_clear or left.with_name_parts or left.uncleared_tables or self.not_searched
         )
 

@@ -10,10 +10,12 @@ from typing import Any
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.content import content_headers
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
+from sealtrail.events.content import join
 from sealtrail.events.schema import Event, Schema, known_schemas
 from sealtrail.people.person import Form, Target
 from sealtrail.people.unsealed import unsealed_records
@@ -23,6 +25,7 @@ from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import SealedAlert, select_records
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
+from sealtrail.settings.topics import Topics
 
 
 @dataclass
@@ -30,11 +33,12 @@ class Match:
     content: Content
     partition: Partition
     record: Record
-    text: str  # all of the record's value
+    text: str  # all of the record's value and content
     forms: set[Form]
     event: Event | None  # None for an alert, or a record that does not decode
+    is_erasable: bool  # it has content that can be excised
+    locked_forms: set[Form]  # those that stay if it is
     resent: bool = False
-    id_conflict: bool = False
     row: dict[str, Any] | None = None  # as `cat` prints it, if it is sealed and decodes
 
     @property
@@ -58,13 +62,12 @@ class Search:
         for entry in archive.manifests(None, span):
             manifest, schemas = entry.manifest, archive.schemas(entry.manifest)
             for sealed in select_records(archive.records(entry), span):
-                if match := self._match(manifest.content, manifest.partition, sealed.record, schemas):
+                record, partition = sealed.record, manifest.partition
+                if match := self._match(manifest.content, partition, record, schemas, sealed.content):
                     if match.event:
-                        schema = schema_for(sealed.record.value, schemas)
-                        found = SealedEvent(
-                            match.event, schema, manifest, sealed, id_conflict=match.id_conflict
-                        )
-                        match.row = found.row()
+                        found = SealedEvent.decode(manifest, sealed, schemas)
+                        found.mark(self._duplicates)
+                        match.resent, match.row = found.resent, found.row()
                     elif match.content == "alerts":
                         match.row = SealedAlert(sealed.record.value or b"", manifest, sealed).row()
                     yield match
@@ -72,9 +75,11 @@ class Search:
 
     def unsealed(self, archive: Archive, kafka: KafkaSettings) -> Iterator[Match]:
         """Searches what Kafka holds beyond the archive. Raises UnavailableError unless it read all."""
-        topics = sealed_topics(kafka)
+        topics, erasable = sealed_topics(kafka), Topics(kafka.topic_prefix).erasable_events
         for partition, record in unsealed_records(archive, kafka, topics):
-            if match := self._match(topics[partition.topic], partition, record, known_schemas()):
+            content = content_headers(record.headers) if partition.topic == erasable else ()
+            if match := self._match(topics[partition.topic], partition, record, known_schemas(), content):
+                match.resent = match.event is not None and self._duplicates.see(match.event) == "resent"
                 yield match
 
     @property
@@ -89,20 +94,36 @@ class Search:
         self._duplicates.close()
 
     def _match(
-        self, content: Content, partition: Partition, record: Record, schemas: Mapping[bytes, Schema]
+        self,
+        content: Content,
+        partition: Partition,
+        record: Record,
+        schemas: Mapping[bytes, Schema],
+        erasable: tuple[bytes, ...],
     ) -> Match | None:
-        text, beside = (record.value or b"").decode(errors="replace"), _beside_the_value(record)
+        """`erasable` are the record's content headers, if it is of the erasable topic and still has them."""
+        value, beside = (record.value or b"").decode(errors="replace"), _beside_the_value(record)
+        text = " ".join([value, *(header.decode(errors="replace") for header in erasable)])
         if not self.saw_a_pseudonym:
             self.saw_a_pseudonym = any(kind != "secret" for kind, _ in ANY_MARK.findall(text))
         if not self._target.may_be_in(" ".join([text, *beside])):
             return None
-        event = None if content == "alerts" else _decoded(record, schemas)
-        if not (forms := self._target.forms_in({**(event or {"value": text}), "beside": beside})):
+        event = envelope = None if content == "alerts" else _decoded(record, schemas)
+        locked = forms = self._target.forms_in({**(envelope or {"value": value}), "beside": beside})
+        if erasable:
+            try:
+                event = envelope and join(envelope, erasable)
+                forms = self._target.forms_in({**(event or {"value": text}), "beside": beside})
+            except FormatError:
+                forms = self._target.forms_in({**(envelope or {}), "beside": [text, *beside]})
+        if not forms:
             # In undecoded Avro, a length byte can look like a letter, and hide the start of a word.
             self._undecodable += event is None and content != "alerts"
             return None
-        status = self._duplicates.see(event) if event else "first"
-        return Match(content, partition, record, text, forms, event, status == "resent", status == "conflict")
+        can_go = bool(
+            erasable and event and event.get("event_id")
+        )  # an excision finds a person's events by their ids
+        return Match(content, partition, record, text, forms, event, can_go, locked if can_go else forms)
 
 
 def _decoded(record: Record, schemas: Mapping[bytes, Schema]) -> Event | None:

@@ -1,7 +1,8 @@
 """Compares Kafka with an archive: which records are not sealed yet, and whether it is the right archive."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from sealtrail.base.partition import Partition
@@ -17,6 +18,8 @@ from sealtrail.reader import Archive
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
+
+POLL_SECONDS = 1
 
 
 def unsealed_records(
@@ -49,6 +52,17 @@ def unsealed_records(
                 with Reader(kafka, group=names.group("sealer"), committed_only=committed_only) as reader:
                     for partition, records in reader.read_range(unread, ends):
                         yield from ((partition, record) for record in records)
+
+
+def wait_until_sealed(archive: Archive, offsets: Mapping[Partition, int], seconds: float) -> bool:
+    """Whether a sealer got past these offsets in time."""
+    deadline = time.monotonic() + seconds
+    for partition, offset in offsets.items():
+        while not ((head := archive.chain(partition).head()) and head.manifest.offsets.end > offset):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+    return True
 
 
 def refuse_wrong_archive(archive: Archive, kafka: KafkaSettings) -> None:

@@ -1,13 +1,13 @@
-"""Erases one person, by destroying the keys of their identifiers and their values in approval requests.
+"""Erases one person: their events' content, their identifiers' keys, and their values in approval requests.
 
 1. `Erasure.plan` searches the archive, Kafka and the approvals database, and drafts the receipt.
 2. It reads the legal holds only after that, as the search can take hours.
-3. `Erasure.apply` records the act, destroys, and records the receipt.
+3. `Erasure.apply` excises the content first, since without the keys nobody could find it again.
+4. It then records the act, destroys the keys, and records the receipt.
 """
 
 import json
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -16,21 +16,23 @@ import msgspec
 from sealtrail.approvals.location import database_exists, database_location
 from sealtrail.approvals.store import ApprovalStore
 from sealtrail.database.database import how_to_clear
-from sealtrail.errors import ConfigError, NotFoundError, SealtrailError, UnavailableError
+from sealtrail.errors import ConfigError, ConflictError, NotFoundError, SealtrailError, UnavailableError
+from sealtrail.excising.selectors import PersonsEvents
 from sealtrail.holds import Hold, HoldRegister
-from sealtrail.holds.events import RecordFacts, facts_of, refuse_if_damaged, refuse_if_held
+from sealtrail.holds.events import refuse_if_damaged, refuse_if_held
 from sealtrail.people import Person, Search
-from sealtrail.people.receipt import MAX_LISTED, MAX_LISTED_ID_CHARS, MAX_LISTED_KINDS, Removed
+from sealtrail.people.receipt import ExcisedContent, Removed
 from sealtrail.people.receipt import Receipt as Receipt
-from sealtrail.people.search import Match
-from sealtrail.people.unsealed import refuse_wrong_archive
+from sealtrail.people.unsealed import wait_until_sealed
 from sealtrail.privacy.keyring import open_keys, open_subject_keys
 from sealtrail.privacy.normal_forms import could_be_name
-from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.reader import Archive
 from sealtrail.service.archive import open_archive
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.erasure_survey import Survey
+from sealtrail.service.excision import WAITING, Excising
+from sealtrail.service.excision import Receipt as ExcisionReceipt
 from sealtrail.service.people import person_of, refuse_naming
 
 
@@ -40,10 +42,14 @@ class Outcome(msgspec.Struct):
     receipt_id: str | None  # None if Kafka did not take the receipt
     receipt: Receipt
     error: SealtrailError | None = None
+    excision: ExcisionReceipt | None = None
 
 
 class Erasure:
-    """With `require_approvals`, a missing approvals database is an error and not just one place less."""
+    """With `require_approvals`, a missing approvals database is an error and not just one place less.
+
+    Set `with_sessions` to excise all the content of the `sessions` that the person's events are in.
+    """
 
     def __init__(
         self,
@@ -54,6 +60,9 @@ class Erasure:
         key_files: Collection[Path] = (),
         *,
         require_approvals: bool = False,
+        with_sessions: bool = False,
+        wait_seconds: float = 0,
+        cache_root: Path | None = None,
     ) -> None:
         self._deployment, self._settings = deployment, deployment.settings
         self._actor, self._reason, self._key_files = actor, reason, key_files
@@ -65,28 +74,23 @@ class Erasure:
             )
         self._person = person_of(deployment, identifiers)
         refuse_naming(self._person, {"The reason": reason, "The name of who acts": actor.name})
+        self.with_sessions, self._wait_seconds, self._cache_root = with_sessions, wait_seconds, cache_root
+        self.sessions: list[str] = []  # they are shown, but never sealed
         self._receipt: Receipt | None = None
+        self._excising: Excising | None = None
 
     def plan(self) -> Receipt:
         """Drafts the receipt. Raises if a hold forbids the erasure, or if nothing names the person."""
-        self._receipt = None
-        person, requests = self._person, self._approval_requests()
-        survey = _Survey(person, Receipt(removed=Removed(len(person.marks.codes), len(requests))))
-        receipt = survey.receipt
-        with closing(Search(person)) as search:
-            try:
-                survey.search(search, self._open_archive(), self._deployment)
-            except ConfigError:
-                if person.identifiers or not receipt.removes_anything:
-                    raise
-                receipt.not_searched.append(
-                    "the archive and Kafka, as the [archive] settings do not open an archive"
-                )
-            receipt.not_searched += search.not_searched
-            if self._settings.privacy.key_file or search.saw_a_pseudonym:
-                receipt.not_searched += person.not_searched
-        receipt.conclude()
+        self._receipt = self._excising = None
+        survey = self._survey()
         self._refuse_if_held(survey)
+        if survey.unsealed_to:
+            self._wait_for_sealing(survey)
+            self._refuse_if_held(survey := self._survey())
+        receipt, self._last_survey = survey.receipt, survey
+        if survey.has_erasable_topic:
+            self._plan_excision(survey)
+        receipt.conclude()
         if receipt.complete and not receipt.removes_anything:
             raise NotFoundError(
                 "No key, record or approval request names this person.",
@@ -115,7 +119,17 @@ class Erasure:
         receipt = self._receipt
         if receipt is None or (waited and self._holds()):
             receipt = self.plan()
-        if receipt.removes_anything:
+        excision = None
+        if self._excising:
+            excised = self._excising.apply()
+            if excised.error:
+                raise UnavailableError(
+                    f"{excised.error.problem} No key is destroyed yet.", fix=excised.error.fix
+                )
+            excision, receipt.content = excised.receipt, self._summary(excised.receipt, excised.receipt_id)
+            receipt.conclude()
+            self._refuse_if_held(self._last_survey)  # a hold may have come while it excised
+        if receipt.removed != Removed():
             counts = {"keys": receipt.removed.keys, "sealed_events": receipt.unlinked.sealed_events}
             if receipt.removed.approval_requests:
                 counts["approval_requests"] = receipt.removed.approval_requests
@@ -128,11 +142,62 @@ class Erasure:
             )
         except SealtrailError as error:
             problem = f"{error}\nThe receipt is not recorded, so keep this output."
-            return Outcome(None, receipt, UnavailableError(problem))
+            return Outcome(None, receipt, UnavailableError(problem), excision)
         tables = receipt.remaining.uncleared_tables
-        return Outcome(receipt_id, receipt, SealtrailError(how_to_clear(tables)) if tables else None)
+        return Outcome(
+            receipt_id, receipt, SealtrailError(how_to_clear(tables)) if tables else None, excision
+        )
 
-    def _refuse_if_held(self, survey: "_Survey") -> None:
+    def _survey(self) -> Survey:
+        person, requests = self._person, self._approval_requests()
+        survey = Survey(person, Receipt(removed=Removed(len(person.marks.codes), len(requests))))
+        receipt = survey.receipt
+        with closing(Search(person)) as search:
+            try:
+                survey.search(search, self._open_archive(), self._deployment)
+            except ConfigError:
+                if person.identifiers or not receipt.removes_anything:
+                    raise
+                receipt.not_searched.append(
+                    "the archive and Kafka, as the [archive] settings do not open an archive"
+                )
+            receipt.not_searched += search.not_searched
+            if self._settings.privacy.key_file or search.saw_a_pseudonym:
+                receipt.not_searched += person.not_searched
+        return survey
+
+    def _wait_for_sealing(self, survey: Survey) -> None:
+        if self._wait_seconds:
+            self._deployment.warn(WAITING)
+        if not wait_until_sealed(self._open_archive(), survey.unsealed_to, self._wait_seconds):
+            raise ConflictError(
+                "Some of this person's events are only in Kafka. Their content cannot be excised yet, and "
+                "could not be found once the keys are gone. So nothing was erased.",
+                fix="Pass --wait with the seconds until the sealer's period ends, or run `sealtrail seal "
+                "--once` first.",
+            )
+
+    def _plan_excision(self, survey: Survey) -> None:
+        if survey.kafka_error:
+            raise survey.kafka_error
+        self.sessions = sorted(survey.sessions)
+        sessions = survey.sessions if self.with_sessions else set()
+        self._excising = Excising(
+            self._deployment,
+            self._actor,
+            PersonsEvents(self._person, survey.ids, sessions) if survey.ids else None,
+            self._reason,
+            key_files=self._key_files,
+            skips_held=True,
+            cache_root=self._cache_root,
+        )
+        survey.receipt.content = self._summary(self._excising.plan(), None)
+
+    def _summary(self, excision: ExcisionReceipt, receipt_id: str | None) -> ExcisedContent:
+        counts = excision.removed.records, len(excision.removed.earlier_excisions), len(self.sessions)
+        return ExcisedContent(receipt_id, *counts, self.with_sessions, excision.complete)
+
+    def _refuse_if_held(self, survey: Survey) -> None:
         """It also refuses where it cannot tell whether a hold covers the person."""
         holds = self._holds()
         refuse_if_held(holds, self._person.marks.codes, survey.records)
@@ -188,58 +253,3 @@ def requests_about(approvals: ApprovalStore, person: Person) -> list[str]:
         if request.frozen is not None
         and person.matches({"call": json.loads(request.frozen), "marks": request.marks})
     ]
-
-
-class _Survey:
-    """Counts the person's records into the receipt, and keeps what the check of the holds needs."""
-
-    def __init__(self, person: Person, receipt: Receipt) -> None:
-        self._person, self.receipt = person, receipt
-        self.records: set[RecordFacts] = set()  # of the events with a pseudonym that would lose its key
-        self.is_damaged = False
-        self.kafka_error: SealtrailError | None = None
-        self._other_kinds: dict[str, str] = {}  # by pseudonym
-
-    def search(self, search: Search, archive: Archive, deployment: Deployment) -> None:
-        gaps, kafka = self.receipt.not_searched, deployment.settings.kafka
-        refuse_wrong_archive(archive, kafka)
-        with deployment.progress("Searching segments") as advance:
-            self._count(search.sealed(archive, advance=advance), sealed=True)
-        self.is_damaged = archive.report.verdict == "tampered"
-        if archive.report.verdict != "intact":
-            gaps.append("the part of the archive that does not verify, which `sealtrail verify` names")
-        try:
-            self._count(search.unsealed(archive, kafka), sealed=False)
-        except SealtrailError as error:
-            self.kafka_error = error
-            gaps.append("what is not sealed yet, as Kafka did not deliver it")
-        kinds = Counter(self._other_kinds.values())
-        self.receipt.remaining.other_pseudonyms = dict(kinds.most_common(MAX_LISTED_KINDS))
-
-    def _count(self, matches: Iterable[Match], *, sealed: bool) -> None:
-        unlinked, left = self.receipt.unlinked, self.receipt.remaining
-        own = {*self._person.marks.codes, *self._person.name_parts.codes}
-        for match in matches:
-            if "pseudonym" in match.forms and match.content == "events":
-                self.records.add(facts_of(match.record.time_ms, match.event))
-            if match.resent:
-                continue
-            if "pseudonym" in match.forms:
-                unlinked.alerts += match.content == "alerts"
-                unlinked.control_events += match.content == "control"
-                unlinked.sealed_events += match.content == "events" and sealed
-                unlinked.unsealed_events += match.content == "events" and not sealed
-            left.with_name_parts += "name_parts" in match.forms
-            if "clear" in match.forms:
-                left.in_clear += 1
-                if len(left.in_clear_ids) < MAX_LISTED:
-                    left.in_clear_ids.append(self._id_of(match))
-            for kind, code in ANY_MARK.findall(match.text):
-                if kind != "secret" and code not in own:
-                    self._other_kinds[code] = kind
-
-    def _id_of(self, match: Match) -> str:
-        """Agents choose their events' ids, so an id can itself name the person."""
-        id: str = match.event["event_id"] if match.event else ""
-        is_plain = 0 < len(id) <= MAX_LISTED_ID_CHARS and id.isascii() and id.isprintable()
-        return id if is_plain and not self._person.matches({"id": id}) else match.place

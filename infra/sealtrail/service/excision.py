@@ -1,0 +1,224 @@
+"""Removes events' content from the content bucket, and leaves the chain as it is.
+
+`Excising.plan` searches the archive and Kafka, and drafts the receipt. `Excising.apply` then follows the
+order that `excising/exciser.py` describes.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from sealtrail.archive.rewriting import RewritableContentStore
+from sealtrail.archive.s3 import ContentStore
+from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.excision import MAX_TEXT_CHARS
+from sealtrail.chain.manifest import ContentRef
+from sealtrail.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    SealtrailError,
+    UnavailableError,
+)
+from sealtrail.excising.exciser import Exciser
+from sealtrail.excising.reach import out_of_reach
+from sealtrail.excising.receipt import MAX_LISTED
+from sealtrail.excising.receipt import Receipt as Receipt
+from sealtrail.excising.search import Found, Search
+from sealtrail.excising.selectors import Holding, Named, WithPersonalData
+from sealtrail.excising.selectors import Selector as Selector
+from sealtrail.excising.text import MAX_CHARS as MAX_CHARS
+from sealtrail.holds import HoldRegister
+from sealtrail.people.unsealed import refuse_wrong_archive, unsealed_records, wait_until_sealed
+from sealtrail.reader import Archive
+from sealtrail.sealer.kafka import sealed_topics
+from sealtrail.service.archive import open_archive
+from sealtrail.service.cache import purge_cache
+from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.excision_acts import ControlActs
+from sealtrail.service.holds import attribution, session_as_recorded
+from sealtrail.settings.sections import required
+from sealtrail.settings.topics import Topics
+
+MAX_NAMES = 10_000
+WAITING = "Waiting for a sealer to seal the events that are only in Kafka."
+
+
+class Outcome(msgspec.Struct):
+    """If the receipt could not be recorded, show it first and then raise `error`."""
+
+    receipt_id: str | None
+    receipt: Receipt
+    error: SealtrailError | None = None
+
+
+def events_named(deployment: Deployment, ids: Sequence[str] = (), sessions: Sequence[str] = ()) -> Selector:
+    ids, sessions = [name.strip() for name in ids], [name.strip() for name in sessions]
+    names = [*ids, *sessions]
+    if not 0 < len(names) <= MAX_NAMES or not all(names) or not all(map(_is_utf8, names)):
+        raise InvalidInputError(f"Give 1 to {MAX_NAMES:,} events or sessions, none of them empty.")
+    return Named(ids, [*sessions, *(session_as_recorded(deployment, name) for name in sessions)])
+
+
+def events_holding(text: str) -> Selector:
+    return Holding(text)
+
+
+def old_personal_data(deployment: Deployment, span: Span = ALL_TIME) -> tuple[Selector, Span]:
+    """The schedule's selector, and the part of `span` that is old enough."""
+    days = required(deployment.settings.archive.personal_data_days, "archive.personal_data_days")
+    until = datetime.now(UTC).replace(microsecond=0) - timedelta(days=days)
+    return WithPersonalData(), Span(span.since, min(until, span.until or until))
+
+
+class Excising:
+    """Without a selector, it only finishes what earlier runs left unfinished.
+
+    A legal hold on any record refuses the whole, unless `skips_held`. The schedule always skips.
+    """
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        actor: Actor,
+        selector: Selector | None,
+        reason: str,
+        span: Span = ALL_TIME,
+        key_files: Collection[Path] = (),
+        *,
+        skips_held: bool = False,
+        cache_root: Path | None = None,
+    ) -> None:
+        self._deployment, self._settings, self._key_files = deployment, deployment.settings, key_files
+        self._selector, self._span, self._cache_root = selector, span, cache_root
+        self._scheduled = isinstance(selector, WithPersonalData)
+        self._skips_held = skips_held or self._scheduled
+        for what, text in {"The reason": reason, "The name of who acts": actor.name}.items():
+            if selector and selector.is_betrayed_by(text):
+                raise InvalidInputError(
+                    f"{what} is locked, so it may not hold the text.", fix="Cite a ticket."
+                )
+        act = attribution(deployment, actor, reason)
+        self._actor, self._reason = Actor(act.by), act.reason[:MAX_TEXT_CHARS]
+        self._acts = ControlActs(deployment, self._actor, self._reason, self._open_archive)
+        self._retain_days = required(self._settings.archive.retain_days, "archive.retain_days")
+        self._register = HoldRegister(self._open_archive().store)
+        self._found: Found | None = None
+        self._holds: set[str] = set()  # those in force when it planned
+        self._stores: dict[str, RewritableContentStore] = {}
+
+    def plan(self, wait_seconds: float = 0) -> Receipt:
+        """Drafts the receipt. It gives a sealer `wait_seconds` to seal the matches that are only in Kafka."""
+        self._found = None
+        self._found = self._plan(wait_seconds)
+        return self._found.receipt
+
+    def apply(self, *, must_find: bool = False) -> Outcome:
+        """It plans again if the holds have changed. With `must_find`, no match at all is an error."""
+        found = self._found
+        if found is None or self._holds != {hold.id for hold in self._register.active()}:
+            found = self._plan(0)
+        self._found = None
+        receipt, exciser = found.receipt, self._exciser()
+        earlier, _ = exciser.unfinished() if receipt.removed.earlier_excisions else ([], [])
+        mine = exciser.lock(found, self._actor.name, self._reason, scheduled=self._scheduled)
+        receipt.removed.excisions = [file.sha256 for file in mine[:MAX_LISTED]]
+        try:
+            with self._deployment.progress("Rewriting content") as advance:
+                finished, times_ms = exciser.remove([*earlier, *mine], found, self._selector, advance)
+            done = [file.sha256 for file in earlier if file in finished]
+            receipt.removed.earlier_excisions = done[:MAX_LISTED]
+            if earlier or mine or receipt.already_gone:
+                receipt.removed.cache_files = purge_cache(self._open_archive(), self._cache_root)
+            if times_ms := [*found.times_ms, *(times_ms if earlier else ())]:
+                receipt.out_of_reach = out_of_reach(self._open_archive(), self._settings.kafka, times_ms)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{error}\nThe excision is not finished.", fix="Run this command again.", code=error.code
+            ) from None
+        receipt.conclude(skips_held=self._scheduled)
+        if not receipt.removes_anything:
+            if must_find and receipt.complete and not (receipt.already_gone or receipt.without_content):
+                raise _nothing_found(receipt)
+            return Outcome(None, receipt)
+        try:
+            receipt_id = self._acts.record_exactly("excision_receipt", msgspec.to_builtins(receipt))
+            exciser.mark(finished)
+        except UnavailableError as error:
+            problem = f"{error}\nThe content is removed, but the receipt may not be recorded."
+            return Outcome(None, receipt, UnavailableError(problem, fix="Run this command again."))
+        return Outcome(receipt_id, receipt)
+
+    def _plan(self, wait_seconds: float) -> Found:
+        found = self._search()
+        if found.unsealed_to and wait_seconds:
+            self._deployment.warn(WAITING)
+            wait_until_sealed(self._open_archive(), found.unsealed_to, wait_seconds)
+            found = self._search()
+        receipt, left = found.receipt, found.receipt.remaining
+        if left.held.records and not self._skips_held:
+            raise ConflictError(
+                f"Records under the legal hold of {', '.join(left.cases)}: {left.held.records:,}. "
+                "So nothing was excised.",
+                fix="Excise once `sealtrail hold release` has ended it, or choose a range that is not held.",
+            )
+        earlier, unrecorded = self._exciser().unfinished()
+        receipt.removed.earlier_excisions = [file.sha256 for file in earlier[:MAX_LISTED]]
+        left.faults += [f"what {file.key} names, as no act records it" for file in unrecorded[:MAX_LISTED]]
+        receipt.conclude(skips_held=self._scheduled)
+        return found
+
+    def _search(self) -> Found:
+        """A search can take hours, so it starts again if a hold was placed or released meanwhile."""
+        kafka, selector = self._settings.kafka, self._selector
+        if selector is None:
+            self._holds = {hold.id for hold in self._register.active()}
+            return Found(Receipt("unfinished"))
+        while True:
+            archive, holds = self._open_archive(), self._register.active()
+            refuse_wrong_archive(archive, kafka)
+            search, self._holds = Search(selector, self._span, holds), {hold.id for hold in holds}
+            with self._deployment.progress("Searching segments") as advance:
+                search.sealed(archive, advance)
+            if selector.searches_kafka:
+                topics = sealed_topics(kafka).items()
+                names = [name for name, kind in topics if kind == "events" or selector.searches_other_topics]
+                search.unsealed(
+                    unsealed_records(archive, kafka, names), Topics(kafka.topic_prefix).erasable_events
+                )
+            if self._holds == {hold.id for hold in self._register.active()}:
+                return search.found
+
+    def _exciser(self) -> Exciser:
+        archive = self._open_archive()
+
+        def open_content(reference: ContentRef) -> RewritableContentStore:
+            """The bucket that readers take the content from, and so the one that it was found in."""
+            store = cast(ContentStore, archive.content.store_of(reference))
+            if store.bucket not in self._stores:
+                self._stores[store.bucket] = RewritableContentStore(store.settings)
+            return self._stores[store.bucket]
+
+        return Exciser(archive, open_content, self._acts, self._retain_days)
+
+    def _open_archive(self) -> Archive:
+        """Each sees the manifests and excisions that are there when it first reads."""
+        return open_archive(self._deployment, None, self._key_files)
+
+
+def _nothing_found(receipt: Receipt) -> NotFoundError:
+    where = " in that range" if receipt.since or receipt.until else ""
+    if receipt.selector != "text":
+        return NotFoundError(f"There is no such {receipt.selector}{where}.", fix="Check the id.")
+    return NotFoundError(
+        f"No record{where} holds this text.",
+        fix="It may be excised already, or have been replaced when it was recorded: `sealtrail find secret` "
+        "shows that. The whole file counts as one text, and letter case matters.",
+    )
+
+
+def _is_utf8(text: str) -> bool:
+    return text == text.encode(errors="replace").decode()
