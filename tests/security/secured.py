@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import copy
 import json
 import secrets
 import shlex
@@ -48,13 +49,25 @@ class Secured:
         stack.up(
             broker_properties=self._broker(), store_variables={"MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{key}"}
         )
-        self.root = Deployment(stack, folder, partitions=2)
+        self._deploy(Deployment(stack, folder, partitions=2))
+
+    def released(self, folder):
+        """Another deployment on these servers, whose topics and ACLs lack the optional topics."""
+        other = copy.copy(self)
+        other.folder = folder
+        root = Deployment(self.root.stack, folder, partitions=1, optional_topics=False)
+        other._deploy(root, root.topics.optional)
+        return other
+
+    def _deploy(self, root, unnamed=()):
+        self.root = root
         self.topics = self.root.topics
         self.passwords = {role: secrets.token_hex(16) for role in ROLE_NAMES}
         for role in ROLE_NAMES:
             self._write_settings(role)
         self._add_kafka_users()
-        self._add_store_users()
+        self.grant(ROLE_NAMES, unnamed)
+        self.add_store_users()
 
     def user(self, role):
         return f"{self.topics.prefix}-{role}"
@@ -111,7 +124,7 @@ class Secured:
 
             [kafka.client]
             "security.protocol" = "SASL_SSL"
-            "ssl.ca.location" = "{self.authority.file.name}"
+            "ssl.ca.location" = "{self.authority.file}"
             "sasl.mechanism" = "SCRAM-SHA-512"
             "sasl.username" = "{self.user(role)}"
             "sasl.password" = {{ file = "{role}.password" }}
@@ -121,7 +134,7 @@ class Secured:
             prefix = "{PREFIX}"
             endpoint_url = "{self.root.settings.archive.endpoint_url}"
             region = "us-east-1"
-            access_key = "{role}"
+            access_key = "{self.user(role)}"
             secret_key = {{ file = "{role}.password" }}
             kms_key_id = "{KMS_KEY}"
             retain_days = 1
@@ -148,14 +161,18 @@ class Secured:
         ]
         for answer in admin.alter_user_scram_credentials(users).values():
             answer.result()
-        lines = [line for role in ROLE_NAMES for line in self.call(role, "permissions", role).splitlines()]
-        bindings = {binding for line in lines for binding in _bindings(line)}
+
+    def grant(self, role_names, unnamed=()):
+        """Apply the ACLs that `permissions` prints, but for those of the `unnamed` topics."""
+        admin = self.root.admin
+        lines = [line for role in role_names for line in self.call(role, "permissions", role).splitlines()]
+        bindings = {binding for line in lines for binding in _bindings(line) if binding.name not in unnamed}
         for answer in admin.create_acls(list(bindings)).values():
             answer.result()
         every = kafka.AclBindingFilter("ANY", None, "ANY", None, None, "ANY", "ANY")
-        wait_until(lambda: len(admin.describe_acls(every).result()) == len(bindings))
+        wait_until(lambda: bindings <= set(admin.describe_acls(every).result()))
 
-    def _add_store_users(self):
+    def add_store_users(self):
         archive = self.root.settings.archive
         admin = MinioAdmin(
             endpoint=archive.endpoint_url.removeprefix("http://"),
@@ -164,9 +181,10 @@ class Secured:
         )
         for name, role in roles(self.topics).items():
             if role.reads_archive:
-                admin.user_add(name, self.passwords[name])
-                admin.policy_add(name, policy=json.loads(self.call(name, "permissions", name, "--iam")))
-                admin.policy_set(name, user=name)
+                user = self.user(name)
+                admin.user_add(user, self.passwords[name])
+                admin.policy_add(user, policy=json.loads(self.call(name, "permissions", name, "--iam")))
+                admin.policy_set(user, user=user)
 
 
 def _bindings(line):

@@ -22,6 +22,8 @@ from sealtrail.provision.roles import ROLE_NAMES
 from sealtrail.recorder import Recorder
 from sealtrail.sealer.kafka import KafkaSource
 from sealtrail.writer.kafka_sink import KafkaSink
+from tests.detect.events import call
+from tests.detect.test_two_topics import parts
 from tests.forward.receivers import SECRET, Receiver
 from tests.security.certificates import Authority
 from tests.security.issuer import token_endpoint, unsigned_token
@@ -31,6 +33,8 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(600)  # the first test also starts the servers and runs the pipeline
 REFUSED = KafkaError.TOPIC_AUTHORIZATION_FAILED
+READERS = {"sealer", "auditor", "analyst", "hold-officer", "exciser", "operator"}
+FOLDERS = ["anchors", "excisions", "holds", "manifests", "schemas", "segments"]
 
 
 @pytest.fixture(scope="module")
@@ -131,18 +135,20 @@ def test_a_running_sealer_joins_its_group(sealed):
 
 def test_each_role_writes_only_to_its_own_topics(secured):
     topics = secured.topics
-    working = {topics.detector_state, topics.detector_tallies}
+    working = {topics.detector_state, topics.detector_tallies, topics.detector_hits}
     pipeline = topics.alerts("pipeline")
     may_write = {
         "agent": {topics.events},
         "gateway": {topics.events},
         "sealer": {topics.checkpoints, pipeline},
-        "detector": {topics.control, *topics.all_alerts, *working},
+        "detector": {topics.control, *topics.alerts_and_sigma, *working, topics.session_stops},
         "forwarder": {pipeline},
         "event-forwarder": {pipeline},
         "auditor": set(),
         "hold-officer": {topics.control},
-        "operator": {topics.control},
+        "analyst": {topics.control},
+        "exciser": {topics.control},
+        "operator": {topics.control, topics.orders},
     }
     every = set().union(*may_write.values())
     for role in ROLE_NAMES:
@@ -196,12 +202,12 @@ def test_a_missing_permission_is_named(secured):
         cluster.partitions(secured.topics.control)
 
 
-def denied(call, **request):
+def denied(send, **request):
     with pytest.raises(ClientError, match="AccessDenied"):
-        call(**request)
+        send(**request)
 
 
-@pytest.mark.parametrize("role", ["sealer", "auditor", "hold-officer", "operator"])
+@pytest.mark.parametrize("role", sorted(READERS))
 def test_cannot_delete_hide_or_reach_beyond_the_prefix(sealed, role):
     client, bucket = s3_client(sealed.settings(role).archive), sealed.root.bucket
     manifest = versions(sealed, "manifests/")[0]
@@ -215,10 +221,10 @@ def test_cannot_delete_hide_or_reach_beyond_the_prefix(sealed, role):
 @pytest.mark.parametrize(
     ("role", "folders"),
     [
-        ("sealer", ["holds"]),
-        ("hold-officer", ["manifests", "schemas", "segments"]),
-        ("auditor", ["holds", "manifests", "schemas", "segments"]),
-        ("operator", ["holds", "manifests", "schemas", "segments"]),
+        ("sealer", ["excisions", "holds"]),
+        ("hold-officer", ["anchors", "excisions", "manifests", "schemas", "segments"]),
+        ("exciser", ["anchors", "holds", "manifests", "schemas", "segments"]),
+        *((role, FOLDERS) for role in ("auditor", "analyst", "operator")),
     ],
 )
 def test_cannot_write_to_the_folders_of_others(secured, role, folders):
@@ -272,6 +278,63 @@ def test_encrypted_objects_are_written_conditionally_and_a_wrong_key_is_named(se
     assert store.put("a", b"second", retain_until=until, over=history.current)
     with pytest.raises(UnavailableError, match=r"archive\.kms_key_id"):
         S3Store(replace(archive, kms_key_id="absent")).put("b", b"", retain_until=until, over=None)
+
+
+@pytest.fixture(scope="module")
+def upgraded(secured, tmp_path_factory):
+    """A deployment with the first release's rights works. It then switches before its sealer has new ones."""
+    old = secured.released(tmp_path_factory.mktemp("released"))
+    root, erasable = old.root, old.topics.erasable_events
+    root.produce(call(tool="shell"))
+    succeeded(old.run("detector", "detect", "--once"))
+    old.call("sealer", "seal", "--once")
+    assert "shell" in old.call("operator", "alerts") and old.call("operator", "status")
+    assert "Grant each role its rights again" in old.call("operator", "doctor")
+
+    root.choose_erasable()
+    assert root.run("init", "--yes", env={"SEALTRAIL_ARCHIVE_PREFIX": PREFIX}).returncode == 0
+    value, headers = parts(call(arguments='"erasable text"'))
+    root.produce(value, topic=erasable, headers=headers)
+    unseen = old.run("sealer", "seal", "--once")
+    assert unseen.returncode == 2 and f"{erasable} is not being sealed" in unseen.stderr
+    assert old.run("auditor", "verify").returncode != 0
+
+    for role in ROLE_NAMES:
+        named = f'[archive]\ncontent_bucket = "{root.content_bucket}"'
+        old.config(role).write_text(old.config(role).read_text().replace("[archive]", named))
+    old.grant(ROLE_NAMES)
+    old.add_store_users()
+    old.call("sealer", "seal", "--once")
+    succeeded(old.run("detector", "detect", "--once"))
+    return old
+
+
+def test_after_the_upgrade_the_readers_get_content(upgraded):
+    assert json.loads(upgraded.call("auditor", "verify", "--json"))["verdict"] == "intact"
+    assert all("erasable text" in upgraded.call(role, "cat") for role in ("auditor", "analyst"))
+    assert "Content is erasable" in upgraded.call("operator", "doctor")
+
+
+def test_only_the_exciser_removes_content(upgraded):
+    root = upgraded.root
+    until = datetime.now(UTC) + timedelta(days=1)
+    place = {"Bucket": root.content_bucket, "Key": f"{PREFIX}/content/x"}
+    lock = {"Body": b"x", "ObjectLockMode": "GOVERNANCE", "ObjectLockRetainUntilDate": until}
+    clients = {role: s3_client(upgraded.settings(role).archive) for role in READERS}
+    version = {**place, "VersionId": clients["sealer"].put_object(**place, **lock)["VersionId"]}
+    sooner = {"Mode": "GOVERNANCE", "RetainUntilDate": until - timedelta(hours=23)}
+    for role in READERS - {"exciser"}:
+        denied(clients[role].delete_object, **version, BypassGovernanceRetention=True)
+        denied(clients[role].delete_object, **place)
+        if role != "sealer":
+            denied(clients[role].put_object, **place, **lock)
+    # MinIO, unlike S3, lets whoever may set a lock shorten a GOVERNANCE one. So those roles are not tried.
+    for role in READERS - {"exciser", "sealer", "hold-officer"}:
+        denied(
+            clients[role].put_object_retention, **version, Retention=sooner, BypassGovernanceRetention=True
+        )
+    clients["exciser"].delete_object(**version, BypassGovernanceRetention=True)
+    assert "Versions" not in root.s3.list_object_versions(Bucket=root.content_bucket, Prefix=place["Key"])
 
 
 def login(secured, way, role="sealer", changes=None):
