@@ -67,6 +67,14 @@ def test_up_repairs_and_down_loses_nothing(own_stack, make_deployment):
     assert repaired | {"pids": None} == first | {"pids": None}
     assert "elsewhere" not in {bucket["Name"] for bucket in deployment.s3.list_buckets()["Buckets"]}
 
+    stack_command(own_stack, "up", "--content", "Erasable")
+    settings = load_settings(own_stack.config)
+    assert (
+        settings.privacy.erasable and settings.archive.content_bucket == status(own_stack)["content_bucket"]
+    )
+    assert "sealtrail.events.erasable" in deployment.admin.list_topics(timeout=60).topics
+    assert "no way back" in run_cli("stack", "up", "--content", "locked", "--dir", own_stack.folder).stderr
+
     own_stack.config.write_bytes(own_stack.config.read_bytes() + b"# mine\r\n")
     own_stack.settings.policy.file.write_text("# mine\n")
     key = own_stack.settings.sealer.signing_key_file.read_text()
