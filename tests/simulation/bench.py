@@ -12,14 +12,15 @@ from sealtrail.chain.keys import SigningKey
 from sealtrail.chain.note import parse_note
 from sealtrail.events.schema import schema_of
 from sealtrail.reader.archive import Archive
+from sealtrail.reader.content_terms import ContentOptions
 from sealtrail.sealer.commit import Trust
-from sealtrail.sealer.context import Context
+from sealtrail.sealer.context import ContentBucket, Context
 from sealtrail.sealer.loop import Sealer
 from sealtrail.sealer.spool import Spool
 from sealtrail.settings.sections import SealerSettings
 from sealtrail.verify.archive import verify
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource
-from tests.simulation.memory_store import MemoryStore
+from tests.simulation.memory_store import MemoryContentStore, MemoryStore
 
 TOPIC = "sim.events"
 KEY = SigningKey("sim", bytes(32))
@@ -51,10 +52,11 @@ class FixedGroup:
 
 
 class Bench:
-    def __init__(self, partitions=1, **settings):
+    def __init__(self, partitions=1, *, erasable=False, **settings):
         self.now = START
         self.kafka = MemoryKafka(partitions)
         self.store = MemoryStore()
+        self.content = MemoryContentStore() if erasable else None
         self.settings = SealerSettings(**settings)
         self.trust = Trust([KEY.public])
         self.notices = []
@@ -63,11 +65,11 @@ class Bench:
     def partitions(self):
         return [Partition(TOPIC, number) for number in range(self.kafka.partition_count)]
 
-    def produce(self, *values, partition=0, skew=timedelta()):
+    def produce(self, *values, partition=0, skew=timedelta(), headers=()):
         for value in values:
-            self.kafka.append(partition, int((self.now + skew).timestamp() * 1000), value)
+            self.kafka.append(partition, int((self.now + skew).timestamp() * 1000), value, headers=headers)
 
-    def context(self, *, key=KEY, store=None, source=None, spool=None, **settings):
+    def context(self, *, key=KEY, store=None, content=None, source=None, spool=None, **settings):
         settings = replace(self.settings, **settings)
         return Context(
             source=source or MemorySource(self.kafka),
@@ -80,6 +82,8 @@ class Bench:
             retain_days=30,
             topics={TOPIC: "events"},
             schemas={SCHEMA.prefix: SCHEMA.source},
+            erasable_topic=self.content and TOPIC,
+            content_bucket=self.content and ContentBucket("content", content or self.content, 30),
             clock=SkewedClock(self),
         )
 
@@ -103,7 +107,9 @@ class Bench:
         raise AssertionError(f"Sealing did not finish: {sealer.errors}")
 
     def archive(self, **options):
-        return Archive(self.store, self.trust.keyring, **{"retain_days": 30, "now": self.now, **options})
+        content = ContentOptions(open_bucket=lambda _: self.content)
+        options = {"retain_days": 30, "now": self.now, "content": content, **options}
+        return Archive(self.store, self.trust.keyring, **options)
 
     def verify(self, span=ALL_TIME, *, pinned=False, **options):
         pins = [parse_note(note.decode()) for note in self.kafka.checkpoints] if pinned else []
@@ -116,7 +122,7 @@ class Bench:
         """Pairs of manifest and record, as a reader gets them."""
         archive = self.archive()
         chain = archive.manifests_of(self.partitions[partition])
-        return [(sealed.manifest, entry.record) for sealed in chain for entry in archive.records(sealed)]
+        return [(sealed.manifest, entry.delivered) for sealed in chain for entry in archive.records(sealed)]
 
     def values(self, partition=0):
         return [record.value for _, record in self.sealed(partition)]

@@ -2,8 +2,10 @@
 
 import hashlib
 from bisect import bisect_left, bisect_right, insort
+from dataclasses import replace
 
 from sealtrail.archive.store import History, Stored, Version
+from sealtrail.chain.content import parse_content_object
 
 
 class MemoryStore:
@@ -65,3 +67,47 @@ class MemoryStore:
             insort(self.keys, key)
         self._written += 1
         self.entries.setdefault(key, []).append((f"v{self._written}", stored))
+
+
+class MemoryContentStore(MemoryStore):
+    """The content bucket: its locks are in GOVERNANCE mode, and versions can be deleted."""
+
+    location = "memory content"
+
+    def __init__(self):
+        super().__init__()
+        self.locks = self
+        self.held = set()  # the ids of versions with a legal-hold flag
+
+    def overwrite(self, key, data, retain_until=None):
+        self._append(key, Stored(data, governed_until=retain_until))
+
+    def delete(self, key, version):
+        if version.id not in self.held:
+            self.entries[key] = [entry for entry in self.entries[key] if entry[0] != version.id]
+        return version.id not in self.held
+
+    def is_held(self, key, version):
+        return version.id in self.held
+
+    def hold(self, key, version):
+        self.held.add(version.id)
+
+    def lift(self, key, version):
+        self.held.discard(version.id)
+
+    def locked_until(self, key, version):
+        stored = dict(self.entries[key]).get(version.id)
+        return stored and stored.governed_until
+
+    def extend(self, key, version, until):
+        self.entries[key] = [
+            (identity, replace(stored, governed_until=until) if identity == version.id else stored)
+            for identity, stored in self.entries[key]
+        ]
+
+    def headers(self):
+        """Every content header in any version of any object."""
+        objects = [stored.data for entries in self.entries.values() for _, stored in entries if stored]
+        contents = (parse_content_object(data, 1 << 30) for data in filter(None, objects))
+        return {header for content in contents for _, headers in content for header in headers}

@@ -14,13 +14,43 @@ from sealtrail.chain.content import (
     without,
 )
 from sealtrail.chain.manifest import ERASABLE_FORMAT, ContentRef
-from sealtrail.events.content import split
+from sealtrail.chain.segment import parse_blocks
+from sealtrail.events.content import ENVELOPE_FIELDS, split
+from sealtrail.events.schema import schema_of
 from sealtrail.events.signing import sign_event
 from tests.verify.builder import Chain
 
 ERASABLE = "sealtrail.events.erasable"
 CONTENT_BUCKET = "example-content"
 CONTENT_DAYS = 10
+
+
+def seeded_event(kind, marker):
+    """The fields of an event, with the marker in every one that is content. JSON fields are parsed."""
+    event = {"kind": kind, **({"execution_status": "success"} if kind == "tool_call" else {})}
+    for field in schema_of(kind).fields:
+        name, text = field["name"], f"{marker} {field['name']}"
+        if name not in ENVELOPE_FIELDS:
+            is_json = field.get("content") == "json"
+            event[name] = {text: text} if is_json else text if field["type"] == "string" else [text]
+        elif field["type"] == "string" and "default" not in field and name not in ("event_id", "agent_id"):
+            event[name] = "name"
+    return event
+
+
+def unpacked(data):
+    """A stored object's bytes, with the blocks of a segment or content object unpacked."""
+    return b"".join(block for _, block in parse_blocks(data, 1 << 30)) if data[:4] == b"Obj\x01" else data
+
+
+def stored_in(deployment, bucket):
+    """Every version of every object in a real bucket, unpacked and joined."""
+    pages = deployment.s3.get_paginator("list_object_versions").paginate(Bucket=bucket)
+    versions = [version for page in pages for version in page.get("Versions", [])]
+    replies = (
+        deployment.s3.get_object(Bucket=bucket, Key=v["Key"], VersionId=v["VersionId"]) for v in versions
+    )
+    return b"".join(unpacked(reply["Body"].read()) for reply in replies)
 
 
 def split_record(event, key=None, locked=()):

@@ -140,8 +140,8 @@ class Registry:
         self._next_listing = now + max(LISTING_SECONDS, _REST_FACTOR * (now - asked_at))
 
     def _is_for_events(self, subject: str) -> bool:
-        """Named after the topic, the record, or both."""
-        return subject.startswith((f"{self._topic}-", "sealtrail.events."))
+        """Named after either events topic, the record, or both."""
+        return subject.startswith((f"{self._topic}-", f"{self._topic}.erasable-", "sealtrail.events."))
 
     def _remember(self, prefix: bytes, text: str) -> None:
         if len(self._schemas) >= MAX_REMEMBERED:

@@ -10,13 +10,15 @@ from sealtrail.sealer.commit import NoContentBucketError, PausedError
 from sealtrail.sealer.interfaces import Notice, TopicState
 
 
-def restart(log: Log, reason: Reason, offsets: Offsets) -> Notice:
+def restart(log: Log, reason: Reason, offsets: Offsets, *, erasable: bool = False) -> Notice:
     partition = Partition(log.topic, log.partition)
     details: dict[str, str | int] = {**_place(partition), "generation": log.generation, "reason": reason}
     message = f"{partition} goes on as generation {log.generation}: {RESTART_CAUSES[reason]}."
     if offsets.lost:
         details |= {"first_lost_offset": offsets.start, "last_lost_offset": offsets.end - 1}
         message += f" Offsets {offsets.start} to {offsets.end - 1} are lost."
+    if erasable and reason == "truncated":
+        message += " What Kafka still holds is sealed again with its content, so repeat any recent excision."
     return Notice("declared_loss" if offsets.lost else "new_generation", log.origin, message, details)
 
 

@@ -137,7 +137,8 @@ class PartitionSealer:
         if pending.restart:
             # Before the commit, so that a crash repeats the alert rather than loses it.
             restart, offsets = pending.restart
-            self._context.notify(notices.restart(self.open.log, restart.reason, offsets))
+            erasable = self.open.segment.erasable
+            self._context.notify(notices.restart(self.open.log, restart.reason, offsets, erasable=erasable))
         elif self._once and not self._published:
             return False
         self.open.commit(dated.start, pending.restart)

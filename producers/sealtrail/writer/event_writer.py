@@ -32,7 +32,6 @@ class _Stream:
     stream_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     next_seq: int = 0
     dropped: int = 0
-    sent_whole: bool = False  # whether its last event was not split
     follows: bytes = b""  # the header that it sent last
     follows_due: float = 0
 
@@ -163,11 +162,8 @@ class EventWriter:
         if self._numbered:
             event["stream_id"] = stream.stream_id
             event["stream_seq"] = stream.next_seq
-        locks = self._rules.locks(event)
-        if self._splits():
-            record = to_split_record(event, self._signing_key, locks=locks, moved=stream.sent_whole)
-        else:
-            record = to_record(event, self._signing_key, locks=locks)
+        encode = to_split_record if self._splits() else to_record
+        record = encode(event, self._signing_key, locks=self._rules.locks(event))
         if self._follows and event["kind"] == "tool_call" and "intent_id" not in event:
             follows, now = self._follows(), time.monotonic()
             if now >= stream.follows_due or follows != stream.follows:
@@ -182,7 +178,6 @@ class EventWriter:
                 stream.dropped += 1
                 self._count_dropped(error)
             raise
-        stream.sent_whole = not record.split
         self._unsettled[delivery] = stream
         delivery.add_done_callback(self._settle)
         return delivery

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode, encode
-from sealtrail.events.content import CONTENT_HEADER, MOVED_HEADER, split
+from sealtrail.events.content import CONTENT_HEADER, split
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import SIGNATURE_HEADER, find_signer, sign_event, signatures_in
 from sealtrail.policy.privacy import ContentRules
@@ -18,14 +18,12 @@ def to_record(event: Event, signing_key: Signer | None, *, locks: bool | None = 
     return Record(event["agent_id"].encode(), value, headers, False, locks)
 
 
-def to_split_record(event: Event, signing_key: Signer | None, *, locks: bool, moved: bool) -> Record:
-    """Set `locks` to leave the arguments in the value, and `moved` if the stream began on the other topic."""
+def to_split_record(event: Event, signing_key: Signer | None, *, locks: bool) -> Record:
+    """Set `locks` to leave the arguments in the value."""
     value, content = split(event, ("arguments",) if locks else ())
     headers = [] if content is None else [(CONTENT_HEADER, content)]
     if signing_key:
         headers.append(sign_event(signing_key, value, content))
-    if moved:
-        headers.append((MOVED_HEADER, b""))
     return Record(event["agent_id"].encode(), value, tuple(headers), split=True)
 
 
@@ -46,6 +44,6 @@ def split_record(whole: Record, keys: Mapping[bytes, Signer], rules: ContentRule
             )
     event = decode(whole.value)
     locks = rules.locks(event) if whole.locks is None else whole.locks
-    record = to_split_record(event, key, locks=locks, moved=event["stream_seq"] > 0)
+    record = to_split_record(event, key, locks=locks)
     others = [header for header in whole.headers if header[0] != SIGNATURE_HEADER]
     return record._replace(headers=(*record.headers, *others))

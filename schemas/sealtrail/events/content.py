@@ -24,8 +24,6 @@ from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 
 CONTENT_HEADER = _HEADER_BYTES.decode()
-# On the first record here of a stream that began on the other topic, so that its start is not missed.
-MOVED_HEADER = "sealtrail-moved"
 SALT_BYTES = 16
 APPROVAL_ATTRIBUTE = "sealtrail.approval"
 
