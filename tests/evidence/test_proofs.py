@@ -111,7 +111,7 @@ def test_an_id_must_name_one_event(tmp_path):
 
 
 def test_other_files_and_newer_formats_are_named_as_such(fleet, proof, tmp_path):
-    for text, advice in (("notes", "not a valid proof"), (json.dumps(proof | {"format": 2}), "Upgrade")):
+    for text, advice in (("notes", "not a valid proof"), (json.dumps(proof | {"format": 99}), "Upgrade")):
         (tmp_path / "file").write_text(text)
         result = run("verify", tmp_path / "file", *fleet.key)
         assert (result.exit_code, advice in result.stderr) == (2, True)

@@ -202,7 +202,7 @@ def test_every_kind_is_shown_and_json_has_only_calls_unless_asked(archive, tmp_p
     *events, last = archive.rows("timeline", "--session", "s", "--all-kinds")
     assert only_calls == [last]
     assert events == [row | {"hand_off_depth": 0} for row in archive.rows("cat")[2:]]
-    assert "no calls: 11." in archive.run("timeline", "--session", "s", "--json").stderr
+    assert "not calls: 11." in archive.run("timeline", "--session", "s", "--json").stderr
     archive.run("timeline", "--session", "s", "--html", page := tmp_path / "page.html")
     for shown in (archive.run("timeline", "--session", "s").stdout, page.read_text()):
         assert all(word in shown for word in [*others, "refund", "$3.00"])

@@ -90,18 +90,10 @@ class ExcisionJudge:
 
     def _judge(self, file: ExcisionFile) -> _Judged:
         if file.key not in self._judged:
-            excision, faults = file.excision, list(self._faults_in_storage(file))
+            faults = list(self._faults_in_storage(file))
             state, findings = self._judge_act(file)
             excuses = state != "invalid" and self._are_accepted(faults)
-            listed = ListedExcision(
-                file.key,
-                excision.by,
-                excision.reason,
-                format_time(excision.at),
-                file.record_count,
-                excision.scheduled,
-                state if excuses else "invalid",
-            )
+            listed = as_listed(file, state if excuses else "invalid")
             self._judged[file.key] = _Judged(listed, [*faults, *findings], excuses)
         return self._judged[file.key]
 
@@ -153,6 +145,13 @@ class ExcisionJudge:
         if self._control is None or self._control[0] != hours:
             self._control = hours, self._read_control(hours)
         return self._control[1]
+
+
+def as_listed(file: ExcisionFile, state: ExcisionStanding) -> ListedExcision:
+    act = file.excision
+    return ListedExcision(
+        file.key, act.by, act.reason, format_time(act.at), file.record_count, act.scheduled, state
+    )
 
 
 def gap_in(report: Report) -> Gap | None:

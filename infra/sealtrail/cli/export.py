@@ -29,6 +29,7 @@ from sealtrail.service.evidence import export_events
 @accept_option
 @by_option
 @click.option("--reason", default="", help="Why. It goes into the export's manifest.")
+@click.option("--without-content", is_flag=True, help="Export envelopes, and leave erasable content out.")
 @json_option
 def command(
     location: str | None,
@@ -43,6 +44,7 @@ def command(
     accept_file: Path | None,
     by: str,
     reason: str,
+    without_content: bool,
     as_json: bool,
 ) -> None:
     """Write the sealed events at LOCATION, with their proofs, to a folder that `verify` checks offline.
@@ -64,6 +66,7 @@ def command(
             agents=agents,
             sessions=sessions,
             person=selected,
+            without_content=without_content,
         )
     if archive.report.verdict == "tampered":
         warn("The archive is tampered, so nothing was exported. Run `sealtrail verify`.")

@@ -25,6 +25,7 @@ from sealtrail.service.evidence import Content, prove_event
     show_default=True,
     help="Agents' events, or operators' actions.",
 )
+@click.option("--without-content", is_flag=True, help="Prove the envelope, and leave erasable content out.")
 def command(
     location: str | None,
     name: str,
@@ -33,6 +34,7 @@ def command(
     since_ns: int | None,
     until_ns: int | None,
     content: Content,
+    without_content: bool,
 ) -> None:
     """Write a proof of one sealed event, which `verify` checks with the public key alone.
 
@@ -44,7 +46,9 @@ def command(
     span, deployment = span_of(since_ns, until_ns), current_deployment()
     archive = open_archive(deployment, location, key_files)
     with sigterm_as_interrupt():
-        text = prove_event(deployment, archive, name.strip(), content, span, out)
+        text = prove_event(
+            deployment, archive, name.strip(), content, span, out, without_content=without_content
+        )
     if text is None:
         exit_if_tampered(archive.report)
         warn("No such event is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")

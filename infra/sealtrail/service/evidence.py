@@ -44,13 +44,20 @@ class Shared(msgspec.Struct, frozen=True):
 
 
 def prove_event(
-    deployment: Deployment, archive: Archive, name: str, content: Content, span: Span, out: Path | None = None
+    deployment: Deployment,
+    archive: Archive,
+    name: str,
+    content: Content,
+    span: Span,
+    out: Path | None = None,
+    *,
+    without_content: bool = False,
 ) -> str | None:
     """The proof of the event with this `event_id` or `record_hash`, or None. It is also saved to `out`."""
     if out and out.exists():
         raise InvalidInputError(f"{out} exists, and evidence is never replaced.", fix="Choose another file.")
     with deployment.progress("Searching") as advance:
-        text = prove(archive, name, content, span, advance)
+        text = prove(archive, name, content, span, advance, without_content=without_content)
     if text and out:
         with _staging(out.parent) as folder:
             (folder / out.name).write_text(text, "ascii")
@@ -69,6 +76,7 @@ def export_events(
     agents: Collection[str] = (),
     sessions: Collection[str] = (),
     person: "Person | None" = None,
+    without_content: bool = False,
 ) -> Exported | None:
     """Writes nothing and returns None if no event is selected, or if `archive.report` shows tampering."""
     _check_request(out, actor, reason, agents, sessions)
@@ -78,7 +86,14 @@ def export_events(
     with _staging(out if in_place else out.parent) as folder:
         with deployment.progress("Exporting") as advance:
             written = write_export(
-                archive, folder, selection, actor.name, reason, advance, is_persons=is_persons
+                archive,
+                folder,
+                selection,
+                actor.name,
+                reason,
+                advance,
+                is_persons=is_persons,
+                without_content=without_content,
             )
         for problem in archive.report.problems:
             deployment.warn(str(problem))

@@ -26,7 +26,14 @@ from sealtrail.evidence.export.layout import (
     Selection,
     Step,
 )
-from sealtrail.evidence.steps import claimed_event, schemas_for, signed_schema, trusted_manifest
+from sealtrail.evidence.proof import CarriedExcisions
+from sealtrail.evidence.steps import (
+    claimed_event,
+    describe_absences,
+    schemas_for,
+    signed_schema,
+    trusted_manifest,
+)
 from sealtrail.reader import Finding, Report, SealedEvent
 from sealtrail.reader.duplicates import Deduplicator
 
@@ -86,6 +93,7 @@ def check_export(
             "Who the person is, that each event is about them, and that no other is. The export proves that "
             "its events were sealed; the choice of them is the exporter's word."
         )
+    describe_absences(report)
     return report, manifest, digest
 
 
@@ -105,7 +113,10 @@ def _parse(data: bytes, report: Report) -> ExportManifest | None:
         if format_version(data) > layout.FORMAT and not report.problems:
             raise ConfigError("This export says that a newer sealtrail wrote it.", fix="Upgrade this one.")
         manifest = msgspec.json.decode(data, type=ExportManifest)
-        if (manifest.kind, manifest.format) == (layout.KIND, manifest.selection.format):
+        if manifest.kind == layout.KIND and manifest.format in (
+            manifest.selection.format,
+            layout.ERASABLE_FORMAT,
+        ):
             return manifest
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
@@ -120,13 +131,16 @@ def _check_files(
         names = (EVENTS, PROOFS, SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "rb"))) for name in names}
         duplicates = cleanup.enter_context(closing(Deduplicator()))
-        LineCheck(files[EVENTS], manifest.selection, keyring, duplicates, report).run(files[PROOFS], advance)
+        lines = LineCheck(files[EVENTS], manifest.selection, keyring, duplicates, report)
+        lines.run(files[PROOFS], advance)
         for name, file in files.items():
             if file.finish() != manifest.files.get(name):
                 report.add([Finding("object-altered", "Its SHA-256 is not the one in the manifest.", name)])
     if not report.problems and report.records != manifest.events:
         message = f"It counts {manifest.events:,} events, but there are {report.records:,}."
         report.add([Finding("export-altered", message, MANIFEST)])
+    if not report.problems and lines.has_erasable != (manifest.format == layout.ERASABLE_FORMAT):
+        report.add([Finding("export-altered", "Its format is not that of its events.", MANIFEST)])
     if not report.problems and not report.records:
         report.add([Finding("nothing", "Nothing was checked: the export holds no event.")])
     report.add(Finding("source-problem", text, evidence=text) for text in manifest.archive.problems)
@@ -147,6 +161,9 @@ class LineCheck:
         self._span, self._agents = selection.span, frozenset(selection.agents)
         self._sessions = frozenset(selection.sessions)
         self._schemas: dict[str, Schema] = {}
+        self._excisions = CarriedExcisions(keyring)
+        report.excisions = self._excisions.listed
+        self.has_erasable = False
         self._proof_line = self._event_line = self._right_lines = self._wrong_lines = 0
 
     def run(self, proofs: HashedFile, advance: Callable[[int], None]) -> None:
@@ -159,6 +176,7 @@ class LineCheck:
                 place = (manifest.partition, manifest.sequence)
                 if manifest.content != "events" or (last and place <= last):
                     raise FormatError("the manifest is repeated, out of order or of another topic")
+                self.has_erasable |= manifest.erasable
                 self._check_segment(manifest, steps)
                 advance(self._event_line + 1 - first_line)
                 last, first_line = place, self._event_line + 1
@@ -192,8 +210,12 @@ class LineCheck:
         schemas = schemas_for(manifest, self._schemas)
         for step in steps:
             match step:
-                case layout.RecordStep(index, skipped, previous_link, frame):
-                    found = claimed_event(manifest, index, bytes.fromhex(previous_link), frame, schemas)
+                case layout.RecordStep(index, skipped, previous_link, frame, content):
+                    found = claimed_event(
+                        manifest, index, bytes.fromhex(previous_link), frame, schemas, content
+                    )
+                    self._excisions.check(found)
+                    self._report.without_content.update({found.sealed.state} - {"present"})
                     yield index, list(map(bytes.fromhex, skipped))
                     yield index + 1, [found.sealed.link]
                     self._right_lines += self._check_line(found)
@@ -201,6 +223,8 @@ class LineCheck:
                     schema = signed_schema(manifest, text)
                     self._schemas[schema.sha256] = schema
                     schemas = schemas_for(manifest, self._schemas)
+                case layout.ExcisionStep(excision):
+                    self._excisions.add(excision)
                 case layout.EndStep(skipped):
                     yield manifest.end.tree_size, list(map(bytes.fromhex, skipped))
                     return

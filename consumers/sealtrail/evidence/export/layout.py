@@ -12,11 +12,13 @@ from sealtrail.base.times import Span
 from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.manifest import Hash, Time
 from sealtrail.errors import FormatError
-from sealtrail.evidence.steps import evidence_row
+from sealtrail.evidence.proof import ExcisionProof
+from sealtrail.evidence.steps import Carried, evidence_row
 from sealtrail.reader import SealedEvent, Verdict
 
 KIND = "sealtrail-export"
-FORMAT = 2  # the newest
+FORMAT = 3  # the newest
+ERASABLE_FORMAT = 3  # of an export that has events of the erasable topic
 EVENTS, PROOFS, SOURCES, MANIFEST = FILES = (
     "events.jsonl",
     "proofs.ndjson",
@@ -56,7 +58,7 @@ class Origin(Struct, frozen=True):
     location: str
     verdict: Verdict
     problems: tuple[str, ...]
-    holds: tuple[HoldNote, ...] | None  # None in format 2, as a case may be about somebody else
+    holds: tuple[HoldNote, ...] | None  # None for sessions or a person, as a case may be about another
 
 
 class FileRef(Struct, frozen=True):
@@ -100,18 +102,23 @@ class SchemaStep(_Step, frozen=True, tag="schema"):
     text: str
 
 
-class RecordStep(_Step, frozen=True, tag="record"):
+class RecordStep(_Step, frozen=True, tag="record", omit_defaults=True):
     index: Count
     skipped: tuple[Hash, ...]
     previous_link: Hash
     frame: bytes
+    content: Carried = ()
+
+
+class ExcisionStep(_Step, frozen=True, tag="excision"):
+    excision: ExcisionProof
 
 
 class EndStep(_Step, frozen=True, tag="end"):
     skipped: tuple[Hash, ...]
 
 
-Step = ManifestStep | SchemaStep | RecordStep | EndStep
+Step = ManifestStep | SchemaStep | ExcisionStep | RecordStep | EndStep
 
 
 def event_line(found: SealedEvent) -> bytes:

@@ -15,16 +15,19 @@ import msgspec
 from sealtrail.archive import Version
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.base.times import Span
+from sealtrail.chain.excision import ExcisionFile, Offsets
 from sealtrail.chain.links import format_frame
+from sealtrail.chain.manifest import Manifest
 from sealtrail.chain.tree import prove_range
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
-from sealtrail.evidence.steps import StoredSchemas, signed_source
+from sealtrail.evidence.proof import excision_of, prove_excision
+from sealtrail.evidence.steps import StoredSchemas, carried, locked_fields, signed_source, withheld
 from sealtrail.holds import HoldRegister
 from sealtrail.reader import Archive, ChainEntry, SealedEvent, read_events
-from sealtrail.reader.archive import SealedRecord, records_in
+from sealtrail.reader.archive import SealedRecord
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.duplicates import Deduplicator, content_hash
 from sealtrail.reader.events import Undecodable, decode_records, select_records
@@ -43,6 +46,7 @@ def write_export(
     advance: Callable[[int], None] = lambda _: None,
     *,
     is_persons: Callable[[Event], bool] | None = None,
+    without_content: bool = False,
 ) -> tuple[ExportManifest, str] | None:
     """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
     report, chosen = archive.report, None
@@ -52,7 +56,8 @@ def write_export(
     with ExitStack() as cleanup:
         names = (layout.EVENTS, layout.PROOFS, layout.SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "xb"))) for name in names}
-        writer = _Writer(archive, selection, chosen, files, cleanup.enter_context(closing(Deduplicator())))
+        duplicates = cleanup.enter_context(closing(Deduplicator()))
+        writer = _Writer(archive, selection, chosen, files, duplicates, without_content=without_content)
         for entry in archive.manifests("events", selection.span):
             writer.add(entry)
             if report.problems and report.verdict == "tampered":
@@ -64,9 +69,13 @@ def write_export(
         references = {name: file.finish() for name, file in files.items()}
     for name in (*sorted(writer.agents_unseen), *sorted(writer.sessions_unseen)):
         log.warning("%s has no event in this selection.", name)
+    if writer.still_shown:
+        log.warning(
+            "Some events still show %s, which their records hold.", ", ".join(sorted(writer.still_shown))
+        )
     manifest = ExportManifest(
         kind=layout.KIND,
-        format=selection.format,
+        format=layout.ERASABLE_FORMAT if writer.has_erasable else selection.format,
         exported_by=by,
         exported_at=archive.retention.now.replace(microsecond=0),
         reason=reason,
@@ -99,7 +108,11 @@ class _Writer:
         chosen: set[bytes] | None,
         files: dict[str, HashedFile],
         duplicates: Deduplicator,
+        *,
+        without_content: bool,
     ) -> None:
+        self.has_erasable, self.still_shown = False, set[str]()
+        self._without_content = without_content
         self.events = self.resent = self.undecodable = 0
         self.agents_unseen, self.sessions_unseen = set(selection.agents), set(selection.sessions)
         self._sessions, self._chosen = frozenset(selection.sessions), chosen
@@ -109,50 +122,65 @@ class _Writer:
         self._schemas = StoredSchemas(archive)
         self._sources = Sources(archive, self._schemas)
         self._schemas_written: set[str] = set()
+        self._excisions_written: set[str] = set()
+        self._excised = Offsets()  # in this segment, by an excision that is written
 
     def add(self, entry: ChainEntry) -> None:
-        manifest, fetched = entry.manifest, self._archive.segment(entry)
+        manifest, opened = entry.manifest, self._archive.open(entry)
         links: list[bytes] = []  # of the records read since the last one that was written
         start = position = manifest.start.tree_size
-        candidates = select_records(
-            _noting(records_in(manifest, fetched.data), links), self._span, self._names
-        )
-        for found in decode_records(manifest, candidates, self._schemas.of(manifest), self._leave_out):
-            if not self._takes(found):
+        candidates = select_records(_noting(opened.records(), links), self._span, self._names)
+        for whole in decode_records(manifest, candidates, self._schemas.of(manifest), self._leave_out):
+            if (found := self._taken(whole)) is None:
                 continue
             if position == start:
+                self.has_erasable |= manifest.erasable
+                self._excised = Offsets()
                 self._write(layout.PROOFS, layout.ManifestStep(entry.signed.data.decode()))
             self._write_event(found, _skipped(position, links[:-1]))
             position = found.sealed.index + 1
             links.clear()
         if position != start:
             self._write(layout.PROOFS, layout.EndStep(_skipped(position, links)))
-            for source in self._sources.of(entry, fetched.version):
+            for source in self._sources.of(entry, opened.segment.version):
                 self._write(layout.SOURCES, source)
 
-    def _takes(self, found: SealedEvent) -> bool:
+    def _taken(self, found: SealedEvent) -> SealedEvent | None:
         agent, session = found.event.get("agent_id"), found.event.get("session_id")
         if (self._agents and agent not in self._agents) or (self._sessions and session not in self._sessions):
-            return False
+            return None
         if self._chosen is not None and content_hash(found.event) not in self._chosen:
-            return False
+            return None
+        if self._without_content:
+            found = withheld(found)
+            self.still_shown.update(locked_fields(found.event))
         self.agents_unseen.discard(agent)
         self.sessions_unseen.discard(session)
         found.mark(self._duplicates)
         self.resent += found.resent
-        return not found.resent
+        return None if found.resent else found
 
     def _write_event(self, found: SealedEvent, skipped: tuple[str, ...]) -> None:
         sealed = found.sealed
         if found.schema.sha256 not in self._schemas_written and (source := signed_source(found)):
             self._schemas_written.add(found.schema.sha256)
             self._write(layout.PROOFS, layout.SchemaStep(source))
+        if sealed.record.offset not in self._excised and (file := excision_of(self._archive, found)):
+            self._write_excision(file, found.manifest)
         step = layout.RecordStep(
-            sealed.index, skipped, sealed.previous_link.hex(), format_frame(sealed.record)
+            sealed.index, skipped, sealed.previous_link.hex(), format_frame(sealed.record), carried(sealed)
         )
         self._write(layout.PROOFS, step)
         self._files[layout.EVENTS].write(layout.event_line(found))
         self.events += 1
+
+    def _write_excision(self, file: ExcisionFile, manifest: Manifest) -> None:
+        if file.sha256 not in self._excisions_written:
+            self._excisions_written.add(file.sha256)
+            self._write(layout.PROOFS, layout.ExcisionStep(prove_excision(self._archive, file)))
+        for named, offsets in self._archive.excisions.found.naming(manifest.partition, manifest.sequence):
+            if named is file:
+                self._excised |= offsets
 
     def _leave_out(self, undecodable: Undecodable) -> None:
         self.undecodable += 1
