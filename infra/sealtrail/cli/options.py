@@ -85,6 +85,16 @@ def range_options(command: Command) -> Command:
     return since(until(command))
 
 
+def clock_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--clock",
+        type=click.Choice(["agent", "broker"], case_sensitive=False),
+        default=default,
+        show_default=True,
+        help="Go by when the agent, or the imported log, says it happened, or by when Kafka received it.",
+    )
+
+
 def _login_name() -> str:
     try:
         return getpass.getuser()
