@@ -7,7 +7,7 @@ import click
 from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_deployment
 from sealtrail.errors import ConfigError
-from sealtrail.service.mcp import http_transport, run_proxy, stdio_transport
+from sealtrail.service.mcp import http_transport, in_sandbox, run_proxy, stdio_transport
 
 
 @click.command("mcp", context_settings={"allow_interspersed_args": False})
@@ -27,19 +27,40 @@ from sealtrail.service.mcp import http_transport, run_proxy, stdio_transport
     type=click.IntRange(0, 65_535),
     help="Serve HTTP on this port of 127.0.0.1, or a free one for 0. Default: stdio.",
 )
+@click.option("--sandbox", is_flag=True, help="Run the server's command confined to the role's workspace.")
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds that a tool may take.")
 @click.argument("server", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
-    agent_id: str, session_id: str | None, headers: tuple[str, ...], port: int | None, server: tuple[str, ...]
+    agent_id: str,
+    session_id: str | None,
+    headers: tuple[str, ...],
+    port: int | None,
+    sandbox: bool,
+    timeout: float | None,
+    server: tuple[str, ...],
 ) -> None:
     """Stand in for an MCP server, and record its tool calls. SERVER is its command line or its URL."""
     is_url = server[0].lower().startswith(("http://", "https://"))
     if (is_url and server[1:]) or (headers and not is_url):
         raise ConfigError("Put the options before SERVER, and use --header only with a URL.")
+    if sandbox and is_url:
+        raise ConfigError("--sandbox needs the server's command line, and not a URL.")
+    if sandbox:
+        server = tuple(in_sandbox(current_deployment(), agent_id, server))
     transport = http_transport(server[0], _parse_headers(headers)) if is_url else stdio_transport(*server)
     deployment = current_deployment()
     # A proxy on stdio lasts for one client, so it leaves monitor.port to the processes that stay.
     with monitoring(deployment.settings, threading.Event(), once=port is None) as monitor:
-        run_proxy(deployment, transport, monitor, agent_id, session_id, port)
+        run_proxy(
+            deployment,
+            transport,
+            monitor,
+            agent_id,
+            session_id,
+            port,
+            sandboxed=sandbox,
+            timeout_seconds=timeout,
+        )
 
 
 def _parse_headers(lines: tuple[str, ...]) -> dict[str, str]:

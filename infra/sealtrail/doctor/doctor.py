@@ -8,6 +8,7 @@ from sealtrail.base.partition import Partition
 from sealtrail.chain.keys import Keyring
 from sealtrail.doctor import bucket, content, keys, lag
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
+from sealtrail.doctor.sandbox import check_sandbox
 from sealtrail.doctor.topics import TopicChecks, feature_problems
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.kafka import LagReader
@@ -16,6 +17,7 @@ from sealtrail.kafka.registry_client import RegistryClient, RequestError
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.policy.load import load_policy
+from sealtrail.policy.model import Policy
 from sealtrail.privacy.ner.finder import NameFinder
 from sealtrail.provision.bucket import content_settings
 from sealtrail.provision.topics import plan_topics
@@ -48,12 +50,15 @@ class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._archive: tuple[S3Store, Keyring] | None = None  # set once the store has passed its checks
+        self._policy: Policy | None = None  # set once it has loaded
 
     def results(self) -> Iterator[CheckResult]:
         settings = self._settings
         yield from or_ok("settings", self._settings_problems(), "Retention is set, and the policy is valid.")
         yield from or_ok("keys", keys.sealing_key_problems(settings), "The signing key is listed as valid.")
         yield from or_ok("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
+        if self._policy and (sandbox := check_sandbox(self._policy, settings.guard.enabled)):
+            yield sandbox
         if settings.privacy.find_names:
             yield check_name_model(settings.privacy.names_model)
         for server, checks in (
@@ -78,7 +83,7 @@ class Doctor:
                 "settings", "policy.file is not set.", "Name the policy, or pass `detect` --policy."
             )
         else:
-            load_policy(path)
+            self._policy = load_policy(path)
 
     def _store(self) -> Iterator[CheckResult]:
         store = S3Store(self._settings.archive)

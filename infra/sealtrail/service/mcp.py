@@ -4,19 +4,23 @@ import asyncio
 import os
 import shutil
 import socket
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
+import msgspec
 from fastmcp import FastMCP
 from fastmcp.client.transports import ClientTransport, SSETransport, StdioTransport, StreamableHttpTransport
 
 from sealtrail.errors import ConfigError
+from sealtrail.guard.local_paths import local_paths
 from sealtrail.integrations.mcp_proxy import recording_proxy
 from sealtrail.integrations.runs import AgentRun
 from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.recorder import Recorder
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.sandbox import role_limits
 from sealtrail.writer.events_sink import EventsSink
 
 
@@ -27,6 +31,9 @@ def run_proxy(
     agent_id: str,
     session_id: str | None,
     port: int | None,
+    *,
+    sandboxed: bool = False,
+    timeout_seconds: float | None = None,
 ) -> None:
     """Serve one client on stdio, or with a `port` any number over HTTP."""
     settings, listener = deployment.settings, None if port is None else _listen(port)
@@ -36,8 +43,12 @@ def run_proxy(
             sink = EventsSink(settings)
             probe = stack.enter_context(closing(sink)).check
         monitor.add("mcp", heartbeat := Heartbeat(), probe=probe)
-        with Recorder(agent_id, config=settings) as recorder, recorder.session(session_id) as session:
-            proxy = recording_proxy(server, AgentRun(recorder, session.session_id))
+        with (
+            Recorder(agent_id, config=settings, guard=sandboxed or None) as recorder,
+            recorder.session(session_id) as session,
+        ):
+            run = AgentRun(recorder, session.session_id)
+            proxy = recording_proxy(server, run, sandboxed=sandboxed, timeout_seconds=timeout_seconds)
             asyncio.run(_serve(proxy, server, listener, heartbeat, deployment.warn))
 
 
@@ -79,6 +90,19 @@ def stdio_transport(program: str, *arguments: str) -> ClientTransport:
     # The server gets the environment that was meant for it, but not the recorder's passwords.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SEALTRAIL_")}
     return StdioTransport(program, list(arguments), env=environment)
+
+
+def in_sandbox(deployment: Deployment, agent_id: str, command: Sequence[str]) -> list[str]:
+    """The command line that runs a server confined as the agent's role is."""
+    confinement = local_paths(deployment.settings).confinement(role_limits(deployment, agent_id))
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "sealtrail.sandbox",
+        msgspec.json.encode(confinement).decode(),
+        *command,
+    ]
 
 
 def http_transport(url: str, headers: dict[str, str]) -> ClientTransport:

@@ -5,13 +5,12 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError
+from sealtrail.errors import InvalidInputError, NotFoundError
 from sealtrail.guard.call_snapshots import snapshot_store
 from sealtrail.guard.local_paths import local_paths
-from sealtrail.policy.load import load_policy
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
-from sealtrail.settings.sections import required
+from sealtrail.service.sandbox import role_limits
 from sealtrail.snapshots import CallRecord, Change
 
 ROLLBACK = "(rollback)"  # in place of a tool's name: a rollback is listed, and undone, like a call
@@ -39,11 +38,8 @@ class Plan(Struct):
 class Rollback:
     def __init__(self, deployment: Deployment, agent_id: str) -> None:
         settings = deployment.settings
-        policy = load_policy(required(settings.policy.file, "policy.file"))
-        if (role := policy.role_of(agent_id)) is None:
-            raise ConfigError("The policy gives this agent no role.", fix="Check --agent and --policy.")
         self._deployment, self._agent_id = deployment, agent_id
-        self._store = snapshot_store(settings, policy.guard.limits_of(role.name), local_paths(settings))
+        self._store = snapshot_store(settings, role_limits(deployment, agent_id), local_paths(settings))
 
     def points(self, session_id: str | None = None) -> list[RestorePoint]:
         """Oldest first."""

@@ -6,15 +6,24 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-from sealtrail.errors import UnavailableError
+from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.guard.gate import Sandboxed
+from sealtrail.policy.load import load_policy
+from sealtrail.policy.model import GuardLimits
 from sealtrail.recorder import Recorder
 from sealtrail.recorder.shell import run_shell
 from sealtrail.sandbox import Ending
 from sealtrail.sandbox.running import write_through
 from sealtrail.service.deployment import Deployment
+from sealtrail.settings.sections import required
+
+
+def role_limits(deployment: Deployment, agent_id: str) -> GuardLimits:
+    policy = load_policy(required(deployment.settings.policy.file, "policy.file"))
+    if (role := policy.role_of(agent_id)) is None:
+        raise ConfigError("The policy gives this agent no role.", fix="Check the agent's id and the policy.")
+    return policy.guard.limits_of(role.name)
 
 
 def run_command(
@@ -23,7 +32,7 @@ def run_command(
     """One word is a line of shell, and several are a program and its arguments. Raises RefusedError."""
     arguments = Sandboxed(command=words[0] if len(words) == 1 else shlex.join(words))
     with suppress(FileNotFoundError):  # an earlier command may have removed this folder
-        arguments.preferred_cwd = Path(os.getcwd())
+        arguments.cwd = os.getcwd()
     with Recorder(agent_id, config=deployment.settings, guard=True) as recorder:
         new_call = partial(recorder.call, tool_name, session_id=session_id or "")
         try:

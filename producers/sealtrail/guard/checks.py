@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.commands import check_command
-from sealtrail.guard.gate import Unnamed
+from sealtrail.guard.gate import Sandboxed, Unnamed
 from sealtrail.guard.local_paths import LocalPaths
 from sealtrail.guard.workspace import Workspace
 from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
@@ -40,6 +40,8 @@ def judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowed
     for name, value in values_named(arguments, names.paths):
         places.update(workspace.check_argument(name, value))
     for command, further in commands_in(arguments, names.commands):
+        if limits.sandbox and not isinstance(arguments, Sandboxed):
+            raise RefusedError("this role's commands run only in the sandbox, and this tool does not use it.")
         check_command([command, *further], limits.commands, workspace)
         places.update(workspace.resolve("."))
     return Allowed(handles, sorted(places), workspace)
@@ -73,7 +75,10 @@ def _given(call: Event, field: str) -> list[str]:
 
 def _workspace(limits: GuardLimits, arguments: object, paths: LocalPaths) -> Workspace:
     root = paths.workspace_of(limits)
-    start = str(root) if root and limits.relative_to == "workspace" else os.getcwd()
+    if isinstance(arguments, Sandboxed):
+        start = arguments.cwd
+    else:
+        start = str(root) if root and limits.relative_to == "workspace" else os.getcwd()
     members: Mapping[object, object] = members_of(arguments) or {}
     moved = [value for name, value in members.items() if name in _DIRECTORIES and value]
     starts = [

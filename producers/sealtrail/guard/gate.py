@@ -1,7 +1,7 @@
 """The interface through which a recorder asks the guard about each call."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
@@ -9,9 +9,19 @@ from sealtrail.settings.sections import Settings
 from sealtrail.writer.prepare import Prepared
 from sealtrail.writer.values import Converter
 
+if TYPE_CHECKING:
+    from sealtrail.sandbox import Confinement
+
 
 class Unnamed(dict[str, Any]):
     """Arguments that do not fit their function's signature, so that nobody can say which is which."""
+
+
+class Sandboxed(dict[str, Any]):
+    """The arguments of a call that runs in the sandbox. The guard fills in how, and in which folder."""
+
+    confinement: "Confinement | None" = None
+    cwd: str = ""  # set it beforehand to ask for a folder of the workspace
 
 
 class PendingError(RefusedError):

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.call_snapshots import snapshot_after, snapshot_before, snapshot_store
 from sealtrail.guard.checks import judge
-from sealtrail.guard.gate import Approved, PendingError
+from sealtrail.guard.gate import Approved, PendingError, Sandboxed, with_attributes
 from sealtrail.guard.local_paths import local_paths
 from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.guard.stops import StoppedError, Stops
@@ -144,6 +145,9 @@ class Guard:
     def _attempt(self, intent: Event) -> Event:
         """Check the call. This runs again after a wait for approval, as policy and files may have changed."""
         needs_approval, current = [], self._current()
+        if isinstance(arguments := intent.get("arguments"), Sandboxed):
+            self._confine(arguments, *current[0])
+            intent = with_attributes(intent, {"sealtrail.sandboxed_in": arguments.cwd})
         for policy, role in current:
             allowed = judge(policy, role, intent, self._paths)
             if rule := rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments")):
@@ -166,6 +170,11 @@ class Guard:
                     raise RefusedError("this call changed just as it was to run. It needs a new approval.")
 
         return Approved(self._approval_gate().claim(rule, frozen, intent), confirm)
+
+    def _confine(self, arguments: Sandboxed, policy: Policy, role: Role) -> None:
+        arguments.confinement = self._paths.confinement(policy.guard.limits_of(role.name))
+        if not Path(arguments.cwd).is_relative_to(arguments.confinement.workspace):
+            arguments.cwd = arguments.confinement.workspace
 
     def _with_snapshot(self, intent: Event, current: list[tuple[Policy, Role]]) -> Event:
         for policy, role in current:

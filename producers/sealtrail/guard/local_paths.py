@@ -1,6 +1,7 @@
 """The paths that depend on this machine, and so are not in the policy."""
 
 import glob
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from platformdirs import user_state_path
 
 from sealtrail.approvals.location import database_location
+from sealtrail.errors import RefusedError
 from sealtrail.policy.model import GuardLimits
+from sealtrail.sandbox import Confinement
 from sealtrail.settings.sections import Settings
 
 
@@ -23,6 +26,11 @@ class LocalPaths(NamedTuple):
             return self.workspace
         root = Path(limits.workspace).expanduser()
         return root if root.is_absolute() else self.policy_folder and self.policy_folder / root
+
+    def confinement(self, limits: GuardLimits) -> Confinement:
+        if (workspace := self.workspace_of(limits)) is None:
+            raise RefusedError("this role has no workspace, so nothing can run in the sandbox.")
+        return Confinement(os.path.realpath(workspace), limits, tuple(map(os.path.abspath, self.protected)))
 
 
 def local_paths(settings: Settings) -> LocalPaths:

@@ -1,5 +1,6 @@
 """An MCP server that passes everything on to another, and records the tool calls. `sealtrail mcp` runs it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,11 +13,14 @@ from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools.base import InputRequiredToolResult, ToolResult
 
 from sealtrail.errors import RefusedError, UnavailableError
+from sealtrail.guard.gate import Sandboxed
 from sealtrail.integrations.runs import NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Call
 
 
-def recording_proxy(server: ClientTransport, run: AgentRun) -> FastMCP:
+def recording_proxy(
+    server: ClientTransport, run: AgentRun, *, sandboxed: bool = False, timeout_seconds: float | None = None
+) -> FastMCP:
     mirroring, negotiating = (create_proxy(server, mode=mode).client_factory for mode in (None, "auto"))
 
     def new_client() -> Any:
@@ -26,22 +30,26 @@ def recording_proxy(server: ClientTransport, run: AgentRun) -> FastMCP:
 
     # By default a server that is down would look like one without tools.
     proxy = FastMCPProxy(client_factory=new_client, identity="upstream", provider_error_strategy="raise")
-    proxy.add_middleware(_Recording(run))
+    proxy.add_middleware(_Recording(run, sandboxed, timeout_seconds))
     return proxy
 
 
 class _Recording(Middleware):
-    def __init__(self, run: AgentRun) -> None:
-        self._run = run
+    def __init__(self, run: AgentRun, sandboxed: bool, timeout_seconds: float | None) -> None:
+        self._run, self._timeout_seconds = run, timeout_seconds
+        self._as_arguments = Sandboxed if sandboxed else dict
 
     async def on_call_tool(
         self, context: MiddlewareContext[Any], call_next: Callable[..., Awaitable[ToolResult]]
     ) -> ToolResult:
         asked = context.message
         try:
-            async with self._run.acall(asked.name, asked.arguments or {}, None) as call:
+            async with self._run.acall(asked.name, self._as_arguments(asked.arguments or {}), None) as call:
                 try:
-                    result = await call_next(context)
+                    async with asyncio.timeout(self._timeout_seconds):
+                        result = await call_next(context)
+                except TimeoutError:
+                    result = ToolResult("The tool did not answer in time, and may still run.", is_error=True)
                 except NotFoundError:
                     call.reject(NO_SUCH_TOOL)
                     raise

@@ -17,6 +17,7 @@ from sealtrail.orders.follows import format_follows
 from sealtrail.recorder.calls import Call
 from sealtrail.recorder.fields import INHERITED, check_names, new_event, settable
 from sealtrail.recorder.sessions import Session, format_hand_off, parent_fields, session_fields
+from sealtrail.recorder.timeouts import with_timeout
 from sealtrail.recorder.tools import name_of, wrap
 from sealtrail.settings.load import load_settings
 from sealtrail.settings.sections import SEVERITIES, RecorderSettings, Settings
@@ -117,20 +118,43 @@ class Recorder:
         return format_hand_off(self.agent_id, session_id)
 
     @overload
-    def tool(self, function: F, /, *, name: str | None = None, **fields: Any) -> F: ...
+    def tool(
+        self, function: F, /, *, name: str | None = None, timeout_seconds: float | None = None, **fields: Any
+    ) -> F: ...
     @overload
-    def tool(self, /, *, name: str | None = None, **fields: Any) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, *, name: str | None = None, **fields: Any) -> Any:
+    def tool(
+        self, /, *, name: str | None = None, timeout_seconds: float | None = None, **fields: Any
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout_seconds: float | None = None,
+        **fields: Any,
+    ) -> Any:
         """Decorate a plain or async function. It runs only once its intent is recorded.
 
         If the guard or a stop order refuses a call, the reason is its result.
+        Past `timeout_seconds` the call raises TimeoutError.
         """
         check_names(fields, settable("tool_call"))
         if function is None:
-            return partial(self.tool, name=name, **fields)
+            return partial(self.tool, name=name, timeout_seconds=timeout_seconds, **fields)
         if not callable(function):
             raise TypeError('To name a tool, write @recorder.tool(name="...").')
-        return wrap(function, partial(self.call, name or name_of(function), **fields), self.mask_result)
+        timed = function if timeout_seconds is None else with_timeout(function, timeout_seconds)
+        return wrap(timed, partial(self.call, name or name_of(function), **fields), self.mask_result)
+
+    def shell_tool(self, name: str = "shell", **fields: Any) -> Callable[[str], str]:
+        """A tool to give a model, which runs a line of bash in the sandbox. It needs the guard."""
+        from sealtrail.recorder.shell import shell_tool  # imported late, so that other agents start faster
+
+        check_names(fields, settable("tool_call"))
+        if self._gate is None:
+            raise ConfigError("The sandbox needs the guard.", fix="Give the recorder a policy as `guard=`.")
+        return shell_tool(name, partial(self.call, name, **fields), self.mask_result)
 
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
         """Record one call. The block runs only once its intent is recorded. A refusal raises RefusedError."""

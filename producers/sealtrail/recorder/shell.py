@@ -2,8 +2,9 @@
 
 import subprocess
 from collections.abc import Callable
+from typing import Any
 
-from sealtrail.errors import ConfigError, RefusedError
+from sealtrail.errors import RefusedError
 from sealtrail.guard.gate import Sandboxed
 from sealtrail.recorder.calls import Call
 from sealtrail.sandbox import Ending, run
@@ -29,6 +30,20 @@ class Output:
         return "\n".join([printed.removesuffix("\n"), *notes]).lstrip("\n") if notes else printed
 
 
+def shell_tool(
+    name: str, new_call: Callable[[Sandboxed], Call], mask: Callable[[str], Any]
+) -> Callable[[str], str]:
+    def shell(command: str) -> str:
+        """Run a bash command in the workspace, and return its output. Each call starts a new shell there."""
+        try:
+            return str(mask(run_shell(new_call, Sandboxed(command=command))[1]))
+        except RefusedError as refusal:
+            return str(refusal)
+
+    shell.__name__ = shell.__qualname__ = name
+    return shell
+
+
 def run_shell(
     new_call: Callable[[Sandboxed], Call],
     arguments: Sandboxed,
@@ -42,10 +57,10 @@ def run_shell(
 
     with new_call(arguments) as call:
         if (confinement := arguments.confinement) is None:
-            raise ConfigError("The sandbox needs the guard.", fix="Give the recorder a policy as `guard=`.")
-        cwd, stdin = arguments.get("cwd", confinement.workspace), None if show else subprocess.DEVNULL
+            raise RefusedError("Refused: no guard has said how to confine this command.")
+        command, stdin = ["bash", "-c", "--", arguments["command"]], None if show else subprocess.DEVNULL
         try:
-            ending = run(confinement, ["bash", "-c", "--", arguments["command"]], cwd, writer(0), writer(1), stdin=stdin)
+            ending = run(confinement, command, arguments.cwd, writer(0), writer(1), stdin=stdin)
         except RefusedError as refusal:
             call.reject(str(refusal))
             raise

@@ -16,7 +16,11 @@ MAX_TIMEOUT_SECONDS = 7 * 86_400
 
 def with_timeout(tool: Tool, seconds: float) -> Tool:
     """Past the limit the call raises TimeoutError. Python can cancel a coroutine, but cannot end a thread."""
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not 0 < seconds <= MAX_TIMEOUT_SECONDS
+    ):
         raise ConfigError("`timeout_seconds` must be a number above 0, and at most a week.")
     forms = (tool, type(tool).__call__)
     if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):

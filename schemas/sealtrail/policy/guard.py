@@ -60,6 +60,8 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
     limits = convert(table, GuardLimits, *place)
     if limits.rollback_on_failure and not limits.snapshots:
         raise PolicyError("this needs `snapshots = true` beside it.", *place, "rollback_on_failure")
+    if not all(path.startswith(("/", "~/")) for path in limits.visible):
+        raise PolicyError("write each path in full, from `/` or `~/`.", *place, "visible")
     for command, options in limits.commands.items():
         if not command.split() or any(mark in command for mark in "*?"):
             problem = f"`{command}` is not a command's first words. Write them out, with no pattern."

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
+from sealtrail.policy.protected import NO_READ, NO_WRITE, PathPatterns
 
 BUCKET_SECONDS = 10  # the rejections rule counts calls in time buckets of this length
 # A raw password in these arguments raises no alert, since a tool like `update_password` has to be given one.
@@ -82,6 +83,23 @@ class GuardLimits(Struct, frozen=True):
     mask_results: bool = False
     snapshots: bool = False
     rollback_on_failure: bool = False
+    no_read: tuple[Pattern, ...] = ()  # these two follow the defaults of `policy.protected`
+    no_write: tuple[Pattern, ...] = ()
+    sandbox: bool = False  # commands run only in the sandbox; the rest are its limits
+    network: bool = False
+    visible: tuple[Pattern, ...] = ()
+    environment: tuple[Pattern, ...] = ()
+    command_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 600
+    max_memory_bytes: Annotated[int, Meta(ge=16 << 20, le=1 << 50)] = 4 << 30
+    max_processes: Annotated[int, Meta(ge=4, le=1 << 20)] = 1024
+    max_output_bytes: Annotated[int, Meta(ge=1)] = 16 << 20
+
+    def protected(self) -> tuple[PathPatterns, PathPatterns]:
+        """What may not be read, and what else may not be written."""
+        return _path_patterns(NO_READ + self.no_read), _path_patterns(NO_WRITE + self.no_write)
+
+
+_path_patterns = lru_cache(256)(PathPatterns)
 
 
 class Names:
