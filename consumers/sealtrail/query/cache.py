@@ -93,7 +93,7 @@ class Cache:
         archive, m = self._archive, entry.manifest
         if not m.segment or not m.record_times:
             return None
-        state = [entry.segment_history, self._status(m.segment.key), sorted(archive.schemas(m))]
+        state: list[object] = [entry.segment_history, self._status(m.segment.key), sorted(archive.schemas(m))]
         terms, copy = archive.content_terms(m), None
         if terms:
             with explaining_access(terms.store):

@@ -11,7 +11,7 @@ from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, format_time, to_ns
 from sealtrail.chain import names
 from sealtrail.chain.content import Content, content_headers, fits, parse_content_object
-from sealtrail.chain.excision import Offsets
+from sealtrail.chain.excision import MAX_CLOCK_SKEW, Offsets
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES, Manifest
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
@@ -222,7 +222,8 @@ class _Check:
         self.excised[record.offset] = record._replace(key=None, value=None)
         if days := self._terms.personal_data_days:
             for key, at, offsets in self._terms.scheduled:
-                if record.offset in offsets and to_ns(at) // NS_PER_MS < record.time_ms + days * _MS_PER_DAY:
+                is_early = to_ns(at + MAX_CLOCK_SKEW) // NS_PER_MS < record.time_ms + days * _MS_PER_DAY
+                if is_early and record.offset in offsets:
                     self._early.setdefault(key, []).append(record.offset)
 
     def _note_expiry(self) -> None:

@@ -96,7 +96,9 @@ class CoverageGrid:
             if skipped or (start < m.period.start and m.sequence > 0):
                 paint(State.MISSING, start, m.period.start)
             state = State.MISSING if m.restart else State.SEALED if m.segment else State.EMPTY
-            if m.key in damaged or (m.segment and m.segment.key in damaged):
+            if m.key in damaged or any(
+                part and part.key in damaged for part in (m.segment, m.content_object)
+            ):
                 state = State.DAMAGED
             paint(state, m.period.start, m.covered_until)
             self._note_lock(m)

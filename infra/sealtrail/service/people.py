@@ -80,6 +80,8 @@ def find(
             "`sealtrail seal` first"
         )
     totals.complete = not gaps
+    gone = sorted(archive.report.without_content.items())
+    gaps += [f"the content of records that is {state} ({count:,})" for state, count in gone]
     totals.not_searched = [*gaps, *search.not_searched, "what is only in Kafka, and not sealed yet"]
 
 
