@@ -2,7 +2,7 @@
 
     [hashed: sha256:HEX]    HEX is the SHA-256 of SALT ‖ 0x0A ‖ the value as it would have been recorded
 
-A text is hashed as it is, and any other value as compact JSON.
+A text is hashed as it is, and any other value as compact JSON with sorted keys.
 """
 
 import hashlib
@@ -52,6 +52,6 @@ def _within(value: Json, names: Collection[str], salt: str) -> Json:
 
 
 def _mark(value: Json, salt: str) -> str:
-    data = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+    data = value.encode() if isinstance(value, str) else msgspec.json.encode(value, order="sorted")
     digest = hashlib.sha256(b"%b\n%b" % (salt.encode(), data))
     return f"[hashed: sha256:{digest.hexdigest()}]"
