@@ -31,9 +31,14 @@ def check(world):
     assert_nothing_builds_on_a_loser(bench)
     if "truncate" not in happened:
         assert_one_history_per_origin(bench)
+    # A truncated log is sealed again, with all the content that Kafka still holds.
+    if world.excisions and "truncate" not in happened:
+        assert not world.excisions.named & bench.content.headers(), "excised content is stored"
     clean = None if excused & LOSS else clean_run(bench)
     for number in range(bench.kafka.partition_count):
         sealed = bench.sealed(number)
+        if world.excisions:  # so any other content that is missing fails the comparisons below
+            sealed = [(manifest, world.excisions.as_sent(record)) for manifest, record in sealed]
         if clean is None:
             assert_sealed_or_declared(world, number, sealed)
         else:
@@ -50,7 +55,7 @@ def last_state(bench, number):
 
 
 def clean_run(bench):
-    clean = Bench(bench.kafka.partition_count)
+    clean = Bench(bench.kafka.partition_count, erasable=bool(bench.content))
     clean.kafka.slots, clean.now = bench.kafka.slots, bench.now
     clean.seal_once()
     return clean

@@ -14,6 +14,7 @@ def test_racing_crashing_sealers_leave_one_chain_with_each_offset_once(first):
     assert (
         min(happened[fault] for fault in ("crash", "lost reply", "delete marker", "junk", "rebalance")) > 20
     )
+    assert min(happened["excision"], happened["killed excision"]) > 5
 
 
 def test_a_seed_replays_the_same_run():

@@ -1,5 +1,7 @@
 """One seeded run: sealers race, stall and crash at every call to the store or Kafka, then all is checked.
 
+Every third seed has erasable content, and excisions that join the race.
+
 python -m tests.simulation.world FIRST_SEED COUNT
 """
 
@@ -15,11 +17,13 @@ from unittest.mock import patch
 from greenlet import getcurrent, greenlet
 
 from sealtrail.chain import names
+from sealtrail.chain.excision import EXCISIONS
 from sealtrail.chain.keys import PublicKey
 from sealtrail.chain.manifest import parse_manifest
 from sealtrail.errors import UnavailableError
 from sealtrail.sealer.loop import Sealer
 from tests.simulation.bench import SCHEMA, Bench, FixedGroup
+from tests.simulation.excisions import Excisions
 from tests.simulation.invariants import check
 from tests.simulation.memory_kafka import MemorySource
 
@@ -45,7 +49,7 @@ class Interrupted:
                     self._world.in_flight.append(lambda: attribute(*arguments, **options))
                 raise UnavailableError("It failed.")
             result = attribute(*arguments, **options)
-            if name == "put":
+            if name in ("put", "delete"):
                 self._pause()
                 if self._world.happens("lost reply"):
                     raise UnavailableError("The reply was lost.")
@@ -63,6 +67,7 @@ class Process:
         source = MemorySource(bench.kafka, lambda: dice.randint(1, 12))
         self.context = bench.context(
             store=Interrupted(world, bench.store, {"histories", "get", "put"}),
+            content=bench.content and Interrupted(world, bench.content, {"histories", "put"}),
             source=Interrupted(
                 world, source, {"describe", "earliest_offset", "end_offsets", "new_checkpoints"}
             ),
@@ -86,7 +91,11 @@ class World:
     def __init__(self, seed):
         dice = self.dice = random.Random(seed)
         self.bench = Bench(
-            dice.randint(1, 2), period_seconds=PERIOD_SECONDS, grace_seconds=2, checkpoint_seconds=3
+            dice.randint(1, 2),
+            erasable=seed % 3 == 1,
+            period_seconds=PERIOD_SECONDS,
+            grace_seconds=2,
+            checkpoint_seconds=3,
         )
         self.happened = Counter()
         self.in_flight = []
@@ -101,6 +110,8 @@ class World:
             self.faults += dice.sample(
                 [self.delete_records, self.recreate_topic, self.truncate], dice.randint(1, 2)
             )
+        content = Interrupted(self, self.bench.content, {"histories", "get", "put", "delete"})
+        self.excisions = Excisions(self, content) if self.bench.content else None
         self.processes = [Process(self) for _ in range(dice.randint(2, 3))]
 
     def happens(self, fault):
@@ -121,12 +132,18 @@ class World:
                 fault()
             elif roll < 0.26 and self.in_flight:
                 self.in_flight.pop(dice.randrange(len(self.in_flight)))()
+            elif roll > 0.97 and self.excisions:
+                self.excisions.begin()
+            elif roll > 0.87 and self.excisions:
+                self.excisions.work()
             else:
                 self.work(dice.randrange(len(self.processes)))
         for process in self.processes:
             process.task.throw()
         self.bench.now += timedelta(seconds=3 * PERIOD_SECONDS if self.happened["step clock"] else 0)
         self.bench.seal_once()
+        if self.excisions:
+            self.excisions.finish()
         for write in self.in_flight:
             write()
         self.bench.seal_once()
@@ -150,7 +167,9 @@ class World:
             unique = b"%d" % len(self.appended)
             value = dice.choice([None, b"", unique, SCHEMA.prefix + dice.randbytes(150)])
             time_ms = int((self.bench.now + self.broker_skew).timestamp() * 1000)
-            kafka.append(partition, time_ms, value, unique, dice.choice([(), ((b"h", None), (b"", b"x"))]))
+            headers = dice.choice([(), ((b"h", None), (b"", b"x"))])
+            headers += self.excisions.new_headers() if self.excisions else ()
+            kafka.append(partition, time_ms, value, unique, headers)
             self.appended.append((kafka.creations, partition, kafka.slots[partition][-1]))
 
     def crash(self):
@@ -183,8 +202,9 @@ class World:
 
     def _key_near_the_tail(self):
         dice, partition = self.dice, self.dice.choice(self.bench.partitions)
-        if dice.random() < 0.2 and self.bench.store.keys:
-            return dice.choice(self.bench.store.keys)
+        keys = [key for key in self.bench.store.keys if not key.startswith(EXCISIONS)]
+        if dice.random() < 0.2 and keys:
+            return dice.choice(keys)
         head = self.bench.archive().chain(partition).head()
         return names.manifest_key(
             partition, max(0, (head.manifest.sequence if head else -1) + dice.choice([0, 0, 1, 1, 2, 90]))
