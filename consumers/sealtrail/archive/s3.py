@@ -77,7 +77,9 @@ class S3Store:
             versions, markers, hidden = [], [], False
             for entry in group:
                 if "Size" in entry:
-                    versions.append(Version(entry["VersionId"], entry["Size"], entry["ETag"]))
+                    versions.append(
+                        Version(entry["VersionId"], entry["Size"], entry["ETag"], entry["LastModified"])
+                    )
                 else:
                     markers.append(entry["VersionId"])
                     hidden |= entry["IsLatest"]

@@ -1,7 +1,7 @@
 """The four methods that sealing and verifying need from a store."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
@@ -11,6 +11,7 @@ class Version:
     id: str
     size: int
     etag: str
+    written_at: datetime | None = field(default=None, compare=False)  # by the store's clock, if it has one
 
 
 @dataclass(frozen=True)

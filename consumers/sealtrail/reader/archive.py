@@ -43,6 +43,7 @@ class ChainEntry:
     signed: SignedManifest
     segment_history: History | None
     sound: bool = True  # False if it contradicts itself or the manifest before
+    written_at: datetime | None = None  # None in a folder
 
     @property
     def manifest(self) -> Manifest:
@@ -154,7 +155,8 @@ class Archive:
                 if manifest.segment:
                     self.report.add(listing.orphans(before=manifest.segment.key))
                 history = listing.take(manifest.segment.key) if manifest.segment else None
-                yield ChainEntry(step.signed, history, all(f.kind != "manifest-wrong" for f in step.findings))
+                sound = all(finding.kind != "manifest-wrong" for finding in step.findings)
+                yield ChainEntry(step.signed, history, sound, step.written_at)
             last = manifest
         if listing and span.until is None:
             self.report.add(listing.orphans())

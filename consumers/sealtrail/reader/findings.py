@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import FormatError
+from sealtrail.reader.fixed import FixedHistory
 
 Verdict = Literal["intact", "incomplete", "tampered"]
 Level = Literal["note", "incomplete", "tampered"]
@@ -29,6 +30,7 @@ LEVELS: dict[str, Level] = {
     "excision-invalid": "tampered",
     "pin-invalid": "tampered",
     "pin-conflict": "tampered",
+    "anchor-conflict": "tampered",
     "signature-bad": "tampered",
     "signature-missing": "tampered",
     "approval-missing": "tampered",
@@ -49,6 +51,14 @@ LEVELS: dict[str, Level] = {
     "pin-beyond": "incomplete",
     "pin-expired": "incomplete",
     "signed-then-lost": "incomplete",
+    "pin-unreached": "incomplete",
+    "unanchored": "incomplete",
+    "anchored-late": "incomplete",
+    "witness-ahead": "incomplete",
+    "written-late": "incomplete",
+    "anchor-pending": "note",
+    "anchor-expired": "note",
+    "sealed-late": "note",
     "expired": "note",
     "content-expired": "note",
     "excision-pending": "note",
@@ -72,6 +82,7 @@ NEVER_ACCEPTED = {
     "chain-broken",
     "manifest-wrong",
     "pin-conflict",
+    "anchor-conflict",
     "nothing",
 }
 MAX_LISTED = {"note": 100, "incomplete": 10_000, "tampered": 10_000}  # of each kind; the rest are counted
@@ -133,6 +144,7 @@ class Report:
     newest_sealed_at: datetime | None = None
     excisions: list[ListedExcision] = field(default_factory=list)
     without_content: Counter[str] = field(default_factory=Counter)  # records, by what became of it
+    fixed: FixedHistory | None = None  # None unless the auditor asked for anchors
     _listed: Counter[str] = field(default_factory=Counter)
     _ids: set[str] = field(default_factory=set)
 

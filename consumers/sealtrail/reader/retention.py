@@ -22,7 +22,7 @@ class Retention:
         kind: str,
         what: str,
         key: str,
-        partition: Partition,
+        partition: Partition | None,
         of: Manifest | Previous | None,
         evidence: str = "",
     ) -> Finding:

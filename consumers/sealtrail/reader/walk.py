@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from sealtrail.archive import Manifests
 from sealtrail.archive.manifests import Slot
@@ -21,6 +22,7 @@ class Step:
 
     signed: SignedManifest | None
     findings: list[Finding]
+    written_at: datetime | None = None  # when the store first had it
 
 
 def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> Iterator[Step]:
@@ -53,7 +55,8 @@ def walk(manifests: Manifests, start: int, head: int, retention: Retention) -> I
             findings += check_manifest(manifest, adjacent.manifest if adjacent else None)
             if previous and not adjacent:
                 findings += check_across_gap(manifest, previous.manifest)
-            yield Step(winner, findings)
+            oldest = next(c.version for c in slot.candidates if c.trusted is winner)
+            yield Step(winner, findings, oldest.written_at)
             findings = []
         previous, expected = winner, sequence + 1
     # Manifests are still missing here only if they vanished after the head was found.

@@ -1,11 +1,13 @@
-"""Verifies an archive. The five steps have the same numbers in docs/verifying.md."""
+"""Verifies an archive. The six steps have the same numbers in docs/verifying.md."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sealtrail.archive import Store
+from sealtrail.archive.anchors import has_anchors
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.note import Note
@@ -15,8 +17,12 @@ from sealtrail.reader.content_terms import ContentTerms
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.retention import Retention
 from sealtrail.reader.workers import run_jobs
+from sealtrail.verify.dates import DateChecks
 from sealtrail.verify.events.runner import EventChecks
 from sealtrail.verify.pins import Pin
+
+if TYPE_CHECKING:
+    from sealtrail.notaries.trust import AnchorTrust
 
 JOB_RECORDS = 100_000
 JOB_MANIFESTS = 50
@@ -32,8 +38,13 @@ def verify(
     advance: Callable[[int], None] = lambda _: None,
     deep: EventChecks | None = None,
     workers: int | None = 1,
+    trust: "AnchorTrust | None" = None,
 ) -> Report:
-    report = archive.report
+    report, dates, anchors = archive.report, DateChecks(), None
+    if trust:
+        from sealtrail.verify.anchors import AnchorChecks  # its libraries are slow to import
+
+        anchors = AnchorChecks(archive, trust, dates)
     # 1. Each pin is part of the archive's history.
     pinned: dict[Partition, list[int]] = defaultdict(list)
     for pin in (Pin(archive, note) for note in pins):
@@ -63,6 +74,12 @@ def verify(
         archive.schemas(entry.manifest)
         if deep:
             deep.read(opened)
+        dates.add_sealed(entry)
+        if anchors:
+            anchors.add(entry)
+        elif entry.written_at:
+            manifest = entry.manifest
+            dates.add_written(manifest.partition, entry.signed.sha256, manifest.sealed_at, entry.written_at)
         advance(entry.manifest.record_count)
     archive.excisions.report_all(report)
     # 4. There was something to check, and every partition is covered to the end of the range.
@@ -73,8 +90,16 @@ def verify(
     # 5. With --deep, streams have no holes and events are signed as the auditor's policy says.
     if deep:
         deep.finish()
+    # 6. The manifests are as old as they say, by the auditor's authorities and witnesses or by the store.
+    if anchors:
+        anchors.finish()
+    elif has_anchors(archive.store):
+        report.unchecked.append(
+            "The archive's anchors. Name whom you trust with --tsa-root or --witness-policy."
+        )
+    report.add(dates.findings())
     report.newest_sealed_at = max((head.sealed_at for head in archive.last_manifests.values()), default=None)
-    report.unchecked += _unchecked(archive, pinned)
+    report.unchecked += _unchecked(archive, pinned, witnessed=bool(anchors and anchors.tail_is_proven))
     return report
 
 
@@ -102,17 +127,19 @@ def _without_bytes(opened: Opened) -> Opened:
     return Opened(opened.manifest, replace(opened.segment, data=opened.data and b""), content)
 
 
-def _unchecked(archive: Archive, pinned: dict[Partition, list[int]]) -> list[str]:
+def _unchecked(archive: Archive, pinned: dict[Partition, list[int]], *, witnessed: bool) -> list[str]:
     unchecked = []
     unpinned = [partition for partition in archive.heads if not pinned[partition]]
-    if len(unpinned) == len(archive.heads):
+    if len(unpinned) == len(archive.heads) and not witnessed:
         unchecked.append(
             "With no pin the tail is unproven: the newest manifests could have been removed. Keep "
             "`sealtrail checkpoint`'s output elsewhere and pass it with --pin."
         )
-    elif unpinned:
+    elif unpinned and not witnessed:
         unchecked.append(f"With no pin the tail is unproven in {', '.join(map(str, unpinned))}.")
-    if any(pinned.values()):
+    if witnessed:
+        unchecked.append("Whatever was sealed after the newest anchor rests on the sealer's key alone.")
+    elif any(pinned.values()):
         unchecked.append("Whatever was sealed after the pins rests on the sealer's key alone.")
     if not archive.store.has_locks:
         unchecked.append("A folder has no locks, older versions or delete markers to check.")

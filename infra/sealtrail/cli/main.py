@@ -26,6 +26,7 @@ class Subcommand(NamedTuple):
 # Each is the object `command` in the module of its name. Only the one that runs is imported.
 COMMANDS = {
     "alerts": Subcommand("server", "Print the detectors' findings."),
+    "anchor": Subcommand("server", "Have time-stamp authorities and witnesses date what is sealed."),
     "approvals": Subcommand(None, "Review the calls that wait for a human's approval."),
     "cat": Subcommand("server", "Print the sealed events as JSON Lines."),
     "checkpoint": Subcommand("server", "Print the newest checkpoints, to keep elsewhere as a pin."),

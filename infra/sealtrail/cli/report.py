@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from sealtrail.cli.anchor_options import anchor_options, current_trust
 from sealtrail.cli.options import FILE, config_option, current_deployment, policy_option, range_options
 from sealtrail.cli.output import say
 from sealtrail.cli.query import source_options
@@ -15,6 +16,7 @@ from sealtrail.service.reports import write_report
 @click.option("--out", "page_file", type=FILE, default="report.html", show_default=True, help="The page.")
 @range_options
 @pin_option
+@anchor_options
 @retain_days_option
 @policy_option
 @source_options
@@ -35,6 +37,8 @@ def command(
     span = span_of(since_ns, until_ns)
     if not page_file.resolve().parent.is_dir():
         raise click.UsageError(f"There is no folder {page_file.parent}. Make it, or give another --out.")
-    report = write_report(current_deployment(policy_file), source, span, page_file, pin_files, retain_days)
+    deployment = current_deployment(policy_file)
+    trust = current_trust(deployment)
+    report = write_report(deployment, source, span, page_file, pin_files, retain_days, trust)
     say(report.verdict)
     raise SystemExit(EXIT_CODES[report.verdict])

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from sealtrail.base.times import format_time
+from sealtrail.cli.anchor_options import anchor_options, current_trust
 from sealtrail.cli.options import (
     FILE,
     by_option,
@@ -36,6 +37,7 @@ from sealtrail.service.reports import check_review, pin_of, record_review
 @reason_option
 @key_option
 @pin_option
+@anchor_options
 @retain_days_option
 @accept_option
 @workers_option
@@ -62,7 +64,9 @@ def command(
     span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), Actor(by)
     check_review(deployment, actor, reason, span)
     archive = open_archive(deployment, location, key_files, retain_days=retain_days, accept_file=accept_file)
-    review = record_review(deployment, actor, reason, archive, span, pin_files, workers)
+    review = record_review(
+        deployment, actor, reason, archive, span, pin_files, workers, current_trust(deployment)
+    )
     say(
         f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} "
         f"to {format_time(review.until)}."

@@ -19,7 +19,8 @@ from sealtrail.service.seal import run_sealer
 def command(policy_file: Path | None) -> None:
     """Run a sealer and all detectors in one process, until stopped. If one fails, all stop.
 
-    It suits one machine. To use more cores, start `seal` and `detect` on their own.
+    It also anchors, if the settings name an authority or witnesses. It suits one machine. To use more cores,
+    start `seal`, `detect` and `anchor` on their own.
     """
     deployment, stop = current_deployment(), stop_on_signals()
     with monitoring(deployment.settings, stop) as monitor:
@@ -27,5 +28,9 @@ def command(policy_file: Path | None) -> None:
             "sealer": partial(run_sealer, deployment, monitor),
             "detectors": partial(run_detectors, deployment, monitor, policy_file),
         }
+        if deployment.settings.anchor.is_on:
+            from sealtrail.service.anchor import run_anchorer
+
+            jobs["anchorer"] = partial(run_anchorer, deployment, monitor)
         supervise(jobs, stop, on_failure=partial(log.error, "The %s failed, so all is stopping."))
         log.info("The sealer and the detectors have stopped.")

@@ -7,6 +7,7 @@ import msgspec
 from sealtrail.cli.options import config_option, current_deployment, json_option
 from sealtrail.cli.output import print_json, print_table, say
 from sealtrail.errors import UnavailableError
+from sealtrail.service.anchor_status import AnchorStatus
 from sealtrail.service.status import SEALER, GroupRow, PartitionRow, duration, read_status
 
 
@@ -27,8 +28,21 @@ def command(as_json: bool) -> None:
         say()
         sealer = (SEALER, _state(status.sealer_running), "", "")
         print_table(("GROUP", "STATE", "LAG", "OLDEST"), [sealer, *map(_group_cells, status.groups)])
+        if status.anchoring:
+            say()
+            _print_anchoring(status.anchoring)
     if store_error:
         raise UnavailableError(f"{store_error}\nSo the sealers' lag is by their group's offsets.")
+
+
+def _print_anchoring(anchoring: AnchorStatus) -> None:
+    newest = (
+        f"The newest anchor is from {anchoring.anchored_at}" if anchoring.origin else "There is no anchor"
+    )
+    say(f"{newest}. Manifests that wait for one: {anchoring.unanchored_manifests:,}.")
+    states = {None: "NOT ATTESTED", 0: "attested"}
+    rows = [(one.name, states.get(n := one.anchors_behind) or f"{n:,} BEHIND") for one in anchoring.notaries]
+    print_table(("NOTARY", "NEWEST ANCHOR"), rows or [("none", states[None])])
 
 
 def _partition_cells(row: PartitionRow, archive_read: bool) -> Sequence[str]:

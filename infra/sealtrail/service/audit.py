@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -22,9 +22,13 @@ from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
 from sealtrail.policy.load import load_policy
 from sealtrail.reader import Archive, Finding, Report, Verdict, read_events, read_sealed_alerts
 from sealtrail.reader.findings import Level
+from sealtrail.reader.fixed import FixedHistory
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
 from sealtrail.verify import EventChecks, verify
+
+if TYPE_CHECKING:
+    from sealtrail.notaries.trust import AnchorTrust
 
 MAX_NAMED_CONFLICTS = 10
 
@@ -61,6 +65,7 @@ class Summary(Struct, frozen=True):
     unchecked: list[str]
     excisions: list[dict[str, Any]]
     without_content: dict[str, int]
+    anchors: FixedHistory | UnsetType = UNSET  # only if the auditor asked for them
     export: dict[str, Any] | UnsetType = UNSET
     event: dict[str, Any] | UnsetType | None = UNSET
 
@@ -92,6 +97,7 @@ class Verification:
             unchecked=report.unchecked,
             excisions=[one._asdict() for one in report.excisions],
             without_content=dict(report.without_content),
+            anchors=report.fixed or UNSET,
             export=msgspec.to_builtins(self.export) | {"sha256": self.export_pin} if self.export else UNSET,
             event=self.event,
         )
@@ -111,11 +117,13 @@ def verify_archive(
     deep: bool = False,
     policy_file: Path | None = None,
     workers: int | None = None,
+    trust: "AnchorTrust | None" = None,
 ) -> Verification:
     """`deep` also checks the events themselves, against the auditor's own copy of the policy if given."""
     policy, pins = load_policy(policy_file) if policy_file else None, read_pins(pin_files)
     with deployment.progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, EventChecks(archive, policy) if deep else None, workers)
+        events = EventChecks(archive, policy) if deep else None
+        report = verify(archive, span, pins, advance, events, workers, trust)
     return Verification(report, archive.retention.now)
 
 

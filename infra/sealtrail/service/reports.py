@@ -20,6 +20,7 @@ from sealtrail.settings.sections import required
 from sealtrail.verify import verify
 
 if TYPE_CHECKING:
+    from sealtrail.notaries.trust import AnchorTrust
     from sealtrail.service.investigate import QuerySource
 
 
@@ -30,6 +31,7 @@ def write_report(
     path: Path,
     pin_files: Collection[Path] = (),
     retain_days: int | None = None,
+    trust: "AnchorTrust | None" = None,
 ) -> Report:
     """The page is written whatever the verdict."""
     # These need the `query` extra, and a review does not.
@@ -41,7 +43,7 @@ def write_report(
     policy = load_policy(policy_file) if policy_file else None
     archive = source.open(deployment, retain_days)
     with deployment.progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, workers=source.workers)
+        report = verify(archive, span, pins, advance, workers=source.workers, trust=trust)
     again = archive.with_new_report()  # or the report would count each record twice
     with open_session(deployment, source, again, span) as database:
         contents = read_contents(archive, again, database, span, policy)
@@ -85,11 +87,12 @@ def record_review(
     span: Span,
     pin_files: Collection[Path] = (),
     workers: int | None = None,
+    trust: "AnchorTrust | None" = None,
 ) -> Review:
     """The review is recorded whatever the verdict."""
     since, until = check_review(deployment, actor, reason, span)
     with deployment.progress("Verifying") as advance:
-        report = verify(archive, span, read_pins(pin_files), advance, workers=workers)
+        report = verify(archive, span, read_pins(pin_files), advance, workers=workers, trust=trust)
     for line in (*report.problems, *report.notes, *(f"Not checked: {gap}" for gap in report.unchecked)):
         deployment.warn(str(line))
     review = review_of(archive, since, until)

@@ -109,14 +109,14 @@ def _awaited(attempt: Callable[[], T], stop: threading.Event, heartbeat: Heartbe
 def _context(
     settings: Settings, key: Signer, source: KafkaSource, store: S3Store, watch: SealerWatch
 ) -> Context:
-    _trust(settings, key)
+    load_trust(settings, key)
     spool_dir = settings.sealer.spool_dir or platformdirs.user_cache_path("sealtrail") / "sealer"
     return Context(
         source=source,
         store=store,
         spool=Spool(spool_dir, settings.sealer.max_spool_bytes),
         key=key,
-        load_trust=partial(_trust, settings, key),
+        load_trust=partial(load_trust, settings, key),
         alert=partial(_alert, source, watch, Topics(settings.kafka.topic_prefix).alerts(PIPELINE)),
         settings=settings.sealer,
         retain_days=required(settings.archive.retain_days, "archive.retain_days"),
@@ -145,7 +145,7 @@ def _hold_applier(settings: Settings, store: S3Store, context: Context) -> Backg
     return BackgroundApplier(store, lambda: context.load_trust().keyring, alert)
 
 
-def _trust(settings: Settings, key: Signer) -> Trust:
+def load_trust(settings: Settings, key: Signer) -> Trust:
     path = settings.archive.public_key_file
     keyring = read_keyring(path) if path else [key.public]
     if key.public.raw not in {known.raw for known in keyring}:

@@ -13,6 +13,7 @@ from sealtrail.kafka import LagReader
 from sealtrail.monitoring import progress
 from sealtrail.monitoring.progress import PartitionStatus, duration
 from sealtrail.monitoring.watches import SEALER
+from sealtrail.service.anchor_status import AnchorStatus, read_anchor_status
 from sealtrail.service.archive import trusted_keys
 from sealtrail.service.deployment import Deployment
 
@@ -56,17 +57,19 @@ class Status(msgspec.Struct):
     archive_read: bool
     partitions: list[PartitionRow]
     groups: list[GroupRow]
+    anchoring: AnchorStatus | None = None
 
 
 def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None]:
     """If the bucket cannot be read, the status has what Kafka knows, and comes with the bucket's error."""
     settings = deployment.settings
     kafka, store, keyring = LagReader(settings.kafka), S3Store(settings.archive), trusted_keys(deployment)
-    heads = store_error = None
+    heads = store_error = anchoring = None
     with kafka.wrap_errors("measuring the lag"):
         sealed = progress.sealed_partitions(kafka)
         try:
             heads = progress.read_heads(store, keyring, sealed)
+            anchoring = read_anchor_status(deployment, store, keyring, heads)
         except UnavailableError as error:
             store_error = error
         checkpoints = progress.newest_checkpoints(kafka, keyring, heads or {})
@@ -82,6 +85,7 @@ def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None
         archive_read=heads is not None,
         partitions=[_partition_row(entry, checkpoints.get(entry.partition)) for entry in partitions],
         groups=[GroupRow(one.job, one.running, one.lag.records, round(one.lag.seconds, 1)) for one in groups],
+        anchoring=anchoring,
     )
     return status, store_error
 

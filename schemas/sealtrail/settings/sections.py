@@ -87,6 +87,21 @@ class SealerSettings(Section, frozen=True, kw_only=True):
     junk_manifests: tuple[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], ...] = ()
 
 
+class AnchorSettings(Section, frozen=True, kw_only=True):
+    # RFC 3161 time-stamp authorities. Each is asked for every anchor.
+    tsa_urls: Annotated[tuple[str, ...], Meta(max_length=16)] = ()
+    # If set, a time stamp counts only if it leads to one of these roots.
+    tsa_root_file: Path | None = None
+    witness_policy_file: Path | None = None
+    # The anchor log's name. Default: it follows from the deployment's first key.
+    origin: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._/@:-]{1,200}\Z")] | None = None
+    timeout_seconds: Annotated[float, Meta(ge=0.1, le=120)] = 10
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.tsa_urls or self.witness_policy_file)
+
+
 class PolicySettings(Section, frozen=True, kw_only=True):
     file: Path | None = None
 
@@ -200,6 +215,7 @@ class Settings(Section, frozen=True, kw_only=True):
     archive: ArchiveSettings = field(default_factory=ArchiveSettings)
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
+    anchor: AnchorSettings = field(default_factory=AnchorSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     guard: GuardSettings = field(default_factory=GuardSettings)
     approvals: ApprovalsSettings = field(default_factory=ApprovalsSettings)
