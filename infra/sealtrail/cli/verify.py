@@ -5,6 +5,7 @@ import click
 import msgspec
 
 from sealtrail.base.times import format_time
+from sealtrail.cli.anchor_options import anchor_options, current_trust
 from sealtrail.cli.options import (
     FILE,
     config_option,
@@ -34,6 +35,7 @@ from sealtrail.service.audit import ExportManifest, Verification, is_evidence, v
 @location_argument
 @key_option
 @pin_option
+@anchor_options
 @range_options
 @retain_days_option
 @content_days_option
@@ -67,6 +69,7 @@ def command(
     Exits 0 if intact, 1 if tampered, 2 on wrong usage, 3 if incomplete, and 4 if it could not check.
     """
     deployment = current_deployment()
+    trust = current_trust(deployment)
     if location and is_evidence(Path(location)):
         if accept_file or policy_file or (since_ns, until_ns) != (None, None):
             raise click.UsageError(
@@ -87,7 +90,14 @@ def command(
             personal_data_days=personal_data_days,
         )
         verified = verify_archive(
-            deployment, archive, span, pin_files, deep=deep, policy_file=policy_file, workers=workers
+            deployment,
+            archive,
+            span,
+            pin_files,
+            deep=deep,
+            policy_file=policy_file,
+            workers=workers,
+            trust=trust,
         )
     if as_json:
         print_json(msgspec.to_builtins(verified.summary()))
@@ -106,6 +116,8 @@ def _print(verified: Verification) -> None:
     if newest := verified.summary().newest_manifest:
         age = timedelta(seconds=newest.age_seconds)
         say(f"The newest manifest was sealed at {newest.sealed_at}, {age} ago.")
+    for line in report.fixed.sentences() if report.fixed else ():
+        say(line)
     if report.without_content:
         counts = (f"{count:,} {state}" for state, count in sorted(report.without_content.items()))
         say(f"Records without their content: {', '.join(counts)}.")
