@@ -16,7 +16,7 @@ from sealtrail.events.codec import decode
 from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import GuardLimits
 from sealtrail.recorder import MemoryRecorder
-from sealtrail.sandbox import Confinement, run
+from sealtrail.sandbox import Confinement, protection, run
 from sealtrail.stack.programs import from_conda_forge
 from tests.snapshots.test_store import state
 from tests.support.commands import SEALTRAIL, environment
@@ -95,6 +95,16 @@ def test_a_policy_opens_a_path_a_variable_and_the_network(work, monkeypatch):
     opened = {"visible": (str(work.parent / "outside"),), "environment": ("MINE",), "no_read": ("!.env",)}
     script = "cat ../outside/secret app/.env; echo $MINE; touch ../outside/new 2>/dev/null"
     assert confined(work, script, **opened) == (1, "hunter2hunter2passed")
+
+
+def test_a_secret_that_appears_between_two_commands_is_hidden_from_the_second(work, monkeypatch):
+    monkeypatch.setattr(protection, "is_settled", lambda *_: True)  # as if the folder were old
+    before = (work / "app").stat().st_ctime_ns
+    assert confined(work, ":")[0] == 0
+    while (work / "app").stat().st_ctime_ns == before:
+        (work / "app" / "new.PEM").write_text("hunter2")
+        (work / "app").chmod(0o755)
+    assert "Permission denied" in confined(work, "cat app/new.PEM")[1]
 
 
 def test_hook_settings_that_a_command_makes_are_set_aside(work):

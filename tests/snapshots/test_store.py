@@ -104,7 +104,7 @@ def test_any_snapshot_comes_back_exactly_and_nothing_outside_changes(root, seed)
 
 
 def test_a_file_rewritten_with_its_old_size_and_time_is_noticed(root, monkeypatch):
-    monkeypatch.setattr(scan, "_FINE_STEP_NS", -(10**12))  # as if the file were old
+    monkeypatch.setattr(scan, "is_settled", lambda *_: True)  # as if the file were old
     (file := root / "a").write_text("one")
     first, before = take(root), file.stat()
     while file.stat().st_ctime_ns == before.st_ctime_ns:

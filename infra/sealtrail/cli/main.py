@@ -59,6 +59,7 @@ COMMANDS = {
     "review": Subcommand("server", "Verify a period, and record who examined it."),
     "rollback": Subcommand(None, "Put an agent's workspace back as it was before a session or call."),
     "run": Subcommand("server", "Run a sealer and all detectors in one process."),
+    "sandbox": Subcommand(None, "Record, guard and run one command, confined to the workspace."),
     "seal": Subcommand("server", "Chain the topics' records into locked segments."),
     "share": Subcommand("server", "Upload an export, and print URLs that expire."),
     "spool": Subcommand(None, "Send the events that stopped agents left in their spool."),

@@ -1,15 +1,20 @@
 """Keeps a command away from the protected paths inside its workspace."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+from sealtrail.base.files import is_settled
 from sealtrail.errors import RefusedError
 from sealtrail.policy.protected import PathPatterns
 from sealtrail.sandbox.confinement import Confinement
 
 MAX_PROTECTED_PATHS = 1000
+_REMEMBERED_FOLDERS = 50_000
 # These hold other people's files by the thousand, and Python's certificates among them end in `.pem`.
 _NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__"})
 
@@ -52,39 +57,57 @@ class Protection:
         return moved
 
     def _find(self) -> tuple[set[Path], set[Path]]:
-        hidden, read_only, folders = [], [], [""]
+        hidden, read_only, folders = list[str](), list[str](), [""]
+        root, started_ns = self._confinement.workspace, time.time_ns()
         while folders:
             prefix = folders.pop()
-            with suppress(FileNotFoundError), os.scandir(self._searchable(prefix)) as entries:
-                for entry in entries:
-                    path = prefix + entry.name
-                    if _holds(self._no_read, entry.name, path):
-                        hidden.append(entry.path)
-                        continue
-                    if _holds(self._no_write, entry.name, path) or _is_link_to_a_repository(entry):
-                        read_only.append(entry.path)
-                    if entry.is_dir(follow_symlinks=False) and not _is_passed_over(entry.name, path):
-                        folders.append(f"{path}/")
+            with suppress(FileNotFoundError):
+                info = os.stat(f"{root}/{prefix}")
+                search = _search if is_settled(info, started_ns) else _search.__wrapped__
+                found = search(root, prefix, self._no_read, self._no_write, (info.st_ino, info.st_ctime_ns))
+                hidden += found.hidden
+                read_only += found.read_only
+                folders += found.folders
         if len(hidden) + len(read_only) > MAX_PROTECTED_PATHS:
             raise RefusedError(
                 f"Refused: the workspace has more than {MAX_PROTECTED_PATHS:,} protected paths. "
                 "Ask whoever operates this agent to protect whole folders instead."
             )
-        visible = [self._root, *map(os.path.realpath, self._confinement.readable())]
+        visible = [root, *map(os.path.realpath, self._confinement.readable())]
         hidden += self._confinement.own_files
-        return _resolved(hidden, visible), _resolved(read_only, [self._root])
+        return _resolved(hidden, visible), _resolved(read_only, [root])
 
-    def _searchable(self, prefix: str) -> str:
-        """A command that owns a folder can unlock it, so a locked one must not escape the search."""
-        path = f"{self._root}/{prefix}"
-        if os.access(path, os.R_OK | os.X_OK):
-            return path
-        if (info := os.stat(path)).st_uid == os.geteuid():
-            raise RefusedError(
-                "Refused: a folder of the workspace cannot be searched for protected files. "
-                "Ask whoever operates this agent to run `chmod -R u+rX` on the workspace."
-            )
-        raise FileNotFoundError(info)
+
+class _Found(NamedTuple):
+    hidden: list[str]
+    read_only: list[str]
+    folders: list[str]  # to search next
+
+
+@lru_cache(_REMEMBERED_FOLDERS)
+def _search(
+    root: str, prefix: str, no_read: PathPatterns, no_write: PathPatterns, _version: object
+) -> _Found:
+    """One folder. The answer is remembered until `_version` changes, which it does with any name in it."""
+    found, folder = _Found([], [], []), f"{root}/{prefix}"
+    if not os.access(folder, os.R_OK | os.X_OK):
+        if os.stat(folder).st_uid != os.geteuid():
+            return found
+        raise RefusedError(  # a command could unlock its own folder
+            "Refused: a folder of the workspace cannot be searched for protected files. "
+            "Ask whoever operates this agent to run `chmod -R u+rX` on the workspace."
+        )
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            path = prefix + entry.name
+            if _holds(no_read, entry.name, path):
+                found.hidden.append(entry.path)
+                continue
+            if _holds(no_write, entry.name, path) or _is_link_to_a_repository(entry):
+                found.read_only.append(entry.path)
+            if entry.is_dir(follow_symlinks=False) and not _is_passed_over(entry.name, path):
+                found.folders.append(f"{path}/")
+    return found
 
 
 def _holds(patterns: PathPatterns, name: str, path: str) -> bool:
@@ -100,6 +123,6 @@ def _is_passed_over(name: str, path: str) -> bool:
     return name in _NOT_SEARCHED or path.endswith(".git/objects")
 
 
-def _resolved(paths: list[str], visible: list[Path | str] | list[Path]) -> set[Path]:
+def _resolved(paths: list[str], visible: list[str]) -> set[Path]:
     real = (Path(os.path.realpath(path)) for path in paths)
     return {path for path in real if path.exists() and any(map(path.is_relative_to, visible))}

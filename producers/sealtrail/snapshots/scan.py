@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from sealtrail.base.files import is_settled
 from sealtrail.errors import ConflictError
 from sealtrail.snapshots.folders import opened
 from sealtrail.snapshots.objects import Objects
@@ -14,8 +15,6 @@ from sealtrail.snapshots.trees import Entry, Listing, write_tree
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 2_000_000
-# A file system's clock moves in steps. A file changed this recently could change again and keep its ctime.
-_FINE_STEP_NS, _COARSE_STEP_NS = 50_000_000, 2_000_000_000
 NO_ROOM = "there is no room for it under guard.max_snapshot_bytes"
 
 
@@ -82,8 +81,7 @@ class Scan:
             oid = self._save(name, folder, info, prefix + name)
         except FileNotFoundError:
             return None
-        step = _FINE_STEP_NS if info.st_ctime_ns % 1_000_000_000 else _COARSE_STEP_NS
-        settled = oid and not stat.S_ISDIR(mode) and info.st_ctime_ns < self._started_ns - step
+        settled = oid and not stat.S_ISDIR(mode) and is_settled(info, self._started_ns)
         return Seen(Entry(mode, oid, same_as), status if settled else None)
 
     def _save(self, name: str, folder: int, info: os.stat_result, path: str) -> str:

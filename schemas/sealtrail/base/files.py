@@ -64,6 +64,11 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
         draft.unlink(missing_ok=True)
 
 
+def is_settled(info: os.stat_result, now_ns: int) -> bool:
+    """Whether a further change would alter the ctime. A file system's clock moves in steps, some of 2 s."""
+    return info.st_ctime_ns < now_ns - (50_000_000 if info.st_ctime_ns % 1_000_000_000 else 2_000_000_000)
+
+
 @contextmanager
 def file_lock(path: Path, waiting_for: str = "") -> Iterator[None]:
     """Lets one process in at a time. The system releases the lock if its holder dies."""
