@@ -22,7 +22,7 @@ from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limit
 from sealtrail.guard.stops import StoppedError, Stops
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.model import GuardLimits, Policy, Role
-from sealtrail.policy.sources import NO_POLICY, PolicyFile
+from sealtrail.policy.sources import NO_POLICY, PolicyFile, PolicySource, PublishedSource
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings, required
 from sealtrail.writer.failures import cause_of
@@ -47,18 +47,17 @@ class Guard:
         self._settings = settings
         self._write = write
         self._stops = stops
-        file = settings.policy.file and settings.policy.file.absolute()
-        self._source = PolicyFile(required(file, "policy.file"))
-        self._source.load(patient=stops is not None)
+        self.policy_source: PolicySource
+        if stops and settings.policy.follow:
+            self.policy_source = PublishedSource(stops.published_text)
+        else:
+            self.policy_source = PolicyFile(required(settings.policy.file, "policy.file").absolute())
+            self.policy_source.load(patient=stops is not None)
         self._paths = local_paths(settings)
         self._usage = SessionUsage(self._paths.state_dir)
         self._used = UsedApprovals(self._paths.state_dir)
         self._approval_gates: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
-
-    @property
-    def policy_sha256(self) -> str | None:
-        return policy.sha256 if (policy := self._source.in_force) else None
 
     def admit(self, intent: Event) -> Event:
         with _failing_closed():
@@ -204,7 +203,7 @@ class Guard:
     def _current(self) -> list[tuple[Policy, Role]]:
         """The policy is read again for each call, so that a right which is taken away is gone at once."""
         current = []
-        for policy in self._source.versions():
+        for policy in self.policy_source.versions():
             if (role := policy.role_of(self._agent_id)) is None:
                 raise RefusedError("the policy gives this agent no role, so it may use no tool.")
             current.append((policy, role))
@@ -212,10 +211,10 @@ class Guard:
 
     def _limits(self) -> list[GuardLimits]:
         """Under the versions that judged the last call. If it knows none, results are masked to be safe."""
-        if self._source.in_force is None:
+        if self.policy_source.in_force is None:
             with suppress(ConfigError):
-                self._source.versions()
-        if not (policies := self._source.known()):
+                self.policy_source.versions()
+        if not (policies := self.policy_source.known()):
             return [GuardLimits(mask_results=True)]
         roles = ((policy, policy.role_of(self._agent_id)) for policy in policies)
         return [policy.guard.limits_of(role.name) for policy, role in roles if role]

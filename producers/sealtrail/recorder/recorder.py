@@ -72,7 +72,7 @@ class Recorder:
                 signing_key_file=Path(signing_key_file) if signing_key_file else None,
             )
             if isinstance(guard, str | os.PathLike):
-                own_policy = replace(settings.policy, file=Path(guard).absolute())
+                own_policy = replace(settings.policy, file=Path(guard).absolute(), follow=False)
                 settings = replace(settings, policy=own_policy)
             guarded = settings.guard.enabled if guard is None else guard is not False
             self._agent_id = agent_id
@@ -239,6 +239,8 @@ class Recorder:
         self.close()
 
     async def __aenter__(self) -> Self:
+        if self._stops and self._stops.reader.state == "starting":  # so that not even the first call waits
+            await _in_thread(self._stops.reader.wait)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -254,8 +256,11 @@ class Recorder:
         if self._stops is None:
             return None
         reader, gate = self._stops.reader, self._gate
-        kind = "off" if gate is None else "file"
-        return lambda: format_follows(reader.state, kind, getattr(gate, "policy_sha256", None))
+        kind = "off" if gate is None else "published" if self._settings.policy.follow else "file"
+        source = getattr(gate, "policy_source", None)  # not the gate: a cycle would keep the recorder open
+        return lambda: format_follows(
+            reader.state, kind, source and source.in_force and source.in_force.sha256
+        )
 
     def _connect(self, settings: Settings) -> DispatcherPerProcess:
         opener = dispatcher_opener(self.agent_id, settings, follows=self._follows())

@@ -104,6 +104,8 @@ class AnchorSettings(Section, frozen=True, kw_only=True):
 
 class PolicySettings(Section, frozen=True, kw_only=True):
     file: Path | None = None
+    # Guards and detectors take the published policy, and not the file.
+    follow: bool = False
 
 
 class RecorderSettings(Section, frozen=True, kw_only=True):
