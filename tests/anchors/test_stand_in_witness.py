@@ -1,0 +1,5 @@
+from tests.anchors.witness_contract import WitnessContract
+
+
+class TestStandIn(WitnessContract):
+    pass
