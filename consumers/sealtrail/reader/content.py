@@ -81,7 +81,7 @@ def explaining_access(store: Store) -> Iterator[None]:
     except (UnavailableError, ConfigError) as error:
         if not store.has_locks:
             raise
-        raise type(error)(
+        raise UnavailableError(
             f"The events' content, in {store.location}, could not be checked. {error.problem}",
             fix="Use credentials that can read that bucket too, as the auditor's role can. If it has moved, "
             "name it in archive.content_bucket or SEALTRAIL_ARCHIVE_CONTENT_BUCKET.",
