@@ -42,8 +42,6 @@ def test_running_processes_follow_the_switch_and_miss_nothing(make_deployment):
     deployment.policy_file.write_text(POLICY)
     code, problems = doctor(deployment)
     assert code == 0 and "Run `sealtrail init`" in problems["features", "warning"]
-    deployment.choose_erasable()
-    assert failures(doctor(deployment)[1]) == {"content", "content_bucket"}
 
     with Receiver() as receiver:
         forward = ["forward", "--to", "webhook", "--url", receiver.url, "--events"]
@@ -60,6 +58,8 @@ def test_running_processes_follow_the_switch_and_miss_nothing(make_deployment):
         deployment.produce(event(0, captured="imported"), call(tool="shell", arguments='"before"'))
         wait_until(lambda: b"before" in sent() and "shell" in follower.output() and sealed_topics(deployment))
 
+        deployment.choose_erasable()
+        assert failures(doctor(deployment)[1]) == {"content", "content_bucket"}
         assert "erasable from now on" in invoke(deployment, "init", "--yes").stdout
         leak = call(arguments='{"after": "[secret]"}', **LEAK)
         produce_split(

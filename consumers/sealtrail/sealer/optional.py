@@ -44,12 +44,17 @@ class OptionalTopics:
     def in_use(self) -> list[str]:
         return self._watch.in_use
 
-    def follow(self) -> None:
-        """Call it often. A server that is away only puts the check off: sealing itself reports that."""
-        if (clock := self._context.clock).monotonic() >= self._check_at:
-            with suppress(SealtrailError):
-                self.check()
-            self._check_at = clock.monotonic() + CHECK_SECONDS
+    def follow(self) -> bool:
+        """Call it often. Returns whether a check was due.
+
+        A server that is away only puts the check off: sealing itself reports that.
+        """
+        if (clock := self._context.clock).monotonic() < self._check_at:
+            return False
+        with suppress(SealtrailError):
+            self.check()
+        self._check_at = clock.monotonic() + CHECK_SECONDS
+        return True
 
     def check(self) -> None:
         context, before = self._context, self.in_use

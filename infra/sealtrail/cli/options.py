@@ -56,8 +56,10 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
 def current_deployment(policy_file: Path | None = None) -> "Deployment":
     """What a command hands to a service. Warnings and progress go to stderr."""
     from sealtrail.service.deployment import Deployment
+    from sealtrail.settings.load import load_settings
 
-    return Deployment(current_settings(policy_file), warn, progress)
+    config = click.get_current_context().meta.get("config")
+    return Deployment(current_settings(policy_file), warn, progress, lambda: load_settings(config))
 
 
 def settings_file() -> Path:

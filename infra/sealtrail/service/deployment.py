@@ -32,6 +32,7 @@ class Deployment:
     settings: Settings
     warn: Callable[[str], None] = _log
     progress: Progress = _no_progress
+    reload_settings: Callable[[], Settings] | None = None  # for a process that outlasts an edit of the file
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
 import platformdirs
+from msgspec.structs import replace
 
 from sealtrail.archive.s3 import ContentStore, S3Store
 from sealtrail.base.partition import Partition
@@ -83,7 +84,8 @@ def run_sealer(deployment: Deployment, monitor: Monitor | None = None, *, once: 
         while not stop.is_set():
             sealer.step()
             watch.stepped(sealer, topics.problems.values())
-            topics.follow()
+            if topics.follow() and context.erasable_topic in topics.in_use and not context.content_bucket:
+                context.content_bucket = _content_bucket_named_since(deployment)
             group.subscribe(topics.in_use)
         sealer.close()
 
@@ -133,6 +135,16 @@ def _content_bucket(archive: ArchiveSettings) -> ContentBucket | None:
         return None
     days = required(archive.content_days, "archive.retain_days")
     return ContentBucket(archive.content_bucket, ContentStore(archive), days)
+
+
+def _content_bucket_named_since(deployment: Deployment) -> ContentBucket | None:
+    """The switch needs no restart. Of the file as it is now, only the content's two settings count."""
+    if deployment.reload_settings:
+        with suppress(ConfigError):  # the partitions that wait for the bucket say so
+            now = deployment.reload_settings().archive
+            named = {"content_bucket": now.content_bucket, "content_retain_days": now.content_retain_days}
+            return _content_bucket(replace(deployment.settings.archive, **named))
+    return None
 
 
 def _hold_applier(settings: Settings, store: S3Store, context: Context) -> BackgroundApplier | None:
