@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby, islice
@@ -48,6 +48,8 @@ _MIN_AGENT_BYTES = 8  # what an agent's line takes in a policy, at the least
 class _Uses:
     roles: set[str] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
+    begun: Counter[str] = field(default_factory=Counter)  # calls, by tool
+    ended: Counter[str] = field(default_factory=Counter)
     unrefused_tools: set[str] = field(default_factory=set)
     credentials: set[str] = field(default_factory=set)
     granted_credentials: set[str] = field(default_factory=set)
@@ -103,14 +105,16 @@ class Draft:
         members = defaultdict(list)
         for pattern, uses in self._agents.items():
             members[bounded("+".join(sorted(uses.roles)), MAX_ROLE_CHARS) or _NO_ROLE].append(pattern)
-        text = _HEADER + "".join(self._role(name, members[name]) for name in sorted(members))
         roles = {pattern: name for name, patterns in members.items() for pattern in patterns}
+        limits = ""
         if (peak := self._peak_percent(roles)) > _LIMITS.max_percent:
             note = f"the most that these calls reached; the default is {_LIMITS.max_percent:g}"
-            text += f"\n[rejections]\nmax_percent = {min(100, math.floor(peak) + 1)}  # just over {note}\n"
-        if len(text.encode()) > MAX_POLICY_BYTES:
-            raise ConfigError(_TOO_LARGE)
-        return text
+            limits = f"\n[rejections]\nmax_percent = {min(100, math.floor(peak) + 1)}  # just over {note}\n"
+        for counted in (True, False):  # the counts give way if only they make it too large
+            tables = "".join(self._role(name, members[name], counted=counted) for name in sorted(members))
+            if len((text := _HEADER + tables + limits).encode()) <= MAX_POLICY_BYTES:
+                return text
+        raise ConfigError(_TOO_LARGE)
 
     def _add_call(self, event: Event, pattern: str, time_ms: int) -> None:
         uses, tool, status = (
@@ -119,6 +123,9 @@ class Draft:
             event["execution_status"],
         )
         self._note(uses.tools, tool)
+        if tool is not None:
+            uses.begun[tool] += status == "started" or not event.get("intent_id")
+            uses.ended[tool] += status != "started"
         if has_raw_secret(event, _PASSWORDS):
             self._note(uses.raw_secret_tools, tool)
         if status in ("success", "failure"):
@@ -145,13 +152,20 @@ class Draft:
         self.left_out += 1
         return None
 
-    def _role(self, name: str, agents: list[str]) -> str:
+    def _role(self, name: str, agents: list[str], *, counted: bool) -> str:
         def used(key: str) -> set[str]:
             return {name for agent in agents for name in getattr(self._agents[agent], key)}
 
-        refused = dict.fromkeys(used("tools") - used("unrefused_tools"), "  # never seen to run")
+        notes = dict.fromkeys(used("tools") - used("unrefused_tools"), "  # never seen to run")
+        calls = Counter[str]()
+        for agent in agents if counted else ():
+            # A range may hold a call's outcome and not its intent, or the other way round.
+            calls.update(self._agents[agent].begun | self._agents[agent].ended)
+        for tool, count in calls.items():
+            start = f"{notes[tool]}; " if tool in notes else "  # "
+            notes[tool] = f"{start}{count:,} call{'s' * (count != 1)}"
         text = f"\n[roles.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _quoted(name)}]\n"
-        text += _list("agents", agents, {}) + _list("tools", used("tools"), refused)
+        text += _list("agents", agents, {}) + _list("tools", used("tools"), notes)
         denied = dict.fromkeys(used("credentials") - used("granted_credentials"), "  # was denied every time")
         text += _list("credentials", used("credentials"), denied)
         leaked = used("raw_secret_tools")

@@ -50,7 +50,9 @@ def current_settings(policy_file: Path | None = None) -> "Settings":
     from sealtrail.settings.load import load_settings
 
     settings = load_settings(click.get_current_context().meta.get("config"))
-    return replace(settings, policy=replace(settings.policy, file=policy_file or settings.policy.file))
+    if policy_file is None:
+        return settings
+    return replace(settings, policy=replace(settings.policy, file=policy_file, follow=False))
 
 
 def current_deployment(policy_file: Path | None = None) -> "Deployment":

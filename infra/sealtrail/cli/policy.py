@@ -4,6 +4,7 @@ import click
 
 from sealtrail.cli.options import (
     FILE,
+    by_option,
     config_option,
     current_deployment,
     current_settings,
@@ -13,14 +14,15 @@ from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
 from sealtrail.errors import ConfigError
 from sealtrail.service.archive import open_archive
-from sealtrail.service.deployment import Deployment
+from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.policy import check_policy, draft_policy
+from sealtrail.service.published_policy import publish_policy
 from sealtrail.settings.sections import Settings
 
 
 @click.group("policy")
 def command() -> None:
-    """Check a policy, or draft one from past calls."""
+    """Check or publish a policy, or draft one from past calls."""
 
 
 @command.command("check")
@@ -28,14 +30,32 @@ def command() -> None:
 @click.argument("file", type=FILE, required=False)
 def check(file: Path | None) -> None:
     """Check FILE, by default the setting policy.file. Exits 2 on a mistake, and names its line."""
-    if (file := file or current_settings().policy.file) is None:
-        raise ConfigError(
-            "There is no policy.", fix="Name its file, or set `file` under [policy] in sealtrail.toml."
-        )
-    checked = check_policy(file)
+    checked = check_policy(file or _default_file())
     for warning in checked.warnings:
         warn(f"warning: {warning}")
     say(f"The policy is valid: roles {checked.roles:,}, version {checked.sha256}")
+
+
+@command.command("publish")
+@config_option
+@click.argument("file", type=FILE, required=False)
+@by_option
+@click.option("--reason", default="", help="Why. It is sealed with the action.")
+def publish(file: Path | None, by: str, reason: str) -> None:
+    """Check FILE, by default policy.file, and hand it to the guards and detectors that set policy.follow."""
+    published = publish_policy(current_deployment(), Actor(by), file or _default_file(), reason)
+    for warning in published.warnings:
+        warn(f"warning: {warning}")
+    is_new = published.replaces != published.sha256
+    say(f"The policy {'is published' if is_new else 'was published already'}: version {published.sha256}")
+
+
+def _default_file() -> Path:
+    if (file := current_settings().policy.file) is None:
+        raise ConfigError(
+            "There is no policy.", fix="Name its file, or set `file` under [policy] in sealtrail.toml."
+        )
+    return file
 
 
 @command.command("suggest")

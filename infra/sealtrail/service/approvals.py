@@ -20,6 +20,7 @@ from sealtrail.chain.keys import PublicKey
 from sealtrail.errors import ConfigError, ConflictError, FormatError, InvalidInputError, NotFoundError
 from sealtrail.policy.decisions import Decision, Verdict, parse_decision
 from sealtrail.policy.load import load_policy
+from sealtrail.policy.model import Policy
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.sections import Settings, required
@@ -132,9 +133,17 @@ def prepare_decision(
         raise InvalidInputError(
             f"A reason or receipt id takes up to {MAX_TEXT_CHARS} characters.", fix="Shorten it."
         )
-    policy = load_policy(required(deployment.settings.policy.file, "policy.file"))
+    policy = _policy(deployment)
     decision = review.unsigned_decision(request, verdict, policy, reviewer)
     return PreparedDecision(request, reviewer, decision, reason, receipt_id)
+
+
+def _policy(deployment: Deployment) -> Policy:
+    if not deployment.settings.policy.follow:
+        return load_policy(required(deployment.settings.policy.file, "policy.file"))
+    from sealtrail.service.published_policy import policy_source  # it needs the server extra
+
+    return policy_source(deployment).load()
 
 
 def submit_decision(

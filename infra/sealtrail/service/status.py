@@ -16,6 +16,7 @@ from sealtrail.monitoring.watches import SEALER
 from sealtrail.service.anchor_status import AnchorStatus, read_anchor_status
 from sealtrail.service.archive import trusted_keys
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.policy_status import PolicyStatus, read_policy_status
 
 __all__ = ["SEALER", "GroupRow", "PartitionRow", "Status", "duration", "read_status"]
 
@@ -58,6 +59,7 @@ class Status(msgspec.Struct):
     partitions: list[PartitionRow]
     groups: list[GroupRow]
     anchoring: AnchorStatus | None = None
+    policy: PolicyStatus | None = None
 
 
 def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None]:
@@ -76,6 +78,7 @@ def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None
         partitions = progress.partition_statuses(kafka, heads)
         running = kafka.groups()
         groups = progress.group_statuses(kafka, running)
+        policy = read_policy_status(kafka)
     for topic in sorted({entry.partition.topic for entry in partitions if entry.deletes_sooner}):
         deployment.warn(
             f"The settings of {topic} can delete records before their time to loss. Run `sealtrail doctor`."
@@ -86,6 +89,7 @@ def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None
         partitions=[_partition_row(entry, checkpoints.get(entry.partition)) for entry in partitions],
         groups=[GroupRow(one.job, one.running, one.lag.records, round(one.lag.seconds, 1)) for one in groups],
         anchoring=anchoring,
+        policy=policy,
     )
     return status, store_error
 

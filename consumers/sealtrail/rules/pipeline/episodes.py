@@ -27,6 +27,7 @@ SEVERITIES = {
     "future_dated_event": Severity.MEDIUM,
     "error_event": Severity.MEDIUM,
     "silent_agent": Severity.HIGH,
+    "stop_ignored": Severity.HIGH,
 }
 _HEADINGS = {kind: Heading(pipeline_title(kind), severity) for kind, severity in SEVERITIES.items()}
 _SAME_FIELDS = ("uid", "policy_sha256", "first_ms", "last_ms", "agents", "count", "reported_count", "holds")

@@ -23,6 +23,7 @@ from sealtrail.policy.predicates import SignatureVerdict, judge_signature
 from sealtrail.rules.episodes import Pointer
 from sealtrail.rules.pipeline.episodes import PipelineEpisodes, PipelineViolation
 from sealtrail.rules.pipeline.silence import Silence
+from sealtrail.rules.pipeline.stops import Orders, ignored_stops
 from sealtrail.rules.pipeline.streams import Streams, stream_key
 from sealtrail.rules.processor import Output, Processor, Record, Saved, Source, entry_of
 
@@ -44,9 +45,10 @@ _SKEWS = {
 
 
 class PipelineRule(Processor):
-    def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
+    def __init__(self, policy: Policy, source: Source, saved: Saved, orders: Orders | None = None) -> None:
         super().__init__()
         self._policy = policy
+        self._orders = orders
         self._own = self._source = source  # `_source` is that of the records being fed
         self._clock_ms = entry_of(saved, "clock", 0)
         self._begun: set[int] | None = (
@@ -84,6 +86,7 @@ class PipelineRule(Processor):
                 self._streams.missed_records_before(records[0][1])
         if source.erasable:
             self._note_switch(records[0][1])
+        ignored = ignored_stops(records, self._orders) if self._orders else {}
         envelopes = read_envelopes([record[2] for record in records], self._routine_schemas)
         for (offset, time_ms, value, headers, sent), envelope in zip(records, envelopes, strict=True):
             if time_ms != last_ms:
@@ -91,6 +94,10 @@ class PipelineRule(Processor):
             is_sound = _content_is_sound(value, headers) if source.erasable else time_ms <= locked_from_ms
             if not (is_sound and envelope and self._take_routine(envelope, offset, time_ms, headers)):
                 self._examine(offset, time_ms, value, headers, sent)
+            if offset in ignored:
+                call, stop = ignored[offset]
+                what = f"called the tool {bounded(call['tool_name'])} while stop order {stop.order.id} stood"
+                self._report("stop_ignored", call, offset, what, name=stop.order.id)
 
     def idle_until(self, time_ms: int) -> None:
         self._silence.pass_time(time_ms)
