@@ -24,7 +24,7 @@ from sealtrail.reader import Archive
 from sealtrail.reader.objects import fetch_segment
 from sealtrail.reader.records import records_in
 
-OpenContent = Callable[[ContentRef], RewritableStore]
+OpenContent = Callable[[ContentRef | None], RewritableStore]  # with None, the bucket in the settings
 
 
 class Removal:

@@ -27,7 +27,7 @@ Place = tuple[Partition, int]  # a manifest's partition and sequence
 class Searched(NamedTuple):
     """The part of one partition's content that a search went through."""
 
-    reference: ContentRef  # of one of its objects
+    reference: ContentRef | None  # of one of its objects
     sequences: range
 
 
@@ -101,10 +101,12 @@ class Search:
                 self._receipt.already_gone += 1
             elif sealed.state == "present" and not is_locked:
                 self._receipt.without_content += 1
-        if reference := manifest.content_object:
-            before = found.searched.get(manifest.partition)
-            first = before.sequences.start if before else manifest.sequence
-            found.searched[manifest.partition] = Searched(reference, range(first, manifest.sequence + 1))
+        if manifest.erasable:
+            before = found.searched.get(manifest.partition, Searched(None, range(manifest.sequence, 0)))
+            sequences = range(before.sequences.start, manifest.sequence + 1)
+            found.searched[manifest.partition] = Searched(
+                manifest.content_object or before.reference, sequences
+            )
         if taken or stays:
             self._note_lock(manifest, archive.chain(manifest.partition).slot(manifest.sequence), taken, stays)
 

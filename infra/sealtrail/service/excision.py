@@ -108,7 +108,7 @@ class Excising:
         self._register = HoldRegister(self._open_archive().store)
         self._found: Found | None = None
         self._holds: set[str] = set()  # those in force when it planned
-        self._stores: dict[str, RewritableContentStore] = {}
+        self._stores: dict[str | None, RewritableContentStore] = {}
 
     def plan(self, wait_seconds: float = 0) -> Receipt:
         """Drafts the receipt. It gives a sealer `wait_seconds` to seal the matches that are only in Kafka."""
@@ -195,12 +195,14 @@ class Excising:
     def _exciser(self) -> Exciser:
         archive = self._open_archive()
 
-        def open_content(reference: ContentRef) -> RewritableContentStore:
+        def open_content(reference: ContentRef | None) -> RewritableContentStore:
             """The bucket that readers take the content from, and so the one that it was found in."""
-            store = cast(ContentStore, archive.content.store_of(reference))
-            if store.bucket not in self._stores:
-                self._stores[store.bucket] = RewritableContentStore(store.settings)
-            return self._stores[store.bucket]
+            settings = self._settings.archive
+            if reference:
+                settings = cast(ContentStore, archive.content.store_of(reference)).settings
+            if settings.content_bucket not in self._stores:
+                self._stores[settings.content_bucket] = RewritableContentStore(settings)
+            return self._stores[settings.content_bucket]
 
         return Exciser(archive, open_content, self._acts, self._retain_days)
 
