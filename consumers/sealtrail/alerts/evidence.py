@@ -25,6 +25,7 @@ from sealtrail.reader.events import event_row
 AROUND_RECORDS = 20_000
 AROUND_MS = 3_600_000
 MAX_RATE_CALLS = 50
+MAX_POINTERS = 40
 _CALLS = ("tool_call", "credential_access")
 
 Row = dict[str, Any]
@@ -35,6 +36,7 @@ class _Pointer(msgspec.Struct):
     partition: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
     offset: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
     event_id: str | None = None
+    time: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None  # the record's, in ms
     since: str | None = None
     until: str | None = None
     silent_since: str | None = None
@@ -51,20 +53,20 @@ class Evidence:
 
 def gather_evidence(alert: Alert, sources: Sources, context: int, policy: Policy | None) -> list[Evidence]:
     """Adds `context` calls on each side of the evidence. The policy says which agents belong to a role."""
-    pointers = [evidence.data for evidence in alert.evidences[:2]] or [alert.unmapped]
+    pointers = [evidence.data for evidence in alert.evidences[:MAX_POINTERS]] or [alert.unmapped]
+    titles = {1: ["Evidence"], 2: ["First", "Latest"]}.get(len(pointers))
+    if titles is None:  # a correlation's events, whose surroundings would mostly repeat one another
+        titles, context = [f"Event {n} of {len(pointers)}" for n in range(1, len(pointers) + 1)], 0
     gathered = []
-    for data, title, time_ms in zip(
-        pointers,
-        ("First", "Latest") if len(pointers) > 1 else ("Evidence",),
-        (alert.first_ms, alert.last_ms),
-        strict=False,
-    ):
+    for data, title in zip(pointers, titles, strict=True):
+        time_ms = alert.last_ms if title == "Latest" else alert.first_ms
         # Whoever can write alerts chooses their pointers, so one that makes no sense is skipped.
         with suppress(msgspec.ValidationError, FormatError):
             pointer = msgspec.convert(data, _Pointer)
             if pointer.topic not in sources.topics:
                 continue
             if pointer.partition is not None and pointer.offset is not None:
+                time_ms = pointer.time or time_ms
                 if pointer.silent_since:
                     title, time_ms = "Last heard", parse_ns(pointer.silent_since) // NS_PER_MS
                 place = (Partition(pointer.topic, pointer.partition), pointer.offset)

@@ -1,7 +1,7 @@
 """Alerts and evidence as lines of text. The caller makes each line safe for its terminal."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sealtrail.alerts.evidence import Evidence, Row
 from sealtrail.alerts.queue import TriagedAlert
@@ -55,6 +55,8 @@ def describe_alert(alert: Alert) -> Iterator[str]:
     facts = [
         ("id", info.uid),
         ("rule", info.analytic.name),
+        *([("description", info.desc)] if info.desc else []),
+        *([("tags", " ".join(f"{tag.name}.{tag.value}" for tag in info.tags))] if info.tags else []),
         ("seen", " to ".join(seen)),
         ("count", f"{alert.count:,}{count[alert.state]}"),
         *((resource.type, resource.name) for resource in alert.resources),
@@ -77,6 +79,12 @@ def describe_evidence(gathered: list[Evidence]) -> Iterator[str]:
         yield "sealed: read from the archive, and verified."
     if False in sealed:
         yield "kafka: not yet sealed (or the archive did not give it), so read from Kafka and not verified."
+
+
+def describe_events(rows: Iterable[Row]) -> Iterator[str]:
+    """Sealed events, as `cat` prints them, that are all evidence."""
+    for row in rows:
+        yield from (f"  {line}" for line in _describe_row({**row, "evidence": True, "sealed": True}))
 
 
 def _describe_row(row: Row) -> Iterator[str]:

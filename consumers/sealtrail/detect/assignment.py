@@ -25,13 +25,13 @@ from sealtrail.kafka.optional import TopicWatch
 from sealtrail.kafka.reader import POLL_SECONDS
 from sealtrail.kafka.runner import Interrupted
 from sealtrail.ocsf import pipeline_notice
-from sealtrail.policy.model import Policy
 from sealtrail.rules import Processor, Rule
-from sealtrail.rules.processor import Record, Saved, Source
-from sealtrail.rules.rejections.rates import RateAggregator
+from sealtrail.rules.processor import Aggregator, Record, Saved, SessionStop, Source
+from sealtrail.rules.registry import Version
 
 # Allows for a record that is stamped but not yet readable, and for brokers' clocks that differ.
 IDLE_GRACE_MS = 2000
+PROMPT_GRACE_MS = 250  # for a rule whose aggregator can still take a record that comes later than this
 AGGREGATOR_TASK = "judge"  # its name in the state topic; any other task is named by its partition's number
 ERASABLE_TASK = "erasable."  # which follows this, if the partition is of the erasable topic
 
@@ -39,13 +39,16 @@ log = logging.getLogger(__name__)
 
 
 class Announcer(Protocol):
-    """Writes to the control topic. Either method may be called again with the same."""
+    """Writes to the control topic. Any method may be called again with the same."""
 
-    def announce_policy(self, policy: Policy) -> None:
+    def announce_policy(self, policy: Version) -> None:
         """Called before a version judges anything."""
 
     def announce_activations(self, activations: PolicyActivations) -> None:
         """Called once a version has begun to judge."""
+
+    def stop_session(self, stop: SessionStop) -> None:
+        """Called before the alert that asks for it is committed."""
 
 
 class Assignment:
@@ -54,7 +57,7 @@ class Assignment:
     def __init__(
         self,
         rule: Rule,
-        policy: Policy,
+        policy: Version,
         partitions: list[Partition],
         *,
         client: KafkaClient,
@@ -70,7 +73,7 @@ class Assignment:
         self._state, self._announcer = state, announcer
         self._held: deque[Batch] = deque()
         self._read_at = 0.0
-        self._tallies = Partition(client.topics.detector_tallies, 0)
+        self._tallies = Partition(rule.tallying.topic(client.topics), 0)
 
         self._watch = TopicWatch(client, [client.topics.erasable_events])
         self._count, self._erasable_count = (
@@ -129,7 +132,8 @@ class Assignment:
         if self._merge is None:
             return
         events = [partition for partition in self.tasks if partition != self._tallies]
-        moment_ms = self._client.broker_time_ms() - IDLE_GRACE_MS
+        grace_ms = PROMPT_GRACE_MS if self._rule.tallying.is_prompt else IDLE_GRACE_MS
+        moment_ms = self._client.broker_time_ms() - grace_ms
         if self._count_erasable() != self._erasable_count:
             raise Interrupted  # before any time passes, since agents may have moved to the new partitions
         for topic, partition in {partition.topic: partition for partition in events}.items():
@@ -146,7 +150,17 @@ class Assignment:
         for task in self.tasks.values():
             task.processor.report_counts()
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the aggregator, if it is here, waits to hear that time has passed."""
+        task = self.tasks.get(self._tallies)
+        return task is not None and isinstance(task.processor, Aggregator) and task.processor.is_waiting
+
     def commit(self) -> None:
+        # A stop comes first: after a crash the alert is raised again, and the same order given again.
+        for task in self.tasks.values():
+            for stop in task.processor.output.stops:
+                self._announcer.stop_session(stop)
         self._state.commit(list(self.tasks.values()), self._runner.group_metadata)
 
     def announce_activations(self) -> None:
@@ -178,7 +192,7 @@ class Assignment:
             activation = PolicyActivation(
                 partition.number, topic_id, last.number + 1 if last else 0, offset, version
             )
-            if isinstance(processor, RateAggregator):
+            if isinstance(processor, Aggregator):
                 activation = msgspec.structs.replace(
                     activation, partition=None, start=processor.first_unjudged_bucket
                 )
@@ -252,7 +266,7 @@ class Assignment:
         for batch in _batches(reader, 0):
             self._feed(*batch)
         task = self.tasks[self._tallies]
-        if isinstance(task.processor, RateAggregator) and (offset := task.processor.rewind()) is not None:
+        if isinstance(task.processor, Aggregator) and (offset := task.processor.rewind()) is not None:
             task.position = offset
             reader.start(task.partition, offset)
 

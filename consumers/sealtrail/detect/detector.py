@@ -5,8 +5,6 @@ import threading
 import time
 from typing import Self
 
-import msgspec
-
 from sealtrail.base.partition import Partition
 from sealtrail.detect.assignment import Announcer, Assignment
 from sealtrail.detect.state import DetectorState
@@ -15,14 +13,16 @@ from sealtrail.kafka import GroupRunner, KafkaClient, Registry
 from sealtrail.kafka.runner import Interrupted
 from sealtrail.kafka.transactions import TransactionWriter
 from sealtrail.ocsf import Activity
-from sealtrail.policy.model import Policy
 from sealtrail.rules import Rule
-from sealtrail.rules.rejections.tallies import BUCKET_MS, JudgeNow
+from sealtrail.rules.registry import Version
 from sealtrail.settings.sections import KafkaSettings
 
 COMMIT_SECONDS = 1.0
 ALERT_COMMIT_SECONDS = 0.1  # when an alert is waiting
 IDLE_CHECK_SECONDS = 1.0
+# A prompt rule's processes report their progress this often, for as long as records are coming.
+PROMPT_SECONDS = 0.15
+BUSY_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Detector:
         self,
         kafka: KafkaSettings,
         rule: Rule,
-        policy: Policy,
+        policy: Version,
         announcer: Announcer,
         stop: threading.Event,
         registry: Registry | None = None,
@@ -50,8 +50,9 @@ class Detector:
         self._announcer, self._stop, self._registry = announcer, stop, registry
         self._client = client = KafkaClient(kafka)
         self.topics, group = list(client.topics.all_events), client.topics.group(self.job)
-        self._state = DetectorState(client, TransactionWriter(kafka, group), rule.name, group)
-        self._committed_at = self._idle_checked_at = 0.0
+        self._tallies = rule.tallying.topic(client.topics)
+        self._state = DetectorState(client, TransactionWriter(kafka, group), rule.name, group, self._tallies)
+        self._committed_at = self._idle_checked_at = self._read_at = 0.0
         self._registry_problem = ""
         self.runner = GroupRunner(
             client,
@@ -68,7 +69,7 @@ class Detector:
         client, topics = self._client, self._client.topics
         with client.wrap_errors(f"running the {self.rule.name} rule"):
             partitions = client.partitions(*client.in_use(self.topics))
-            client.partitions(topics.alerts(self.rule.name), topics.detector_state, topics.detector_tallies)
+            client.partitions(topics.alerts(self.rule.name), topics.detector_state, self._tallies)
             with self.runner:
                 if once:
                     self._judge_what_is_there(partitions)
@@ -80,17 +81,21 @@ class Detector:
         if assignment.policy is not self.policy:
             self._commit()
             raise Interrupted  # the runner then starts anew, under the new policy
-        self.records_read += assignment.read()
+        self.records_read += (count := assignment.read())
         if assignment.reframer:
             self._registry_problem = str(assignment.reframer.waiting_for or "")
         tasks, now = assignment.tasks.values(), time.monotonic()
         arrived = ends is not None and all(task.position >= ends.get(task.partition, 0) for task in tasks)
-        if arrived or now - self._idle_checked_at > IDLE_CHECK_SECONDS:
+        self._read_at = now if count else self._read_at
+        hurries = self.rule.tallying.is_prompt and (
+            now - self._read_at < BUSY_SECONDS or assignment.is_waiting
+        )
+        if arrived or now - self._idle_checked_at > (PROMPT_SECONDS if hurries else IDLE_CHECK_SECONDS):
             assignment.advance_idle()
             self._idle_checked_at = now
         if arrived:
             assignment.report_counts()
-        is_urgent = any(task.processor.output.alerts or not task.is_announced for task in tasks)
+        is_urgent = hurries or any(task.processor.output.alerts or not task.is_announced for task in tasks)
         if arrived or now - self._committed_at > (ALERT_COMMIT_SECONDS if is_urgent else COMMIT_SECONDS):
             self._commit()
 
@@ -114,13 +119,13 @@ class Detector:
 
     def _judge_what_is_there(self, partitions: list[Partition]) -> None:
         client = self._client
-        ends, open_bucket = client.ends(partitions), client.broker_time_ms() // BUCKET_MS
+        ends, now_ms = client.ends(partitions), client.broker_time_ms()
         self.runner.run(ends, self._give_up_on_registry)
         if self.rule.aggregator and not self._stop.is_set():
             # The request goes through the topic, since the aggregator may be in another process.
-            tallies = client.topics.detector_tallies
-            request = client.append(tallies, None, msgspec.msgpack.encode(JudgeNow(open_bucket)))
-            self.runner.run({Partition(tallies, 0): (request.offset() or 0) + 1}, self._give_up_on_registry)
+            request = client.append(self._tallies, None, self.rule.tallying.request(now_ms))
+            end = (request.offset() or 0) + 1
+            self.runner.run({Partition(self._tallies, 0): end}, self._give_up_on_registry)
 
     def _give_up_on_registry(self, stalled_seconds: float) -> None:
         if self._registry_problem and stalled_seconds > self._client.timeout:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
+from typing import cast
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors
@@ -24,18 +25,24 @@ from sealtrail.reader.events import alert_partitions
 from sealtrail.rules import Processor, Rule
 from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
 from sealtrail.rules.processor import Record, Source
+from sealtrail.rules.rejections.rates import RateAggregator
 from sealtrail.rules.rejections.tallies import BUCKET_MS
 
 ALERT_GRACE_MS = 60_000  # how long a detector may take before its alert counts as missing
 _BATCH_RECORDS = 500
-_NEVER_MS = 2**62
+NEVER_MS = 2**62
 
 
 class Replay:
     """With no `policy`, each record is judged by the sealed version that judged it live."""
 
     def __init__(
-        self, archive: Archive, span: Span, rules: Sequence[Rule], policy: Policy | None = None
+        self,
+        archive: Archive,
+        span: Span,
+        rules: Sequence[Rule],
+        policy: Policy | None = None,
+        history: History | None = None,
     ) -> None:
         self.records = 0
         self.unjudged = Counter[str]()  # by rule, the records for which no version was in force
@@ -44,7 +51,7 @@ class Replay:
         self._span = span
         self._rules = rules
         self._given = policy
-        self._history = History(archive)
+        self._history = history or History(archive)
         policies = [policy] if policy else list(self._history.policies.values())
         if not policies:
             raise ConfigError(
@@ -55,8 +62,8 @@ class Replay:
         self._most_quiet_ms = 1000 * max(one.episodes.quiet_seconds for one in policies)
         # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
         memory_ms = 1000 * max(one.episodes.quiet_seconds + one.rejections.window_seconds for one in policies)
-        self._since_ms = _ms(span.since) if span.since else 0
-        self._until_ms = _ms(span.until) if span.until else _NEVER_MS
+        self._since_ms = ms_of(span.since) if span.since else 0
+        self._until_ms = ms_of(span.until) if span.until else NEVER_MS
         lead_in_ms = self._since_ms - memory_ms - HORIZON_MS - 2 * PAGE_MS
         self._read_span = Span(from_ns(lead_in_ms * NS_PER_MS) if lead_in_ms > 0 else None, span.until)
         self._topic = ""
@@ -104,7 +111,7 @@ class Replay:
                         self._drain(rule, processors[rule])
                 on_progress(len(batch))
         for rule, processor in processors.items():
-            processor.close_quiet(min(self._until_ms, self._covered_ms([partition])))
+            processor.close_quiet(min(self._until_ms, covered_ms(self._archive, [partition])))
             processor.report_counts()
             self._drain(rule, processor)
 
@@ -142,7 +149,7 @@ class Replay:
         if not changes:
             self.unjudged[rule.name] = self.records
             return
-        aggregator = rule.aggregator(changes.popleft()[1], Source(self._topic), {})
+        aggregator = cast(RateAggregator, rule.aggregator(changes.popleft()[1], Source(self._topic), {}))
 
         def judge_before(bucket: int) -> None:
             while changes and changes[0][0] <= bucket:
@@ -158,7 +165,7 @@ class Replay:
             aggregator.take_sorted(tally.bucket, tally.rows)
             self._drain(rule, aggregator)
         # Where the archive ends in mid-bucket, that bucket is judged as it stands, as by `detect --once`.
-        end = max(last + 1, self._covered_ms(self._archive.partitions("events")) // BUCKET_MS)
+        end = max(last + 1, covered_ms(self._archive, self._archive.partitions("events")) // BUCKET_MS)
         judge_before(max(last, min(end, self._until_ms // BUCKET_MS)))
         aggregator.report_counts()
         self._drain(rule, aggregator)
@@ -170,10 +177,10 @@ class Replay:
         while self._results.has_missing(rule.name) and (found := next(sealed, None)):
             self._results.see_sealed(rule, found.value, self._least_quiet_ms)
         events = self._archive.partitions("events")
-        covered_ms = self._covered_ms(alert_partitions(self._archive, rule.name) or events)
+        known_ms = covered_ms(self._archive, alert_partitions(self._archive, rule.name) or events)
         if rule.aggregator:  # the calls of a partition that is not sealed yet might dilute a rate
-            covered_ms = min(covered_ms, self._covered_ms(events))
-        self._results.mark_pending_after(rule.name, covered_ms - ALERT_GRACE_MS)
+            known_ms = min(known_ms, covered_ms(self._archive, events))
+        self._results.mark_pending_after(rule.name, known_ms - ALERT_GRACE_MS)
 
     def _drain(self, rule: Rule, processor: Processor) -> None:
         output = processor.drain()
@@ -182,15 +189,17 @@ class Replay:
             is_as_live = self._given is None or self._history.versions_of(rule.name) == {self._given.sha256}
             self._results.add_alerts(output.alerts, Status.MISSING if is_as_live else Status.WOULD_FIRE)
 
-    def _schedule(self, rule: Rule, log: Log) -> Schedule:
+    def _schedule(self, rule: Rule, log: Log) -> Schedule[Policy]:
         if self._given:
             return Schedule([(0, self._given)])
         return self._history.of_partition(rule.name, log.partition, log.topic_id)
 
-    def _covered_ms(self, partitions: list[Partition]) -> int:
-        heads = (self._archive.heads[partition] for partition in partitions)
-        return min((_ms(head.manifest.covered_until) if head else 0 for head in heads), default=0)
+
+def covered_ms(archive: Archive, partitions: list[Partition]) -> int:
+    """The time up to which all these partitions are sealed."""
+    heads = (archive.heads[partition] for partition in partitions)
+    return min((ms_of(head.manifest.covered_until) if head else 0 for head in heads), default=0)
 
 
-def _ms(moment: datetime) -> int:
+def ms_of(moment: datetime) -> int:
     return -(-to_ns(moment) // NS_PER_MS)

@@ -3,6 +3,7 @@
 The state topic is compacted, and its keys are `1/<rule>/<task>/<entry>`, where 1 is the format's version.
 """
 
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -41,7 +42,10 @@ class Task:
 
 
 class DetectorState:
-    def __init__(self, client: KafkaClient, writer: TransactionWriter, rule: str, group: str) -> None:
+    def __init__(
+        self, client: KafkaClient, writer: TransactionWriter, rule: str, group: str, tallies: str = ""
+    ) -> None:
+        self._tallies = tallies or client.topics.detector_tallies
         self._client = client
         self._writer = writer
         self._rule = rule
@@ -72,7 +76,7 @@ class DetectorState:
         for alert in output.alerts:
             yield Write(topics.alerts(self._rule), alert.uid, alert.encode())
         for tally in output.tallies:
-            yield Write(topics.detector_tallies, None, tally, partition=0)
+            yield Write(self._tallies, None, tally, partition=0)
         cursor = Cursor(task.position, task.activation, task.is_announced)
         for entry, value in {**output.state, CURSOR: cursor}.items():
             key = f"{FORMAT_VERSION}/{self._rule}/{task.name}/{entry}"
@@ -82,6 +86,20 @@ class DetectorState:
             elif entry in task.stored_entries:
                 task.stored_entries.remove(entry)
                 yield Write(topics.detector_state, key, None)
+
+
+def shared_hash_key(client: KafkaClient, rule: str) -> bytes:
+    """A random key that all of a rule's processes agree on: the first that any of them has stored."""
+    topic, prefix = client.topics.detector_state, f"{FORMAT_VERSION}/{rule}/hash-key/".encode()
+
+    def stored() -> bytes | None:
+        batches = filter(None, client.read_topics([topic], group=client.topics.group(f"detect.{rule}")))
+        pairs = (pair for _, batch in batches for pair in zip(batch.keys, batch.values, strict=True))
+        return next((value for key, value in pairs if key and value and key.startswith(prefix)), None)
+
+    while (key := stored()) is None:
+        client.append(topic, prefix + secrets.token_hex(8).encode(), secrets.token_bytes(32))
+    return key
 
 
 def parse_state(

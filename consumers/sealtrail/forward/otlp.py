@@ -26,6 +26,12 @@ _SEVERITIES = {
     "error": logs.SEVERITY_NUMBER_ERROR,
     "critical": logs.SEVERITY_NUMBER_FATAL,
 }
+_LEVELS = (
+    (Severity.INFORMATIONAL, "info"),
+    (Severity.LOW, "info"),
+    (Severity.MEDIUM, "warning"),
+    (Severity.CRITICAL, "critical"),
+)
 _EVENT_ATTRIBUTES = {
     "gen_ai.agent.id": "agent_id",
     "gen_ai.conversation.id": "session_id",
@@ -74,7 +80,7 @@ def _log_record(item: Outgoing) -> logs.LogRecord:
     if item.is_alert:
         info = fields["finding_info"]
         named = {"sealtrail.alert.id": info["uid"], "sealtrail.alert.rule": info["analytic"]["name"]}
-        severity = "warning" if fields.get("severity_id") == Severity.MEDIUM else "error"
+        severity = next((name for level, name in _LEVELS if fields.get("severity_id") == level), "error")
     else:
         named = {attribute: fields.get(field, "") for attribute, field in _EVENT_ATTRIBUTES.items()}
         severity = fields.get("severity", "warning")

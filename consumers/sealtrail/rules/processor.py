@@ -50,6 +50,16 @@ def entries_under(saved: Saved, prefix: str, form: type[T]) -> list[T]:
     return [msgspec.msgpack.decode(value, type=form) for value in values]
 
 
+class SessionStop(NamedTuple):
+    """A rule asks to stop the session on which it has fired."""
+
+    rule: str
+    alert_uid: str
+    agent_id: str
+    session_id: str
+    time_ms: int
+
+
 @dataclass
 class Output:
     """What a processor has produced since it was last drained. Store all of it or none."""
@@ -58,6 +68,7 @@ class Output:
     tallies: list[bytes] = field(default_factory=list)
     # Changed entries of the state, as msgpack will encode them. None removes one.
     state: dict[str, object | None] = field(default_factory=dict)
+    stops: list[SessionStop] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.alerts or self.tallies or self.state)
@@ -94,9 +105,31 @@ class Processor:
         raise NotImplementedError
 
     def drain(self) -> Output:
-        drained = Output(self.output.alerts, self.output.tallies, self.output.state)
-        self.output.alerts, self.output.tallies, self.output.state = [], [], {}
+        drained = Output(self.output.alerts, self.output.tallies, self.output.state, self.output.stops)
+        self.output.alerts, self.output.tallies, self.output.state, self.output.stops = [], [], {}, []
         return drained
+
+
+class Aggregator(Processor):
+    """Is fed the tallies of all a rule's other processors."""
+
+    @property
+    def first_unjudged_bucket(self) -> int:
+        """Where a new version of the policy takes over, if it judges by one."""
+        return 0
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it holds tallies that it can judge once all partitions have come a little further."""
+        return False
+
+    def rewind(self) -> int | None:
+        """The offset from which the tallies must now be fed again, if any."""
+        raise NotImplementedError
+
+    def forget_offsets(self) -> None:
+        """Learn that the tallies' topic was made anew or cut."""
+        raise NotImplementedError
 
 
 class ClockRegression:

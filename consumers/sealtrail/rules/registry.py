@@ -7,7 +7,9 @@ can report any number of kinds of violation, each under its own title and severi
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from sealtrail.events.peek import decode_partial
 from sealtrail.ocsf import Severity
@@ -16,10 +18,16 @@ from sealtrail.rules import violations
 from sealtrail.rules.episodes import Heading
 from sealtrail.rules.matches import Check, MatchRule
 from sealtrail.rules.pipeline.rule import PipelineRule
-from sealtrail.rules.processor import Processor, Saved, Source
+from sealtrail.rules.processor import Aggregator, Processor, Saved, Source
 from sealtrail.rules.rejections.rates import RateAggregator
-from sealtrail.rules.rejections.tallies import CallCounter
-from sealtrail.settings.topics import PIPELINE
+from sealtrail.rules.rejections.tallies import BUCKET_MS, CallCounter, JudgeNow
+from sealtrail.rules.sigma import hits
+from sealtrail.rules.sigma.correlator import Correlator
+from sealtrail.rules.sigma.matcher import Matcher
+from sealtrail.rules.sigma.model import RuleSet
+from sealtrail.settings.topics import PIPELINE, SIGMA, Topics
+
+Version = Policy | RuleSet  # what a rule judges by
 
 
 class ContentUse(NamedTuple):
@@ -29,13 +37,36 @@ class ContentUse(NamedTuple):
     kinds: tuple[str, ...]  # of the alerts that depend on it
 
 
+class Tallying(NamedTuple):
+    """How a rule's processors reach its aggregator. No two aggregators can share a topic."""
+
+    topic: Callable[[Topics], str] = lambda topics: topics.detector_tallies
+    # Asks the aggregator to judge all up to a broker time, as `detect --once` does.
+    judge_now: Callable[[int], object] = lambda time_ms: JudgeNow(time_ms // BUCKET_MS)
+    is_prompt: bool = False  # whether its alerts are due within a second, and not at an interval's end
+
+    def request(self, time_ms: int) -> bytes:
+        return msgspec.msgpack.encode(self.judge_now(time_ms))
+
+
 class Rule(NamedTuple):
     name: str
-    processor: Callable[[Policy, Source, Saved], Processor]  # one is built for each partition of the events
-    # One is built for the whole rule, and judges the tallies of all its processors. There is one topic for
-    # tallies, so only one rule can have an aggregator.
-    aggregator: Callable[[Policy, Source, Saved], RateAggregator] | None = None
+    # One is built for each partition of the events, from the rule's kind of `Version`.
+    processor: Callable[[Any, Source, Saved], Processor]
+    # One is built for the whole rule, and judges the tallies of all its processors.
+    aggregator: Callable[[Any, Source, Saved], Aggregator] | None = None
     content_use: ContentUse | None = None  # None if envelopes are all that it needs
+    tallying: Tallying = Tallying()
+
+
+def sigma_rule(hash_key: bytes) -> Rule:
+    """All Sigma rules together. They run only where there are any, so `REGISTRY` does not list them."""
+    return Rule(
+        SIGMA,
+        partial(Matcher, hash_key=hash_key),
+        lambda _, source, saved: Correlator(source, saved),
+        tallying=Tallying(lambda topics: topics.detector_hits, hits.JudgeNow, is_prompt=True),
+    )
 
 
 def match_rule(name: str, check: Check, content_use: ContentUse | None = None) -> Rule:

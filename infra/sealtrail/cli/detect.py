@@ -6,7 +6,7 @@ from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import config_option, current_deployment, policy_option
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.detect import run_detectors
-from sealtrail.settings.topics import ALL_RULES
+from sealtrail.settings.topics import ALL_RULES, SIGMA
 
 
 @click.command("detect")
@@ -16,15 +16,16 @@ from sealtrail.settings.topics import ALL_RULES
 @click.option(
     "--rule",
     "rules",
-    type=click.Choice(ALL_RULES, case_sensitive=False),
+    type=click.Choice((*ALL_RULES, SIGMA), case_sensitive=False),
     multiple=True,
-    help="Run only this rule. May be repeated.",
+    help="Run only this rule; `sigma` is all the Sigma rules. May be repeated.",
 )
 @policy_option
-def command(once: bool, rules: tuple[str, ...], policy_file: Path | None) -> None:
-    """Apply the policy's rules to the events, and publish alerts."""
+@click.option("--rules", "rules_dir", type=click.Path(path_type=Path))
+def command(once: bool, rules: tuple[str, ...], policy_file: Path | None, rules_dir: Path | None) -> None:
+    """Apply the policy's rules and your Sigma rules to the events, and publish alerts."""
     deployment, stop = current_deployment(), stop_on_signals()
     with monitoring(deployment.settings, stop, once=once) as monitor:
-        run_detectors(deployment, monitor, policy_file, rules, once=once)
+        run_detectors(deployment, monitor, policy_file, rules, once=once, rules_dir=rules_dir)
     if once and stop.is_set():
         raise KeyboardInterrupt

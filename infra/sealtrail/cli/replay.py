@@ -13,9 +13,10 @@ from sealtrail.cli.options import (
 )
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
+from sealtrail.service.alerts import describe_events
 from sealtrail.service.archive import open_archive
 from sealtrail.service.detect import Alert, ReplaySummary, Status, load_policy, replay
-from sealtrail.settings.topics import RULES
+from sealtrail.settings.topics import RULES, SIGMA
 
 _EXIT_MISSING = 1
 
@@ -32,11 +33,18 @@ _EXIT_MISSING = 1
     help="Policy to try. Default: the sealed versions, as they were in force.",
 )
 @click.option(
+    "--rules",
+    "rules_dir",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Folder of Sigma rules to try. Their alerts are printed with their events.",
+)
+@click.option(
     "--rule",
     "rules",
-    type=click.Choice(RULES, case_sensitive=False),
+    type=click.Choice((*RULES, SIGMA), case_sensitive=False),
     multiple=True,
-    help="Run only this rule. May be repeated.",
+    help="Run only this rule; `sigma` is all the Sigma rules. May be repeated.",
 )
 @json_option
 def command(
@@ -45,6 +53,7 @@ def command(
     since_ns: int | None,
     until_ns: int | None,
     policy_file: Path | None,
+    rules_dir: Path | None,
     rules: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -58,7 +67,7 @@ def command(
     deployment = current_deployment()
     archive = open_archive(deployment, location, key_files)
     try:
-        summary = replay(deployment, archive, span, partial(_print, as_json), rules, policy)
+        summary = replay(deployment, archive, span, partial(_print, as_json), rules, policy, rules_dir)
         _summarise(summary)
     finally:
         exit_if_tampered(archive.report)  # also where damage is why no policy was found
@@ -74,6 +83,8 @@ def _print(as_json: bool, status: Status, alert: Alert) -> None:
     else:
         time = format_ms(alert.first_ms)
         say(f"{time}  {status:<10}  {alert.rule:<11}  {alert.uid}  x{alert.count:<4} {alert.message}")
+        for line in describe_events(alert.unmapped.get("events", ())):
+            say(line)
 
 
 def _summarise(summary: ReplaySummary) -> None:
@@ -83,9 +94,10 @@ def _summarise(summary: ReplaySummary) -> None:
     if not summary.records:
         warn("No event is sealed in that range. `sealtrail seal --once` seals what Kafka holds.")
     for rule, records in summary.unjudged.items():
-        warn(f"{rule}: no sealed policy was in force for {records:,} records. Pass --policy to judge them.")
+        what, flag = ("rule set", "--rules") if rule == SIGMA else ("policy", "--policy")
+        warn(f"{rule}: no sealed {what} was in force for {records:,} records. Pass {flag} to judge them.")
     for rule, records in summary.without_content.items():
-        warn(f"{rule}: {records:,} records were judged by their envelopes alone, as their content is gone.")
+        warn(f"{rule}: cannot judge {records:,} records beyond their envelopes, as their content is gone.")
     if statuses[Status.NO_CONTENT]:
         warn("Alerts marked `no_content` rest on content that is gone, so they may be false.")
     if statuses[Status.MISSING]:

@@ -14,7 +14,14 @@ from sealtrail.alerts import (
 )
 from sealtrail.alerts.queue import DEFAULT_DAYS, AlertQueue, Selection, TriagedAlert
 from sealtrail.alerts.sources import Sources
-from sealtrail.alerts.text import describe_alert, describe_evidence, describe_triage, headline, standing
+from sealtrail.alerts.text import (
+    describe_alert,
+    describe_events,
+    describe_evidence,
+    describe_triage,
+    headline,
+    standing,
+)
 from sealtrail.alerts.triage import STATUSES
 from sealtrail.base.times import Span
 from sealtrail.errors import ConfigError
@@ -33,6 +40,7 @@ __all__ = [
     "Selection",
     "TriagedAlert",
     "describe_alert",
+    "describe_events",
     "describe_evidence",
     "describe_triage",
     "explain_alert",

@@ -26,8 +26,11 @@ class Activity(IntEnum):
 
 
 class Severity(IntEnum):
+    INFORMATIONAL = 1
+    LOW = 2
     MEDIUM = 3
     HIGH = 4
+    CRITICAL = 5
 
 
 def bounded(text: str, limit: int = MAX_NAME_CHARS) -> str:
@@ -45,12 +48,20 @@ class Analytic(msgspec.Struct):
     name: str
 
 
+class Tag(msgspec.Struct):
+    name: str = ""
+    value: str = ""
+
+
 class FindingInfo(msgspec.Struct, kw_only=True):
     uid: str
     title: str = ""
     analytic: Analytic
     first_seen_time: int = 0
     last_seen_time: int = 0
+    # Only a Sigma rule's alerts have these.
+    desc: str = ""
+    tags: list[Tag] = []
 
 
 class Resource(msgspec.Struct):
@@ -85,6 +96,8 @@ class Alert(msgspec.Struct):
         """The whole Detection Finding."""
         activity = Activity(self.activity_id)
         analytic = {"name": self.rule, "type_id": 1, "type": "Rule"}
+        info = msgspec.to_builtins(self.finding_info)
+        info = {name: value for name, value in info.items() if value or name not in ("desc", "tags")}
         return {
             "class_uid": _DETECTION_FINDING,
             "class_name": "Detection Finding",
@@ -103,7 +116,7 @@ class Alert(msgspec.Struct):
                 "version": OCSF_VERSION,
                 "product": {"name": "sealtrail", "vendor_name": "sealtrail"},
             },
-            "finding_info": {**msgspec.structs.asdict(self.finding_info), "analytic": analytic},
+            "finding_info": {**info, "analytic": analytic},
             "resources": msgspec.to_builtins(self.resources),
             "evidences": msgspec.to_builtins(self.evidences),
             "unmapped": {**self.unmapped, "format_version": _FORMAT_VERSION},

@@ -11,7 +11,7 @@ from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.ocsf import Severity
 from sealtrail.policy.model import BUCKET_SECONDS, Policy
 from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer
-from sealtrail.rules.processor import Processor, Record, Saved, Source, entries_under, entry_of
+from sealtrail.rules.processor import Aggregator, Record, Saved, Source, entries_under, entry_of
 from sealtrail.rules.rejections.buffer import TallyBuffer
 from sealtrail.rules.rejections.tallies import BUCKET_MS, MAX_TALLY_ROWS, JudgeNow, Row, Tally
 
@@ -37,7 +37,7 @@ class _Slice(NamedTuple):
     rows: bytes
 
 
-class RateAggregator(Processor):
+class RateAggregator(Aggregator):
     def __init__(self, rule: str, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self.peak_percent = 0.0  # the highest rate that it has found over the limit
@@ -65,11 +65,9 @@ class RateAggregator(Processor):
         self._breaching = set(filter(self._breaches, self._totals))
 
     def rewind(self) -> int | None:
-        """The offset from which the tallies must now be fed again, if any."""
         return self._waiting.rewind()
 
     def forget_offsets(self) -> None:
-        """Learn that the tallies' topic was made anew or cut."""
         self._waiting.forget_offsets()
 
     def feed(self, records: Sequence[Record]) -> None:
