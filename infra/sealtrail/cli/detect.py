@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import config_option, current_deployment, policy_option
+from sealtrail.cli.options import config_option, current_deployment, policy_option, rules_option
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service.detect import run_detectors
 from sealtrail.settings.topics import ALL_RULES, SIGMA
@@ -21,7 +21,7 @@ from sealtrail.settings.topics import ALL_RULES, SIGMA
     help="Run only this rule; `sigma` is all the Sigma rules. May be repeated.",
 )
 @policy_option
-@click.option("--rules", "rules_dir", type=click.Path(path_type=Path))
+@rules_option
 def command(once: bool, rules: tuple[str, ...], policy_file: Path | None, rules_dir: Path | None) -> None:
     """Apply the policy's rules and your Sigma rules to the events, and publish alerts."""
     deployment, stop = current_deployment(), stop_on_signals()

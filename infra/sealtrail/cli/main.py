@@ -58,6 +58,7 @@ COMMANDS = {
     "resume": Subcommand("server", "End a stop order."),
     "review": Subcommand("server", "Verify a period, and record who examined it."),
     "rollback": Subcommand(None, "Put an agent's workspace back as it was before a session or call."),
+    "rules": Subcommand("sigma", "Check and test Sigma rules, or copy those that come with sealtrail."),
     "run": Subcommand("server", "Run a sealer and all detectors in one process."),
     "sandbox": Subcommand(None, "Record, guard and run one command, confined to the workspace."),
     "seal": Subcommand("server", "Chain the topics' records into locked segments."),

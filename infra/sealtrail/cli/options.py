@@ -37,6 +37,13 @@ config_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 policy_option = click.option("--policy", "policy_file", type=FILE, help="Policy file. Default: policy.file.")
+rules_option = click.option(
+    "--rules",
+    "rules_dir",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Folder of Sigma rules. Default: rules.dir.",
+)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", help="Default: one a core."

@@ -65,7 +65,7 @@ def run_detectors(
     All includes `sigma` if there is a folder of Sigma rules. That one alone needs no policy.
     """
     settings, warn = deployment.settings, deployment.warn
-    policy_file = policy_file or settings.policy.file
+    policy_file, rules_dir = policy_file or settings.policy.file, rules_dir or settings.rules.dir
     names = _chosen(rules, has_policy=policy_file is not None, has_folder=rules_dir is not None, warn=warn)
     announcer, registry = _Announcer(deployment), registry_of(settings, settings.registry.detect_wait_seconds)
     detectors: dict[str, Detector] = {}

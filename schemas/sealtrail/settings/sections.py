@@ -108,6 +108,11 @@ class PolicySettings(Section, frozen=True, kw_only=True):
     follow: bool = False
 
 
+class RulesSettings(Section, frozen=True, kw_only=True):
+    # The folder of Sigma rules that the detectors run.
+    dir: Path | None = None
+
+
 class RecorderSettings(Section, frozen=True, kw_only=True):
     mode: str = "block"
     retry_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300
@@ -219,6 +224,7 @@ class Settings(Section, frozen=True, kw_only=True):
     sealer: SealerSettings = field(default_factory=SealerSettings)
     anchor: AnchorSettings = field(default_factory=AnchorSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    rules: RulesSettings = field(default_factory=RulesSettings)
     guard: GuardSettings = field(default_factory=GuardSettings)
     approvals: ApprovalsSettings = field(default_factory=ApprovalsSettings)
     privacy: PrivacySettings = field(default_factory=PrivacySettings)
