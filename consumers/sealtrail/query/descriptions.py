@@ -30,7 +30,7 @@ _NOT_FACTS = {
     *(field["name"] for field in schema_of("log").fields),
     *_LISTS,
     *PLACE_FIELDS,
-    *("kind", "content", "id_conflict", "hand_off_depth", "duration_ms", "cost_usd", "granted"),
+    *("kind", "content", "sealed", "id_conflict", "hand_off_depth", "duration_ms", "cost_usd", "granted"),
 } - {"name", "message", "attributes", "on_behalf_of"}
 
 
@@ -61,6 +61,15 @@ def describe(rows: Iterable[dict[str, Any]], max_chars: int) -> Iterator[Describ
             title, facts = row["kind"], _event_facts(row, max_chars)
         shown = [(label, cut(text, max_chars)) for label, text in facts if text]
         yield Described(row, status, title, _measures(row), hand_off, shown, list(_warnings(row)))
+
+
+def place_of(row: dict[str, Any]) -> str:
+    place = f"(partition {row['partition']}, offset {row['offset']})"
+    if row["record_hash"] is None:
+        return f"not sealed yet {place}"
+    return (
+        f"{row['record_hash']} {place}{'' if row.get('sealed', True) else '; its outcome is not sealed yet'}"
+    )
 
 
 def dollars(amount: object) -> str:
@@ -120,7 +129,8 @@ def _measures(row: dict[str, Any]) -> str:
 def _warnings(row: dict[str, Any]) -> Iterator[str]:
     if row["kind"] == "tool_call":
         if row["execution_status"] == "started":
-            yield "No outcome is sealed. The tool may have run."
+            so_far = "is sealed" if row.get("sealed", True) else "has arrived"
+            yield f"No outcome {so_far}. The tool may have run."
         if row["intent_missing"]:
             yield "This is an outcome whose intent was not found."
         if row["outcomes"] > 1:

@@ -3,9 +3,9 @@
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -17,10 +17,14 @@ from sealtrail.chain.keys import Keyring
 from sealtrail.events.schema import Schema
 from sealtrail.query.columns import all_columns, event_columns, types_of
 from sealtrail.query.index import CachedFile, CachedSegment, Part, Wanted
+from sealtrail.query.views import NO_HASH
 from sealtrail.reader import Archive, SealedEvent
 from sealtrail.reader.archive import open_sealed
 from sealtrail.reader.copies import write_label
 from sealtrail.reader.events import Undecodable, decode_records, parse_json_field
+
+if TYPE_CHECKING:
+    from sealtrail.query.unsealed import UnsealedEvent
 
 SORTED_BYTES = 64 << 20  # this much is sorted by session, so that a query for one skips most row groups
 ROW_GROUP_ROWS = 32_768
@@ -53,6 +57,7 @@ _FIELD_TYPES = {name: _ARROW_TYPES[kind] for name, kind in all_columns().items()
 ARROW_SCHEMA = pa.schema(_FIELD_TYPES)
 
 Columns = dict[str, Sequence[Any]]
+Found = TypeVar("Found", SealedEvent, "UnsealedEvent")
 
 
 def build_part(
@@ -66,12 +71,22 @@ def build_part(
     name = f"date={segments[0].entry.manifest.period.start:%Y-%m-%d}/{uuid.uuid4().hex}.parquet"
     (folder / name).parent.mkdir(exist_ok=True)
     write_label(folder / name, [wanted.copy for wanted in segments if wanted.copy])
-    batches = (batch for wanted in segments for batch in _batches_of(_events(archive, wanted, sources)))
+    decoded = (_events(archive, wanted, sources) for wanted in segments)
+    _write(
+        folder / name, (batch for events in decoded for batch in _batches_of(events, _size, _place_columns))
+    )
+    return Part(CachedFile.of(folder, name), tuple(sources))
+
+
+def write_unsealed(path: Path, events: Iterable["UnsealedEvent"]) -> None:
+    _write(path, _batches_of(events, lambda found: found.size, _unsealed_place_columns))
+
+
+def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     skipping = {"write_statistics": _FILTERED, "bloom_filter_options": _BLOOM_FILTERS}
-    with pq.ParquetWriter(folder / name, ARROW_SCHEMA, compression="zstd", **skipping) as writer:
+    with pq.ParquetWriter(path, ARROW_SCHEMA, compression="zstd", **skipping) as writer:
         for group in _sort_groups(batches):
             writer.write_table(pa.Table.from_batches(group).sort_by("session_id"), ROW_GROUP_ROWS)
-    return Part(CachedFile.of(folder, name), tuple(sources))
 
 
 def _events(archive: Archive, wanted: Wanted, done: list[CachedSegment]) -> Iterator[SealedEvent]:
@@ -111,22 +126,29 @@ def _sort_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBa
         yield group
 
 
-def _batches_of(events: Iterable[SealedEvent]) -> Iterator[pa.RecordBatch]:
+def _size(found: SealedEvent) -> int:
+    return len(found.sealed.record.value or b"") + sum(map(len, found.sealed.content))
+
+
+def _batches_of(
+    events: Iterable[Found], size_of: Callable[[Found], int], places: Callable[[list[Found]], Columns]
+) -> Iterator[pa.RecordBatch]:
     """One segment's events, grouped by schema and size. Batches are built by column, which is mostly C."""
-    alike, size = defaultdict[tuple[Schema, bool], list[SealedEvent]](list), 0
+    alike: dict[tuple[Schema, bool], list[Found]] = defaultdict(list)
+    size = 0
     for found in events:
-        length = len(found.sealed.record.value or b"") + sum(map(len, found.sealed.content))
+        length = size_of(found)
         (group := alike[found.schema, length > LARGE_EVENT_BYTES]).append(found)
         size += length
         if len(group) == BATCH_ROWS or size > BATCH_BYTES:
-            yield from map(_batch, alike.values())
+            yield from (_batch(same, places(same)) for same in alike.values())
             alike.clear()
             size = 0
-    yield from map(_batch, alike.values())
+    yield from (_batch(same, places(same)) for same in alike.values())
 
 
-def _batch(alike: list[SealedEvent]) -> pa.RecordBatch:
-    columns = _event_columns(alike) | _place_columns(alike)
+def _batch(alike: list[Found], places: Columns) -> pa.RecordBatch:
+    columns = _event_columns(alike) | places
     arrays = [
         pa.array(columns[name], kind) if name in columns else pa.nulls(len(alike), kind)
         for name, kind in _FIELD_TYPES.items()
@@ -134,7 +156,7 @@ def _batch(alike: list[SealedEvent]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=ARROW_SCHEMA)
 
 
-def _event_columns(alike: list[SealedEvent]) -> Columns:
+def _event_columns(alike: list[Found]) -> Columns:
     # One schema's events all have the same fields, in the same order.
     events = [found.event for found in alike]
     columns: Columns = dict(zip(events[0], zip(*map(dict.values, events), strict=True), strict=True))
@@ -165,7 +187,7 @@ def _place_columns(alike: list[SealedEvent]) -> Columns:
     log, count = alike[0].manifest.log, len(alike)
     records, _, previous_links, links, *_ = zip(*(found.sealed for found in alike), strict=True)
     offsets, times_ms, *_ = zip(*records, strict=True)
-    times_us = {time_ms: max(0, min(time_ms, _MAX_TIME_MS)) * 1000 for time_ms in set(times_ms)}
+    times_us = {time_ms: _time_us(time_ms) for time_ms in set(times_ms)}
     return {
         "topic": [log.topic] * count,
         "partition": [log.partition] * count,
@@ -175,6 +197,19 @@ def _place_columns(alike: list[SealedEvent]) -> Columns:
         "record_hash": list(map(bytes.hex, links)),
         "previous_hash": list(map(bytes.hex, previous_links)),
     }
+
+
+def _unsealed_place_columns(alike: list["UnsealedEvent"]) -> Columns:
+    places = [(*found.partition, found.record.offset) for found in alike]
+    return {
+        **dict(zip(("topic", "partition", "offset"), zip(*places, strict=True), strict=True)),
+        "broker_time": [_time_us(found.record.time_ms) for found in alike],
+        "record_hash": [f"{NO_HASH}{topic}/{number}/{offset}" for topic, number, offset in places],
+    }
+
+
+def _time_us(time_ms: int) -> int:
+    return max(0, min(time_ms, _MAX_TIME_MS)) * 1000
 
 
 def _valid_json(text: str) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import duckdb
 
-from sealtrail.base.times import Span
+from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.errors import InvalidInputError, SealtrailError, UnavailableError
 from sealtrail.query import views
 from sealtrail.reader.events import parse_json_field
@@ -46,24 +46,47 @@ class Rows(NamedTuple):
 
 
 class QuerySession:
-    """The views `events` and `calls`. `cache.nearby_events` also has the margin around the span."""
+    """The views `events` and `calls`. `cache.nearby_events` also has the margin around the span.
 
-    def __init__(self, snapshot: Snapshot, memory_mb: int, *, output: Path | None = None) -> None:
+    `live_files` hold unsealed events. `claimed` narrows the views by the events' own timestamps.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        memory_mb: int,
+        *,
+        output: Path | None = None,
+        live_files: Sequence[Path] | None = None,
+        claimed: Span = ALL_TIME,
+    ) -> None:
+        files = [*snapshot.files, *(live_files or ())]
         self.snapshot, self._output = snapshot, output and output.resolve()
+        self.is_live = live_files is not None
         self._table_numbers = count()
         with ExitStack() as cleanup, _wrap_errors():
-            readable = {file.parent.parent for file in snapshot.files} | set(filter(None, [self._output]))
+            readable = {file.parent.parent for file in files} | set(filter(None, [self._output]))
             self._connection, scratch = cleanup.enter_context(_connect(readable, memory_mb))
             repeats = scratch / "repeats.parquet"
             repeats.write_bytes(snapshot.repeats)
             execute, inside = self._connection.execute, views.within(snapshot.span)
+            inside += " AND " + views.within(claimed, '"timestamp"')
             execute("CREATE SCHEMA cache")
-            execute(f"CREATE VIEW cache.stored AS {views.stored(snapshot.files, snapshot.read_span)}")
-            execute(f"CREATE VIEW cache.repeats AS FROM read_parquet({views.literal(repeats)})")
+            execute(f"CREATE VIEW cache.stored AS {views.stored(files, snapshot.read_span)}")
+            sealed_repeats, event_columns, call_columns = f"read_parquet({views.literal(repeats)})", "*", "*"
+            if live_files:
+                live = f"({views.stored(live_files, snapshot.read_span)})"
+                all_repeats = views.repeats_with_live("cache.stored", live, sealed_repeats)
+                execute(f"CREATE TABLE cache.repeats AS {all_repeats}")
+                event_columns = views.without_stand_in_hashes("record_hash")
+                call_columns = views.without_stand_in_hashes("record_hash", "outcome_record_hash")
+            else:
+                execute(f"CREATE VIEW cache.repeats AS FROM {sealed_repeats}")
             repeated = "cache.repeats" if execute("FROM cache.repeats LIMIT 1").fetchall() else None
             execute(f"CREATE VIEW cache.nearby_events AS {views.events('cache.stored', repeated)}")
-            execute(f"CREATE VIEW events AS FROM cache.nearby_events WHERE {inside}")
-            execute(f"CREATE VIEW calls AS FROM ({views.calls('cache.nearby_events')}) WHERE {inside}")
+            execute(f"CREATE VIEW events AS SELECT {event_columns} FROM cache.nearby_events WHERE {inside}")
+            calls = views.calls("cache.nearby_events")
+            execute(f"CREATE VIEW calls AS SELECT {call_columns} FROM ({calls}) WHERE {inside}")
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:

@@ -26,7 +26,8 @@ _RUN_PARENT = """CASE WHEN session_id = '' THEN coalesce(parent_agent_id, '') EL
     CASE WHEN session_id = '' THEN coalesce(parent_session_id, '') ELSE '' END AS run_session"""
 _RUN = f"agent_id, session_id, {_RUN_PARENT}"
 _SAME_RUN = "USING (agent_id, session_id, run_agent, run_session)"
-_WORKING_COLUMNS = ("timestamp_ns", "date", "depth", "waiting")
+_HASHES = ("record_hash", "outcome_record_hash")
+_WORKING_COLUMNS = ("timestamp_ns", "date", "depth", "waiting", "sealed")
 _JSON_COLUMNS = {"outcome_attributes", *(name for name, kind in all_columns().items() if kind == "JSON")}
 
 
@@ -75,7 +76,7 @@ class Timeline:
         self._listed, self._sessions = self._among("session_id", self._runs)
         self._pick(asked, persons)
 
-    def rows(self, *, all_kinds: bool) -> Iterator[dict[str, Any]]:
+    def rows(self, *, all_kinds: bool, unsealed_only: bool = False) -> Iterator[dict[str, Any]]:
         """A call has the columns of the view `calls`, and another event the fields of its kind."""
         first = "timestamp_ns, broker_time" if self.clock == "agent" else "broker_time"
         source = self._all_kinds if all_kinds else self._calls
@@ -83,15 +84,23 @@ class Timeline:
         call_columns = [name for name in call_columns if name not in _WORKING_COLUMNS]
         with closing(large_values.LargeValues()) as aside:
             self._set_aside(aside)
-            sql = f"FROM {source} WHERE {self._inside} ORDER BY {first}, {views.SEALED_ORDER}"
+            wanted = self._inside + " AND NOT sealed" * unsealed_only
+            sql = f"FROM {source} WHERE {wanted} ORDER BY {first}, {views.SEALED_ORDER}"
             for found in self._database.select(sql).dicts():
                 names = call_columns if found["kind"] == "tool_call" else _columns_of(found)
                 row = {name: aside.restore(found[name]) for name in names}
                 row |= {name: parse_json_field(row[name]) for name in _JSON_COLUMNS & row.keys()}
+                row |= {name: None for name in _HASHES if (row.get(name) or "").startswith(views.NO_HASH)}
+                if self._database.is_live:
+                    row["sealed"] = found["sealed"]
                 yield row | {
                     "timestamp": format_ns(found["timestamp_ns"] or 0),
                     "hand_off_depth": found["depth"],
                 }
+
+    def runs(self) -> Iterator[tuple[str, str]]:
+        """The agent and session of each."""
+        return self._database.stream(f"SELECT agent_id, session_id FROM {self._runs}", ())
 
     def totals(self) -> dict[str, Any]:
         """`other_clock` counts the rows that are left out, and that the other clock puts in the range."""
@@ -104,6 +113,7 @@ class Timeline:
         sql = f"""SELECT count(*) FILTER ({calls}) AS calls, {statuses},
             count(*) FILTER ({calls} AND waiting) AS waiting,
             count(*) FILTER ({inside} AND kind <> 'tool_call') AS others,
+            count(*) FILTER ({inside} AND NOT sealed) AS unsealed,
             count(DISTINCT agent_id) FILTER ({inside}) AS agents, sum(cost_usd) FILTER ({inside}) AS cost_usd,
             count(*) FILTER (NOT ({inside}) AND {views.within(self.span, other)}) AS other_clock
             FROM {self._all_kinds}"""

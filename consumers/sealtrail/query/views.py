@@ -10,6 +10,9 @@ from sealtrail.query.columns import all_columns, types_of
 from sealtrail.query.large_values import short_id
 
 SEALED_ORDER = 'topic, partition, generation, "offset"'
+# An unsealed event has no generation and no hash. The views join by hash, so it gets this and its place.
+NO_HASH = "kafka:"
+_IS_SEALED = "generation IS NOT NULL"
 # `held_calls.awaits_approval` in SQL, for one event. It is never NULL.
 AWAITS_APPROVAL = f"""CASE WHEN execution_status = 'rejected' AND coalesce(intent_id, '') = ''
     THEN coalesce(json_type(attributes, '/{ATTRIBUTE}') = 'VARCHAR', false) ELSE false END"""
@@ -42,11 +45,13 @@ def stored(files: Iterable[Path], span: Span) -> str:
 def repeats(source: str) -> str:
     """The few records that share their event id: re-sent copies, and conflicts (same id, other content).
 
-    A record whose content is gone counts as a copy of the first that has the same envelope.
+    A record whose content is gone counts as a copy of the first that has the same envelope. A sealed copy
+    comes before any in Kafka, so that an agent's retry cannot bring back what was excised.
     """
     return f"""
         SELECT record_hash,
-            row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {SEALED_ORDER}) > 1 AS resent,
+            row_number() OVER (PARTITION BY event_id, content_hash ORDER BY {_IS_SEALED} DESC, {SEALED_ORDER})
+                > 1 AS resent,
             min(content_hash) OVER same_id <> max(content_hash) OVER same_id AS id_conflict
         FROM (
             SELECT event_id, record_hash, {SEALED_ORDER}, coalesce(
@@ -66,8 +71,28 @@ def repeats(source: str) -> str:
     """
 
 
+def repeats_with_live(source: str, live: str, sealed_repeats: str) -> str:
+    """Judges again only the ids that the unsealed events have."""
+    ids = f"hash({short_id('event_id')})"
+    return f"""
+        WITH touched AS (
+            SELECT event_id, record_hash, envelope_hash, content_hash, {SEALED_ORDER}
+            FROM {source} WHERE {ids} IN (SELECT {ids} FROM {live})
+        ), fresh AS ({repeats("touched")})
+        FROM fresh UNION ALL FROM {sealed_repeats} ANTI JOIN fresh USING (record_hash)
+    """
+
+
+def without_stand_in_hashes(*columns: str) -> str:
+    """What to select from a view that has unsealed rows."""
+    cases = (f"CASE WHEN NOT starts_with({name}, '{NO_HASH}') THEN {name} END AS {name}" for name in columns)
+    return f"* REPLACE ({', '.join(cases)})"
+
+
 def events(source: str, repeated: str | None) -> str:
-    columns = "s.* EXCLUDE (envelope_hash, content_hash), s.broker_time::DATE AS date"
+    columns = (
+        f"s.* EXCLUDE (envelope_hash, content_hash), s.broker_time::DATE AS date, s.{_IS_SEALED} AS sealed"
+    )
     if repeated is None:
         return f"SELECT {columns}, false AS id_conflict FROM {source} s"
     return f"""
@@ -125,6 +150,7 @@ def _call_columns(first: str) -> str:
     for name in ("event_id", "timestamp", "attributes", "partition", "offset", "record_hash"):
         columns[f"outcome_{name}"] = f'o."{name}"'
     columns["content"] = f"coalesce(nullif({first}.content, 'present'), o.content, 'present')"
+    columns["sealed"] = f"({first}.sealed AND coalesce(o.sealed, true))"
     columns["outcomes"] = "coalesce(o.outcomes, 0)"
     columns["id_conflict"] = f"({first}.id_conflict OR coalesce(o.id_conflict, false))"
     return ", ".join(f'{value} AS "{name}"' for name, value in columns.items())

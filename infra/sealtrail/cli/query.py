@@ -15,6 +15,7 @@ import click
 
 from sealtrail.base.text import visible
 from sealtrail.cli.options import (
+    clock_option,
     config_option,
     current_deployment,
     json_option,
@@ -23,7 +24,7 @@ from sealtrail.cli.options import (
 )
 from sealtrail.cli.output import print_json, print_table, warn
 from sealtrail.cli.reading import accept_option, exit_if_tampered, key_option, location_argument, span_of
-from sealtrail.service.investigate import DEFAULT_MEMORY_MB, QuerySource, Rows, query, write_parquet
+from sealtrail.service.investigate import DEFAULT_MEMORY_MB, Clock, QuerySource, Rows, query, write_parquet
 
 MIN_MEMORY_MB, MAX_MEMORY_MB = 128, 1 << 24
 MAX_TABLE_ROWS = 1000
@@ -52,10 +53,13 @@ _OPTIONS = [
     ),
 ]
 cached_option = click.option("--cached", is_flag=True, help="Answer from the cache alone, as last checked.")
+live_option = click.option(
+    "--live", is_flag=True, help="Add what Kafka has and the archive has not, unverified."
+)
 
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds LOCATION and the options for reading it, which reach the command (with --cached) as `source`."""
+    """Adds LOCATION and the options for reading it. They reach the command as `source`, as --live does."""
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
@@ -73,7 +77,9 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("sql")
 @source_options
 @range_options
+@clock_option("broker")
 @cached_option
+@live_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
 @click.option(
@@ -87,6 +93,7 @@ def command(
     source: QuerySource,
     since_ns: int | None,
     until_ns: int | None,
+    clock: Clock,
     as_json: bool,
     as_csv: bool,
     parquet_folder: Path | None,
@@ -94,7 +101,7 @@ def command(
     """Run a DuckDB SELECT over the views `events` and `calls` of the archive at LOCATION.
 
     Only what verifies is in them; it exits 1 if anything did not. --since and --until select by the broker's
-    clock, and spare reading the rest. For the agents' own clock, write WHERE timestamp >= '2026-01-31'.
+    clock, and spare reading the rest. To select imported events by when they happened, give --clock agent.
     """
     if sql.startswith("s3://") or os.path.isdir(sql):
         raise click.UsageError(f'The SQL comes first, as in: sealtrail query "FROM calls" {sql}')
@@ -102,11 +109,11 @@ def command(
         raise click.UsageError("Choose one of --json, --csv and --parquet.")
     span, deployment = span_of(since_ns, until_ns), current_deployment()
     if parquet_folder:
-        count, report = write_parquet(deployment, source, span, sql, parquet_folder)
+        count, report = write_parquet(deployment, source, span, sql, parquet_folder, clock)
         exit_if_tampered(report)
         warn(f"Rows written to {parquet_folder}: {count:,}.")
         return
-    with query(deployment, source, span, sql) as (rows, report):
+    with query(deployment, source, span, sql, clock) as (rows, report):
         (_print_lines if as_json else _print_csv if as_csv else _print_table)(rows)
     exit_if_tampered(report)
 

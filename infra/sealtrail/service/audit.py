@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from sealtrail.base.times import ALL_TIME, Span, format_time
+from sealtrail.base.times import ALL_TIME, NS_PER_MS, Span, format_time
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.chain.note import Note
 from sealtrail.errors import FormatError, InvalidInputError
@@ -166,13 +166,22 @@ def sealed_alert_rows(archive: Archive, span: Span) -> Iterator[dict[str, Any]]:
 
 
 def sealed_event_rows(
-    deployment: Deployment, archive: Archive, content: Content, span: Span, *, keep_resent: bool = False
+    deployment: Deployment,
+    archive: Archive,
+    content: Content,
+    span: Span,
+    *,
+    claimed: Span = ALL_TIME,
+    keep_resent: bool = False,
 ) -> Iterator[dict[str, Any]]:
-    """What does not verify is left out, and goes into `archive.report`."""
+    """What does not verify is left out, and goes into `archive.report`. `claimed` selects by `timestamp`."""
     warn, resent, conflicts = deployment.warn, 0, 0
     for found in read_events(
         archive, content, span, on_undecodable=lambda bad: warn(str(bad)), keep_resent=True
     ):
+        time_ns = found.event.get("timestamp")
+        if claimed != ALL_TIME and not (isinstance(time_ns, int) and claimed.holds(time_ns // NS_PER_MS)):
+            continue
         conflicts += found.id_conflict
         if found.id_conflict and conflicts <= MAX_NAMED_CONFLICTS:
             place = f"{found.manifest.partition} offset {found.sealed.record.offset}"

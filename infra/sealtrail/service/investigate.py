@@ -1,7 +1,7 @@
 """SQL and timelines. Each answer comes with the archive's report, which names any damage."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from sealtrail.query import Cache, QuerySession
 from sealtrail.query import Timeline as Timeline
 from sealtrail.query.descriptions import describe as describe
 from sealtrail.query.descriptions import dollars as dollars
+from sealtrail.query.descriptions import place_of as place_of
 from sealtrail.query.session import Rows as Rows
+from sealtrail.query.session import Snapshot
 from sealtrail.query.timeline import MAX_HAND_OFF_DEPTH as MAX_HAND_OFF_DEPTH
 from sealtrail.query.timeline import Clock as Clock
 from sealtrail.query.timeline import Subject as Subject
@@ -34,6 +36,7 @@ class QuerySource:
     cache_root: Path | None = None
     rebuild: bool = False  # discard the cache first
     cached: bool = False  # answer from the cache, without reading the archive
+    live: bool = False  # add the events that Kafka has and the archive has not
     workers: int | None = None
     memory_mb: int = DEFAULT_MEMORY_MB
 
@@ -43,9 +46,7 @@ class QuerySource:
         )
 
 
-def open_session(
-    deployment: Deployment, source: QuerySource, archive: Archive, span: Span, output: Path | None = None
-) -> QuerySession:
+def take_snapshot(deployment: Deployment, source: QuerySource, archive: Archive, span: Span) -> Snapshot:
     """Brings the cache up to date for the span, adding its findings to `archive.report`."""
     if source.cached and source.rebuild:
         raise InvalidInputError("--rebuild reads the archive and --cached does not.", fix="Choose one.")
@@ -61,27 +62,71 @@ def open_session(
         warn(named)
     if snapshot.undecodable > MAX_NAMED_UNDECODABLE:
         warn(f"In all {snapshot.undecodable:,} records are undecodable. `sealtrail cat` names each.")
-    if not snapshot.files:
-        warn("No event is sealed in that range of the broker's time.")
-    return QuerySession(snapshot, source.memory_mb, output=output)
+    return snapshot
 
 
 @contextmanager
-def query(deployment: Deployment, source: QuerySource, span: Span, sql: str) -> Iterator[tuple[Rows, Report]]:
+def open_session(
+    deployment: Deployment,
+    source: QuerySource,
+    archive: Archive,
+    span: Span,
+    output: Path | None = None,
+    clock: Clock = "broker",
+) -> Iterator[QuerySession]:
+    # By an agent's own clock, an event within the span may have been sealed at any time.
+    received, claimed = (span, ALL_TIME) if clock == "broker" else (ALL_TIME, span)
+    if source.live and source.cached:
+        raise InvalidInputError("--live reads the archive and --cached does not.", fix="Choose one.")
+    snapshot = take_snapshot(deployment, source, archive, received)
+    with ExitStack() as cleanup:
+        live_files = None
+        if source.live:
+            from sealtrail.query.live import LiveFiles  # Kafka's client would slow an auditor's start
+            from sealtrail.service.live import open_unsealed, with_progress
+
+            live = cleanup.enter_context(LiveFiles())
+            live.add(
+                with_progress(deployment, open_unsealed(deployment, archive).read(snapshot.read_span.since))
+            )
+            live_files = live.files
+        if not snapshot.files and not live_files:
+            deployment.warn("No event is sealed in that range of the broker's time.")
+        yield cleanup.enter_context(
+            QuerySession(snapshot, source.memory_mb, output=output, live_files=live_files, claimed=claimed)
+        )
+
+
+def _note_unsealed(
+    deployment: Deployment, source: QuerySource, archive: Archive, span: Span, clock: Clock
+) -> None:
+    may_be_behind = archive.store.has_locks or deployment.settings.kafka.bootstrap_servers
+    if may_be_behind and not source.live and not source.cached:
+        from sealtrail.service.live import note_unsealed
+
+        note_unsealed(deployment, archive, span.until if clock == "broker" else None)
+
+
+@contextmanager
+def query(
+    deployment: Deployment, source: QuerySource, span: Span, sql: str, clock: Clock = "broker"
+) -> Iterator[tuple[Rows, Report]]:
     """The rows can be read only inside the `with` block."""
     archive = source.open(deployment)
-    with open_session(deployment, source, archive, span) as database:
+    with open_session(deployment, source, archive, span, clock=clock) as database:
         yield database.select(sql), archive.report
+    _note_unsealed(deployment, source, archive, span, clock)
 
 
 def write_parquet(
-    deployment: Deployment, source: QuerySource, span: Span, sql: str, folder: Path
+    deployment: Deployment, source: QuerySource, span: Span, sql: str, folder: Path, clock: Clock = "broker"
 ) -> tuple[int, Report]:
     """Counts the rows. Of a tampered archive it writes nothing, as the files could not say what they lack."""
     if any(folder.glob("*")):
         raise InvalidInputError(f"{folder} is not empty.", fix="Name a new folder.")
     archive = source.open(deployment)
-    with open_session(deployment, source, archive, span, folder) as database:
+    with open_session(deployment, source, archive, span, folder, clock) as database:
+        _note_unsealed(deployment, source, archive, span, clock)
         if archive.report.verdict == "tampered":
             return 0, archive.report
         try:
@@ -104,11 +149,11 @@ def open_timeline(
     hand_offs: bool,
 ) -> Iterator[tuple[Timeline, Archive]]:
     archive = source.open(deployment)
-    # By an agent's own clock, an event within the span may have been sealed at any time.
-    with open_session(deployment, source, archive, span if clock == "broker" else ALL_TIME) as database:
+    with open_session(deployment, source, archive, span, clock=clock) as database:
         with deployment.progress("Searching events") as advance:
             timeline = Timeline(database, subject, span, clock, hand_offs=hand_offs, advance=advance)
         yield timeline, archive
+    _note_unsealed(deployment, source, archive, span, clock)
 
 
 def write_timeline_page(timeline: Timeline, archive: Archive, path: Path) -> None:
