@@ -27,7 +27,7 @@ _RUN_PARENT = """CASE WHEN session_id = '' THEN coalesce(parent_agent_id, '') EL
 _RUN = f"agent_id, session_id, {_RUN_PARENT}"
 _SAME_RUN = "USING (agent_id, session_id, run_agent, run_session)"
 _HASHES = ("record_hash", "outcome_record_hash")
-_WORKING_COLUMNS = ("timestamp_ns", "date", "depth", "waiting", "sealed")
+_WORKING_COLUMNS = ("timestamp_ns", "date", "depth", "waiting")
 _JSON_COLUMNS = {"outcome_attributes", *(name for name, kind in all_columns().items() if kind == "JSON")}
 
 
