@@ -293,8 +293,9 @@ def upgraded(secured, tmp_path_factory):
 
     root.choose_erasable()
     assert root.run("init", "--yes", env={"SEALTRAIL_ARCHIVE_PREFIX": PREFIX}).returncode == 0
-    value, headers = parts(call(arguments='"erasable text"'))
-    root.produce(value, topic=erasable, headers=headers)
+    for whole in (call(arguments='"erasable text"'), call(arguments='"leaked text"', event_id="leak")):
+        value, headers = parts(whole)
+        root.produce(value, topic=erasable, headers=headers)
     unseen = old.run("sealer", "seal", "--once")
     assert unseen.returncode == 2 and f"{erasable} is not being sealed" in unseen.stderr
     assert old.run("auditor", "verify").returncode != 0
@@ -313,6 +314,17 @@ def test_after_the_upgrade_the_readers_get_content(upgraded):
     assert json.loads(upgraded.call("auditor", "verify", "--json"))["verdict"] == "intact"
     assert all("erasable text" in upgraded.call(role, "cat") for role in ("auditor", "analyst"))
     assert "Content is erasable" in upgraded.call("operator", "doctor")
+
+
+def test_only_the_exciser_can_run_excise(upgraded, tmp_path):
+    command = ["excise", "--event", "leak", "--reason", "Leak", "--cache", tmp_path, "--yes"]
+    for role in ("sealer", "auditor", "operator"):
+        assert upgraded.run(role, *command).returncode != 0
+    assert "leaked text" in upgraded.call("auditor", "cat")
+    upgraded.call("exciser", *command)
+    upgraded.call("sealer", "seal", "--once")
+    assert "leaked text" not in upgraded.call("auditor", "cat")
+    assert json.loads(upgraded.call("auditor", "verify", "--json"))["verdict"] == "intact"
 
 
 def test_only_the_exciser_removes_content(upgraded):
