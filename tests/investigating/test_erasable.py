@@ -52,6 +52,18 @@ def test_verify_lists_an_excision_as_text_that_cannot_drive_the_terminal(copy):
     assert (listed["key"], listed["by"], listed["records"]) == (file.key, "dana", 2)
 
 
+def test_the_report_lists_excisions_and_takes_the_auditors_figures(copy, tmp_path):
+    copy.made.excise(0, [1, 2], reason="<b>ticket</b> 7", scheduled=True)
+    page = tmp_path / "report.html"
+    assert copy.run("report", "--out", page).exit_code == 0
+    assert all(part in page.read_text() for part in ("&lt;b&gt;ticket", "2 excised.", "this register lacks"))
+    assert copy.run("report", "--out", page, "--personal-data-days", "1").exit_code == 3
+    assert copy.run("report", "--out", page, "--content-retain-days", "4000").exit_code == 3
+    copy.made.events.remove(1, 4)
+    assert copy.run("report", "--out", page).exit_code == 1
+    assert "1 damaged, 2 excised." in page.read_text()
+
+
 @pytest.mark.parametrize("excised", [(), (0,), (1,), (0, 1)])
 def test_copies_with_different_salts_are_one_event(tmp_path, excised):
     twice, locked_too = call("twice"), call("both topics")

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from hashlib import sha256
 from itertools import takewhile
 
 from sealtrail.archive import History, Store, Stored, history_of
 from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, format_time, to_ns
 from sealtrail.chain import names
-from sealtrail.chain.content import Content, content_headers, fits, parse_content_object
+from sealtrail.chain.content import Content, content_headers, fits, hashes_in, parse_content_object
 from sealtrail.chain.excision import MAX_CLOCK_SKEW, Offsets
-from sealtrail.chain.links import Record
+from sealtrail.chain.links import Record, parse_frame
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES, Manifest
+from sealtrail.chain.segment import parse_blocks
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.reader.checks import UNPACK_MARGIN_BYTES, about
 from sealtrail.reader.content_terms import NEVER, ContentTerms, owed_until
 from sealtrail.reader.findings import Finding
-from sealtrail.reader.records import ContentState, SealedRecord, records_in
+from sealtrail.reader.records import ContentState, SealedRecord
 
 MAX_READS = 10  # of an object that excisions keep rewriting
 EARLIER_SEQUENCES = 16  # how far back an orphan that holds a segment's records is looked for
@@ -52,8 +54,8 @@ def fetch_content(terms: ContentTerms, manifest: Manifest, segment: bytes, now: 
 
 def check_has_no_content(manifest: Manifest, segment: bytes) -> FetchedContent:
     """For a manifest of format 2 that names no content object."""
-    records = (sealed.record for sealed in records_in(manifest, segment))
-    if owed := Offsets.of(record.offset for record in records if content_headers(record.headers)):
+    records = (one for count, block in _blocks(manifest, segment) for one in hashes_in(block, count))
+    if owed := Offsets.of(offset for offset, hashes, _ in records if hashes):
         message = "It names no content object, though its records have content."
         return FetchedContent(None, [about(manifest, "manifest-wrong", message)], {"damaged": owed})
     return FetchedContent()
@@ -87,6 +89,12 @@ def explaining_access(store: Store) -> Iterator[None]:
             "name it in archive.content_bucket or SEALTRAIL_ARCHIVE_CONTENT_BUCKET.",
             code=error.code,
         ) from None
+
+
+def _blocks(manifest: Manifest, segment: bytes) -> Iterator[tuple[int, bytes]]:
+    return parse_blocks(
+        segment, (manifest.segment.unpacked_size if manifest.segment else 0) + UNPACK_MARGIN_BYTES
+    )
 
 
 def _newest(terms: ContentTerms, now: datetime) -> tuple[History, Stored | None]:
@@ -145,20 +153,19 @@ class _Check:
     def compare(self, segment: bytes, stored: Stored | None) -> None:
         contents, named = _Contents(stored.data if stored else None, self._manifest), self._terms.excised
         owed = added = 0
-        for sealed in records_in(self._manifest, segment):
-            record = sealed.record
-            content = contents.take(record.offset)
-            if not content_headers(record.headers):
-                added += bool(content)
-                continue
-            owed += 1
-            if named and record.offset in named:
-                self._note_excised(record)
-                self.remains |= bool(content)
-            elif not content:
-                (self._unfit if contents.fault else self._absent).append(record.offset)
-            elif not fits(record, content):
-                self._unfit.append(record.offset)
+        for count, block in _blocks(self._manifest, segment):
+            for offset, hashes, position in hashes_in(block, count):
+                content = contents.take(offset)
+                owed += bool(hashes)
+                if not hashes:
+                    added += bool(content)
+                elif named.runs and offset in named:
+                    self._note_excised(parse_frame(block, position)[0])
+                    self.remains |= bool(content)
+                elif not content:
+                    (self._unfit if contents.fault else self._absent).append(offset)
+                elif hashes != tuple([sha256(header).digest() for header in content]):
+                    self._unfit.append(offset)
         if self._unfit:
             why = f"cannot be read: {contents.fault}" if contents.fault else "does not have its sealed hash"
             self._found("content-altered", f"The content {_at(self._unfit)} {why}.", self._unfit)

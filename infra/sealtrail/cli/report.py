@@ -6,7 +6,14 @@ from sealtrail.cli.anchor_options import anchor_options, current_trust
 from sealtrail.cli.options import FILE, config_option, current_deployment, policy_option, range_options
 from sealtrail.cli.output import say
 from sealtrail.cli.query import source_options
-from sealtrail.cli.reading import EXIT_CODES, pin_option, retain_days_option, span_of
+from sealtrail.cli.reading import (
+    EXIT_CODES,
+    content_days_option,
+    personal_data_days_option,
+    pin_option,
+    retain_days_option,
+    span_of,
+)
 from sealtrail.service.investigate import QuerySource
 from sealtrail.service.reports import write_report
 
@@ -18,6 +25,8 @@ from sealtrail.service.reports import write_report
 @pin_option
 @anchor_options
 @retain_days_option
+@content_days_option
+@personal_data_days_option
 @policy_option
 @source_options
 def command(

@@ -17,8 +17,10 @@ from sealtrail.cli.output import say, warn
 from sealtrail.cli.reading import (
     EXIT_CODES,
     accept_option,
+    content_days_option,
     key_option,
     location_argument,
+    personal_data_days_option,
     pin_option,
     retain_days_option,
     span_of,
@@ -39,6 +41,8 @@ from sealtrail.service.reports import check_review, pin_of, record_review
 @pin_option
 @anchor_options
 @retain_days_option
+@content_days_option
+@personal_data_days_option
 @accept_option
 @workers_option
 @click.option(
@@ -53,6 +57,8 @@ def command(
     key_files: tuple[Path, ...],
     pin_files: tuple[Path, ...],
     retain_days: int | None,
+    content_retain_days: int | None,
+    personal_data_days: int | None,
     accept_file: Path | None,
     workers: int | None,
     new_pin_file: Path | None,
@@ -63,7 +69,15 @@ def command(
     """
     span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), Actor(by)
     check_review(deployment, actor, reason, span)
-    archive = open_archive(deployment, location, key_files, retain_days=retain_days, accept_file=accept_file)
+    archive = open_archive(
+        deployment,
+        location,
+        key_files,
+        retain_days=retain_days,
+        accept_file=accept_file,
+        content_retain_days=content_retain_days,
+        personal_data_days=personal_data_days,
+    )
     review = record_review(
         deployment, actor, reason, archive, span, pin_files, workers, current_trust(deployment)
     )

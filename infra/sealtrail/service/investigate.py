@@ -33,6 +33,8 @@ class QuerySource:
     location: str | None = None
     key_files: tuple[Path, ...] = ()
     accept_file: Path | None = None
+    content_retain_days: int | None = None
+    personal_data_days: int | None = None
     cache_root: Path | None = None
     rebuild: bool = False  # discard the cache first
     cached: bool = False  # answer from the cache, without reading the archive
@@ -42,7 +44,13 @@ class QuerySource:
 
     def open(self, deployment: Deployment, retain_days: int | None = None) -> Archive:
         return open_archive(
-            deployment, self.location, self.key_files, retain_days=retain_days, accept_file=self.accept_file
+            deployment,
+            self.location,
+            self.key_files,
+            retain_days=retain_days,
+            accept_file=self.accept_file,
+            content_retain_days=self.content_retain_days,
+            personal_data_days=self.personal_data_days,
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from itertools import pairwise, repeat
 from operator import lt
@@ -27,6 +27,19 @@ _SHORT_KEY = b"|".join(re.escape(encode_long(size)) + b".{%d}" % size for size i
 _USUAL_FRAME = re.compile(
     _NUMBER * 2 + rb"(?:\x02(?:%b)|\x00)\x00\x02([\x80-\xff]?[\x00-\x7f])" % _SHORT_KEY, re.DOTALL
 )
+
+_SHORT_VALUE = b"|".join(
+    re.escape(encode_long(size)) + b".{%d}" % size for size in (32, *range(33, 128), *range(32))
+)
+_HEADER = rb"(?:%b)(?:\x02(?:%b)|\x00)" % (_SHORT_KEY, _SHORT_VALUE)
+
+
+@cache
+def _frame_with_headers() -> Callable[[bytes, int], re.Match[bytes] | None]:
+    """As `_USUAL_FRAME`, with up to three short headers, such as a hash and a signature."""
+    headers = rb"((?:\x02|\x04%b|\x06(?:%b){2})%b\x00)" % (_HEADER, _HEADER, _HEADER)
+    rest = rb"(?:\x02(?:%b)|\x00)%b\x02([\x80-\xff]?[\x00-\x7f])" % (_SHORT_KEY, headers)
+    return re.compile(_NUMBER * 2 + rest, re.DOTALL).match
 
 
 class _Sizes(dict[bytes, int]):
@@ -100,6 +113,9 @@ def scan_block(block: bytes, count: int) -> Scan:
         if match := usual(block, position):
             offset, time, size = match.groups()
             end = match.end() + sizes[size]
+        elif match := _frame_with_headers()(block, position):
+            offset, time, _, size = match.groups()
+            end = match.end() + sizes[size]
         else:
             record, end = parse_frame(block, position)
             offset, time = encode_long(record.offset), encode_long(record.time_ms)
@@ -116,6 +132,19 @@ def scan_block(block: bytes, count: int) -> Scan:
     if offsets != format_offsets(run):
         run = [decode_long(offset, 0)[0] for offset in offsets]
     return Scan(run, {decode_long(time, 0)[0] for time in times}, ends)
+
+
+def headers_in(block: bytes, count: int) -> Iterator[tuple[int, bytes, int]]:
+    """For each record of a block that has verified: its offset, its encoded headers, and where it starts."""
+    usual, sizes, position = _frame_with_headers(), _SIZES, 0
+    for _ in range(count):
+        if match := usual(block, position):
+            yield decode_long(block, position)[0], match[3], position
+            end = match.end() + sizes[match[4]]
+        else:
+            record, end = parse_frame(block, position)
+            yield record.offset, format_headers(record.headers), position
+        position = end + LINK_BYTES
 
 
 def links_in(block: bytes, frame_ends: list[int], before: bytes) -> tuple[list[bytes], list[bytes]]:

@@ -10,8 +10,8 @@ from importlib import resources
 from typing import NamedTuple
 
 from sealtrail.base.varint import decode_long, encode_long
-from sealtrail.chain.batches import format_offsets, format_present_size
-from sealtrail.chain.links import MAX_HEADERS, Headers, Record, Records, format_headers
+from sealtrail.chain.batches import format_offsets, format_present_size, headers_in
+from sealtrail.chain.links import MAX_HEADERS, Headers, Record, Records, format_headers, parse_frame
 from sealtrail.chain.segment import BLOCK_RECORDS, SYNC_BYTES, format_block, format_header, parse_blocks
 from sealtrail.errors import FormatError
 
@@ -21,6 +21,7 @@ _SCHEMA = (resources.files("sealtrail.chain") / "content_record.avsc").read_byte
 _SYNC = sha256(_SCHEMA).digest()[:SYNC_BYTES]
 EMPTY_OBJECT = format_header(_SYNC, _SCHEMA)  # every content object starts with these bytes
 _ONE_HASH = format_headers(((CONTENT_HEADER, bytes(32)),)).replace(bytes(32), b"%b", 1)
+_BEFORE_HASH = _ONE_HASH[1 : _ONE_HASH.index(b"%b")]
 _start_hash = sha256().copy  # copying a hash object is faster than making one
 
 
@@ -34,6 +35,17 @@ class Content(NamedTuple):
 def content_headers(headers: Headers) -> tuple[bytes, ...]:
     """Of a record as Kafka delivers it, the content. Of one as it is framed, the content's hashes."""
     return tuple([value for name, value in headers if name == CONTENT_HEADER and value is not None])
+
+
+def hashes_in(block: bytes, count: int) -> Iterator[tuple[int, tuple[bytes, ...], int]]:
+    """For each record of a verified block: its offset, its content's hashes, and where it starts."""
+    start = 1 + len(_BEFORE_HASH)
+    for offset, headers, position in headers_in(block, count):
+        # Writers put the content's header first. Any other order is parsed.
+        if headers.startswith(_BEFORE_HASH, 1) and headers[0] < 0x80 and headers.count(CONTENT_HEADER) == 1:
+            yield offset, (headers[start : start + 32],), position
+        else:
+            yield offset, content_headers(parse_frame(block, position)[0].headers), position
 
 
 def framed(record: Record) -> Record:
