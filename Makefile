@@ -51,7 +51,7 @@ public: setup
 
 # About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
 bench: setup
-	for name in archive detect record intent alert_delay growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	for name in archive detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
-from msgspec.msgpack import encode as to_msgpack
+from msgspec.msgpack import Encoder
 
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
@@ -23,12 +23,14 @@ from sealtrail.writer.values import Converter
 MAX_HAND_OFFS = 100_000  # that a process remembers; the oldest is forgotten first
 MAX_HAND_OFF_DEPTH = 100
 _REMEMBERED_NAMES = 1024
+_DOLLAR = ord("$")  # one byte is quicker to look for than several
 _WHY_NO_POLICY = {
     "offline": ("Kafka cannot be reached to read the policy", "Check the broker."),
     "no_topic": ("Kafka has no topic for orders", "Run `sealtrail init`, then `sealtrail policy publish`."),
     "no_access": ("this login may not read orders", "Grant what `sealtrail permissions agent` prints."),
 }
 
+_to_msgpack = Encoder().encode
 _handed_from: dict[Work, Work] = {}
 
 
@@ -77,12 +79,18 @@ class Stops:
         book = self.reader.book
         if not book.entries:
             return
-        work = (call["agent_id"], str(call.get("session_id", "")))
-        tool = str(call.get("tool_name", ""))
+        session, tool = call.get("session_id", ""), call.get("tool_name", "")
+        if type(session) is not str or type(tool) is not str:
+            session, tool = str(session), str(tool)
+        work = (call["agent_id"], session)
         handles = _handles_of(call) if book.names_credentials else ()
         if found := book.matching(work, tool, handles):
             _refuse(book, found)
-        if "parent_agent_id" in call or "parent_session_id" in call or work in _handed_from:
+        if (
+            "parent_agent_id" in call
+            or "parent_session_id" in call
+            or (_handed_from and work in _handed_from)
+        ):
             for above in _lineage(work, call):
                 _refuse(book, book.matching(above, tool, handles))
         if book.names_marks:
@@ -121,14 +129,15 @@ def _lineage(work: Work, call: Event) -> list[Work]:
 
 def _handles_of(call: Event) -> Sequence[str]:
     arguments, given = call.get("arguments"), call.get("credential_handles_used", ())
-    if isinstance(given, str):
-        given = (given,)
     try:
-        if b"$CRED{" not in to_msgpack(arguments):  # several times as fast as the search below
-            return tuple(map(str, given)) if given else ()
+        # Most calls name no credential, and this tells so several times as fast as the search below.
+        packed = _to_msgpack(arguments)
+        if not given and (_DOLLAR not in packed or b"$CRED{" not in packed):
+            return ()
     except Exception:  # a value of a type that only the converter knows
         pass
-    return [*map(str, given), *find_references(Converter().convert(arguments))[0]]
+    found = find_references(Converter().convert(arguments))[0]
+    return [given, *found] if isinstance(given, str) else [*map(str, given), *found]
 
 
 def _refuse(book: OrderBook, found: Sequence[Entry]) -> None:
