@@ -4,7 +4,7 @@ import pytest
 
 from sealtrail.errors import ConfigError
 from sealtrail.policy.lint import lint_policy as doubts_about
-from sealtrail.policy.load import PolicyFile, load_policy, parse_policy
+from sealtrail.policy.load import load_policy, parse_policy
 
 TEXT = """\
 [roles.solo]
@@ -122,25 +122,6 @@ def test_what_is_valid_but_hardly_meant_is_doubted():
     assert regex.startswith("line 7: `read_.*` looks like a regular expression")
     assert shadowed.startswith("line 10: `gpt-4.1/a*` gets the role telecom")
     assert fraction == "line 12: 0.2 means 0.2%. Did you mean 20?"
-
-
-def test_a_new_version_is_taken_once_it_is_steady_and_a_wrong_one_is_refused_once(tmp_path):
-    path = tmp_path / "policy.toml"
-    path.write_text(TEXT)
-    source = PolicyFile(path)
-    source.load()
-    assert source.poll() is None
-    path.write_text(TEXT.partition("tools")[0])  # half written, and valid
-    assert source.poll() is None
-    path.write_text(TEXT + "# new")
-    assert source.poll() is None
-    assert source.poll().text == TEXT + "# new"
-    for spoil in (lambda: path.write_text("[oops"), path.unlink):
-        spoil()
-        assert source.poll() is None
-        with pytest.raises(ConfigError):
-            source.poll()
-        assert source.poll() is None
 
 
 def test_every_key_of_the_first_format_is_still_read():

@@ -78,12 +78,12 @@ class Doctor:
         if self._settings.archive.retain_days is None:
             fix = "Set retain_days under [archive]: 1096 is three years. No lock can ever be shortened."
             yield failed("settings", "archive.retain_days is not set, so no sealer starts.", fix)
-        if (path := self._settings.policy.file) is None:
+        if path := self._settings.policy.file:
+            self._policy = load_policy(path)
+        elif not self._settings.policy.follow:
             yield warning(
                 "settings", "policy.file is not set.", "Name the policy, or pass `detect` --policy."
             )
-        else:
-            self._policy = load_policy(path)
 
     def _store(self) -> Iterator[CheckResult]:
         store = S3Store(self._settings.archive)

@@ -27,22 +27,26 @@ from sealtrail.detect.sigma_replay import SigmaReplay
 from sealtrail.detect.state import shared_hash_key
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.kafka import KafkaClient, registry_of
+from sealtrail.kafka.orders import OrdersLog
 from sealtrail.monitoring import Metric
 from sealtrail.monitoring.watches import watch_group
 from sealtrail.ocsf import Alert, pipeline_notice
-from sealtrail.policy.load import PolicyFile, load_policy
+from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import EpisodeLimits, Policy
+from sealtrail.policy.sources import PolicySource
 from sealtrail.reader import Archive
 from sealtrail.rules import REGISTRY, Rule
+from sealtrail.rules.pipeline.rule import PipelineRule
 from sealtrail.rules.processor import SessionStop
 from sealtrail.rules.registry import Version, sigma_rule
 from sealtrail.service.control_log import record_act
 from sealtrail.service.daemons import Monitor, supervise
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.policy import refuse_secrets
+from sealtrail.service.published_policy import policy_source
 from sealtrail.service.rule_folder import RuleFolder
 from sealtrail.service.session_stops import stop_session
-from sealtrail.settings.topics import ALL_RULES, RULES, SIGMA
+from sealtrail.settings.topics import ALL_RULES, PIPELINE, RULES, SIGMA
 
 __all__ = ["Alert", "ReplaySummary", "Status", "load_policy", "replay", "run_detectors"]
 
@@ -65,8 +69,9 @@ def run_detectors(
     All includes `sigma` if there is a folder of Sigma rules. That one alone needs no policy.
     """
     settings, warn = deployment.settings, deployment.warn
-    policy_file, rules_dir = policy_file or settings.policy.file, rules_dir or settings.rules.dir
-    names = _chosen(rules, has_policy=policy_file is not None, has_folder=rules_dir is not None, warn=warn)
+    has_policy = bool(policy_file or settings.policy.file or settings.policy.follow)
+    rules_dir = rules_dir or settings.rules.dir
+    names = _chosen(rules, has_policy=has_policy, has_folder=rules_dir is not None, warn=warn)
     announcer, registry = _Announcer(deployment), registry_of(settings, settings.registry.detect_wait_seconds)
     detectors: dict[str, Detector] = {}
     reloaders: list[_Reloader] = []
@@ -79,11 +84,13 @@ def run_detectors(
         reloaders.append(reloader)
 
     def limits() -> EpisodeLimits:
-        return reloaders[0].in_force.episodes if policy_file else EpisodeLimits()
+        return reloaders[0].in_force.episodes if has_policy else EpisodeLimits()
 
-    if policy_file:
-        reloader = _Reloader(deployment, PolicyFile(policy_file, refuse_secrets), announcer, _POLICY)
-        start([REGISTRY[name] for name in names if name != SIGMA], reloader)
+    if has_policy:
+        reloader = _Reloader(
+            deployment, policy_source(deployment, policy_file, refuse_secrets), announcer, _POLICY
+        )
+        start([_live_rule(deployment, name) for name in names if name != SIGMA], reloader)
         if detectors:
             warn(f"Running {', '.join(detectors)} under policy {reloader.in_force.sha256[:12]}.")
     if rules_dir and SIGMA in names:
@@ -125,6 +132,13 @@ def _chosen(
     if SIGMA in names and not has_folder:
         raise ConfigError("There are no Sigma rules.", fix="Pass --rules DIR, or set `dir` under [rules].")
     return names
+
+
+def _live_rule(deployment: Deployment, name: str) -> Rule:
+    if name != PIPELINE:
+        return REGISTRY[name]
+    orders = OrdersLog(KafkaClient(deployment.settings.kafka))
+    return REGISTRY[name]._replace(processor=partial(PipelineRule, orders=orders.read))
 
 
 def _hash_key(deployment: Deployment) -> bytes:
@@ -257,7 +271,7 @@ class _Reloader:
     """Watches a policy or a folder of rules. Detectors keep their version until a new one is announced."""
 
     def __init__(
-        self, deployment: Deployment, source: PolicyFile | RuleFolder, announcer: _Announcer, kind: _Kind
+        self, deployment: Deployment, source: PolicySource | RuleFolder, announcer: _Announcer, kind: _Kind
     ) -> None:
         self._kafka, self._warn = deployment.settings.kafka, deployment.warn
         self._source = source
@@ -266,6 +280,7 @@ class _Reloader:
         self.detectors: list[Detector] = []
         self.in_force: Version = source.load()
         self._wanted = self.in_force
+        self._is_cut_off = False
         self._polled_at = time.monotonic()
 
     def check(self) -> None:
@@ -274,6 +289,11 @@ class _Reloader:
         self._polled_at = time.monotonic()
         try:
             self._wanted = self._source.poll() or self._wanted
+            self._is_cut_off = False
+        except UnavailableError as error:
+            if not self._is_cut_off:
+                self._warn(f"Policy {self.in_force.sha256[:12]} stays in force. {error}")
+            self._is_cut_off = True
         except ConfigError as error:
             self._report(f"{error} {self.kind.noun.capitalize()} {self._wanted.sha256[:12]} stays in force.")
         if self._wanted.sha256 != self.in_force.sha256:

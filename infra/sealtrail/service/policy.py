@@ -15,8 +15,8 @@ from sealtrail.events.schema import Event
 from sealtrail.ingest.forms import events_of
 from sealtrail.ingest.lines import parse_line, read_documents
 from sealtrail.policy.lint import lint_policy
-from sealtrail.policy.load import PolicyFile
 from sealtrail.policy.model import Policy
+from sealtrail.policy.sources import PolicyFile
 from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.reader import Archive, read_events
 from sealtrail.reader.duplicates import Deduplicator

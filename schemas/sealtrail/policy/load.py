@@ -3,7 +3,6 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -208,42 +207,3 @@ def _register(table: Any) -> Register:
     for name, purpose in purposes.items() if isinstance(purposes, dict) else ():
         convert(purpose, Purpose, "register", "purposes", name)
     return convert(table, Register, "register")
-
-
-class PolicyFile:
-    """Notices new versions of a policy's file. `check` may refuse a version, by raising ConfigError."""
-
-    def __init__(self, path: Path, check: Callable[[Policy], None] = lambda _: None) -> None:
-        self.path = path
-        self._check = check
-        self._settled: str | None = None  # None stands for a file that cannot be read
-        self._last_seen: str | None = None
-
-    def load(self) -> Policy:
-        self._settled = self._last_seen = read_text(self.path, "policy")
-        return self._parse(self._settled)
-
-    def poll(self) -> Policy | None:
-        """Return the file's new version, once two polls in a row have read the same text.
-
-        An editor may be halfway through saving, and half a file can be a valid policy. A version that is
-        wrong raises ConfigError, only once.
-        """
-        try:
-            text, failure = read_text(self.path, "policy"), None
-        except ConfigError as error:
-            text, failure = None, error
-        is_steady, self._last_seen = text == self._last_seen, text
-        if not is_steady or text == self._settled:
-            return None
-        self._settled = text
-        if failure:
-            raise failure
-        return self._parse(text or "")
-
-    def _parse(self, text: str) -> Policy:
-        try:
-            self._check(policy := parse_policy(text, typed=True))
-        except ConfigError as error:
-            raise ConfigError(f"The policy {self.path} is wrong: {error.problem}", fix=error.fix) from None
-        return policy
