@@ -9,12 +9,15 @@ import pytest
 from msgspec.structs import replace
 
 from sealtrail.base.times import format_ns
+from sealtrail.chain.content import Content, format_content_object, parse_content_object
 from sealtrail.chain.manifest import ChainState
 from sealtrail.events.schema import kinds, known_schemas
 from tests.interop.programs import go_checker, java_interop
 from tests.samples.archive.regenerate import SAMPLE, event
+from tests.samples.archive.regenerate_v2 import SAMPLE as SAMPLE_2
 from tests.support.registry import LoopbackRegistry
 from tests.verify.builder import KEY, STRANGER, Chain, busy_chain, pack, write
+from tests.verify.erasable import Erasable
 
 pytestmark = pytest.mark.timeout(900)  # the first run downloads
 JSON_FIELDS = {name for schema in known_schemas().values() for name in schema.json_fields}
@@ -47,6 +50,44 @@ def assert_java_reads(bucket, printed, junk):
 def test_go_accepts_the_committed_archive(go):
     done = go(SAMPLE / "bucket", SAMPLE / "keys.pub", SAMPLE / "pin.txt")
     assert (done.stderr, json.loads(done.stdout)) == ("", {"manifests": 12, "records": 21, "pins": 5})
+
+
+def test_go_accepts_the_committed_archive_with_erasable_content(go):
+    done = go(SAMPLE_2 / "bucket", SAMPLE_2 / "keys.pub", SAMPLE_2 / "pin.txt")
+    assert (done.stderr, json.loads(done.stdout)["pins"]) == ("", 3)
+
+
+def with_content(change):
+    archive = Erasable()
+    data, until = archive.events.objects[key := archive.content_key()]
+    contents = change(list(parse_content_object(data, 1 << 20)))
+    archive.events.objects[key] = format_content_object(contents), until
+    return archive
+
+
+def excised(offsets, removed, **options):
+    archive = Erasable()
+    archive.excise(0, offsets, remove=False, **options)
+    archive.events.remove(0, *removed)
+    return archive
+
+
+@pytest.mark.parametrize(
+    ("archive", "complaint"),
+    [
+        (excised([0, 2], [0, 2]), ""),
+        (excised([1], []), ""),
+        (excised([0], [0, 1]), "no content and no excision at offset 1"),
+        (excised([1], [1], act=False), "no sealed act"),
+        (with_content(lambda found: [Content(0, found[1].headers), *found[1:]]), "the content at offset 0"),
+        (with_content(lambda found: [*found, Content(9, (b"a",))]), "which records have content"),
+    ],
+    ids=["excised", "unfinished", "removed", "no act", "changed", "added"],
+)
+def test_go_judges_content(go, tmp_path, archive, complaint):
+    (tmp_path / "key").write_text(KEY.public.format())
+    done = go(archive.write(tmp_path), tmp_path / "key")
+    assert (done.returncode, complaint in done.stderr) == (1 if complaint else 0, True), done.stderr
 
 
 def test_java_reads_the_committed_archive():

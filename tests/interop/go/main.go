@@ -114,6 +114,7 @@ type archive struct {
 	trees       map[string]*tree // by origin
 	checkpoints map[string]bool  // the manifests' texts
 	records     int64
+	excisions   excisions
 }
 
 func (a *archive) checkPin(signed string) {
@@ -134,7 +135,7 @@ func (a *archive) checkPin(signed string) {
 
 func main() {
 	require(len(os.Args) == 3 || len(os.Args) == 4, "give FOLDER KEYRING [PIN_FILE]")
-	a := archive{os.Args[1], readKeyring(os.Args[2]), map[string]*tree{}, map[string]bool{}, 0}
+	a := archive{os.Args[1], readKeyring(os.Args[2]), map[string]*tree{}, map[string]bool{}, 0, readExcisions(os.Args[1])}
 	partitions := must(filepath.Glob(filepath.Join(a.folder, "manifests", "*", "*")))
 	for _, partition := range partitions {
 		var before *manifest
@@ -143,6 +144,10 @@ func main() {
 		}
 	}
 	require(len(a.checkpoints) > 0, "there is no manifest")
+	for sha256 := range a.excisions.unsealed {
+		place = "excisions/" + sha256 + ".json"
+		require(false, "no sealed act records it")
+	}
 	var pins []string
 	if len(os.Args) == 4 {
 		place = os.Args[3]

@@ -43,8 +43,13 @@ type manifest struct {
 	RecordCount int64 `json:"record_count"`
 	Start, End  state
 	Segment     *object
-	Schemas     []object
-	Checkpoint  string
+	Schemas     []struct {
+		object
+		Prefix string
+	}
+	Content       string
+	ContentObject *contentObject `json:"content_object"`
+	Checkpoint    string
 
 	fileHash string
 	lastLink tlog.Hash
@@ -65,7 +70,7 @@ func (a *archive) checkManifest(key string, before *manifest) *manifest {
 	place = key
 	data := must(os.ReadFile(filepath.Join(a.folder, key)))
 	m := &manifest{fileHash: hash(data)}
-	require(json.Unmarshal(data, m) == nil && m.Format == 1, "its JSON or format")
+	require(json.Unmarshal(data, m) == nil && (m.Format == 2 || m.Format == 1 && m.ContentObject == nil), "its JSON or format")
 	ending := `,"checkpoint":"` + strings.ReplaceAll(m.Checkpoint, "\n", `\n`) + "\"}\n"
 	body, found := bytes.CutSuffix(data, []byte(ending))
 	require(found, "its ending")
@@ -78,7 +83,7 @@ func (a *archive) checkManifest(key string, before *manifest) *manifest {
 		require(m.Sequence == 0 && m.Previous == nil && offsets.Start == 0, "being the first")
 	} else {
 		follows := m.Sequence == before.Sequence+1 && m.Previous != nil && m.Previous.Sha256 == before.fileHash
-		require(follows, "the manifest before it")
+		require(follows && m.Format == before.Format, "the manifest before it")
 		rereads := m.Restart != nil && (m.Restart.Reason == "truncated" || m.Restart.Reason == "recreated")
 		require(rereads || offsets.Start == before.Offsets.End, "its first offset")
 		require(m.Restart == nil && log == before.Log || m.Restart != nil && log.Generation > before.Log.Generation, "its log")
@@ -91,15 +96,22 @@ func (a *archive) checkManifest(key string, before *manifest) *manifest {
 
 	t := a.trees[origin]
 	require(m.Start.is(m.lastLink, t), "its start")
+	var records []record
 	if m.Segment != nil {
-		checkSegment(a.read(*m.Segment), m, t)
+		records = checkSegment(a.read(*m.Segment), m, t)
+	}
+	if m.Format == 2 {
+		a.checkContent(m, records)
+	}
+	if m.Content == "control" && len(a.excisions.unsealed) > 0 {
+		a.findActs(m, records)
 	}
 	require(m.End.is(m.lastLink, t) && t.size-m.Start.TreeSize == m.RecordCount, "its end")
 	expected := fmt.Sprintf("%s\n%d\n%s\nmanifest %d %s\n", origin, t.size, t.root(t.size), m.Sequence, hash(body))
 	require(text == expected, "its checkpoint")
 	for _, schema := range m.Schemas {
 		if schema.Key != "" {
-			a.read(schema)
+			a.read(schema.object)
 		}
 	}
 	a.checkpoints[text] = true
