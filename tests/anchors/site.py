@@ -6,6 +6,7 @@ from sealtrail.archive.anchors import AnchorLog
 from sealtrail.base.times import Span
 from sealtrail.chain.anchor import origin_of
 from sealtrail.chain.witness import parse_witness_policy
+from sealtrail.events.codec import encode
 from sealtrail.notaries.attesting import AuthorityClient, WitnessClient, attest
 from sealtrail.notaries.time_stamps import parse_roots
 from sealtrail.notaries.trust import AnchorTrust
@@ -13,9 +14,10 @@ from sealtrail.reader import Archive
 from sealtrail.sealer.anchorer import Anchorer
 from sealtrail.sealer.commit import Trust
 from sealtrail.verify import verify
+from tests.evidence.archives import call
 from tests.simulation.memory_store import MemoryStore
 from tests.support.notaries import StandInWitness, policy_text
-from tests.verify.builder import KEY, RETAIN_DAYS, START, Chain, greeting
+from tests.verify.builder import KEY, RETAIN_DAYS, START, Chain
 
 ORIGIN = origin_of(KEY.public)
 
@@ -41,7 +43,9 @@ class Site:
     def seal(self, chains=None):
         for chain in chains or self.chains:
             chain.key = self.key
-            chain.seal(greeting(f"{self.word} {len(chain.signed)}"))
+            chain.seal(
+                encode(call(event_id=f"e-{chain.log.partition}-{len(chain.signed)}", tool_name=self.word))
+            )
             self.now = max(self.now, chain[-1].sealed_at + timedelta(minutes=1))
             self.upload(chain)
         return self

@@ -201,9 +201,9 @@ def test_other_files_other_keys_and_other_pins(fleet, export, tmp_path):
     (tmp_path / "other.pub").write_text(SigningKey.generate("sim").public.format())
     assert verdict(export.folder, "--key", tmp_path / "other.pub") == (1, {"proof-invalid"})
     (tmp_path / "checkpoints").write_bytes(fleet.run("checkpoint").stdout_bytes)
+    assert export.verdict("--pin", tmp_path / "checkpoints") == (0, set())
     assert (
-        "not a checkpoint"
-        in run("verify", export.folder, *fleet.key, "--pin", tmp_path / "checkpoints").stderr
+        "not a valid pin" in run("verify", export.folder, *fleet.key, "--pin", tmp_path / "other.pub").stderr
     )
     assert "Name its folder" in run("verify", export.folder / "events.jsonl", *fleet.key).stderr
     (export.folder / "more.jsonl").touch()

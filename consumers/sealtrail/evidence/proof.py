@@ -3,22 +3,28 @@
 import base64
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from sealtrail.archive.excisions import Excisions
+from sealtrail.base.files import MAX_FILE_CHARS
 from sealtrail.base.times import ALL_TIME, Span
+from sealtrail.chain.anchor import Leaf
 from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.excision import MAX_CLOCK_SKEW, ExcisionFile, Offsets, parse_excision
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Content, Hash, Manifest
-from sealtrail.chain.note import parse_base64
+from sealtrail.chain.note import Note, parse_base64
 from sealtrail.chain.tree import Prover, check_inclusion
 from sealtrail.errors import ConfigError, FormatError, InvalidInputError
+from sealtrail.evidence.backing.check import BackingCheck
+from sealtrail.evidence.backing.collect import collect_backing
+from sealtrail.evidence.backing.steps import BackingStep
 from sealtrail.evidence.steps import (
     Carried,
     StoredSchemas,
@@ -40,7 +46,7 @@ from sealtrail.reader.excisions import as_listed
 from sealtrail.reader.findings import ListedExcision
 
 KIND = "sealtrail-proof"
-FORMAT = 2  # the newest. A proof has the format of its manifest
+FORMAT = 3  # the newest, for a proof with `anchors`. Any other has the format of its manifest
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +63,7 @@ class Proof(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     manifest: str
     content: Carried = ()
     excision: "ExcisionProof | None" = None
+    anchors: tuple[BackingStep, ...] = ()
 
 
 class ExcisionProof(Struct, frozen=True, forbid_unknown_fields=True):
@@ -72,6 +79,7 @@ def prove(
     advance: Callable[[int], None] = lambda _: None,
     *,
     without_content: bool = False,
+    pins: Sequence[Note] = (),
 ) -> str | None:
     """The proof of the event with this `event_id` or `record_hash`. None if there is no such event."""
     first, proof = None, None
@@ -94,7 +102,18 @@ def prove(
         log.warning("The proof still shows %s, which the record itself holds.", ", ".join(fields))
     if file := excision_of(archive, first):
         proof = msgspec.structs.replace(proof, excision=prove_excision(archive, file))
-    return json.dumps(msgspec.to_builtins(proof), indent=2) + "\n"
+    leaf = Leaf(
+        sha256(proof.manifest.encode()).hexdigest(), first.manifest.partition, first.manifest.sequence
+    )
+    if steps := tuple(collect_backing(archive, [leaf], pins)):
+        proof = msgspec.structs.replace(proof, format=FORMAT, anchors=steps)
+    text = json.dumps(msgspec.to_builtins(proof), indent=2) + "\n"
+    if pins and len(text) > MAX_FILE_CHARS:
+        raise InvalidInputError(
+            "The way to that pin would make the proof larger than 64 MiB.",
+            fix="Give a pin nearer to the event.",
+        )
+    return text
 
 
 def excision_of(archive: Archive, found: SealedEvent) -> ExcisionFile | None:
@@ -151,11 +170,13 @@ def _proof_of(found: SealedEvent, entry: ChainEntry, data: bytes | None) -> Proo
     )
 
 
-def check_proof(text: str, keyring: Keyring) -> tuple[Report, dict[str, Any] | None]:
+def check_proof(
+    text: str, keyring: Keyring, backing: BackingCheck | None = None
+) -> tuple[Report, dict[str, Any] | None]:
     """Also returns the event, if it is proven. Raises FormatError for text that is no proof at all."""
     if KIND not in text:
         raise FormatError("`sealtrail prove` did not write it")
-    report = Report()
+    report, backing = Report(), backing or BackingCheck(keyring)
     try:
         proof = _parse(text)
         found, row = _proven(proof, keyring)
@@ -165,13 +186,18 @@ def check_proof(text: str, keyring: Keyring) -> tuple[Report, dict[str, Any] | N
         if bool(proof.excision) != (found.sealed.state == "excised"):
             raise FormatError("its excision is missing, or it needs none")
         excisions.check(found)
+        backing.add_manifest(proof.manifest)
+        for step in proof.anchors:
+            backing.add(step)
     except FormatError as error:
         report.add([Finding("proof-invalid", f"The proof fails: {error}.")])
         return report, None
     report.manifests, report.excisions = 1, excisions.listed
     report.without_content.update({found.sealed.state} - {"present"})
     report.records, report.other_records = (1, 0) if found.manifest.content == "events" else (0, 1)
-    report.unchecked.append("It rests on the sealer's key alone, and says nothing about any other event.")
+    basis = "" if backing.is_asked_for else "rests on the sealer's key alone, and "
+    report.unchecked.append(f"It {basis}says nothing about any other event.")
+    backing.finish(report)
     describe_absences(report)
     return report, row
 
@@ -188,7 +214,12 @@ class CarriedExcisions:
         file = parse_excision(given.text.encode(errors="replace"))
         if given.act:
             act, _ = _proven(given.act, self._keyring)
-            if act.manifest.content != "control" or given.act.excision or not file.is_recorded_by(act.event):
+            if (
+                act.manifest.content != "control"
+                or given.act.excision
+                or given.act.anchors
+                or not file.is_recorded_by(act.event)
+            ):
                 raise FormatError("the excision is not the one that its act records")
         self._excisions.add(file)
         self._last = None
@@ -206,7 +237,7 @@ class CarriedExcisions:
 def _proven(proof: Proof, keyring: Keyring) -> tuple[SealedEvent, dict[str, Any]]:
     # 1. The tree and the schema are the ones that a trusted key signed. The proof has no root of its own.
     manifest = trusted_manifest(proof.manifest, keyring)
-    if (proof.kind, proof.format) != (KIND, manifest.format):
+    if (proof.kind, proof.format) != (KIND, FORMAT if proof.anchors else manifest.format):
         raise FormatError("its kind or format was changed")
     given = [] if proof.schema is None else [signed_schema(manifest, proof.schema)]
     schemas = schemas_for(manifest, {schema.sha256: schema for schema in given})

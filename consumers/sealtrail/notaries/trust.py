@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from cryptography import x509
 
 from sealtrail.archive.anchors import TIME_STAMP
+from sealtrail.chain.anchor import Attested
 from sealtrail.chain.witness import Witness, WitnessPolicy
 from sealtrail.errors import FormatError
 from sealtrail.notaries.time_stamps import check_time_stamp
@@ -17,12 +17,6 @@ DEFAULT_ALLOWANCE = timedelta(days=1)
 
 Notary = Witness | str  # an authority is known by its certificate's subject
 Times = Mapping[Notary, datetime]
-
-
-class Attested(NamedTuple):
-    at: datetime
-    authorities: tuple[str, ...]
-    witnesses: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -59,8 +53,9 @@ class AnchorTrust:
         except FormatError:
             return {}
 
-    def attested(self, times: Times) -> Attested | None:
-        """By when something was fixed, given when each notary first dated a tree that holds it."""
+    def attested(self, *all_times: Times) -> Attested | None:
+        """By when something was fixed, given when each notary dated a tree that holds it."""
+        times = earliest(*all_times)
         stamps = {notary: at for notary, at in times.items() if isinstance(notary, str)}
         cosigned = {notary: at for notary, at in times.items() if isinstance(notary, Witness)}
         needed = [min(stamps.values(), default=None)] if self.roots else []

@@ -6,7 +6,14 @@ import msgspec
 from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, range_options
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
-from sealtrail.cli.reading import EXIT_CODES, accept_option, key_option, location_argument, span_of
+from sealtrail.cli.reading import (
+    EXIT_CODES,
+    accept_option,
+    key_option,
+    link_option,
+    location_argument,
+    span_of,
+)
 from sealtrail.cli.signals import sigterm_as_interrupt
 from sealtrail.service.archive import open_archive
 from sealtrail.service.deployment import Actor
@@ -26,6 +33,7 @@ from sealtrail.service.evidence import export_events
 @person_options
 @range_options
 @key_option
+@link_option
 @accept_option
 @by_option
 @click.option("--reason", default="", help="Why. It goes into the export's manifest.")
@@ -41,6 +49,7 @@ def command(
     since_ns: int | None,
     until_ns: int | None,
     key_files: tuple[Path, ...],
+    pin_files: tuple[Path, ...],
     accept_file: Path | None,
     by: str,
     reason: str,
@@ -67,6 +76,7 @@ def command(
             sessions=sessions,
             person=selected,
             without_content=without_content,
+            pin_files=pin_files,
         )
     if archive.report.verdict == "tampered":
         warn("The archive is tampered, so nothing was exported. Run `sealtrail verify`.")

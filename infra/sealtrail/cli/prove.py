@@ -4,7 +4,14 @@ import click
 
 from sealtrail.cli.options import FILE, config_option, current_deployment, range_options
 from sealtrail.cli.output import warn
-from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, location_argument, span_of
+from sealtrail.cli.reading import (
+    EXIT_CODES,
+    exit_if_tampered,
+    key_option,
+    link_option,
+    location_argument,
+    span_of,
+)
 from sealtrail.cli.signals import sigterm_as_interrupt
 from sealtrail.service.archive import open_archive
 from sealtrail.service.evidence import Content, prove_event
@@ -16,6 +23,7 @@ from sealtrail.service.evidence import Content, prove_event
 @click.option("--event", "name", required=True, metavar="ID", help="Its event_id or record_hash.")
 @click.option("--out", type=FILE, help="The file to write. Default: standard output.")
 @key_option
+@link_option
 @range_options
 @click.option(
     "--topic",
@@ -31,6 +39,7 @@ def command(
     name: str,
     out: Path | None,
     key_files: tuple[Path, ...],
+    pin_files: tuple[Path, ...],
     since_ns: int | None,
     until_ns: int | None,
     content: Content,
@@ -47,7 +56,14 @@ def command(
     archive = open_archive(deployment, location, key_files)
     with sigterm_as_interrupt():
         text = prove_event(
-            deployment, archive, name.strip(), content, span, out, without_content=without_content
+            deployment,
+            archive,
+            name.strip(),
+            content,
+            span,
+            out,
+            without_content=without_content,
+            pin_files=pin_files,
         )
     if text is None:
         exit_if_tampered(archive.report)

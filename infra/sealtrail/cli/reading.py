@@ -21,6 +21,13 @@ key_option = click.option(
 pin_option = click.option(
     "--pin", "pin_files", type=FILE, multiple=True, help="Output of `checkpoint` or `export`, kept elsewhere."
 )
+link_option = click.option(
+    "--pin",
+    "pin_files",
+    type=FILE,
+    multiple=True,
+    help="The recipient's checkpoints: include the way to them.",
+)
 retain_days_option = click.option(
     "--retain-days",
     type=click.IntRange(1, MAX_RETAIN_DAYS),

@@ -75,7 +75,7 @@ def command(
             raise click.UsageError(
                 "--since, --until, --accept and --policy are for archives. Leave them out."
             )
-        verified = verify_evidence(deployment, Path(location), key_files, pin_files)
+        verified = verify_evidence(deployment, Path(location), key_files, pin_files, trust)
     elif policy_file and not deep:
         raise click.UsageError("--policy is for checks of the events themselves. Add --deep.")
     else:

@@ -16,16 +16,17 @@ from sealtrail.chain.manifest import Content as Content
 from sealtrail.chain.note import Note
 from sealtrail.errors import FormatError, InvalidInputError
 from sealtrail.evidence import check_export, check_proof, is_export
+from sealtrail.evidence.backing.check import BackingCheck
 from sealtrail.evidence.export.check import parse_export_pin
-from sealtrail.evidence.export.layout import FILES
 from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
+from sealtrail.evidence.export.layout import files_in
 from sealtrail.policy.load import load_policy
 from sealtrail.reader import Archive, Finding, Report, Verdict, read_events, read_sealed_alerts
 from sealtrail.reader.findings import Level
 from sealtrail.reader.fixed import FixedHistory
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
-from sealtrail.verify import EventChecks, verify
+from sealtrail.verify import EventChecks, parse_pins, verify
 
 if TYPE_CHECKING:
     from sealtrail.notaries.trust import AnchorTrust
@@ -136,29 +137,41 @@ def is_evidence(path: Path) -> bool:
 
 
 def verify_evidence(
-    deployment: Deployment, path: Path, key_files: Collection[Path] = (), pins: Collection[Path] = ()
+    deployment: Deployment,
+    path: Path,
+    key_files: Collection[Path] = (),
+    pins: Collection[Path] = (),
+    trust: "AnchorTrust | None" = None,
 ) -> Verification:
-    """Checks an export's folder or a proof's file. Each pin is an export's hash, or a file that holds one."""
-    keyring = trusted_keys(deployment, key_files)
+    """Checks an export's folder or a proof's file, offline.
+
+    Each pin is a file of checkpoints, an export's hash, or a file that holds that hash.
+    """
+    keyring, given = trusted_keys(deployment, key_files), [_evidence_pin(pin) for pin in pins]
+    hashes = [pin for pin in given if isinstance(pin, str)]
+    backing = BackingCheck(keyring, [note for pin in given if isinstance(pin, list) for note in pin], trust)
     if path.is_dir():
         with deployment.progress("Verifying") as advance:
-            report, manifest, digest = check_export(path, keyring, list(map(_export_pin, pins)), advance)
+            report, manifest, digest = check_export(path, keyring, hashes, advance, backing)
         return Verification(report, export=manifest, export_pin=digest)
-    if path.name in FILES and is_export(path.parent):
+    if is_export(path.parent) and path.name in files_in(path.parent):
         raise InvalidInputError(
             f"{path.name} is one file of an export.", fix=f"Name its folder, {path.parent}."
         )
-    if pins:
-        raise InvalidInputError("A proof needs only the public key.", fix="Leave out the pin.")
-    report, row = read_file(path, "proof", partial(check_proof, keyring=keyring))
+    if hashes:
+        raise InvalidInputError("That pin is an export's.", fix="Give what `sealtrail checkpoint` printed.")
+    report, row = read_file(path, "proof", partial(check_proof, keyring=keyring, backing=backing))
     return Verification(report, event=row)
 
 
-def _export_pin(given: Path) -> str:
+def _evidence_pin(given: Path) -> str | list[Note]:
+    def parse(text: str) -> str | list[Note]:
+        return parse_pins(text) if "\n" in text.strip().replace("\r", "\n") else parse_export_pin(text)
+
     try:
         return parse_export_pin(str(given))
     except FormatError:
-        return read_file(given, "pin file", parse_export_pin)
+        return read_file(given, "pin file", parse)
 
 
 def sealed_alert_rows(archive: Archive, span: Span) -> Iterator[dict[str, Any]]:

@@ -16,9 +16,10 @@ from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
 from sealtrail.evidence import is_export, prove
-from sealtrail.evidence.export.layout import FILES, ExportManifest, Selection
+from sealtrail.evidence.export.layout import ExportManifest, Selection, files_in
 from sealtrail.evidence.export.write import write_export
 from sealtrail.reader import Archive, Verdict
+from sealtrail.service.archive import read_pins
 from sealtrail.service.audit import verify_evidence
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
@@ -52,12 +53,15 @@ def prove_event(
     out: Path | None = None,
     *,
     without_content: bool = False,
+    pin_files: Collection[Path] = (),
 ) -> str | None:
     """The proof of the event with this `event_id` or `record_hash`, or None. It is also saved to `out`."""
     if out and out.exists():
         raise InvalidInputError(f"{out} exists, and evidence is never replaced.", fix="Choose another file.")
     with deployment.progress("Searching") as advance:
-        text = prove(archive, name, content, span, advance, without_content=without_content)
+        text = prove(
+            archive, name, content, span, advance, without_content=without_content, pins=read_pins(pin_files)
+        )
     if text and out:
         with _staging(out.parent) as folder:
             (folder / out.name).write_text(text, "ascii")
@@ -77,6 +81,7 @@ def export_events(
     sessions: Collection[str] = (),
     person: "Person | None" = None,
     without_content: bool = False,
+    pin_files: Collection[Path] = (),
 ) -> Exported | None:
     """Writes nothing and returns None if no event is selected, or if `archive.report` shows tampering."""
     _check_request(out, actor, reason, agents, sessions)
@@ -94,6 +99,7 @@ def export_events(
                 advance,
                 is_persons=is_persons,
                 without_content=without_content,
+                pins=read_pins(pin_files),
             )
         for problem in archive.report.problems:
             deployment.warn(str(problem))
@@ -102,7 +108,7 @@ def export_events(
         manifest, pin = written
         recorded = _record_export(deployment, actor, manifest, pin)
         if in_place:
-            for name in FILES:
+            for name in files_in(folder):
                 (folder / name).rename(out / name)
         else:
             folder.rename(out)
@@ -177,12 +183,12 @@ def share_export(
         record_act(deployment, actor, "export_shared", reason, details)
     else:
         deployment.warn(_NOT_RECORDED)
-    paths = [folder / name for name in FILES]
+    paths = [folder / name for name in files_in(folder)]
     with deployment.progress("Uploading", sum(path.stat().st_size for path in paths)) as advance:
         share.upload(paths, advance)
     expires_at = format_time(datetime.now(UTC) + timedelta(seconds=expiry_seconds))
     return "intact", Shared(
-        share.location, expires_at, {name: share.url(name, expiry_seconds) for name in FILES}
+        share.location, expires_at, {path.name: share.url(path.name, expiry_seconds) for path in paths}
     )
 
 

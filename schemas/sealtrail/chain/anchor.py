@@ -15,7 +15,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Annotated, NamedTuple
 
@@ -81,6 +81,14 @@ def parse_anchor_checkpoint(text: str) -> AnchorCheckpoint:
     if not (match := _CHECKPOINT.fullmatch(text)):
         raise FormatError("it is not a checkpoint of an anchor log")
     return AnchorCheckpoint(match[1], int(match[2]), parse_base64(match[3]))
+
+
+class Attested(NamedTuple):
+    """By when a leaf existed, and on whose word."""
+
+    at: datetime
+    authorities: tuple[str, ...]
+    witnesses: tuple[str, ...]
 
 
 class TreeState(StrictStruct, frozen=True):

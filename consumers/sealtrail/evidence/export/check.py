@@ -15,8 +15,11 @@ from sealtrail.chain.names import MANIFESTS
 from sealtrail.chain.tree import check_range
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.events.schema import Schema
+from sealtrail.evidence.backing.check import BackingCheck
+from sealtrail.evidence.backing.steps import BackingStep
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import (
+    ANCHORS,
     EVENTS,
     MANIFEST,
     PROOFS,
@@ -39,6 +42,7 @@ from sealtrail.reader.duplicates import Deduplicator
 
 MAX_NAMED_LINES = 10  # one line removed shifts all after it
 _STEP: msgspec.json.Decoder[Step] = msgspec.json.Decoder(Step)
+_BACKING_STEP: msgspec.json.Decoder[BackingStep] = msgspec.json.Decoder(BackingStep)
 _PIN = re.compile(r"\s*(?:sha256:)?([0-9a-f]{64})(?:\s+\S*manifest\.json)?\s*", re.IGNORECASE)
 
 
@@ -51,7 +55,7 @@ def is_export(folder: Path) -> bool:
 
 def parse_export_pin(text: str) -> str:
     if not (match := _PIN.fullmatch(text)):
-        raise FormatError("an export's pin is the SHA-256 that `sealtrail export` printed, not a checkpoint")
+        raise FormatError("it is not the SHA-256 that `sealtrail export` printed")
     return match[1].lower()
 
 
@@ -60,6 +64,7 @@ def check_export(
     keyring: Keyring,
     pins: Collection[str] = (),
     advance: Callable[[int], None] = lambda _: None,
+    backing: BackingCheck | None = None,
 ) -> tuple[Report, ExportManifest | None, str | None]:
     """Also returns the manifest and its SHA-256, where it can be read."""
     report, manifest, digest = Report(), None, None
@@ -75,7 +80,9 @@ def check_export(
                 report.add([Finding("pin-conflict", "Its SHA-256 is not the pin.", MANIFEST)])
             manifest = _parse(data, report)
         if manifest and all((folder / name).is_file() for name in layout.FILES):
-            _check_files(folder, manifest, keyring, report, advance)
+            backing = backing or BackingCheck(keyring)
+            _check_files(folder, manifest, keyring, backing, report, advance)
+            _check_backing(folder, manifest, backing, report)
     except OSError as error:
         raise UnavailableError(
             f"Cannot read {folder}: {error.strerror}.", fix="Check its permissions."
@@ -85,8 +92,8 @@ def check_export(
         report.unchecked.append(f"That no {which} was left out is the word of the pin's sender.")
     else:
         report.unchecked.append(
-            "Completeness and authorship: with no pin, events could have been removed and the manifest "
-            "rewritten. Get its hash from the exporter by another route, and pass it with --pin."
+            "Completeness and authorship: without its own pin, events could have been removed and the "
+            "manifest rewritten. Get its hash from the exporter by another route, and pass it with --pin."
         )
     if manifest and manifest.selection.person:
         report.unchecked.append(
@@ -101,7 +108,7 @@ def _check_names(folder: Path, report: Report) -> None:
     missing = (name for name in layout.FILES if not (folder / name).is_file())
     report.add(Finding("object-missing", "It is missing.", name) for name in missing)
     for path in sorted(folder.iterdir()):
-        if path.name not in layout.FILES:
+        if path.name not in layout.files_in(folder):
             # Scripts take whatever .jsonl they find here for the events.
             passes_for_events = path.suffix.lower() == ".jsonl" and not path.name.startswith("._")
             kind = "export-altered" if passes_for_events else "stray"
@@ -125,13 +132,18 @@ def _parse(data: bytes, report: Report) -> ExportManifest | None:
 
 
 def _check_files(
-    folder: Path, manifest: ExportManifest, keyring: Keyring, report: Report, advance: Callable[[int], None]
+    folder: Path,
+    manifest: ExportManifest,
+    keyring: Keyring,
+    backing: BackingCheck,
+    report: Report,
+    advance: Callable[[int], None],
 ) -> None:
     with ExitStack() as cleanup:
         names = (EVENTS, PROOFS, SOURCES)
         files = {name: cleanup.enter_context(closing(HashedFile(folder / name, "rb"))) for name in names}
         duplicates = cleanup.enter_context(closing(Deduplicator()))
-        lines = LineCheck(files[EVENTS], manifest.selection, keyring, duplicates, report)
+        lines = LineCheck(files[EVENTS], manifest.selection, keyring, backing, duplicates, report)
         lines.run(files[PROOFS], advance)
         for name, file in files.items():
             if file.finish() != manifest.files.get(name):
@@ -146,6 +158,25 @@ def _check_files(
     report.add(Finding("source-problem", text, evidence=text) for text in manifest.archive.problems)
 
 
+def _check_backing(folder: Path, manifest: ExportManifest, backing: BackingCheck, report: Report) -> None:
+    if (folder / ANCHORS).is_file():
+        with closing(HashedFile(folder / ANCHORS, "rb")) as file:
+            try:
+                while not report.problems and (line := file.read_line()):
+                    backing.add(_BACKING_STEP.decode(line))
+            except (FormatError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                cause = error.problem if isinstance(error, FormatError) else "it is malformed"
+                report.add([Finding("proof-invalid", f"A line fails: {cause}.", ANCHORS)])
+            if file.finish() != manifest.files.get(ANCHORS):
+                report.add(
+                    [Finding("object-altered", "Its SHA-256 is not the one in the manifest.", ANCHORS)]
+                )
+    elif ANCHORS in manifest.files:
+        report.add([Finding("object-missing", "It is missing.", ANCHORS)])
+    if not report.problems:
+        backing.finish(report)
+
+
 class LineCheck:
     """Reads the proofs and the events side by side, and ties each line to the sealer's signature."""
 
@@ -154,9 +185,11 @@ class LineCheck:
         events: HashedFile,
         selection: Selection,
         keyring: Keyring,
+        backing: BackingCheck,
         duplicates: Deduplicator,
         report: Report,
     ) -> None:
+        self._backing = backing
         self._events, self._keyring, self._duplicates, self._report = events, keyring, duplicates, report
         self._span, self._agents = selection.span, frozenset(selection.agents)
         self._sessions = frozenset(selection.sessions)
@@ -178,6 +211,7 @@ class LineCheck:
                     raise FormatError("the manifest is repeated, out of order or of another topic")
                 self.has_erasable |= manifest.erasable
                 self._check_segment(manifest, steps)
+                self._backing.add_manifest(step.text)
                 advance(self._event_line + 1 - first_line)
                 last, first_line = place, self._event_line + 1
         except FormatError as error:

@@ -1,4 +1,4 @@
-"""An export's four files. docs/evidence.md describes them."""
+"""An export's files. docs/evidence.md describes them."""
 
 import json
 import os
@@ -25,6 +25,7 @@ EVENTS, PROOFS, SOURCES, MANIFEST = FILES = (
     "sources.ndjson",
     "manifest.json",
 )
+ANCHORS = "anchors.ndjson"  # only if the archive has anchors, or the exporter gave a pin
 READ_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20  # the manifest's limit too
 
@@ -158,3 +159,8 @@ class HashedFile:
         self._hash.update(data)
         self._size += len(data)
         return data
+
+
+def files_in(folder: Path) -> tuple[str, ...]:
+    """The manifest comes last."""
+    return (ANCHORS, *FILES) if (folder / ANCHORS).exists() else FILES

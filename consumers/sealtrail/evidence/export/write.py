@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from hashlib import sha256
 from itertools import groupby
@@ -15,12 +15,15 @@ import msgspec
 from sealtrail.archive import Version
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
 from sealtrail.base.times import Span
+from sealtrail.chain.anchor import Leaf
 from sealtrail.chain.excision import ExcisionFile, Offsets
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Manifest
+from sealtrail.chain.note import Note
 from sealtrail.chain.tree import prove_range
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Event
+from sealtrail.evidence.backing.collect import collect_backing
 from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
 from sealtrail.evidence.proof import excision_of, prove_excision
@@ -47,6 +50,7 @@ def write_export(
     *,
     is_persons: Callable[[Event], bool] | None = None,
     without_content: bool = False,
+    pins: Sequence[Note] = (),
 ) -> tuple[ExportManifest, str] | None:
     """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
     report, chosen = archive.report, None
@@ -66,6 +70,12 @@ def write_export(
         report.add(check_coverage(archive, selection.until))
         if report.verdict == "tampered" or not writer.events:
             return None
+        for step in collect_backing(archive, writer.leaves, pins):
+            if layout.ANCHORS not in files:
+                files[layout.ANCHORS] = cleanup.enter_context(
+                    closing(HashedFile(folder / layout.ANCHORS, "xb"))
+                )
+            files[layout.ANCHORS].write(msgspec.json.encode(step) + b"\n")
         references = {name: file.finish() for name, file in files.items()}
     for name in (*sorted(writer.agents_unseen), *sorted(writer.sessions_unseen)):
         log.warning("%s has no event in this selection.", name)
@@ -113,6 +123,7 @@ class _Writer:
     ) -> None:
         self.has_erasable, self.still_shown = False, set[str]()
         self._without_content = without_content
+        self.leaves: list[Leaf] = []  # of the manifests that events were taken from
         self.events = self.resent = self.undecodable = 0
         self.agents_unseen, self.sessions_unseen = set(selection.agents), set(selection.sessions)
         self._sessions, self._chosen = frozenset(selection.sessions), chosen
@@ -136,6 +147,7 @@ class _Writer:
             if position == start:
                 self.has_erasable |= manifest.erasable
                 self._excised = Offsets()
+                self.leaves.append(Leaf(entry.signed.sha256, manifest.partition, manifest.sequence))
                 self._write(layout.PROOFS, layout.ManifestStep(entry.signed.data.decode()))
             self._write_event(found, _skipped(position, links[:-1]))
             position = found.sealed.index + 1

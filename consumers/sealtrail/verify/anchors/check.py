@@ -1,15 +1,14 @@
 """Judges every verified manifest, and every excision, by when trusted notaries dated it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
 from sealtrail.archive.excisions import list_excisions
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import format_time
-from sealtrail.chain.anchor import default_origins
-from sealtrail.notaries.trust import AnchorTrust, Attested
+from sealtrail.chain.anchor import Attested, default_origins
+from sealtrail.notaries.trust import AnchorTrust
 from sealtrail.reader import Archive, ChainEntry, Finding
-from sealtrail.reader.fixed import FixedHistory
+from sealtrail.reader.fixed import fixed_history
 from sealtrail.verify.anchors.leaves import NO_ANCHOR, Claim, Leaves
 from sealtrail.verify.anchors.log import LogReader
 from sealtrail.verify.anchors.tail import ask_witnesses
@@ -57,7 +56,7 @@ class AnchorChecks:
         self._report_delays()
         # 4. The witnesses know of no newer anchor, and of no other history.
         confirmed = self._ask_witnesses() if is_expected else ()
-        self._report.fixed = self._fixed(confirmed)
+        self._report.fixed = fixed_history(reader.origin, self._dated, confirmed)
         self._report.unchecked += self._unchecked()
 
     def _judge_manifest(self, claim: Claim) -> None:
@@ -138,30 +137,10 @@ class AnchorChecks:
         self.tail_is_proven = bool(policy and policy.quorum_at(times)) and not doubted
         return tuple(sorted(witness.name for witness in times))
 
-    def _fixed(self, confirmed: tuple[str, ...]) -> FixedHistory:
-        anchored, unanchored, limit = 0, 0, None
+    def _dated(self) -> Iterator[tuple[datetime, Attested | None]]:
         for claim in self._leaves.claims():
-            if self._attested.get(claim.anchor):
-                anchored += 1
-            else:
-                unanchored += 1
-                if not self._outlived_anchor(claim.sealed_at):
-                    limit = min(limit or claim.sealed_at, claim.sealed_at)
-        until, newest = None, None
-        for claim in self._leaves.claims():
-            if (attested := self._attested.get(claim.anchor)) and (limit is None or claim.sealed_at < limit):
-                until = max(until or claim.sealed_at, claim.sealed_at)
-                newest = max(newest or attested, attested)
-        return FixedHistory(
-            origin=self._reader.origin,
-            fixed_until=format_time(until) if until else None,
-            attested_at=format_time(newest.at) if newest else None,
-            authorities=newest.authorities if newest else (),
-            witnesses=newest.witnesses if newest else (),
-            confirmed_by=confirmed,
-            anchored_manifests=anchored,
-            unanchored_manifests=unanchored,
-        )
+            if claim.anchor != NO_ANCHOR or not self._outlived_anchor(claim.sealed_at):
+                yield claim.sealed_at, self._attested.get(claim.anchor)
 
     def _unchecked(self) -> list[str]:
         lines = []

@@ -11,10 +11,10 @@ from sealtrail.archive import History, Stored
 from sealtrail.archive.anchors import AnchorLog, Attestation
 from sealtrail.archive.winners import Slot
 from sealtrail.base.times import format_time
-from sealtrail.chain.anchor import SignedAnchor
+from sealtrail.chain.anchor import Attested, SignedAnchor
 from sealtrail.chain.manifest import Previous
 from sealtrail.chain.note import Note
-from sealtrail.notaries.trust import AnchorTrust, Attested, Times, earliest
+from sealtrail.notaries.trust import AnchorTrust, Times, earliest
 from sealtrail.reader import Archive, Finding
 
 PARALLEL_READS = 8
