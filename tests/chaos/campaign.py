@@ -1,5 +1,7 @@
 """Kills and freezes sealers, brokers and the store under steady producers, then looks for every event.
 
+A further producer's events have erasable content. `excise` takes some of them meanwhile, and is killed too.
+
 python -m tests.chaos.campaign [FAULTS [SEED]]
 """
 
@@ -19,6 +21,7 @@ from confluent_kafka import KafkaException, Producer
 from sealtrail.chain.note import parse_note
 from sealtrail.kafka_client.config import producer_config
 from sealtrail.verify.archive import verify
+from tests.chaos.excisions import Excisions
 from tests.support import sealing, wait_until
 from tests.support.deployment import Deployment
 from tests.support.stacks import temporary_stack
@@ -117,20 +120,25 @@ def main(fault_count=120, seed=1):
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder, temporary_stack(Path(folder) / "stack") as stack:
         stack.up(brokers=3)
-        with closing(Deployment(stack, Path(folder) / "deployment", PARTITIONS)) as deployment:
+        with closing(
+            Deployment(stack, Path(folder) / "deployment", PARTITIONS, content="erasable")
+        ) as deployment:
             campaign = Campaign(stack, deployment, seed)
             producers = [SteadyProducer(deployment, f"producer-{number}") for number in range(PRODUCERS)]
-            for producer in producers:
+            excisions = Excisions(deployment, seed)
+            for producer in (*producers, excisions):
                 producer.start()
             while campaign.faults.total() < fault_count:
+                excisions.strike()
                 campaign.strike()
                 print(f"{campaign.faults.total()} of {fault_count} faults", file=sys.stderr)
-            for producer in producers:
+            for producer in (*producers, excisions):
                 producer.stopping.set()
                 producer.join()
             acknowledged = [value for producer in producers for value in producer.acknowledged]
             # The sealers that lived through it must finish the job by themselves.
             wait_until(lambda: time.sleep(5) or set(acknowledged) <= set(sealing.values(deployment)), 600)
+            excisions.finish()
             assert [sealer.stop() for sealer in campaign.sealers] == [0] * SEALERS
             assert deployment.run("seal", "--once", env=SEALER_SETTINGS).returncode == 0
             pins = [
@@ -138,7 +146,12 @@ def main(fault_count=120, seed=1):
                 for message in deployment.consume(deployment.topics.checkpoints)
             ]
             report = verify(sealing.open_archive(deployment), pins=pins)
-            sealed = Counter((record.offset, record.value) for record in sealing.records(deployment))
+            archive = sealing.open_archive(deployment)
+            locked = (entry for entry in archive.manifests("events") if not entry.manifest.erasable)
+            sealed = Counter(
+                (one.record.offset, one.record.value) for entry in locked for one in archive.records(entry)
+            )
+            lost, left_behind = excisions.check()
             in_kafka = Counter((message.offset(), message.value()) for message in deployment.consume())
     values = {value for _, value in sealed}
     missing, unlike = len(set(acknowledged) - values), ((sealed - in_kafka) + (in_kafka - sealed)).total()
@@ -153,7 +166,8 @@ def main(fault_count=120, seed=1):
     print(f"{report.verdict} against {len(pins):,} published checkpoints")
     print(f"{report.manifests:,} manifests, {report.segments:,} segments")
     print(f"notes: {dict(Counter(note.kind for note in report.notes))}; problems: {report.problems}")
-    assert (missing, unlike, report.verdict) == (0, 0, "intact")
+    print(f"{excisions.summary()}; {lost} lost their content unasked; {left_behind} copies left behind")
+    assert (missing, unlike, lost, left_behind, report.verdict) == (0, 0, 0, 0, "intact")
 
 
 if __name__ == "__main__":

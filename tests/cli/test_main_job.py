@@ -40,8 +40,17 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(tmp_path):
         "demo", env={"TMPDIR": tmp_path, "SEALTRAIL_ARCHIVE_BUCKET": "not-for-the-demo"}, timeout=230
     )
     assert told.returncode == 0, told.stderr
-    for words in ("allowlist:", "credentials:", "rejections:", "intact:", "refused:", "tampered:"):
+    for words in (
+        "allowlist:",
+        "credentials:",
+        "rejections:",
+        "intact:",
+        "refused:",
+        "tampered:",
+        '"content": "excised"',
+    ):
         assert words in told.stdout
+    assert told.stdout.count("intact:") == 2
     [changed] = re.findall(r"changed the record at offset (\d+)", told.stdout)
     assert f"at offset {changed}, does not match" in told.stdout
     assert list(tmp_path.glob("sealtrail-demo-*")) == []

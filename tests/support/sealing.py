@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from sealtrail.archive.s3 import S3Store
+from sealtrail.archive.s3 import ContentStore, S3Store
 from sealtrail.base.partition import Partition
 from sealtrail.reader.archive import Archive
+from sealtrail.reader.content_terms import ContentOptions
 from sealtrail.service.deployment import Deployment
 from sealtrail.service.seal import run_sealer
 from sealtrail.settings.key_files import read_keyring
@@ -22,9 +23,9 @@ def seal_once(deployment, **archive):
 
 
 def open_archive(deployment):
-    return Archive(
-        S3Store(deployment.settings.archive), read_keyring(deployment.public_key_file), retain_days=1
-    )
+    settings, keyring = deployment.settings.archive, read_keyring(deployment.public_key_file)
+    content = ContentOptions(open_bucket=lambda _: ContentStore(settings))
+    return Archive(S3Store(settings), keyring, retain_days=1, content=content)
 
 
 def problems(deployment, pins=()):

@@ -53,6 +53,7 @@ class Exciser:
     def unfinished(self) -> tuple[list[ExcisionFile], list[ExcisionFile]]:
         """Those to finish, and those with no act: the right to write a file must not be one to delete."""
         store = self.archive.store
+        self.archive.excisions.refresh()
         keys = {history.key for history in store.histories(EXCISIONS) if history.versions}
         waiting = [file for file in self.archive.excisions.found.files if _marker(file) not in keys]
         recorded = self.acts.recorded(waiting) if waiting else []

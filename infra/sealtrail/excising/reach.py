@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import msgspec
 
-from sealtrail.base.times import NS_PER_MS, Span, format_ms, from_ns, to_ns
+from sealtrail.base.times import NS_PER_MS, Span, format_ms, from_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event
 from sealtrail.evidence.export.layout import Selection
 from sealtrail.excising.receipt import MAX_LISTED, Export, KafkaCopy, OutOfReach
+from sealtrail.excising.search import meets
 from sealtrail.kafka.admin import Admin
 from sealtrail.people.unsealed import unsealed_records
 from sealtrail.reader import Archive, read_events
@@ -24,6 +25,7 @@ def control_events(
     archive: Archive, kafka: KafkaSettings, span: Span, containing: bytes
 ) -> Iterator[tuple[int, Event]]:
     """Operators' acts with their broker times: the span's sealed ones, and all that are not sealed yet."""
+    archive = archive.with_new_report()
     for found in read_events(
         archive, "control", span, on_undecodable=lambda _: None, containing=[containing]
     ):
@@ -64,7 +66,11 @@ def _add_exports(reach: OutOfReach, acts: Iterable[tuple[int, Event]], first_ms:
             details = msgspec.json.decode(act["details"])
             if act["action"] == "export_shared" and details["pin"] in by_pin:
                 by_pin[details["pin"]].shared_to.append(str(details["to"])[:MAX_NAME_CHARS])
-            elif act["action"] == "exported" and time_ms >= first_ms and _meets(details, first_ms, last_ms):
+            elif (
+                act["action"] == "exported"
+                and time_ms >= first_ms
+                and meets(_span_of(details), first_ms, last_ms)
+            ):
                 reach.export_count += 1
                 if len(reach.exports) < MAX_LISTED:
                     export = Export(act["event_id"], act["agent_id"][:MAX_NAME_CHARS], format_ms(time_ms))
@@ -72,7 +78,5 @@ def _add_exports(reach: OutOfReach, acts: Iterable[tuple[int, Event]], first_ms:
                     by_pin[details["pin"]] = export
 
 
-def _meets(details: Mapping[str, object], first_ms: int, last_ms: int) -> bool:
-    span = msgspec.convert({name: details.get(name) for name in ("since", "until")}, Selection).span
-    starts_in_time = span.since is None or to_ns(span.since) <= last_ms * NS_PER_MS
-    return starts_in_time and (span.until is None or first_ms * NS_PER_MS < to_ns(span.until))
+def _span_of(details: Mapping[str, object]) -> Span:
+    return msgspec.convert({name: details.get(name) for name in ("since", "until")}, Selection).span

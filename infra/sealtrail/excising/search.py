@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from sealtrail.archive.manifests import Slot
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import Span, format_ms, format_time
+from sealtrail.base.times import NS_PER_MS, Span, format_ms, format_time, to_ns
 from sealtrail.chain.content import content_headers
 from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import ContentRef, Manifest
+from sealtrail.chain.segment import parse_blocks
 from sealtrail.events.schema import known_schemas
 from sealtrail.excising.held import cases_of
 from sealtrail.excising.receipt import MAX_LISTED, Receipt
@@ -46,16 +47,18 @@ class Found:
 class Search:
     def __init__(self, selector: Selector, span: Span, holds: Collection[Hold]) -> None:
         self._selector, self._span, self._holds = selector, span, holds
-        times = (moment and format_time(moment) for moment in (span.since, span.until))
-        self.found = Found(Receipt(selector.kind, False, *times))
+        since, until = (format_time(moment) if moment else None for moment in (span.since, span.until))
+        self.found = Found(Receipt(selector.kind, since=since, until=until))
         self._receipt = self.found.receipt
 
     def sealed(self, archive: Archive, advance: Callable[[int], None] = lambda _: None) -> None:
         """It names no record whose content is damaged, since the excision would then excuse the damage."""
         selector = self._selector
         for entry in archive.manifests(None if selector.searches_other_topics else "events", self._span):
-            if entry.manifest.erasable or selector.counts_what_stays:
+            if self._may_hold_a_match(archive, entry):
                 self._search(archive, entry)
+            if entry.manifest.erasable:
+                self._note_searched(entry.manifest)
             advance(1)
         if archive.report.verdict != "intact":
             self._receipt.not_searched.append(
@@ -73,6 +76,28 @@ class Search:
                 if content and self._selector.takes(parts):
                     self._receipt.remaining.unsealed.add(self._name_of(parts, partition))
                     self.found.unsealed_to[partition] = record.offset
+
+    def _may_hold_a_match(self, archive: Archive, entry: ChainEntry) -> bool:
+        """A busy period has many segments, and most of the time goes on checking their content."""
+        manifest, selector = entry.manifest, self._selector
+        if not (
+            manifest.segment and manifest.record_times and (manifest.erasable or selector.counts_what_stays)
+        ):
+            return False
+        if not meets(self._span, manifest.record_times.least_ms, manifest.record_times.greatest_ms):
+            return False
+        if not selector.names or not manifest.content_object:
+            return True
+        data = archive.segment(entry).data
+        blocks = parse_blocks(data, manifest.segment.unpacked_size) if data else ()
+        return any(name in block for _, block in blocks for name in selector.names)
+
+    def _note_searched(self, manifest: Manifest) -> None:
+        before = self.found.searched.get(manifest.partition, Searched(None, range(manifest.sequence, 0)))
+        sequences = range(before.sequences.start, manifest.sequence + 1)
+        self.found.searched[manifest.partition] = Searched(
+            manifest.content_object or before.reference, sequences
+        )
 
     def _search(self, archive: Archive, entry: ChainEntry) -> None:
         manifest, selector, found = entry.manifest, self._selector, self.found
@@ -101,12 +126,6 @@ class Search:
                 self._receipt.already_gone += 1
             elif sealed.state == "present" and not is_locked:
                 self._receipt.without_content += 1
-        if manifest.erasable:
-            before = found.searched.get(manifest.partition, Searched(None, range(manifest.sequence, 0)))
-            sequences = range(before.sequences.start, manifest.sequence + 1)
-            found.searched[manifest.partition] = Searched(
-                manifest.content_object or before.reference, sequences
-            )
         if taken or stays:
             self._note_lock(manifest, archive.chain(manifest.partition).slot(manifest.sequence), taken, stays)
 
@@ -144,3 +163,9 @@ class Search:
         """Agents choose their events' ids, so an id can itself hold what is to be removed."""
         is_short = 0 < len(name) <= MAX_LISTED_ID_CHARS and name.isascii() and name.isprintable()
         return is_short and not self._selector.is_betrayed_by(name)
+
+
+def meets(span: Span, first_ms: int, last_ms: int) -> bool:
+    """Whether any time from the first to the last is in the span."""
+    starts_in_time = span.since is None or to_ns(span.since) <= last_ms * NS_PER_MS
+    return starts_in_time and Span(None, span.until).holds(first_ms)

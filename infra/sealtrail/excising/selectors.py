@@ -62,10 +62,11 @@ class Selector:
     searches_kafka = True
     counts_what_stays = True  # in the locked part
     whole_segments = False  # a range only says where to look
+    names: Collection[bytes] = ()  # if there are any, every value that matches holds one of them
 
     def may_match(self, record: Record, content: tuple[bytes, ...]) -> bool:
         """A quick test before decoding. If it is false, so are the others."""
-        return True
+        return not self.names or any(map((record.value or b"").__contains__, self.names))
 
     def takes(self, parts: Parts) -> bool:
         raise NotImplementedError
@@ -94,11 +95,8 @@ class Named(Selector):
         self.ids, self.sessions = set(ids), set(sessions)
         self.kind = "session" if sessions else "event"
         self.whole_segments = not sessions
-        names = [name.encode() for name in (*self.ids, *self.sessions)]
-        self._names = names if len(names) <= MAX_QUICK_NAMES else [b""]
-
-    def may_match(self, record: Record, content: tuple[bytes, ...]) -> bool:
-        return any(map((record.value or b"").__contains__, self._names))
+        names = {name.encode() for name in (*self.ids, *self.sessions)}
+        self.names = names if len(names) <= MAX_QUICK_NAMES else ()
 
     def takes(self, parts: Parts) -> bool:
         event = parts.envelope

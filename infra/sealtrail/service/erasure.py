@@ -34,6 +34,7 @@ from sealtrail.service.erasure_survey import Survey
 from sealtrail.service.excision import WAITING, Excising
 from sealtrail.service.excision import Receipt as ExcisionReceipt
 from sealtrail.service.people import person_of, refuse_naming
+from sealtrail.settings.topics import Topics
 
 
 class Outcome(msgspec.Struct):
@@ -76,29 +77,14 @@ class Erasure:
         refuse_naming(self._person, {"The reason": reason, "The name of who acts": actor.name})
         self.with_sessions, self._wait_seconds, self._cache_root = with_sessions, wait_seconds, cache_root
         self.sessions: list[str] = []  # they are shown, but never sealed
-        self._receipt: Receipt | None = None
+        self._planned: Survey | None = None
         self._excising: Excising | None = None
 
     def plan(self) -> Receipt:
         """Drafts the receipt. Raises if a hold forbids the erasure, or if nothing names the person."""
-        self._receipt = self._excising = None
-        survey = self._survey()
-        self._refuse_if_held(survey)
-        if survey.unsealed_to:
-            self._wait_for_sealing(survey)
-            self._refuse_if_held(survey := self._survey())
-        receipt, self._last_survey = survey.receipt, survey
-        if survey.has_erasable_topic:
-            self._plan_excision(survey)
-        receipt.conclude()
-        if receipt.complete and not receipt.removes_anything:
-            raise NotFoundError(
-                "No key, record or approval request names this person.",
-                fix="Unless they are erased already, check the spelling and the [privacy] and [approvals] "
-                "settings.",
-            )
-        self._receipt = receipt
-        return receipt
+        self._planned = None
+        self._planned = self._plan()
+        return self._planned.receipt
 
     def cautions(self) -> Iterator[str]:
         """What to know about each identifier before confirming."""
@@ -116,10 +102,10 @@ class Erasure:
 
     def apply(self, *, waited: bool = True) -> Outcome:
         """`waited` says that time has passed since `plan`. If any hold is in force, it then plans again."""
-        receipt = self._receipt
-        if receipt is None or (waited and self._holds()):
-            receipt = self.plan()
-        excision = None
+        survey = self._planned
+        if survey is None or (waited and self._holds()):
+            survey = self._plan()
+        receipt, excision = survey.receipt, None
         if self._excising:
             excised = self._excising.apply()
             if excised.error:
@@ -128,7 +114,7 @@ class Erasure:
                 )
             excision, receipt.content = excised.receipt, self._summary(excised.receipt, excised.receipt_id)
             receipt.conclude()
-            self._refuse_if_held(self._last_survey)  # a hold may have come while it excised
+            self._refuse_if_held(survey)  # a hold may have come while it excised
         if receipt.removed != Removed():
             counts = {"keys": receipt.removed.keys, "sealed_events": receipt.unlinked.sealed_events}
             if receipt.removed.approval_requests:
@@ -148,10 +134,29 @@ class Erasure:
             receipt_id, receipt, SealtrailError(how_to_clear(tables)) if tables else None, excision
         )
 
+    def _plan(self) -> Survey:
+        self._excising = None
+        survey = self._survey()
+        self._refuse_if_held(survey)
+        if survey.unsealed_to:
+            self._wait_for_sealing(survey)
+            self._refuse_if_held(survey := self._survey())
+        receipt = survey.receipt
+        if survey.has_erasable_topic:
+            self._plan_excision(survey)
+        receipt.conclude()
+        if receipt.complete and not receipt.removes_anything:
+            raise NotFoundError(
+                "No key, record or approval request names this person.",
+                fix="Unless they are erased already, check the spelling and the [privacy] and [approvals] "
+                "settings.",
+            )
+        return survey
+
     def _survey(self) -> Survey:
         person, requests = self._person, self._approval_requests()
-        survey = Survey(person, Receipt(removed=Removed(len(person.marks.codes), len(requests))))
-        receipt = survey.receipt
+        receipt = Receipt(removed=Removed(len(person.marks.codes), len(requests)))
+        survey = Survey(person, receipt, Topics(self._settings.kafka.topic_prefix))
         with closing(Search(person)) as search:
             try:
                 survey.search(search, self._open_archive(), self._deployment)

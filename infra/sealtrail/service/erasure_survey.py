@@ -19,8 +19,8 @@ from sealtrail.settings.topics import Topics
 class Survey:
     """Counts the person's records into the receipt, and keeps what the holds and the excision need."""
 
-    def __init__(self, person: Person, receipt: Receipt) -> None:
-        self._person, self.receipt = person, receipt
+    def __init__(self, person: Person, receipt: Receipt, topics: Topics) -> None:
+        self._person, self.receipt, self._erasable_topic = person, receipt, topics.erasable_events
         self.records: set[RecordFacts] = set()  # of the events with a pseudonym that would lose its key
         self.is_damaged = self.has_erasable_topic = False
         self.ids: set[str] = set()  # of the person's events on the erasable topic, and of their intents
@@ -32,7 +32,6 @@ class Survey:
     def search(self, search: Search, archive: Archive, deployment: Deployment) -> None:
         gaps, kafka = self.receipt.not_searched, deployment.settings.kafka
         refuse_wrong_archive(archive, kafka)
-        self._erasable_topic = Topics(kafka.topic_prefix).erasable_events
         with deployment.progress("Searching segments") as advance:
             self._count(search.sealed(archive, advance=advance), sealed=True)
         self.has_erasable_topic = any(manifest.erasable for manifest in archive.last_manifests.values())

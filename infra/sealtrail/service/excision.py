@@ -103,10 +103,12 @@ class Excising:
                 )
         act = attribution(deployment, actor, reason)
         self._actor, self._reason = Actor(act.by), act.reason[:MAX_TEXT_CHARS]
-        self._acts = ControlActs(deployment, self._actor, self._reason, self._open_archive)
         self._retain_days = required(self._settings.archive.retain_days, "archive.retain_days")
-        self._register = HoldRegister(self._open_archive().store)
+        self._archive = open_archive(deployment, None, key_files)
+        self._acts = ControlActs(deployment, self._actor, self._reason, self._archive)
+        self._register = HoldRegister(self._archive.store)
         self._found: Found | None = None
+        self._searches = 0
         self._holds: set[str] = set()  # those in force when it planned
         self._stores: dict[str | None, RewritableContentStore] = {}
 
@@ -132,9 +134,9 @@ class Excising:
             done = [file.sha256 for file in earlier if file in finished]
             receipt.removed.earlier_excisions = done[:MAX_LISTED]
             if earlier or mine or receipt.already_gone:
-                receipt.removed.cache_files = purge_cache(self._open_archive(), self._cache_root)
+                receipt.removed.cache_files = purge_cache(self._archive, self._cache_root)
             if times_ms := [*found.times_ms, *(times_ms if earlier else ())]:
-                receipt.out_of_reach = out_of_reach(self._open_archive(), self._settings.kafka, times_ms)
+                receipt.out_of_reach = out_of_reach(self._archive, self._settings.kafka, times_ms)
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error}\nThe excision is not finished.", fix="Run this command again.", code=error.code
@@ -156,7 +158,7 @@ class Excising:
         found = self._search()
         if found.unsealed_to and wait_seconds:
             self._deployment.warn(WAITING)
-            wait_until_sealed(self._open_archive(), found.unsealed_to, wait_seconds)
+            wait_until_sealed(self._archive, found.unsealed_to, wait_seconds)
             found = self._search()
         receipt, left = found.receipt, found.receipt.remaining
         if left.held.records and not self._skips_held:
@@ -178,7 +180,7 @@ class Excising:
             self._holds = {hold.id for hold in self._register.active()}
             return Found(Receipt("unfinished"))
         while True:
-            archive, holds = self._open_archive(), self._register.active()
+            archive, holds = self._fresh_archive(), self._register.active()
             refuse_wrong_archive(archive, kafka)
             search, self._holds = Search(selector, self._span, holds), {hold.id for hold in holds}
             with self._deployment.progress("Searching segments") as advance:
@@ -193,7 +195,7 @@ class Excising:
                 return search.found
 
     def _exciser(self) -> Exciser:
-        archive = self._open_archive()
+        archive = self._archive
 
         def open_content(reference: ContentRef | None) -> RewritableContentStore:
             """The bucket that readers take the content from, and so the one that it was found in."""
@@ -206,9 +208,10 @@ class Excising:
 
         return Exciser(archive, open_content, self._acts, self._retain_days)
 
-    def _open_archive(self) -> Archive:
-        """Each sees the manifests and excisions that are there when it first reads."""
-        return open_archive(self._deployment, None, self._key_files)
+    def _fresh_archive(self) -> Archive:
+        """An archive ends at the manifests that it first found, so a second search needs a new one."""
+        self._searches += 1
+        return self._archive if self._searches == 1 else open_archive(self._deployment, None, self._key_files)
 
 
 def _nothing_found(receipt: Receipt) -> NotFoundError:

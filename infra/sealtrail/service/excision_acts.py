@@ -1,6 +1,6 @@
 """The control topic's side of an excision: it records the act, and finds the acts of earlier ones."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,7 +19,7 @@ class ControlActs:
     deployment: Deployment
     actor: Actor
     reason: str
-    open_archive: Callable[[], Archive]
+    archive: Archive
 
     def record(self, file: ExcisionFile) -> None:
         """A verifier finds the act by the excision's time, so a wrong one would look forged for good."""
@@ -42,4 +42,4 @@ class ControlActs:
 
     def _since(self, at: datetime) -> list[tuple[int, Event]]:
         kafka, span = self.deployment.settings.kafka, Span(at - MAX_CLOCK_SKEW)
-        return list(control_events(self.open_archive(), kafka, span, ACTION.encode()))
+        return list(control_events(self.archive, kafka, span, ACTION.encode()))

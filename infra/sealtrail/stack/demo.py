@@ -1,6 +1,7 @@
 """`sealtrail demo`: a made-up fleet uses the real recorder, and three of its agents misbehave.
 
-The story then runs the real commands, tries to tamper, and stops if a step does not do what it says.
+The story then runs the real commands, tries to tamper, and excises a secret. It stops if a step does not do
+what it says.
 """
 
 import json
@@ -42,6 +43,8 @@ AGENTS_PER_ROLE = 6
 SESSIONS_PER_AGENT = 8
 _TOPICS = ("object lock", "merkle trees", "kafka retention", "avro schemas", "signed notes")
 
+SECRET = "the heron wades at dusk"
+
 COMMAND_SECONDS = 300
 
 
@@ -80,6 +83,11 @@ def _borrows_a_credential(recorder: Recorder) -> None:
 def _keeps_trying(recorder: Recorder) -> None:
     for amount in range(900, 600, -25):
         recorder.rejected("refund", {"order": "order-1042", "amount": amount}, reason="Over the limit.")
+
+
+def _tells_a_secret(recorder: Recorder) -> None:
+    with recorder.call("send_reply", {"order": "order-1042", "text": f"At the door, say {SECRET}."}):
+        pass
 
 
 MISBEHAVIOUR: dict[str, Callable[[Recorder], None]] = {
@@ -153,6 +161,29 @@ class Story:
         )
         say(f"   Copied {count} objects, and changed the record at offset {offset}.")
         self._show(self._run("verify", "copy", "--key", starter.PUBLIC_KEY_FILE, expect=1))
+
+        self._heading("7. With erasable content, a secret that no filter could know is taken out again.")
+        self._excise_a_secret()
+
+    def _excise_a_secret(self) -> None:
+        say, stack = self._say, self._stack
+        self._run("stack", "up", "--dir", ".", "--content", "erasable")
+        with Recorder(agent_id="support-01", agent_role="support", config=stack.settings) as recorder:
+            _tells_a_secret(recorder)
+        self._run("seal", "--once")
+        (stack.folder / "pin.txt").write_text(self._run("checkpoint", shown="> pin.txt"), encoding="utf-8")
+        (stack.folder / "secret.txt").write_text(f"{SECRET}\n", encoding="utf-8")
+        leak = json.loads(self._run("find", "secret", "--file", "secret.txt"))
+        say(f"   found: {json.dumps(leak['arguments'])}")
+        why = ("--by", "demo", "--reason", "leak", "--yes")
+        self._show(self._run("excise", "--text-file", "secret.txt", *why))
+        self._run("seal", "--once")
+        rows = self._run("cat")
+        [row] = [row for row in map(json.loads, rows.splitlines()) if row["event_id"] == leak["event_id"]]
+        if SECRET in rows or row.get("content") != "excised":
+            raise SealtrailError("The secret was not excised. Please report this as a bug.")
+        say("   " + json.dumps({name: row[name] for name in ("tool_name", "arguments", "content")}))
+        self._show(self._run("verify", "--pin", "pin.txt"))
 
     def _heading(self, text: str) -> None:
         self._say("")
