@@ -1,14 +1,18 @@
 """Holds docs/format.md against the code."""
 
 import re
+import textwrap
+from hashlib import sha256
 from pathlib import Path
 
 from sealtrail.base.varint import encode_long
+from sealtrail.chain.content import EMPTY_OBJECT
 from sealtrail.chain.keys import parse_keyring
 from sealtrail.chain.links import format_frame
 from sealtrail.chain.manifest import Manifest, parse_manifest, sign_manifest
 from sealtrail.chain.note import parse_note
 from sealtrail.chain.segment import format_header
+from sealtrail.events.content import parse_header
 from tests.verify.builder import GREETING, KEY, Chain, check, greeting, outcome, write
 
 PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
@@ -54,6 +58,13 @@ def test_the_worked_example_verifies(tmp_path):
     keys = parse_keyring(STATED["public key"])
     report = check(write(tmp_path, example()), keys=keys, pins=[parse_note(NOTE)])
     assert (outcome(report), report.records) == (("intact",), 3)
+
+
+def test_a_content_object_and_a_content_header_are_as_described():
+    schema = textwrap.dedent(re.search(r"^    \{\n.*?^    \}\n", PAGE, re.DOTALL | re.MULTILINE)[0]).encode()
+    assert format_header(sha256(schema).digest(), schema) == EMPTY_OBJECT
+    fields = bytes.fromhex(re.search(r"salt as `(.*?)`", PAGE)[1])
+    assert parse_header(b"\x01" + bytes(16) + fields) == {"message": "hi"}
 
 
 def test_every_member_of_a_manifest_is_described():
