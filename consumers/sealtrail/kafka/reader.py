@@ -231,4 +231,7 @@ def _headers_of(messages: list[Message]) -> list[Any]:
 
 
 def _encoded(headers: list[tuple[str, bytes | None]] | None) -> Headers:
+    if headers and len(headers) == 1:  # such as erasable content, and twice as fast
+        [(name, value)] = headers
+        return ((name.encode(), value),)
     return tuple([(name.encode(), value) for name, value in headers]) if headers else ()
