@@ -52,6 +52,15 @@ def test_verify_lists_an_excision_as_text_that_cannot_drive_the_terminal(copy):
     assert (listed["key"], listed["by"], listed["records"]) == (file.key, "dana", 2)
 
 
+def test_a_search_for_a_person_reads_content_and_says_when_some_is_gone(tmp_path):
+    copy = Copied(Erasable([call("to ann@example.com"), call("other")], days=3650), tmp_path)
+    copy.made.excise(0, [1])
+    for words in (("timeline", "--json"), ("export", "--out", tmp_path / "export")):
+        result = copy.run(*words, "--person", "ann@example.com")
+        assert (result.exit_code, len(result.stdout.splitlines())) == (0, 1)
+        assert "Not searched: content that was excised" in result.stderr
+
+
 def test_the_report_lists_excisions_and_takes_the_auditors_figures(copy, tmp_path):
     copy.made.excise(0, [1, 2], reason="<b>ticket</b> 7", scheduled=True)
     page = tmp_path / "report.html"

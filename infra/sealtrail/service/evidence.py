@@ -103,6 +103,8 @@ def export_events(
             )
         for problem in archive.report.problems:
             deployment.warn(str(problem))
+        if person and archive.report.without_content:
+            deployment.warn("Not searched: content that was excised, has expired or is damaged.")
         if written is None or archive.report.verdict == "tampered":
             return None
         manifest, pin = written

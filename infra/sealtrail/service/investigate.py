@@ -158,6 +158,9 @@ def open_timeline(
 ) -> Iterator[tuple[Timeline, Archive]]:
     archive = source.open(deployment)
     with open_session(deployment, source, archive, span, clock=clock) as database:
+        lacking = "SELECT 1 FROM cache.nearby_events WHERE content <> 'present' LIMIT 1"
+        if subject.is_persons and list(database.select(lacking).rows):
+            deployment.warn("Not searched: content that was excised, has expired or is damaged.")
         with deployment.progress("Searching events") as advance:
             timeline = Timeline(database, subject, span, clock, hand_offs=hand_offs, advance=advance)
         yield timeline, archive
