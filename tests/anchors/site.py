@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+import msgspec
+
 from sealtrail.archive.anchors import AnchorLog
 from sealtrail.base.times import Span
-from sealtrail.chain.anchor import origin_of
+from sealtrail.chain.anchor import TreeState, origin_of, sign_anchor
+from sealtrail.chain.manifest import Previous
 from sealtrail.chain.witness import parse_witness_policy
 from sealtrail.events.codec import encode
 from sealtrail.notaries.attesting import AuthorityClient, WitnessClient, attest
@@ -116,6 +119,23 @@ class Site:
         for witness in self.witnesses:
             if isinstance(witness, StandInWitness):
                 witness.now = self.now
+
+
+def following(head, *leaves, key=KEY, **changes):
+    """An anchor after `head`, with whatever leaves the key's holder likes."""
+    anchor = head.anchor
+    fields = {
+        "sequence": head.sequence + 1,
+        "previous": Previous(head.sha256, anchor.sealed_at, anchor.retain_until),
+        "start": TreeState.of(head.end),
+        "leaves": tuple(leaf.format() for leaf in leaves),
+    }
+    return sign_anchor(msgspec.structs.replace(anchor, **fields | changes), key)
+
+
+def store_anchor(site, signed):
+    site.store.overwrite(site.log.key(signed.sequence), signed.data, signed.retain_until)
+    return signed
 
 
 def notes(report):

@@ -9,30 +9,13 @@ import pytest
 from sealtrail.archive.folder import FolderStore
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import format_time, to_ns
-from sealtrail.chain.anchor import Leaf, TreeState, origin_of, sign_anchor
+from sealtrail.chain.anchor import Leaf, TreeState, origin_of
 from sealtrail.chain.excision import Excision, Target, format_excision
 from sealtrail.chain.manifest import Previous
 from sealtrail.verify import verify
-from tests.anchors.site import ORIGIN, Site, ids, notes
+from tests.anchors.site import ORIGIN, Site, following, ids, notes, store_anchor
 from tests.support.notaries import StandInWitness
 from tests.verify.builder import EVENTS, HOUR, KEY, NEXT_KEY, START, STRANGER, Chain, greeting, hour, outcome
-
-
-def following(head, *leaves, key=KEY, **changes):
-    """An anchor after `head`, with whatever leaves the key's holder likes."""
-    anchor = head.anchor
-    fields = {
-        "sequence": head.sequence + 1,
-        "previous": Previous(head.sha256, anchor.sealed_at, anchor.retain_until),
-        "start": TreeState.of(head.end),
-        "leaves": tuple(leaf.format() for leaf in leaves),
-    }
-    return sign_anchor(msgspec.structs.replace(anchor, **fields | changes), key)
-
-
-def store_anchor(site, signed):
-    site.store.overwrite(site.log.key(signed.sequence), signed.data, signed.retain_until)
-    return signed
 
 
 def excise(site, at):

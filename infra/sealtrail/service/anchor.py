@@ -170,7 +170,10 @@ class _Rounds:
     def _result(self, extended: Extended, outcomes: list[Outcome]) -> Anchored:
         head, policy = extended.head, self._policy
         self._attested_at |= {one.client.name: one.at.timestamp() for one in outcomes if one.at}
-        rows = [NotaryRow(one.client.name, one.at and format_time(one.at), _problem(one)) for one in outcomes]
+        rows = [
+            NotaryRow(one.client.name, format_time(one.at) if one.at else None, _problem(one))
+            for one in outcomes
+        ]
         stamps = [one.at for one in outcomes if isinstance(one.client, AuthorityClient)]
         cosigned = {
             one.client.witness: one.at for one in outcomes if isinstance(one.client, WitnessClient) and one.at

@@ -13,6 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from sealtrail.stack import programs
 from sealtrail.stack.state import write_privately
@@ -53,7 +54,7 @@ class LocalAuthority:
         (folder / "serial").write_text("01\n")
         root_key, self.key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
         root = _certificate(f"{name} root", root_key, x509.BasicConstraints(ca=True, path_length=None))
-        usage = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.TIME_STAMPING])
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.TIME_STAMPING])
         self.certificate = _certificate(name, self.key, usage, (root.subject, root_key))
         self.root_file.write_bytes(root.public_bytes(Encoding.PEM))
         (folder / "signer.pem").write_bytes(self.certificate.public_bytes(Encoding.PEM))

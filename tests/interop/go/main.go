@@ -1,9 +1,10 @@
 // Checks a folder that holds a sealtrail archive, by the rules of docs/format.md.
 //
-//	go run . FOLDER KEYRING [PIN_FILE]
+//	go run . [-origin NAME -tsa-root PEM -witness KEY] FOLDER KEYRING [PIN_FILE]
 package main
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -134,8 +135,9 @@ func (a *archive) checkPin(signed string) {
 }
 
 func main() {
-	require(len(os.Args) == 3 || len(os.Args) == 4, "give FOLDER KEYRING [PIN_FILE]")
-	a := archive{os.Args[1], readKeyring(os.Args[2]), map[string]*tree{}, map[string]bool{}, 0, readExcisions(os.Args[1])}
+	flag.Parse()
+	require(flag.NArg() == 2 || flag.NArg() == 3, "give FOLDER KEYRING [PIN_FILE]")
+	a := archive{flag.Arg(0), readKeyring(flag.Arg(1)), map[string]*tree{}, map[string]bool{}, 0, readExcisions(flag.Arg(0))}
 	partitions := must(filepath.Glob(filepath.Join(a.folder, "manifests", "*", "*")))
 	for _, partition := range partitions {
 		var before *manifest
@@ -148,9 +150,10 @@ func main() {
 		place = "excisions/" + sha256 + ".json"
 		require(false, "no sealed act records it")
 	}
+	a.checkAnchors()
 	var pins []string
-	if len(os.Args) == 4 {
-		place = os.Args[3]
+	if flag.NArg() == 3 {
+		place = flag.Arg(2)
 		pins = regexp.MustCompile(`(?:.+\n)+\n(?:— .+\n)+`).FindAllString(string(must(os.ReadFile(place))), -1)
 		require(len(pins) > 0, "there is no pin")
 	}
