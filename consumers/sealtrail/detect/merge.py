@@ -45,7 +45,7 @@ class Merge:
                 self._waiting[batch[0]].append(batch)
             else:
                 yield batch
-        while ready := [batch for partition in self._waiting if (batch := self._next_of(partition))]:
+        while ready := list(filter(None, map(self._next_of, self._waiting))):
             yield from ready
         for partition, waiting in self._waiting.items():
             if len(waiting) > MAX_WAITING_BATCHES and partition not in self._stopped_at:

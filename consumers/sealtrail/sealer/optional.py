@@ -88,7 +88,7 @@ class OptionalTopics:
         if (end := admin.ends([control])[control]) == self._control_read_to:
             return set()
         read_to = self._control_read_to if self._control_read_to < end else 0
-        start, announced = max(read_to, admin.starts([control])[control]), set()
+        start, announced = max(read_to, admin.starts([control])[control]), set[str]()
         with Reader(admin.kafka, group=admin.topics.group("sealer"), committed_only=False) as reader:
             for _, records in reader.read_range({control: start}, {control: end}):
                 announced.update(*map(_topics_made_by, records.values))
