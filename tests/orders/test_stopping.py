@@ -6,12 +6,14 @@ import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 from msgspec.structs import replace
 
 from sealtrail.errors import RefusedError
+from sealtrail.events.codec import encode
 from sealtrail.orders.book import OrderBook
 from sealtrail.orders.format import Resume, Stop, format_order
 from sealtrail.recorder import Recorder
@@ -21,9 +23,12 @@ from sealtrail.service.session_stops import stop_session
 from sealtrail.settings.load import load_settings
 from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.known_stops import KnownStops
+from sealtrail.writer.orders_reader import OrdersReader
+from sealtrail.writer.prepare import prepare
 from tests.approvals.desk import MAIL, Desk
 from tests.integrations.test_claude_code import payload
 from tests.orders.fleet import ENDS_WORK, RAN, call, wait_for_stop
+from tests.recorder.outage import Outage
 from tests.support.recording import dead_broker, events_in
 from tests.support.waiting import wait_until
 
@@ -54,7 +59,13 @@ def test_the_commands_stop_list_and_resume_and_each_act_is_sealed(fleet):
 
 @pytest.mark.parametrize(
     "options",
-    [[], ["--agent", " "], ["--agent", "a", "--agent", "b"], ["--tool", "t", "--for", "2001-01-01"]],
+    [
+        [],
+        ["--agent", " "],
+        ["--agent", "a", "--agent", "b"],
+        ["--credential", "ghp_" + "a1B2c3D4e5F6" * 3],
+        ["--tool", "t", "--for", "2001-01-01"],
+    ],
 )
 def test_a_stop_that_would_not_do_what_was_meant_is_refused(fleet, options):
     refused = fleet.deployment.run("stop", *options, "--reason", "r")
@@ -90,6 +101,8 @@ def test_a_tool_and_a_credential_stop_for_a_time(fleet):
         recorder.call("search", credential_handles_used=[handle]).begin()
     assert refusal.value.code == "stopped"
     assert call(recorder, key="$CRED{other}") == RAN
+    acts = events_in(fleet.deployment, topic=fleet.deployment.topics.control)
+    assert handle in [json.loads(act["details"]).get("credential") for act in acts]
     fleet.stop(agent=recorder.agent_id, until_ns=time.time_ns() + 3 * 10**9)
     wait_for_stop(recorder)
     wait_until(lambda: call(recorder) == RAN)
@@ -235,6 +248,19 @@ def test_a_process_that_starts_while_kafka_is_away_obeys_the_stops_that_its_host
         assert (failed.returncode, failed.stdout) == (4, "")
 
 
+def test_a_call_that_waits_out_an_outage_does_not_overtake_the_orders(fleet, monkeypatch):
+    fleet.stop(agent=fleet.name("coder"))
+    load = OrdersReader._load
+    monkeypatch.setattr(OrdersReader, "_load", lambda *given: time.sleep(1.5) or load(*given))
+    with closing(Outage(fleet.deployment.settings)) as outage, ThreadPoolExecutor() as pool:
+        recorder = fleet.recorder(config=outage.settings())
+        waiting = pool.submit(call, recorder)
+        wait_until(lambda: recorder._stops.reader.state == "offline")
+        outage.end()
+        assert ENDS_WORK in waiting.result(60)
+        recorder.close()
+
+
 def test_a_deployment_without_the_topics_works_as_before_and_is_told_the_step(make_deployment, caplog):
     deployment = make_deployment(1, optional_topics=False)
     with Recorder("coder", config=deployment.settings) as recorder:
@@ -247,10 +273,7 @@ def test_a_deployment_without_the_topics_works_as_before_and_is_told_the_step(ma
     assert "no topic for orders" in deployment.run("stop", "--agent", "*", "--reason", "r").stderr
 
 
-def test_stop_names_the_agents_that_will_not_obey(fleet, tmp_path):
-    from sealtrail.events.codec import encode
-    from sealtrail.writer.prepare import prepare
-
+def test_stop_names_the_agents_that_will_not_obey(fleet):
     old, imported, good = (fleet.name(name) for name in ("old", "imported", "good"))
     event = {"kind": "tool_call", "tool_name": "t", "execution_status": "started", "stream_id": "1"}
     fleet.deployment.produce(

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 class OrdersLog:
     """Use it from one thread, within `wrap_errors` or a `GroupRunner`."""
 
+    _read_at: float
+
     def __init__(self, client: KafkaClient) -> None:
         self._client = client
         self._watch = TopicWatch(client, (client.topics.orders, client.topics.session_stops))

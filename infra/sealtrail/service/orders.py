@@ -29,6 +29,7 @@ from sealtrail.service.fleet import ActiveAgent, Fleet
 
 STOP_ACTION = "stop"
 RESUME_ACTION = "resume"
+_NAMED = ("agent", "session", "tool", "credential")
 
 
 class OrderRow(msgspec.Struct):
@@ -71,6 +72,11 @@ def stop(
     if not names:
         raise InvalidInputError(
             "Nothing is named to stop.", fix="Give an agent, a session, a tool or a credential."
+        )
+    if (handle := names.get("credential")) and Redactor().mask(handle, personal=False) != handle:
+        raise InvalidInputError(
+            "The credential looks like a secret itself, and an order would show it to every agent.",
+            fix="Give its handle: `name` for $CRED{name}.",
         )
     if not reason.strip():
         raise InvalidInputError("The reason is empty.", fix="Say why the work is stopped.")
@@ -176,7 +182,10 @@ def _forbidden(client: KafkaClient) -> ConfigError:
 def _give(deployment: Deployment, client: KafkaClient, actor: Actor, reason: str, order: Stop) -> None:
     details = {name: value for name, value in msgspec.to_builtins(order).items() if value}
     del details["reason"], details["by"]  # the event has its own fields for those
-    record_act(deployment, actor, STOP_ACTION, reason, details)
+    # Each name is masked alone. Under its key, such as `credential`, any name would look like a secret.
+    masker = Redactor(keep_addresses=deployment.settings.privacy.keep_addresses)
+    details |= {what: masker.mask(details[what]) for what in details.keys() & {*_NAMED, "handed_to"}}
+    record_act(deployment, actor, STOP_ACTION, reason, details, exact_details=True)
     publish_order(client, order)
 
 

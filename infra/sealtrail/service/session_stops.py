@@ -27,18 +27,21 @@ def stop_session(
         deployment.warn(f"Alert {alert_uid} stops no session: {cause}.")
 
     if not all(0 < len(name) <= MAX_NAME_CHARS for name in (agent_id, session_id)):
-        return passed_over("its event names none")
+        passed_over("its event names none")
+        return None
     if (until_ms := time_ms + SESSION_STOP_MS) <= time.time_ns() // NS_PER_MS:
-        return passed_over("its event is over a week old")
+        passed_over("its event is over a week old")
+        return None
     order_id = SESSION_STOP_PREFIX + stable_uid(alert_uid, agent_id, session_id)[:16]
     order = SessionStop(order_id, bounded(rule) or "a rule", alert_uid, agent_id, session_id, until_ms)
     client = KafkaClient(deployment.settings.kafka)
     with client.wrap_errors("stopping a session"):
         if not client.in_use([topic := client.topics.session_stops]):
-            return passed_over(
+            passed_over(
                 f"the topic {topic} is missing or forbidden. Run `sealtrail init`, and grant what "
                 "`sealtrail permissions detector` prints"
             )
+            return None
         # The ids come from an event, so they are redacted already.
         details = msgspec.to_builtins(order)
         record_act(deployment, _DETECTORS, STOP_ACTION, order.rule, details, exact_details=True)

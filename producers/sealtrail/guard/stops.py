@@ -7,11 +7,10 @@ from functools import lru_cache, partial
 
 from msgspec.msgpack import Encoder
 
-from sealtrail.errors import RefusedError
+from sealtrail.errors import FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.orders.book import Entry, OrderBook, Work
 from sealtrail.orders.format import Stop
-from sealtrail.policy.sources import no_policy
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings
 from sealtrail.writer.connection import shared_redactor
@@ -72,6 +71,8 @@ class Stops:
             reader.wait()
         if published := reader.book.policy:
             return published.text
+        from sealtrail.policy.sources import no_policy  # an agent without the guard never loads it
+
         raise no_policy(*_WHY_NO_POLICY.get(reader.state, ()))
 
     def check(self, call: Event) -> None:
@@ -106,10 +107,10 @@ class Stops:
 
 
 def _redacted(redactor: Redactor, work: Work) -> Work:
-    agent, session = work
-    event = prepare(
-        {"kind": "session_start", "agent_id": agent.strip() or "-", "session_id": session}, redactor
-    )
+    try:
+        event = prepare({"kind": "session_start", "agent_id": work[0], "session_id": work[1]}, redactor)
+    except FormatError:  # a parent's id may be one that no agent can have
+        return work
     return event["agent_id"], event["session_id"]
 
 

@@ -23,6 +23,7 @@ from sealtrail.writer.known_stops import KnownStops
 
 SILENCE_SECONDS = 3  # how long a first call waits for a broker that neither answers nor refuses
 REFUSED_SECONDS = 0.3  # and for one that refuses: its name may have another address
+SESSION_STOPS_SECONDS = 3  # and for the stops by rules, so that a flood of them cannot hold up the fleet
 RECHECK_SECONDS = 30  # between two looks at a topic that is missing or forbidden
 _RETRY_SECONDS = 0.2
 _POLL_SECONDS = 0.1
@@ -52,6 +53,9 @@ class _InterruptedError(Exception):
 
 class OrdersReader:
     """Get one with `join`. Its `book` is replaced now and then, so look it up for each call."""
+
+    _thread: threading.Thread | None
+    _expects_kafka: bool
 
     def __init__(self, kafka: KafkaSettings, name: str) -> None:
         self.book = OrderBook()
@@ -117,7 +121,7 @@ class OrdersReader:
 
     def _reset(self) -> None:
         self.state = "starting"
-        self._thread: threading.Thread | None = None
+        self._thread = None
         self._changed = threading.Condition()
         self._ending = False  # no Event: the garbage collector may set it, in a thread that holds its lock
         self._expects_kafka = False
@@ -203,11 +207,16 @@ class OrdersReader:
             for topic in topics
         }
         unread = {topic: end for topic, (start, end) in marks.items() if start < end}
-        # The empty topics come last: a fetch of those alone would hold up the next for half a second.
+        # The empty topics come later: a fetch of those alone would hold up the next for half a second.
         empty = [TopicPartition(topic, 0, marks[topic][0]) for topic in topics if topic not in unread]
         consumer.incremental_assign([TopicPartition(topic, 0, marks[topic][0]) for topic in unread])
+        patience_ends = time.monotonic() + SESSION_STOPS_SECONDS
         while unread:
+            if self._topics.orders not in unread and time.monotonic() > patience_ends:
+                self._set_state("following")
             if message := self._poll(client):
+                if empty:
+                    consumer.incremental_assign([empty.pop()])
                 self._take(message, book, self.book)
                 if message.error() or (message.offset() or 0) + 1 >= unread.get(message.topic(), 0):
                     unread.pop(message.topic(), None)

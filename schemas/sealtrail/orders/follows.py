@@ -28,7 +28,7 @@ def format_follows(orders: State, guard: Literal["off", "file", "published"], po
 
 
 def parse_follows(headers: Headers) -> Follows | None:
-    for name, value in headers:
+    for name, value in headers or ():
         if name == HEADER.encode():
             try:
                 return msgspec.json.decode(value or b"", type=Follows)
