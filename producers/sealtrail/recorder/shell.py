@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sealtrail.errors import RefusedError
@@ -52,15 +53,19 @@ def run_shell(
     """Raises RefusedError if the command did not run. With `show`, it also gets this process's input."""
     output = Output()
 
-    def writer(number: int) -> Callable[[bytes], object]:
-        return (lambda chunk: (output.add(chunk), show[number](chunk))) if show else output.add
+    def write(stream: int, chunk: bytes) -> None:
+        output.add(chunk)
+        if show:
+            show[stream](chunk)
 
     with new_call(arguments) as call:
         if (confinement := arguments.confinement) is None:
             raise RefusedError("Refused: no guard has said how to confine this command.")
         command, stdin = ["bash", "-c", "--", arguments["command"]], None if show else subprocess.DEVNULL
         try:
-            ending = run(confinement, command, arguments.cwd, writer(0), writer(1), stdin=stdin)
+            ending = run(
+                confinement, command, arguments.cwd, partial(write, 0), partial(write, 1), stdin=stdin
+            )
         except RefusedError as refusal:
             call.reject(str(refusal))
             raise
