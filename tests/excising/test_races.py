@@ -13,8 +13,8 @@ import pytest
 from sealtrail.archive import history_of
 from sealtrail.archive.rewriting import RewritableContentStore
 from sealtrail.archive.s3 import S3Store
-from sealtrail.chain.content import without
-from sealtrail.chain.excision import FORMAT, Excision, Target, format_excision
+from sealtrail.chain.content import Content, contents_at, format_content_object, parse_content_object, without
+from sealtrail.chain.excision import FORMAT, Excision, Offsets, Target, format_excision
 from sealtrail.excising.selectors import Holding, Named
 from tests.simulation.bench import TOPIC
 from tests.simulation.excising import WRITES, ExcisingBench, Stepped, text
@@ -169,6 +169,14 @@ def test_the_only_good_version_is_not_deleted():
 
     assert (receipt.complete, receipt.removed.records, len(receipt.remaining.faults)) == (False, 1, 1)
     assert (2 in bench.stored(), bench.verify().verdict) == (True, "tampered")
+
+
+def test_records_go_from_the_edges_of_blocks_and_a_whole_block_can_go():
+    contents = [Content(offset, (b"%d" % offset,)) for offset in range(0, 6000, 2)]
+    data, offsets = format_content_object(contents), Offsets([(0, 0), (1998, 4000), (5998, 5999)])
+    assert list(contents_at(data, offsets, 1 << 20)) == [each for each in contents if each.offset in offsets]
+    kept = list(parse_content_object(without(data, offsets, 1 << 20), 1 << 20))
+    assert kept == [each for each in contents if each.offset not in offsets]
 
 
 def test_a_flag_that_no_hold_explains_is_not_lifted():

@@ -26,9 +26,7 @@ class Fetched:
 def fetch_segment(
     store: Store, manifest: Manifest, reference: SegmentRef, history: History, retention: Retention
 ) -> Fetched:
-    fetched = _fetch(
-        store, manifest, history, reference.sha256, range(reference.size, reference.size + 1), retention
-    )
+    fetched = fetch_signed_bytes(store, manifest, reference, history, retention)
     if fetched.data is not None:
         if wrong := check_segment(manifest, fetched.data, reference.sha256):
             return Fetched(findings=fetched.findings + wrong)
@@ -36,6 +34,14 @@ def fetch_segment(
         damaged = store.get(history.key, history.versions[-1])
         fetched.findings += check_segment(manifest, damaged.data) if damaged else []
     return fetched
+
+
+def fetch_signed_bytes(
+    store: Store, manifest: Manifest, reference: SegmentRef, history: History, retention: Retention
+) -> Fetched:
+    """A segment that has the signed hash. Its records' links are not checked."""
+    sizes = range(reference.size, reference.size + 1)
+    return _fetch(store, manifest, history, reference.sha256, sizes, retention)
 
 
 def fetch_schema(store: Store, manifest: Manifest, reference: SchemaRef, retention: Retention) -> Fetched:

@@ -52,7 +52,7 @@ class Removal:
         if times := manifest.record_times:
             self.times_ms += [times.least_ms, times.greatest_ms]
         limits = _Limits(self, manifest)
-        done = self._rewrite(store, reference.key, lambda content: content.offset in offsets, limits)
+        done = self._rewrite(store, reference.key, offsets, limits)
         left = self.receipt.remaining
         for offset in sorted(done.held):
             left.held.add(f"{partition} offset {offset}")
@@ -60,7 +60,7 @@ class Removal:
         is_gone = not (done.held or done.fault)
         # A sealer that lost a race at an earlier sequence may have read on into these records.
         for key in self._orphans(store, partition, range(sequence + 1), offsets):
-            orphan = self._rewrite(store, key, lambda content: content.offset in offsets, None)
+            orphan = self._rewrite(store, key, offsets, None)
             is_gone &= not orphan.fault
         return is_gone
 
@@ -68,8 +68,8 @@ class Removal:
         """Removes what `goes` from the orphans of a range. They may hold records that Kafka then lost."""
         store = self._open_content(searched.reference)
         for key in self._orphans(store, partition, searched.sequences, None):
-            if _holds_any(store, key, goes):
-                self._rewrite(store, key, goes, None)
+            if offsets := Offsets.of(_offsets_in(store, key, goes)):
+                self._rewrite(store, key, offsets, None)
 
     def _orphans(
         self, store: RewritableStore, partition: Partition, sequences: range, offsets: Offsets | None
@@ -88,9 +88,9 @@ class Removal:
                     yield key
 
     def _rewrite(
-        self, store: RewritableStore, key: str, goes: Callable[[Content], bool], limits: "_Limits | None"
+        self, store: RewritableStore, key: str, offsets: Offsets, limits: "_Limits | None"
     ) -> Rewritten:
-        done = Rewrite(store, key, goes, limits, self._now).run()
+        done = Rewrite(store, key, offsets, limits, self._now).run()
         self.receipt.removed.objects += bool(done.written)
         self.receipt.removed.versions += done.deleted
         if done.fault:
@@ -106,13 +106,12 @@ class Removal:
         return self.archive.chain(partition).before(sequence + 1)
 
 
-def _holds_any(store: RewritableStore, key: str, goes: Callable[[Content], bool]) -> bool:
+def _offsets_in(store: RewritableStore, key: str, goes: Callable[[Content], bool]) -> Iterator[int]:
     for version in history_of(store, key).versions:
         stored = store.get(key, version) if 0 < version.size <= MAX_SEGMENT_BYTES else None
         with suppress(FormatError):
-            if stored and any(map(goes, parse_content_object(stored.data, MAX_UNPACKED_BYTES))):
-                return True
-    return False
+            contents = parse_content_object(stored.data, MAX_UNPACKED_BYTES) if stored else ()
+            yield from (content.offset for content in contents if goes(content))
 
 
 class _Limits:

@@ -15,7 +15,8 @@ from typing import Protocol
 
 from sealtrail.archive import History, Version, history_of
 from sealtrail.archive.rewriting import RewritableStore
-from sealtrail.chain.content import EMPTY_OBJECT, Content, parse_content_object, without
+from sealtrail.chain.content import EMPTY_OBJECT, Content, contents_at, parse_content_object, without
+from sealtrail.chain.excision import Offsets
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES
 from sealtrail.errors import FormatError, UnavailableError
 
@@ -53,11 +54,11 @@ class Rewrite:
         self,
         store: RewritableStore,
         key: str,
-        goes: Callable[[Content], bool],
+        offsets: Offsets,
         limits: Limits | None,
         now: Callable[[], datetime],
     ) -> None:
-        self._store, self._key, self._goes, self._limits, self._now = store, key, goes, limits, now
+        self._store, self._key, self._offsets, self._limits, self._now = store, key, offsets, limits, now
         self._locks = store.locks
         self._result = Rewritten()
         self._made: tuple[Version, bytes, list[Content]] | None = None  # from what, the result, what it lost
@@ -98,7 +99,7 @@ class Rewrite:
         if self._made and self._made[1] == data and not self._result.held:
             return None
         try:
-            going = list(filter(self._goes, _contents(data)))
+            going = list(contents_at(data, self._offsets, MAX_UNPACKED_BYTES))
         except FormatError:
             if self._limits:
                 raise
@@ -132,7 +133,7 @@ class Rewrite:
         """A hold that came after the rewrite keeps the older version, with all else that goes from it."""
         if not (self._limits and lost and self._limits.held(lost)):
             return False
-        self._result.held |= {content.offset for content in lost if self._goes(content)}
+        self._result.held |= {content.offset for content in lost if content.offset in self._offsets}
         return True
 
     def _lost_from(self, version: Version, newest: bytes) -> list[Content]:

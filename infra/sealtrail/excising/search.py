@@ -12,8 +12,8 @@ from sealtrail.chain.content import content_headers
 from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import ContentRef, Manifest
-from sealtrail.chain.segment import parse_blocks
 from sealtrail.events.schema import known_schemas
+from sealtrail.excising.by_name import records_naming
 from sealtrail.excising.held import cases_of
 from sealtrail.excising.receipt import MAX_LISTED, Receipt
 from sealtrail.excising.selectors import Parts, Selector
@@ -55,7 +55,7 @@ class Search:
         """It names no record whose content is damaged, since the excision would then excuse the damage."""
         selector = self._selector
         for entry in archive.manifests(None if selector.searches_other_topics else "events", self._span):
-            if self._may_hold_a_match(archive, entry):
+            if self._may_hold_a_match(entry.manifest):
                 self._search(archive, entry)
             if entry.manifest.erasable:
                 self._note_searched(entry.manifest)
@@ -77,20 +77,19 @@ class Search:
                     self._receipt.remaining.unsealed.add(self._name_of(parts, partition))
                     self.found.unsealed_to[partition] = record.offset
 
-    def _may_hold_a_match(self, archive: Archive, entry: ChainEntry) -> bool:
-        """A busy period has many segments, and most of the time goes on checking their content."""
-        manifest, selector = entry.manifest, self._selector
-        if not (
-            manifest.segment and manifest.record_times and (manifest.erasable or selector.counts_what_stays)
-        ):
-            return False
-        if not meets(self._span, manifest.record_times.least_ms, manifest.record_times.greatest_ms):
-            return False
-        if not selector.names or not manifest.content_object:
-            return True
-        data = archive.segment(entry).data
-        blocks = parse_blocks(data, manifest.segment.unpacked_size) if data else ()
-        return any(name in block for _, block in blocks for name in selector.names)
+    def _may_hold_a_match(self, manifest: Manifest) -> bool:
+        """A busy period has many segments, of which a short span meets only a few."""
+        times = manifest.record_times
+        is_wanted = manifest.erasable or self._selector.counts_what_stays
+        return is_wanted and times is not None and meets(self._span, times.least_ms, times.greatest_ms)
+
+    def _records(
+        self, archive: Archive, entry: ChainEntry
+    ) -> Iterable[tuple[Record, tuple[bytes, ...], str]]:
+        names = self._selector.names
+        if names and (few := records_naming(archive, entry, names)) is not None:
+            return [(record, content, "present") for record, content in few]
+        return ((sealed.record, sealed.content, sealed.state) for sealed in archive.records(entry))
 
     def _note_searched(self, manifest: Manifest) -> None:
         before = self.found.searched.get(manifest.partition, Searched(None, range(manifest.sequence, 0)))
@@ -103,8 +102,7 @@ class Search:
         manifest, selector, found = entry.manifest, self._selector, self.found
         schemas = archive.schemas(manifest)
         taken, stays = list[int](), False
-        for sealed in archive.records(entry):
-            record, content = sealed.record, sealed.content
+        for record, content, state in self._records(archive, entry):
             if not selector.may_match(record, content):
                 continue
             if not (selector.whole_segments or self._span.holds(record.time_ms)):
@@ -122,9 +120,9 @@ class Search:
                     self._receipt.plan.events.add(self._name_of(parts, manifest.partition))
                     times = (*found.times_ms, record.time_ms)
                     found.times_ms = min(times), max(times)
-            elif sealed.state in ("excised", "expired"):
+            elif state in ("excised", "expired"):
                 self._receipt.already_gone += 1
-            elif sealed.state == "present" and not is_locked:
+            elif state == "present" and not is_locked:
                 self._receipt.without_content += 1
         if taken or stays:
             self._note_lock(manifest, archive.chain(manifest.partition).slot(manifest.sequence), taken, stays)

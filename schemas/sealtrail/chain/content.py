@@ -4,13 +4,15 @@ A frame holds each such header's SHA-256 in its place. So each record of a conte
 and any can be removed without disturbing the others or the chain.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from importlib import resources
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from sealtrail.base.varint import decode_long, encode_long
 from sealtrail.chain.batches import format_offsets, format_present_size, headers_in
+from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import MAX_HEADERS, Headers, Record, Records, format_headers, parse_frame
 from sealtrail.chain.segment import BLOCK_RECORDS, SYNC_BYTES, format_block, format_header, parse_blocks
 from sealtrail.errors import FormatError
@@ -126,10 +128,39 @@ def parse_content_object(data: bytes, max_unpacked_bytes: int) -> Iterator[Conte
             raise FormatError("a block holds more than its records")
 
 
-def without(data: bytes, offsets: Container[int], max_unpacked_bytes: int) -> bytes:
-    """The content object with these records removed. It holds one unpacked block at a time."""
-    contents = parse_content_object(data, max_unpacked_bytes)
-    return format_content_object(content for content in contents if content.offset not in offsets)
+def contents_at(data: bytes, offsets: Offsets, max_unpacked_bytes: int) -> Iterator[Content]:
+    """The records at these offsets. It parses only the blocks that can hold one."""
+    for _, _, contents in _blocks_near(data, offsets, max_unpacked_bytes):
+        yield from (content for content in contents if content.offset in offsets)
+
+
+def without(data: bytes, removed: Offsets | Iterable[int], max_unpacked_bytes: int) -> bytes:
+    """The content object with these records removed. It parses only the blocks that can hold one."""
+    offsets = removed if isinstance(removed, Offsets) else Offsets.of(removed)
+    parts = [EMPTY_OBJECT]
+    for count, block, contents in _blocks_near(data, offsets, max_unpacked_bytes):
+        if contents:
+            kept = [format_content_record(*content) for content in contents if content.offset not in offsets]
+            count, block = len(kept), b"".join(kept)
+        parts.append(format_content_block(count, block) if count else b"")
+    return b"".join(parts)
+
+
+def _blocks_near(data: bytes, offsets: Offsets, budget: int) -> Iterator[tuple[int, bytes, list[Content]]]:
+    """Each block's count and bytes, and its records if one of the offsets lies before the next block's."""
+    if not data.startswith(EMPTY_OBJECT):
+        raise FormatError("it is not a content object")
+    blocks = (
+        (_parse_record(block, 0)[0].offset, count, block) for count, block in parse_blocks(data, budget)
+    )
+    for (first, count, block), (following, _, _) in pairwise(chain(blocks, [(1 << 63, 0, b"")])):
+        if following <= first:
+            raise FormatError("its offsets do not rise")
+        contents, position = [], 0
+        for _ in range(count if offsets.overlaps(range(first, following)) else 0):
+            content, position = _parse_record(block, position)
+            contents.append(content)
+        yield count, block, contents
 
 
 def _hashed(headers: Headers) -> Headers:
