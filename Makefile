@@ -36,7 +36,8 @@ chaos: setup
 # Go and Java programs that share no code with sealtrail read its archives and write its events.
 # The first release's own code runs across the switch to erasable content.
 interop: setup
-	$(BIN)/pytest tests/interop/check_outside_readers.py tests/interop/check_outside_producer.py tests/interop/check_first_release.py
+	$(BIN)/pytest tests/interop/check_outside_readers.py tests/interop/check_outside_producer.py tests/interop/check_first_release.py \
+		tests/interop/check_anchors.py
 
 # The Terraform module and the compose file. It fetches their tools, about 400 MB.
 check-infra: setup
@@ -52,7 +53,7 @@ public: setup
 
 # About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
 bench: setup
-	for name in archive content detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	for name in archive anchors content detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

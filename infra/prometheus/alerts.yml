@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: A sealer has reported {{ $labels.kind }} within the last hour.
 
+      - alert: SealtrailAnchoringFailing
+        expr: sealtrail_anchoring_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The anchorer on {{ $labels.instance }} has failed, or lacked a notary, for 30 minutes.
+
   - name: sealtrail-processes
     rules:
       - alert: SealtrailStuck

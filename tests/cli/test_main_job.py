@@ -47,10 +47,13 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(tmp_path):
         "intact:",
         "refused:",
         "tampered:",
+        "is fixed: it existed by",
+        "anchored-late:",
+        "written-late:",
         '"content": "excised"',
     ):
         assert words in told.stdout
-    assert told.stdout.count("intact:") == 2
+    assert told.stdout.count("intact:") == 3
     [changed] = re.findall(r"changed the record at offset (\d+)", told.stdout)
     assert f"at offset {changed}, does not match" in told.stdout
     assert list(tmp_path.glob("sealtrail-demo-*")) == []

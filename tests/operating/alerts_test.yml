@@ -129,3 +129,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, part: gateway}
             exp_annotations: {summary: gateway fails 10% of its requests.}
+
+  - name: a notary's outage is reported only if it lasts
+    interval: 1m
+    input_series:
+      - {series: 'sealtrail_anchoring_failing{instance="a"}', values: 1+0x40}
+      - {series: 'sealtrail_anchoring_failing{instance="b"}', values: 1+0x10 0+0x30}
+    alert_rule_test:
+      - alertname: SealtrailAnchoringFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The anchorer on a has failed, or lacked a notary, for 30 minutes."}

@@ -13,10 +13,12 @@ from tests.detect.events import call
 from tests.forward.receivers import SECRET, Receiver, finding
 from tests.operating.tools import Probe, alter
 from tests.support import wait_until
+from tests.support.notaries import Authority
 from tests.support.s3_proxy import S3Proxy
 from tests.support.sealing import seal_once, values
 
 pytestmark = pytest.mark.partitions(1)
+
 RULES = Path(__file__).parents[2] / "infra" / "prometheus" / "alerts.yml"
 QUICK = {"SEALTRAIL_MONITOR_REFRESH_SECONDS": 0.5, "SEALTRAIL_SEALER_CHECKPOINT_SECONDS": 0.2}
 MONITORED = ("--monitor-port", 0, "--json-logs")
@@ -33,9 +35,9 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
         grants["fleet"] = new_token(("*",))[1]
     alter(deployment, deployment.topics.control, {"cleanup.policy": "compact"})
     deployment.produce(forbidden := call(tool="forbidden"))
-    with Receiver() as receiver:
+    with Receiver() as receiver, Authority(deployment.folder / "authority") as authority:
         receiver.script(then=503)
-        env = QUICK | {"SEALTRAIL_FORWARD_SECRET": SECRET}
+        env = QUICK | {"SEALTRAIL_FORWARD_SECRET": SECRET, "SEALTRAIL_ANCHOR_TSA_URLS": authority.url}
         commands = (
             ["run"],
             ["gateway", "--port", 0],

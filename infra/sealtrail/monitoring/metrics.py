@@ -27,7 +27,7 @@ class Metric(Enum):
     SEALER_PERIOD_SECONDS = "The setting sealer.period_seconds."
     SEALER_FINDING_TIMESTAMP_SECONDS = "When the sealer last raised a finding of this kind.", "kind"
     ANCHORING_FAILING = "1 if the anchorer's last round failed, or a notary did not attest it."
-    ATTESTED_TIMESTAMP_SECONDS = "When the authority or witness last attested an anchor.", "notary"
+    ATTESTED_TIMESTAMP_SECONDS = "When the authority or witness last attested an anchor, or 0.", "notary"
     LAG_RECORDS = "Offsets that the part's consumer group has not committed.", "part"
     LAG_SECONDS = "Age of the oldest record that the part's consumer group has not committed.", "part"
     ALERTS_TOTAL = "New alerts that the rule has raised.", "part"

@@ -136,7 +136,7 @@ class _Rounds:
         self._clients, self._policy = notary_clients(settings.anchor)
         self._store = S3Store(settings.archive)
         self._key: Signer | None = None
-        self._attested_at: dict[str, float] = {}
+        self._attested_at = {client.name: 0.0 for client in self._clients}
         self._failing = False
         self._alerted: set[str] = set()
 

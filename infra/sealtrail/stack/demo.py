@@ -1,7 +1,7 @@
 """`sealtrail demo`: a made-up fleet uses the real recorder, and three of its agents misbehave.
 
-The story then runs the real commands, tries to tamper, and excises a secret. It stops if a step does not do
-what it says.
+The story then runs the real commands, tries to tamper, excises a secret and catches a backdated archive. It
+stops if a step does not do what it says.
 """
 
 import json
@@ -13,19 +13,24 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import fastavro
 from botocore.exceptions import ClientError
+from msgspec.structs import replace
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.chain.names import SEGMENTS
 from sealtrail.errors import SealtrailError
 from sealtrail.recorder import Recorder
+from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import RULES, Topics
 from sealtrail.stack import starter
+from sealtrail.stack.authority import LocalAuthority
+from sealtrail.stack.backdating import write_backdated
 from sealtrail.stack.local import LocalStack
 
 POLICY = """\
@@ -45,6 +50,7 @@ _TOPICS = ("object lock", "merkle trees", "kafka retention", "avro schemas", "si
 
 SECRET = "the heron wades at dusk"
 
+TSA_ROOT = ("--tsa-root", "tsa/root.pem")
 COMMAND_SECONDS = 300
 
 
@@ -165,6 +171,26 @@ class Story:
         self._heading("7. With erasable content, a secret that no filter could know is taken out again.")
         self._excise_a_secret()
 
+        with LocalAuthority(stack.folder / "tsa") as authority:
+            self._heading("8. A time-stamp authority, here a local one, dates all that is sealed.")
+            self._show(self._run("anchor", "--once", "--tsa", authority.url))
+            self._show(self._run("verify", *TSA_ROOT))
+
+            self._heading(
+                "9. The operator uses the sealer's own key to make up an archive of ten months ago."
+            )
+            self._backdate(authority)
+
+    def _backdate(self, authority: LocalAuthority) -> None:
+        settings, prefix = self._stack.settings, "backdated"
+        store = S3Store(replace(settings.archive, prefix=prefix))
+        key = read_signing_key(self._stack.folder / starter.SIGNING_KEY_FILE)
+        write_backdated(store, key, Topics(settings.kafka.topic_prefix).events, timedelta(days=300))
+        self._run("anchor", "--once", "--tsa", authority.url, SEALTRAIL_ARCHIVE_PREFIX=prefix)
+        self._show(verdict := self._run("verify", store.location, *TSA_ROOT, expect=3))
+        if "anchored-late" not in verdict:
+            raise SealtrailError("The backdating was not found. Please report this as a bug.")
+
     def _excise_a_secret(self) -> None:
         say, stack = self._say, self._stack
         self._run("stack", "up", "--dir", ".", "--content", "erasable")
@@ -193,14 +219,15 @@ class Story:
         for line in output.splitlines():
             self._say(f"   {line}")
 
-    def _run(self, *arguments: str, expect: int = 0, shown: str = "") -> str:
-        self._say(f"   $ sealtrail {' '.join(arguments)} {shown}".rstrip())
+    def _run(self, *arguments: str, expect: int = 0, shown: str = "", **variables: str) -> str:
+        assigned = "".join(f"{name}={value} " for name, value in variables.items())
+        self._say(f"   $ {assigned}sealtrail {' '.join(arguments)} {shown}".rstrip())
         # The user's own variables could point a command at a real deployment.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("SEALTRAIL_", "AWS_"))}
         done = subprocess.run(
             [sys.executable, "-m", "sealtrail.cli", "--config", str(self._stack.config), *arguments],
             cwd=self._stack.folder,
-            env=environment,
+            env=environment | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
