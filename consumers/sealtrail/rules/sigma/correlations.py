@@ -56,10 +56,25 @@ def correlation_of(
         raise ConfigError(f"Correlations can be chained at most {MAX_DEPTH} deep.")
     logic = (kind, rule.timespan.seconds * 1000, condition.op.name.lower(), float(condition.count))
     heading = msgspec.structs.replace(heading, key=key_of(heading.title, logic, inputs))
-    is_sum_of_content = kind in ("value_sum", "value_avg") and any(
-        is_content(one.field or "") for one in inputs
-    )
-    return Correlation(heading, *logic, group_by, field, inputs, not is_sum_of_content, depth)
+    hidden = _hidden([*group_by, *filter(None, [field])], inputs, [source for _, source in sources])
+    return Correlation(heading, *logic, group_by, field, inputs, hidden, depth)
+
+
+def _hidden(names: Sequence[str], inputs: Sequence[Input], sources: Sequence[Compiled]) -> tuple[str, ...]:
+    hidden = []
+    for place, name in enumerate(names):
+        own = [
+            (source, (*one.group_by, one.field)[place] or "")
+            for one, source in zip(inputs, sources, strict=True)
+        ]
+        chained = {field in source.hidden for source, field in own if isinstance(source, Correlation)}
+        if True in chained or any(
+            is_content(field) for source, field in own if isinstance(source, Detection)
+        ):
+            if False in chained:
+                raise ConfigError(f"`{name}` is content for one of its rules, and not for a correlation.")
+            hidden.append(name)
+    return tuple(hidden)
 
 
 def doubts_about(correlation: Correlation, sources: Sequence[Compiled]) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """Judges the correlations, on the hits of all partitions in the order of time."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
 from sealtrail.ocsf import bounded
 from sealtrail.rules.processor import STEP_BACK_MS, Aggregator, Output, Record, Saved, Source, entry_of
 from sealtrail.rules.sigma.episodes import LATE_MS, Episodes, Match, Opening, pointer_to
-from sealtrail.rules.sigma.hits import TOKEN_BYTES, Batch, Hit, JudgeNow, Sighting, parse_message
+from sealtrail.rules.sigma.hits import SEPARATOR, Batch, Hit, JudgeNow, Sighting, parse_message
 from sealtrail.rules.sigma.index import COMPARISONS
 from sealtrail.rules.sigma.lanes import Lanes
 from sealtrail.rules.sigma.model import Correlation, Heading
@@ -26,6 +28,35 @@ _SIGNS = {
 }
 
 
+class _Rule(NamedTuple):
+    """A correlation, with what each hit needs of it at hand."""
+
+    correlation: Correlation
+    key: str
+    compare: Callable[[int, int], bool]
+    threshold: int
+    is_temporal: bool
+
+
+def _prepare(batch: Batch) -> tuple[Batch, dict[int, _Rule], bool]:
+    """The last is whether one event can reach a group by two ways: by aliases, or by a chain."""
+    rules = {
+        number: _Rule(
+            one,
+            one.heading.key,
+            COMPARISONS[one.operator],
+            round(one.threshold * SCALE),
+            one.type.startswith("temporal"),
+        )
+        for number, one in batch.correlations.items()
+    }
+    must_merge = any(
+        one.depth or len({(source.group_by, source.field) for source in one.inputs}) > 1
+        for one in batch.correlations.values()
+    )
+    return batch, rules, must_merge
+
+
 class Correlator(Aggregator):
     def __init__(self, source: Source, saved: Saved, max_bytes: int = MAX_WINDOWS_BYTES) -> None:
         super().__init__()
@@ -35,7 +66,6 @@ class Correlator(Aggregator):
         )
         self._episodes = Episodes(self.output, saved)
         self._windows = {window.shape.key: window for window in saved_windows(saved, self.output)}
-        self._headings: dict[str, Heading] = {}
         self._clock_ms = entry_of(saved, "clock", 0)
         self._unchecked_hits = 0
 
@@ -67,16 +97,19 @@ class Correlator(Aggregator):
 
     def judge(self, sightings: Iterable[tuple[Batch, Sighting]]) -> None:
         """Take sightings that are in order already."""
-        for batch, sighting in sightings:
-            self._clock_ms = max(self._clock_ms, sighting.time_ms)
-            hits = sighting.hits
-            self._unchecked_hits += len(hits)
-            if len(hits) == 1 and len(batch.correlations) == 1:
-                self._count(batch, sighting, hits[0], 0)
+        seen = None
+        prepared: dict[int, tuple[Batch, dict[int, _Rule], bool]] = {}
+        for batch, seen in sightings:
+            _, rules, must_merge = prepared.get(id(batch)) or prepared.setdefault(id(batch), _prepare(batch))
+            if must_merge:
+                self._count_merged(rules, batch, seen)
             else:
-                self._count_several(batch, sighting)
+                for hit in seen.hits:
+                    self._count(rules[hit[0]], batch, seen, hit)
+            self._unchecked_hits += len(seen.hits)
             if self._unchecked_hits >= _HITS_BETWEEN_CHECKS:
-                self._keep_within_limit(batch, sighting)
+                self._keep_within_limit(batch, seen)
+        self._clock_ms = max(self._clock_ms, seen.time_ms if seen else 0)
 
     def close_quiet(self, time_ms: int) -> None:
         self._episodes.close_quiet(time_ms)
@@ -104,7 +137,6 @@ class Correlator(Aggregator):
             window.expire(time_ms)
             if window.is_empty:
                 self._windows.pop(key).forget()
-                self._headings.pop(key, None)
 
     def _set_back_to(self, time_ms: int) -> None:
         """Move the windows and the episodes back with the broker's clock, so that neither lasts longer."""
@@ -120,49 +152,53 @@ class Correlator(Aggregator):
             for hit in hits:
                 new.add(hit)
 
-    def _count_several(self, batch: Batch, sighting: Sighting) -> None:
+    def _count_merged(self, rules: dict[int, _Rule], batch: Batch, seen: Sighting) -> None:
         """An event counts once for a group, however many rules or chained correlations bring it there."""
-        waiting: dict[int, dict[tuple[bytes, float | bytes | None], Hit]] = {}
+        waiting: dict[int, dict[tuple[str, float | str | None], Hit]] = {}
 
-        def offer(hit: Hit) -> None:
-            number, group, value, slots, names = hit
-            if (same := waiting.setdefault(number, {}).get((group, value))) is not None:
-                hit = (number, group, value, slots | same[3], names)
-            waiting[number][group, value] = hit
+        def offer(number: int, group: str, value: float | str | None, slots: int, _: int = 0) -> None:
+            hits, key = waiting.setdefault(number, {}), (group.lower(), value)
+            _, group, _, earlier_slots, ordinal = hits.get(key) or (number, group, value, 0, len(hits))
+            hits[key] = (number, group, value, slots | earlier_slots, ordinal)
 
-        for hit in sighting.hits:
-            offer(hit)
+        for hit in seen.hits:
+            offer(*hit)
         while waiting:
-            for ordinal, hit in enumerate(waiting.pop(min(waiting)).values()):
-                if self._count(batch, sighting, hit, ordinal):
+            for hit in waiting.pop(min(waiting)).values():
+                if self._count(rules[hit[0]], batch, seen, hit):
                     for onward in _onward(hit, batch.correlations):
-                        offer(onward)
+                        offer(*onward)
 
-    def _count(self, batch: Batch, seen: Sighting, hit: Hit, ordinal: int) -> bool:
+    def _count(self, rule: _Rule, batch: Batch, seen: Sighting, hit: Hit) -> bool:
         """Returns whether the correlation's condition now holds for the hit's group."""
-        number, group, value, slots, names = hit
-        rule = batch.correlations[number]
-        if (window := self._windows.get(key := rule.heading.key)) is None:
-            window = self._windows[key] = new_window(Shape(key, rule.type, rule.span_ms), self.output)
-        self._headings[key] = rule.heading
-        window.expire(seen.time_ms)
-        kept = Kept(
-            seen.time_ms, group, value, batch.topic, batch.partition, seen.offset, seen.agent, seen.event_id
-        )
-        compare, threshold, holds = COMPARISONS[rule.operator], round(rule.threshold * SCALE), False
-        # The last step comes first, so that one event cannot be two steps in a row.
-        steps = range(slots.bit_length() - 1, -1, -1) if rule.type.startswith("temporal") else (None,)
-        for step in steps:
-            if step is not None:
-                if not slots >> step & 1:
-                    continue
-                kept = msgspec.structs.replace(kept, value=bytes([step]))
+        correlation, key, compare, threshold, is_temporal = rule
+        _, names, value, slots, ordinal = hit
+        if (window := self._windows.get(key)) is None:
+            window = new_window(
+                Shape(key, correlation.type, correlation.span_ms, correlation.heading.title), self.output
+            )
+            self._windows[key] = window
+        group, holds = names.lower(), False
+        while slots:
+            # The last step comes first, so that one event cannot be two steps in a row.
+            step = slots.bit_length() - 1
+            value, slots = (chr(step), slots ^ 1 << step) if is_temporal else (value, 0)
+            kept = Kept(
+                seen.time_ms,
+                group,
+                value,
+                batch.topic,
+                batch.partition,
+                seen.offset,
+                seen.agent,
+                seen.event_id,
+            )
             if window.add(kept) and not holds:
                 above, below = window.total(group)
                 holds = compare(above * SCALE, threshold * below)
-                if holds and rule.heading.alerts:
-                    match = _match(rule.heading, batch, seen, group.hex(), ordinal)
-                    self._episodes.add(match, lambda: _opening(rule, window, group, names, match))  # noqa: B023
+                if holds and correlation.heading.alerts:
+                    match = _match(correlation.heading, batch, seen, group, ordinal)
+                    self._episodes.add(match, partial(_opening, correlation, window, names, match))
         return holds
 
     def _keep_within_limit(self, batch: Batch, seen: Sighting) -> None:
@@ -172,9 +208,9 @@ class Correlator(Aggregator):
             windows = sorted(self._windows.values(), key=lambda one: (one.size_bytes, one.shape.key))
             if sum(window.size_bytes for window in windows) > self._max_bytes:
                 windows[-1].drop_a_page()
-                key = windows[-1].shape.key
+                shape = windows[-1].shape
                 self._episodes.add_loss(
-                    _match(self._headings.get(key) or Heading(key, key, ""), batch, seen, "", 0),
+                    _match(Heading(shape.key, shape.title, ""), batch, seen, "", 0),
                     "the windows are full, so it forgets its oldest events early. Narrow it, or shorten its "
                     "timespan.",
                 )
@@ -182,18 +218,13 @@ class Correlator(Aggregator):
 
 def _onward(hit: Hit, correlations: dict[int, Correlation]) -> Iterable[Hit]:
     """The hits that a correlation which holds gives to those that name it."""
-    number, group, _, _, names = hit
-    rule = correlations[number]
-
-    def token(field: str) -> bytes:
-        return group[rule.group_by.index(field) * TOKEN_BYTES :][:TOKEN_BYTES]
-
-    for parent_number, parent in correlations.items():
+    rule = correlations[hit[0]]
+    names = dict(zip(rule.group_by, hit[1].split(SEPARATOR), strict=False))
+    for number, parent in correlations.items():
         for slot, source in enumerate(parent.inputs if parent.depth else ()):
             if source.key == rule.heading.key:
-                own_names = tuple(names[rule.group_by.index(field)] for field in source.group_by)
-                value = token(source.field) if source.field else None
-                yield parent_number, b"".join(map(token, source.group_by)), value, 1 << slot, own_names
+                value = names[source.field].lower() if source.field else None
+                yield number, SEPARATOR.join(names[field] for field in source.group_by), value, 1 << slot, 0
 
 
 def _match(heading: Heading, batch: Batch, seen: Sighting, group: str, ordinal: int) -> Match:
@@ -204,34 +235,29 @@ def _match(heading: Heading, batch: Batch, seen: Sighting, group: str, ordinal: 
     )
 
 
-def _opening(
-    rule: Correlation, window: Window, group: bytes, names: Sequence[str | None], match: Match
-) -> Opening:
-    hits = window.evidence(group)
+def _opening(rule: Correlation, window: Window, group: str, match: Match) -> Opening:
+    hits = window.evidence(group.lower())
     places = {(hit.topic, hit.partition, hit.offset): hit for hit in hits}
     evidence = [pointer_to(*place, hit.event_id, hit.time_ms) for place, hit in places.items()]
     evidence = [one for one in evidence if not one.items() <= match.pointer.items()] + [match.pointer]
     resources = list(dict.fromkeys(("agent", hit.agent) for hit in hits))
     resources += [("session", bounded(match.session))] if match.session else []
-    tokens = (group[start : start + TOKEN_BYTES].hex() for start in range(0, len(group), TOKEN_BYTES))
-    shown = {
-        field: f"hash:{token}" if name is None else name
-        for field, name, token in zip(rule.group_by, names, tokens, strict=False)
-    }
+    names = dict(zip(rule.group_by, group.split(SEPARATOR), strict=False))
+    shown = {field: f"hash:{name}" if field in rule.hidden else name for field, name in names.items()}
     parts = [
-        f"the same {field}" if name is None else f"{field} {name}"
-        for field, name in zip(rule.group_by, names, strict=False)
-        if name != ""
+        f"the same {field}" if field in rule.hidden else f"{field} {name}"
+        for field, name in names.items()
+        if name
     ]
-    message = f"{_finding(rule, *window.total(group))} within {rule.span_ms // 1000:,} s"
+    message = f"{_finding(rule, *window.total(group.lower()))} within {rule.span_ms // 1000:,} s"
     message += f", for {', '.join(parts)}." if parts else "."
     return Opening(f"{rule.heading.title}: {message}", evidence, resources, shown)
 
 
 def _finding(rule: Correlation, above: int, below: int) -> str:
-    total = (
-        f"{above / below:,.12g}" if rule.shows_total else f"{_SIGNS[rule.operator]} {rule.threshold:,.12g}"
-    )
+    total = f"{above / below:,.12g}"
+    if rule.type in ("value_sum", "value_avg") and rule.field in rule.hidden:
+        total = f"{_SIGNS[rule.operator]} {rule.threshold:,.12g}"  # the sum of one event would quote it
     return {
         "event_count": f"{total} events matched",
         "value_count": f"{rule.field} had {total} different values",

@@ -18,6 +18,7 @@ PLACE_FIELDS = frozenset({"topic", "partition", "offset", "broker_time"})
 MAX_PATH_PARTS = 32
 # These are plain text, which is often JSON.
 _TEXTS_WITH_PARTS = ("result_summary", "prompt", "reply", "message")
+_encode_json = msgspec.json.Encoder(order="sorted").encode
 _decode_json = msgspec.json.Decoder().decode
 
 
@@ -85,15 +86,21 @@ class FieldReader:
 
     def read(self, event: Event) -> dict[str, Any]:
         """Avro fills a field that was not given with an empty text or list, so those count as absent."""
-        get = event.get
-        found = {name: value for name in self._plain if (value := get(name)) or value == 0}
+        found, get = {}, event.get
+        for name in self._plain:
+            if (value := get(name)) or value == 0:
+                found[name] = value
         for root, step, is_json in self._special:
-            if value := get(root):
-                if is_json:
-                    value = _parsed(value)
-                elif root == "timestamp":
-                    value = format_ns(value)
+            if not (value := get(root)):
+                continue
+            if is_json:
+                value = _parsed(value)
+            elif root == "timestamp":
+                value = format_ns(value)
+            if step.below or value is None:
                 _walk(step, value, found)
+            else:
+                found[root] = value
         if self._has_keywords:
             found[KEYWORDS] = _all_text(event)
         return found
@@ -111,13 +118,18 @@ def _walk(step: _Step, value: Any, found: dict[str, Any]) -> None:
             found[name] = _Several((earlier, value))
     if not (below := step.below):
         return
+    if type(value) is dict:
+        for key in value:
+            if key in below:
+                _walk(below[key], value[key], found)
+        return
     waiting = [value]
     while waiting:
         value = waiting.pop()
         if type(value) is str and value[:64].lstrip()[:1] in ("{", "["):  # JSON inside a string
             value = _parsed(value)
         if type(value) is dict:
-            for key in below.keys() & value.keys():
+            for key in filter(below.__contains__, value):
                 _walk(below[key], value[key], found)
         elif type(value) is list:
             for key, inner in below.items():
@@ -183,16 +195,16 @@ def text_of(value: Any) -> str:
     """A value as a rule would spell it: `true`, `5` for 5.0, and an object as JSON with sorted keys."""
     if type(value) is str:
         return value
+    if type(value) is dict:
+        try:
+            return _encode_json(value).decode()
+        except (ValueError, RecursionError):
+            return "\n".join(map(text_of, leaves(value)))
     if type(value) is bool:
         return "true" if value else "false"
     if type(value) is float and value.is_integer():
         return str(int(value))
-    if type(value) is not dict:
-        return str(value)
-    try:
-        return msgspec.json.encode(value, order="sorted").decode()
-    except (ValueError, RecursionError):
-        return "\n".join(map(text_of, leaves(value)))
+    return str(value)
 
 
 def number_of(value: Any) -> float | None:

@@ -1,4 +1,4 @@
-"""What matchers send to the correlator. It holds no content: a group or a value is a keyed hash."""
+"""What matchers send to the correlator. It holds no text that is content, but a keyed hash in its place."""
 
 from typing import Annotated
 
@@ -8,11 +8,11 @@ from msgspec import Struct
 from sealtrail.policy.model import EpisodeLimits
 from sealtrail.rules.sigma.model import Correlation
 
-TOKEN_BYTES = 8  # of the keyed hash of one field's value. A group is those of its fields, joined.
+SEPARATOR = "\0"  # a group is its fields' values, joined by this
 
-# A correlation's number; the group; the value, as a number or a token; one bit for each of the correlation's
-# rules that matched; and the group's values, of which those that are content are None.
-Hit = tuple[int, bytes, float | bytes | None, int, tuple[str | None, ...]]
+# A correlation's number; the group; the value; one bit for each of the correlation's rules that matched; and
+# how many hits of this correlation the event had before this one.
+Hit = tuple[int, str, float | str | None, int, int]
 
 
 class Sighting(Struct, array_like=True, gc=False):

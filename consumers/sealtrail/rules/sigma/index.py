@@ -7,6 +7,7 @@ bits occur, so the rules that each satisfies are remembered.
 
 import ipaddress
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -30,6 +31,8 @@ _PATTERNS_IN_A_SET = 500
 _MAX_REMEMBERED = 4096
 _MAX_REMEMBERED_CHARS = 64
 _MAX_ADDRESS_CHARS = 64
+
+_ANCHOR = re.compile(r"(?<!\[)\^|\\\[\^|\$|\\[Az]")
 
 _Node = int | tuple[str, list["_Node"]]  # a bit, or an operator and its parts
 
@@ -152,10 +155,15 @@ class _FieldTests:
             for (part, name, number), bits in operands["number"].items()
         ]
         self._reads_text = bool(self._equals or self._sets)
+        self._only_searches = bool(self._sets) and not (
+            self._equals or self._networks or self._numbers or any(map(_ANCHOR.search, operands["pattern"]))
+        )
 
     def of_value(self, value: Any) -> int:
         bits = self._exists
-        if not isinstance(value, list | dict):
+        if type(value) is dict and self._only_searches and "\\" not in (text := text_of(value)):
+            return self.of_text(text)  # with no escape in it, it holds each leaf as it is
+        if not isinstance(value, (list, dict)):
             return self.of_text(text_of(value)) if self._reads_text else bits | self._of_number(value)
         for leaf in leaves(value):
             known = self.remembered.get(text := text_of(leaf))
@@ -171,7 +179,7 @@ class _FieldTests:
         if self._equals:
             bits |= self._equals.get(text.lower(), 0)
         if self._sets:
-            encoded = text.encode(errors="replace")
+            encoded = text.encode("utf-8", "replace")
             for patterns in self._sets:
                 bits |= patterns.bits_of(encoded)
         if self._numbers:

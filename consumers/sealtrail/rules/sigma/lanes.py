@@ -5,9 +5,12 @@ has it: a restart reads it again, and so does a partition that ran too far ahead
 """
 
 import heapq
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -40,16 +43,16 @@ class _Lane:
         offset, _, batch = self.waiting[0]
         return _Bookmark(offset, self.done, min(batch.sightings[self.done].time_ms, self.reached_ms), True)
 
-    def take_before(self, time_ms: float) -> Iterator[tuple[Batch, Sighting]]:
+    def take_before(self, time_ms: float) -> Iterator[Iterable[tuple[Batch, Sighting]]]:
         while self.waiting:
             _, size, batch = self.waiting[0]
-            if (sighting := batch.sightings[self.done]).time_ms >= time_ms:
+            end = bisect_left(batch.sightings, time_ms, self.done, key=attrgetter("time_ms"))
+            yield zip(repeat(batch), batch.sightings[self.done : end])
+            if end < len(batch.sightings):
+                self.done = end
                 return
-            self.done += 1
-            if self.done == len(batch.sightings):
-                self.waiting.popleft()
-                self.done, self.waiting_bytes = 0, self.waiting_bytes - size
-            yield batch, sighting
+            self.waiting.popleft()
+            self.done, self.waiting_bytes = 0, self.waiting_bytes - size
 
 
 def in_order(lanes: Iterable[Iterator[tuple[Batch, Sighting]]]) -> Iterator[tuple[Batch, Sighting]]:
@@ -97,8 +100,10 @@ class Lanes:
             if not lane.is_passed_over and lane.next_offset <= offset:
                 lane.reached_ms = max(lane.reached_ms, time_ms)
 
-    def take_before(self, time_ms: float) -> Iterator[tuple[Batch, Sighting]]:
-        return in_order(lane.take_before(time_ms) for lane in self._lanes.values() if lane.waiting)
+    def take_before(self, time_ms: float) -> list[tuple[Batch, Sighting]]:
+        """In the order of `in_order`. A sort that keeps equals in their order is quicker here."""
+        runs = (run for _, lane in sorted(self._lanes.items()) for run in lane.take_before(time_ms))
+        return sorted(chain.from_iterable(runs), key=lambda one: one[1].time_ms)
 
     def rewind(self) -> int | None:
         """Where to read again, if a partition that was passed over now holds up the others."""

@@ -11,20 +11,19 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, format_ns
-from sealtrail.errors import FormatError
-from sealtrail.events.codec import decode
 from sealtrail.events.content import SALT_BYTES, content_in
-from sealtrail.events.peek import decode_partial
+from sealtrail.events.peek import peek_fields
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
-from sealtrail.ocsf import bounded
+from sealtrail.ocsf.alert import MAX_NAME_CHARS, bounded
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
 from sealtrail.rules.processor import ClockRegression, Output, Processor, Record, Saved, Source, entry_of
+from sealtrail.rules.sigma.decoding import CallDecoder, decode_whole
 from sealtrail.rules.sigma.episodes import LATE_MS, Episodes, Match, Opening, pointer_to
 from sealtrail.rules.sigma.fields import FieldReader, is_content, items, number_of, text_of
-from sealtrail.rules.sigma.hits import TOKEN_BYTES, Batch, Hit, Sighting
+from sealtrail.rules.sigma.hits import SEPARATOR, Batch, Hit, Sighting
 from sealtrail.rules.sigma.index import Index
-from sealtrail.rules.sigma.model import Correlation, Heading, RuleSet, fields_in
+from sealtrail.rules.sigma.model import KEYWORDS, Correlation, Heading, RuleSet, fields_in
 
 MAX_HITS_PER_RULE = 256  # for one event, whose lists can put it in many groups
 MAX_EVENT_BYTES = 250_000  # of its hits. A batch ends at the same size, so that it fits one Kafka record.
@@ -32,16 +31,18 @@ _MAX_ID_CHARS = 1024  # no recorder writes a longer session id, and a stop order
 _MAX_NUMBER = 1e18
 _MAX_PLANS = 4096
 
-_Token = tuple[bytes, str | None]  # a value's keyed hash, and the value unless it is content
-_Group = tuple[bytes, tuple[str | None, ...], int]  # tokens, names, and at most how many bytes a hit takes
+_HASH_BYTES = 8
+_HIT_BYTES = 32  # beside its texts, of which a character takes at most 4
+
+_Field = tuple[str, bool]  # a field's name, and whether its values are hashed
 
 
 class _Use(NamedTuple):
     """How a correlation takes an event that matched some of its rules."""
 
     number: int
-    group_by: tuple[str, ...]
-    field: str | None
+    group_by: tuple[_Field, ...]
+    field: _Field | None
     is_sum: bool
     slots: int
 
@@ -56,7 +57,8 @@ class _Program:
         names = {name for one in rules.detections for name in fields_in(one.condition)}
         names |= {name for one in inputs for name in (*one.group_by, one.field) if name}
         self.reader = FieldReader(names)
-        self.is_content = {name: is_content(name) for name in names}
+        roots = {name.partition(".")[0] for name in names}
+        self.decode = decode_whole if KEYWORDS in names else CallDecoder(roots).decode
         self._plans: dict[tuple[int, ...], tuple[list[Heading], list[_Use]]] = {}
 
     def plan(self, matched: tuple[int, ...]) -> tuple[list[Heading], list[_Use]]:
@@ -64,12 +66,16 @@ class _Program:
         if (plan := self._plans.get(matched)) is None:
             headings = [self.rules.detections[number].heading for number in matched]
             keys = {heading.key for heading in headings}
-            slots: dict[tuple[int, tuple[str, ...], str | None, bool], int] = defaultdict(int)
+            slots: dict[tuple[int, tuple[_Field, ...], _Field | None, bool], int] = defaultdict(int)
             for number, one in enumerate(self.rules.correlations):
                 is_sum = one.type in ("value_sum", "value_avg")
                 for slot, source in enumerate(one.inputs):
                     if source.key in keys:
-                        slots[number, source.group_by, source.field, is_sum] |= 1 << slot
+                        hashed = (name in one.hidden for name in one.group_by)
+                        field = (source.field, one.field in one.hidden) if source.field else None
+                        slots[number, tuple(zip(source.group_by, hashed, strict=True)), field, is_sum] |= (
+                            1 << slot
+                        )
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             uses = [_Use(*use, bits) for use, bits in slots.items()]
@@ -97,13 +103,13 @@ class Matcher(Processor):
         super().__init__()
         self._program = _program_of(rules)
         self._source = source
-        self._hash = blake2b(digest_size=TOKEN_BYTES, key=hash_key)
+        self._peek_numbering = peek_fields("stream_id", "stream_seq")
+        self._hash = blake2b(digest_size=_HASH_BYTES, key=hash_key)
         self._episodes = Episodes(self.output, saved)
         self._duplicates = RecentDuplicates(self.output, saved)
         self._clock_ms = self._reached_ms = self._sent_ms = entry_of(saved, "clock", 0)
         self._regression = ClockRegression(self._clock_ms)
         self._sightings: list[Sighting] = []
-        self._used: set[int] = set()
         self._batch_bytes = 0
         self._went_back = False
 
@@ -113,15 +119,19 @@ class Matcher(Processor):
             self._program = _program_of(rules)
 
     def feed(self, records: Sequence[Record]) -> None:
-        read, matches, last_ms = self._program.reader.read, self._program.index.matches, None
+        program, last_ms = self._program, None
+        decode, read, matches = program.decode, program.reader.read, program.index.matches
+        is_whole = not (self._source.erasable or program.reader.needs_place)
         for offset, time_ms, value, headers, _ in records:
             if time_ms != last_ms:
                 self._move_to(last_ms := time_ms)
-            if (event := self._decode(offset, time_ms, value, headers)) is None:
+            if (
+                event := decode(value) if is_whole else self._decode(offset, time_ms, value, headers)
+            ) is None:
                 continue
             found = read(event)
             if (matched := matches(found)) and not self._is_copy(offset, time_ms, value, headers):
-                self._take(offset, event, found, *self._program.plan(matched))
+                self._take(offset, event, found, *program.plan(matched))
 
     def feed_without_content(self, record: Record) -> list[Heading]:
         """Judge an event whose content is gone, as far as that can be. Returns the rules that cannot."""
@@ -132,11 +142,7 @@ class Matcher(Processor):
         found = program.reader.read(event)
         matched, undecided = program.index.matches_without_content(found)
         (headings, uses), (unjudged, unsure) = program.plan(matched), program.plan(tuple(undecided))
-        blind = [
-            use
-            for use in uses
-            if any(program.is_content.get(one or "") for one in (*use.group_by, use.field))
-        ]
+        blind = [use for use in uses if any(is_content(one[0]) for one in (*use.group_by, use.field) if one)]
         if matched and not self._is_copy(offset, time_ms, value, ()):
             self._take(offset, event, found, headings, [use for use in uses if use not in blind])
         affected = program.with_parents({use.number for use in (*unsure, *blind)})
@@ -172,13 +178,8 @@ class Matcher(Processor):
             self._went_back = True
 
     def _decode(self, offset: int, time_ms: int, value: bytes, headers: Headers) -> Event | None:
-        event: Event | None
-        try:
-            event = decode(value)
-        except FormatError:  # damage in one field must not hide a call
-            readings = (decode_partial(value, last) for last in ("attributes", "arguments", "tool_name"))
-            if (event := next(filter(None, readings), None)) is None:
-                return None
+        if (event := self._program.decode(value)) is None:
+            return None
         if self._source.erasable:
             event = self._source.whole(event, headers)
         if self._program.reader.needs_place:
@@ -187,9 +188,10 @@ class Matcher(Processor):
         return event
 
     def _is_copy(self, offset: int, time_ms: int, value: bytes, headers: Headers) -> bool:
-        numbering = find_numbering(value)
+        found = self._peek_numbering(value)
+        numbering = (found.start(1), found.end(2)) if found else find_numbering(value)
         for content in content_in(headers) if self._source.erasable else ():
-            value += self._token(content[1 + SALT_BYTES :])  # each copy has a salt of its own
+            value += self._hashed(content[1 + SALT_BYTES :]).encode()  # each copy has a salt of its own
         return self._duplicates.is_copy(offset, time_ms, value, numbering)
 
     def _take(
@@ -198,28 +200,28 @@ class Matcher(Processor):
         for heading in headings:
             match = self._match(heading, offset, event)
             self._episodes.add(match, lambda: _opening(match, event))  # noqa: B023  (called at once)
-        if not uses:
-            return
         hits: list[Hit] = []
         size = 0
-        groups_of: dict[tuple[str, ...], list[_Group]] = {}
         for number, group_by, field, is_sum, slots in uses:
-            if (groups := groups_of.get(group_by)) is None:
-                groups = groups_of[group_by] = self._groups(group_by, event, found)
-            values = (None,) if field is None else self._values(field, found, is_sum)
-            for count, ((group, names, hit_bytes), value) in enumerate(product(groups, values)):
-                if count == MAX_HITS_PER_RULE or size > MAX_EVENT_BYTES:
+            groups = self._groups(group_by, event, found)
+            if field is None and len(groups) == 1 and size <= MAX_EVENT_BYTES:
+                hits.append((number, groups[0], None, slots, 0))
+                size += _HIT_BYTES + 4 * len(groups[0])
+                continue
+            values = (None,) if field is None else self._values(found.get(field[0]), field[1], is_sum)
+            for ordinal, (group, value) in enumerate(product(groups, values)):
+                if ordinal == MAX_HITS_PER_RULE or size > MAX_EVENT_BYTES:
                     match = self._match(self._program.rules.correlations[number].heading, offset, event)
                     self._episodes.add_loss(match, "an event had too many groups or values for it to count.")
                     break
-                hits.append((number, group, value, slots, names))
-                size += hit_bytes
-                self._used.add(number)
+                hits.append((number, group, value, slots, ordinal))
+                size += _HIT_BYTES + 4 * (len(group) + (len(value) if isinstance(value, str) else 0))
         if hits:
-            agent, session = bounded(event["agent_id"]), bounded(event["session_id"], _MAX_ID_CHARS)
-            event_id = bounded(event["event_id"])
+            agent, session, event_id = event["agent_id"], event["session_id"], event["event_id"]
+            if (chars := len(agent) + len(session) + len(event_id)) > MAX_NAME_CHARS:
+                agent, session, event_id = bounded(agent), bounded(session, _MAX_ID_CHARS), bounded(event_id)
             self._sightings.append(Sighting(self._clock_ms, offset, agent, session, event_id, hits))
-            self._batch_bytes += size + 40 + 4 * (len(agent) + len(session) + len(event_id))
+            self._batch_bytes += size + _HIT_BYTES + 4 * chars
             if self._batch_bytes > MAX_EVENT_BYTES:
                 self._send(self._clock_ms)
 
@@ -230,46 +232,51 @@ class Matcher(Processor):
         agent, session = bounded(event["agent_id"]), bounded(event["session_id"], _MAX_ID_CHARS)
         return Match(heading, rules.sha256, rules.episodes, time_ms, agent, session, pointer)
 
-    def _groups(self, group_by: tuple[str, ...], event: Event, found: dict[str, Any]) -> list[_Group]:
+    def _groups(self, group_by: tuple[_Field, ...], event: Event, found: dict[str, Any]) -> list[str]:
         """One for each item of a list. None if the event lacks a field, or has all of them empty."""
-        if group_by and found.keys().isdisjoint(group_by):
-            return []
-        choices = [self._tokens(name, found[name] if name in found else event.get(name)) for name in group_by]
-        groups = []
-        for chosen in islice(product(*choices), MAX_HITS_PER_RULE + 1):
-            group, names, size = b"", [], 32
-            for token, name in chosen:
-                group += token
-                names.append(name)
-                size += 12 + 4 * len(name or "")
-            groups.append((group, tuple(names), size))
-        return groups
-
-    def _tokens(self, field: str, value: Any) -> list[_Token]:
-        """Letter case makes no difference, as everywhere in Sigma."""
-        if type(value) is str:
-            texts = [value]
+        parts = []
+        for name, is_hashed in group_by:
+            value = found.get(name)
+            if (
+                not is_hashed
+                and type(value) is str
+                and len(value) <= MAX_NAME_CHARS
+                and SEPARATOR not in value
+            ):
+                parts.append(value)
+            elif value is None or isinstance(value, list):
+                break
+            else:
+                parts.append(self._name(text_of(value), is_hashed))
         else:
-            by_lower_case = {text.lower(): text for text in sorted(map(text_of, items(value)))}
-            texts = list(islice(by_lower_case.values(), MAX_HITS_PER_RULE + 1))
-        is_hidden = self._program.is_content[field]
-        return [
-            (self._token(text.lower().encode(errors="replace")), None if is_hidden else bounded(text))
-            for text in texts
-        ]
+            return [SEPARATOR.join(parts)]
+        if not any(name in found for name, _ in group_by):
+            return []
+        choices = [self._names(found.get(name, event.get(name)), is_hashed) for name, is_hashed in group_by]
+        return list(map(SEPARATOR.join, islice(product(*choices), MAX_HITS_PER_RULE + 1)))
 
-    def _token(self, data: bytes) -> bytes:
-        hasher = self._hash.copy()
-        hasher.update(data)
-        return hasher.digest()
-
-    def _values(self, field: str, found: dict[str, Any], is_sum: bool) -> Sequence[float | bytes | None]:
-        if (value := found.get(field)) is None:
-            return ()
+    def _values(self, value: Any, is_hashed: bool, is_sum: bool) -> Sequence[float | str | None]:
         if not is_sum:
-            return [token for token, _ in self._tokens(field, value)]
+            return [name.lower() for name in self._names(value, is_hashed)]
         numbers = list(_numbers(value))
         return (math.fsum(numbers),) if numbers else ()
+
+    def _names(self, value: Any, is_hashed: bool) -> list[str]:
+        if not isinstance(value, list):
+            return [] if value is None else [self._name(text_of(value), is_hashed)]
+        by_lower_case = {text.lower(): text for text in sorted(map(text_of, items(value)))}
+        return [self._name(text, is_hashed) for text in islice(by_lower_case.values(), MAX_HITS_PER_RULE + 1)]
+
+    def _name(self, text: str, is_hashed: bool) -> str:
+        """Letter case makes no difference, as everywhere in Sigma."""
+        if is_hashed:
+            return self._hashed(text.lower().encode("utf-8", "replace"))
+        return bounded(text.replace(SEPARATOR, "\\0"))
+
+    def _hashed(self, data: bytes) -> str:
+        hasher = self._hash.copy()
+        hasher.update(data)
+        return hasher.hexdigest()
 
     def _send(self, reached_ms: int | None = None) -> None:
         reached_ms = self._reached_ms if reached_ms is None else reached_ms
@@ -278,10 +285,11 @@ class Matcher(Processor):
         source, rules = self._source, self._program.rules
         batch = Batch(source.topic, source.partition, source.lane, reached_ms, went_back=self._went_back)
         if self._sightings:
-            batch.sightings, batch.correlations = self._sightings, self._program.with_parents(self._used)
+            used = {hit[0] for sighting in self._sightings for hit in sighting.hits}
+            batch.sightings, batch.correlations = self._sightings, self._program.with_parents(used)
             batch.version, batch.limits = rules.sha256, rules.episodes
         self.output.tallies.append(msgspec.msgpack.encode(batch))
-        self._sightings, self._used, self._batch_bytes = [], set(), 0
+        self._sightings, self._batch_bytes = [], 0
         self._sent_ms, self._went_back = reached_ms, False
 
 

@@ -83,7 +83,8 @@ class Correlation(Struct, frozen=True):
     group_by: tuple[str, ...]
     field: str | None
     inputs: tuple[Input, ...]
-    shows_total: bool  # False if the total is a sum of content, which an alert must not hold
+    # Those of its fields that are content for any of its rules. No hit and no alert may quote their values.
+    hidden: tuple[str, ...]
     depth: int = 0  # 0 if it names no other correlation
 
 

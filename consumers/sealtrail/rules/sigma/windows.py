@@ -17,14 +17,14 @@ from sealtrail.rules.processor import Output, Saved, entries_under
 PAGE_HITS = 256
 MAX_EVIDENCE = 10
 SCALE = 10**9  # sums are whole billionths, so that adding and expiring leave no rounding behind
-_GROUP_BYTES = 240  # what a group or a distinct value takes in memory, about
+_GROUP_BYTES = 280  # what a group or a distinct value takes in memory, about
 _SHAPES, _PAGES = "window/", "page/"
 
 
 class Kept(msgspec.Struct, array_like=True, gc=False):
     time_ms: int
-    group: bytes
-    value: float | bytes | None  # for the temporal types, the one byte that says which rule matched
+    group: str
+    value: float | str | None  # for the temporal types, the one character whose code says which rule matched
     topic: str
     partition: int
     offset: int
@@ -36,6 +36,7 @@ class Shape(NamedTuple):
     key: str
     type: str
     span_ms: int
+    title: str
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -56,14 +57,15 @@ class Window:
 
     def __init__(self, shape: Shape, output: Output) -> None:
         self.shape = shape
+        self._span_ms = shape.span_ms
         self._output = output
         self._pages: dict[int, _Page] = {}
         self._first = self._next = 0  # the numbers of the oldest hit, and of the next
         self._oldest: Kept | None = None
         self._changed_from = 0
         self._bytes = 0
-        self._newest: dict[bytes, int] = {}
-        self._counts: dict[bytes, int] = {}
+        self._newest: dict[str, int] = {}
+        self._counts: dict[str, int] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -74,29 +76,24 @@ class Window:
         return self._bytes + _GROUP_BYTES * len(self._newest)
 
     def add(self, hit: Kept) -> bool:
-        """Returns whether the hit counts."""
-        number, group = self._next, hit.group
-        if (page := self._pages.get(number // PAGE_HITS)) is None:
-            page = self._pages[number // PAGE_HITS] = _Page()
-        page.data += (encoded := _encode(hit))
-        page.ends.append(len(page.data))
-        page.earlier.append(self._newest.get(group, -1))
-        self._bytes += len(encoded) + 16
-        self._newest[group], self._next = number, number + 1
-        self._oldest = self._oldest or hit
-        self._enter(number, hit)
+        """Returns whether the hit counts. A window holds both its ends."""
+        number, oldest = self._next, self._oldest
+        if oldest is not None and oldest.time_ms < hit.time_ms - self._span_ms:
+            self.expire(hit.time_ms)
+        if not self._enter(number, hit):
+            return False
+        self._append(number, hit)
         return True
 
-    def total(self, group: bytes) -> tuple[int, int]:
+    def total(self, group: str) -> tuple[int, int]:
         """The group's measure, as a fraction."""
         return self._counts.get(group, 0), 1
 
-    def evidence(self, group: bytes) -> list[Kept]:
+    def evidence(self, group: str) -> list[Kept]:
         return list(islice(self._back_from(group), MAX_EVIDENCE))[::-1]
 
     def expire(self, time_ms: int) -> None:
-        """A window holds both its ends."""
-        start_ms = time_ms - self.shape.span_ms
+        start_ms = time_ms - self._span_ms
         while self._oldest and self._oldest.time_ms < start_ms:
             self._drop(self._oldest)
 
@@ -136,14 +133,27 @@ class Window:
             if not self._pages:
                 self._first = self._next = index * PAGE_HITS
             for start, end in pairwise(ends):
-                Window.add(self, _decode(data[start:end]))
+                self._enter(self._next, hit := _decode(data[start:end]))
+                self._append(self._next, hit)
         self._changed_from = self._next
+
+    def _append(self, number: int, hit: Kept) -> None:
+        if not number % PAGE_HITS:
+            self._pages[number // PAGE_HITS] = _Page()
+        page, newest = self._pages[number // PAGE_HITS], self._newest
+        page.data += (encoded := _encode(hit))
+        page.ends.append(len(page.data))
+        page.earlier.append(newest.get(hit.group, -1))
+        newest[hit.group], self._next = number, number + 1
+        self._bytes += len(encoded) + 16
+        if self._oldest is None:
+            self._oldest = hit
 
     def _hit(self, number: int) -> Kept:
         page, place = self._pages[number // PAGE_HITS], number % PAGE_HITS
         return _decode(page.data[page.ends[place] : page.ends[place + 1]])
 
-    def _back_from(self, group: bytes) -> Iterator[Kept]:
+    def _back_from(self, group: str) -> Iterator[Kept]:
         number = self._newest.get(group, -1)
         while number >= self._first:
             yield self._hit(number)
@@ -160,8 +170,9 @@ class Window:
             self._output.state[f"{_PAGES}{self.shape.key}/{number // PAGE_HITS}"] = None
         self._oldest = self._hit(self._first) if self._first < self._next else None
 
-    def _enter(self, number: int, hit: Kept) -> None:
+    def _enter(self, number: int, hit: Kept) -> bool:
         self._counts[hit.group] = self._counts.get(hit.group, 0) + 1
+        return True
 
     def _leave(self, number: int, hit: Kept, is_last: bool) -> None:
         if is_last:
@@ -173,14 +184,14 @@ class Window:
 class _Sum(Window):
     def __init__(self, shape: Shape, output: Output) -> None:
         super().__init__(shape, output)
-        self._sums: dict[bytes, int] = {}
+        self._sums: dict[str, int] = {}
 
-    def total(self, group: bytes) -> tuple[int, int]:
+    def total(self, group: str) -> tuple[int, int]:
         return self._sums[group], SCALE * (self._counts[group] if self.shape.type == "value_avg" else 1)
 
-    def _enter(self, number: int, hit: Kept) -> None:
-        super()._enter(number, hit)
+    def _enter(self, number: int, hit: Kept) -> bool:
         self._sums[hit.group] = self._sums.get(hit.group, 0) + _scaled(hit)
+        return super()._enter(number, hit)
 
     def _leave(self, number: int, hit: Kept, is_last: bool) -> None:
         super()._leave(number, hit, is_last)
@@ -194,8 +205,8 @@ def _scaled(hit: Kept) -> int:
     return round(hit.value * SCALE) if isinstance(hit.value, float) else 0
 
 
-def _token(hit: Kept) -> bytes:
-    return hit.value if isinstance(hit.value, bytes) else b"\0"
+def _token(hit: Kept) -> str:
+    return hit.value if isinstance(hit.value, str) else "\0"
 
 
 class _Distinct(Window):
@@ -203,27 +214,28 @@ class _Distinct(Window):
 
     def __init__(self, shape: Shape, output: Output) -> None:
         super().__init__(shape, output)
-        self._newest_with: dict[bytes, int] = {}  # by group and value
+        self._newest_with: dict[str, int] = {}  # by group and value
 
     @property
     def size_bytes(self) -> int:
         return super().size_bytes + _GROUP_BYTES // 2 * len(self._newest_with)
 
-    def evidence(self, group: bytes) -> list[Kept]:
-        newest: dict[bytes, Kept] = {}
+    def evidence(self, group: str) -> list[Kept]:
+        newest: dict[str, Kept] = {}
         for hit in self._back_from(group):
             newest.setdefault(_token(hit), hit)
             if len(newest) >= min(self._counts[group], MAX_EVIDENCE):
                 break
         return list(newest.values())[::-1]
 
-    def _enter(self, number: int, hit: Kept) -> None:
-        if (key := hit.group + _token(hit)) not in self._newest_with:
+    def _enter(self, number: int, hit: Kept) -> bool:
+        if (key := f"{hit.group}\0{hit.value}") not in self._newest_with:
             super()._enter(number, hit)
         self._newest_with[key] = number
+        return True
 
     def _leave(self, number: int, hit: Kept, is_last: bool) -> None:
-        if self._newest_with[key := hit.group + _token(hit)] == number:
+        if self._newest_with[key := f"{hit.group}\0{hit.value}"] == number:
             del self._newest_with[key]
             super()._leave(number, hit, is_last)
 
@@ -236,34 +248,31 @@ class _Ordered(Window):
 
     def __init__(self, shape: Shape, output: Output) -> None:
         super().__init__(shape, output)
-        self._runs: dict[bytes, list[tuple[int, ...]]] = {}
+        self._runs: dict[str, list[tuple[int, ...]]] = {}
 
     @property
     def size_bytes(self) -> int:
         return super().size_bytes + _GROUP_BYTES // 2 * len(self._runs)
 
-    def add(self, hit: Kept) -> bool:
-        return self._run_before(hit) is not None and super().add(hit)  # a step out of turn can never count
-
-    def total(self, group: bytes) -> tuple[int, int]:
+    def total(self, group: str) -> tuple[int, int]:
         return len(self._newest_run(group)), 1
 
-    def evidence(self, group: bytes) -> list[Kept]:
+    def evidence(self, group: str) -> list[Kept]:
         return list(map(self._hit, self._newest_run(group)))
 
-    def _newest_run(self, group: bytes) -> tuple[int, ...]:
-        newest = self._newest.get(group)
-        return next((run for run in self._runs.get(group, ()) if run[-1] == newest), ())
+    def _newest_run(self, group: str) -> tuple[int, ...]:
+        for run in self._runs[group]:
+            if run[-1] == self._newest[group]:
+                return run
+        return ()
 
-    def _run_before(self, hit: Kept) -> tuple[int, ...] | None:
-        step, runs = _token(hit)[0], self._runs.get(hit.group, ())
-        if not step:
-            return ()
-        return runs[step - 1] if step <= len(runs) and runs[step - 1][0] >= self._first else None
-
-    def _enter(self, number: int, hit: Kept) -> None:
-        if (run := self._run_before(hit)) is not None:
-            self._runs.setdefault(hit.group, [])[len(run) : len(run) + 1] = [(*run, number)]
+    def _enter(self, number: int, hit: Kept) -> bool:
+        step, runs = ord(_token(hit)), self._runs.get(hit.group, ())
+        if step and (step > len(runs) or runs[step - 1][0] < self._first):
+            return False  # a step out of turn can never count
+        run = (*runs[step - 1], number) if step else (number,)
+        self._runs.setdefault(hit.group, [])[step : step + 1] = [run]
+        return True
 
     def _leave(self, number: int, hit: Kept, is_last: bool) -> None:
         if is_last:
