@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +7,7 @@ from sealtrail.cli.main import main
 from sealtrail.detect.rule_files import read_rule_files, shipped_files
 from sealtrail.errors import ConfigError
 from sealtrail.policy.model import EpisodeLimits
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.rules.sigma.load import load_rules
 from sealtrail.service.rule_folder import RuleFolder
 from sealtrail.writer.prepare import prepare
@@ -245,13 +245,11 @@ def test_the_shipped_rules_pass_their_examples_and_a_copy_keeps_edits(tmp_path):
     assert (rules("copy", tmp_path)[0], (tmp_path / "loop.yml").read_text()) == (1, "mine")
 
 
-def test_no_shipped_rule_fires_on_ordinary_calls(shared_data):
-    unredacted = SimpleNamespace(redact=lambda *_: {})  # which leaves the rules more to find, and is quick
+def test_no_shipped_rule_fires_on_ordinary_calls(shared_data, monkeypatch):
+    monkeypatch.setattr(Redactor, "redact", lambda *_: {})  # it is slow, and leaves the rules less to find
     stream = Stream(load_rules(shipped_files()).rule_set)
     for line in (shared_data / "tool-calls.jsonl").read_text().splitlines():
         row = {name: value for name, value in json.loads(line).items() if name not in ("source", "timestamp")}
-        stream.feed(
-            prepare({"kind": "tool_call", "captured": "imported", **row}, unredacted)
-        )  # all in one window
+        stream.feed(prepare({"kind": "tool_call", "captured": "imported", **row}))  # all in one window
     assert stream.finish() == []
     assert stream.state["judge"]
