@@ -30,6 +30,7 @@ test-system: setup
 # About 40 minutes.
 chaos: setup
 	$(BIN)/python -m tests.simulation.world 0 10000
+	$(BIN)/python -m tests.simulation.excision_races 0 2000
 	LONG_LOG_MANIFESTS=100000 BACKLOG_MEGABYTES=3000 $(BIN)/pytest -rP --timeout 3000 tests/sealer -k 'logarithmic or many_times'
 	$(BIN)/python -m tests.chaos.campaign
 
@@ -53,7 +54,7 @@ public: setup
 
 # About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
 bench: setup
-	for name in archive anchors content detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	for name in archive anchors content excise detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

@@ -32,7 +32,7 @@ type excisions struct {
 
 func readExcisions(folder string) excisions {
 	e := excisions{map[target][][2]int64{}, map[string]string{}}
-	for _, path := range must(filepath.Glob(filepath.Join(folder, "excisions", "*"))) {
+	for _, path := range must(filepath.Glob(filepath.Join(folder, "excisions", "*.json"))) {
 		place = path
 		data := must(os.ReadFile(path))
 		require(filepath.Base(path) == hash(data)+".json", "its hash")
