@@ -21,7 +21,7 @@ from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.known_stops import KnownStops
 
-SILENCE_SECONDS = 3  # how long a first call waits for a broker that neither answers nor refuses
+SILENCE_SECONDS = 5  # how long a first call waits for a broker that neither answers nor refuses
 REFUSED_SECONDS = 0.3  # and for one that refuses: its name may have another address
 SESSION_STOPS_SECONDS = 3  # and for the stops by rules, so that a flood of them cannot hold up the fleet
 RECHECK_SECONDS = 30  # between two looks at a topic that is missing or forbidden
