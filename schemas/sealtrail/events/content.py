@@ -15,7 +15,6 @@ from contextlib import suppress
 from typing import Any
 
 from sealtrail.base.varint import decode_long, encode_long
-from sealtrail.chain.content import CONTENT_HEADER as _HEADER_BYTES
 from sealtrail.errors import FormatError
 from sealtrail.events import held_calls
 from sealtrail.events.avro.fast import read_text, read_texts, write_text, write_texts
@@ -23,7 +22,8 @@ from sealtrail.events.codec import MAX_EVENT_BYTES, encode
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 
-CONTENT_HEADER = _HEADER_BYTES.decode()
+# `chain.content` has this name too, but imports zstd, which an agent's base install lacks.
+CONTENT_HEADER = "sealtrail-content"
 SALT_BYTES = 16
 APPROVAL_ATTRIBUTE = "sealtrail.approval"
 
@@ -41,7 +41,7 @@ ENVELOPE_FIELDS = frozenset(
 )
 
 _VERSION = b"\x01"
-_NAMES = (CONTENT_HEADER, _HEADER_BYTES)
+_NAMES = (CONTENT_HEADER, CONTENT_HEADER.encode())
 _TEXT, _TEXTS = b"\0", b"\2"  # the branches of the map's union
 _READERS: dict[int, Callable[[bytes, int], tuple[Any, int]]] = {0: read_text, 2: read_texts}
 _HEX = re.compile("[0-9a-f]{64}|[0-9a-f]{128}")
