@@ -9,7 +9,17 @@ import pytest
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from botocore.exceptions import ClientError
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import (
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ResourcePatternType,
+    ResourceType,
+)
 from msgspec.structs import replace
 
 from sealtrail.archive.s3 import S3Store, s3_client
@@ -24,7 +34,7 @@ from sealtrail.sealer.kafka import KafkaSource
 from sealtrail.writer.kafka_sink import KafkaSink
 from tests.detect.events import call
 from tests.detect.test_two_topics import parts
-from tests.forward.receivers import SECRET, Receiver
+from tests.forward.receivers import SECRET, Receiver, finding
 from tests.security.certificates import Authority
 from tests.security.issuer import token_endpoint, unsigned_token
 from tests.security.secured import KMS_KEY, PREFIX, Secured
@@ -91,9 +101,9 @@ def test_the_auditor_verifies_what_was_sealed(sealed, tmp_path):
 
 
 def test_the_operator_reads_alerts_and_records_a_review(sealed):
-    [finding] = map(json.loads, sealed.call("operator", "alerts", "--json").splitlines())
-    assert finding["finding_info"]["analytic"]["name"] == "allowlist"
-    assert "run_shell" in sealed.call("operator", "alerts", "show", finding["finding_info"]["uid"])
+    [alert] = map(json.loads, sealed.call("operator", "alerts", "--json").splitlines())
+    assert alert["finding_info"]["analytic"]["name"] == "allowlist"
+    assert "run_shell" in sealed.call("operator", "alerts", "show", alert["finding_info"]["uid"])
     sealed.call(
         "operator",
         "review",
@@ -121,6 +131,43 @@ def test_forwarders_deliver(sealed, role, options):
     sent = b"".join(request.body for request in receiver.accepted)
     assert b"allowlist" in sent
     assert (b"web_search" in sent) == bool(options)
+
+
+def test_the_analyst_triages_silences_and_sees_the_live_hour(sealed, tmp_path):
+    assert "acknowledged" in sealed.call("analyst", "alerts", "ack", "--rule", "allowlist")
+    silence = sealed.call(
+        "analyst", "alerts", "silence", "--agent", "nobody", "--for", "1h", "--reason", "Noise"
+    )
+    sealed.call("analyst", "alerts", "unsilence", silence.strip())
+    assert "run_shell" in sealed.call(
+        "analyst", "query", "FROM calls", "--live", "--json", "--cache", tmp_path
+    )
+
+
+def test_a_forwarder_with_the_first_releases_rights_forwards_and_says_how_to_turn_silences_on(
+    secured, tmp_path
+):
+    old = secured.released(tmp_path)
+    right = AclBindingFilter(
+        ResourceType.TOPIC,
+        old.topics.control,
+        ResourcePatternType.LITERAL,
+        f"User:{old.user('forwarder')}",
+        None,
+        AclOperation.ANY,
+        AclPermissionType.ANY,
+    )
+    assert old.root.admin.delete_acls([right])[right].result()
+    old.root.produce(finding("silenced"), topic=old.topics.alerts("pipeline"))
+    old.call("operator", "alerts", "silence", "--rule", "pipeline", "--for", "1h", "--reason", "Noise")
+    with Receiver() as receiver:
+        command = ["forward", "--once", "--to", "webhook", "--url", receiver.url]
+        done = old.run("forwarder", *command, env={"SEALTRAIL_FORWARD_SECRET": SECRET})
+        assert (done.returncode, receiver.messages()) == (0, ["silenced"])
+        assert "sealtrail permissions forwarder" in done.stderr
+        old.grant(["forwarder"])
+        succeeded(old.run("forwarder", *command, "--name", "again", env={"SEALTRAIL_FORWARD_SECRET": SECRET}))
+        assert len(receiver.accepted) == 1
 
 
 def test_a_running_sealer_joins_its_group(sealed):

@@ -15,7 +15,7 @@ from sealtrail.cli.reading import exit_if_tampered
 from sealtrail.errors import FormatError
 from sealtrail.service import triage
 from sealtrail.service.alerts import AlertQueue, Selection, headline, open_queue, standing
-from sealtrail.service.deployment import Actor
+from sealtrail.service.deployment import Actor, Deployment
 
 _note_option = click.option("--reason", "--comment", "text", default="", help="It is sealed with the act.")
 
@@ -71,24 +71,26 @@ def _step(name: str, done: str) -> Callable[[Callable[..., triage.Changed]], cli
 
 @_step("ack", "acknowledged")
 @_note_option
-def ack(*given: Any, text: str) -> triage.Changed:
+def ack(deployment: Deployment, actor: Actor, target: triage.Target, text: str) -> triage.Changed:
     """Record that somebody is looking at these alerts."""
-    return triage.acknowledge(*given, text=text)
+    return triage.acknowledge(deployment, actor, target, text)
 
 
 @_step("assign", "assigned")
 @click.option("--to", "assignee", required=True, metavar="NAME", help="Who takes them, or nobody.")
 @_note_option
-def assign(*given: Any, assignee: str, text: str) -> triage.Changed:
+def assign(
+    deployment: Deployment, actor: Actor, target: triage.Target, assignee: str, text: str
+) -> triage.Changed:
     """Give alerts to somebody."""
-    return triage.assign(*given, assignee=assignee, text=text)
+    return triage.assign(deployment, actor, target, assignee, text)
 
 
 @_step("comment", "commented on")
 @click.option("--text", "--reason", "text", required=True, help="It is redacted, and then locked for years.")
-def comment(*given: Any, text: str) -> triage.Changed:
+def comment(deployment: Deployment, actor: Actor, target: triage.Target, text: str) -> triage.Changed:
     """Add a comment to the history of alerts."""
-    return triage.comment(*given, text=text)
+    return triage.comment(deployment, actor, target, text)
 
 
 @_step("close", "closed")
@@ -96,16 +98,18 @@ def comment(*given: Any, text: str) -> triage.Changed:
     "--as", "resolution", type=Words(triage.RESOLUTIONS), required=True, help="What it proved to be."
 )
 @reason_option
-def close(*given: Any, resolution: Any, reason: str) -> triage.Changed:
+def close(
+    deployment: Deployment, actor: Actor, target: triage.Target, resolution: Any, reason: str
+) -> triage.Changed:
     """Close alerts. One whose episode gains a later violation becomes new again."""
-    return triage.close(*given, resolution=resolution, reason=reason)
+    return triage.close(deployment, actor, target, resolution, reason)
 
 
 @_step("reopen", "reopened")
 @_note_option
-def reopen(*given: Any, text: str) -> triage.Changed:
+def reopen(deployment: Deployment, actor: Actor, target: triage.Target, text: str) -> triage.Changed:
     """Make closed or acknowledged alerts new again."""
-    return triage.reopen(*given, text=text)
+    return triage.reopen(deployment, actor, target, text)
 
 
 def _parse_end(_: click.Context, __: click.Parameter, text: str) -> int:
