@@ -31,7 +31,7 @@ def test_the_page_leads_from_an_alert_through_the_response_to_an_export_that_ver
     assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
     staged, alerts, found, stopped, preserved, replayed, resumed, _, after = done.stdout.split("NEXT-STEP\n")
 
-    assert staged.startswith("Done.")
+    assert staged.startswith("3 pages")
     listed = re.findall(r"(?m)^[0-9a-f]{32} +\S+ +(\w+) .*?\[(\w+)\]", alerts)
     assert sorted(listed) == [(rule, status) for rule in RULES for status in ("acknowledged", "new")]
     assert re.search(r"(?m)^> .* kafka +researcher-7 +upload .* s-42$", alerts)
@@ -41,7 +41,7 @@ def test_the_page_leads_from_an_alert_through_the_response_to_an_export_that_ver
     assert re.search(r"(?m)^intact", preserved)
     assert len(re.findall(r"(?m)^.*would_fire.*Contracts are read and then uploaded", replayed)) == 1
     assert "s-42" in replayed
-    assert resumed.endswith("Done.\n")
+    assert resumed.endswith("3 pages\n")
     triage = [json.loads(line)["unmapped"]["triage"] for line in after.splitlines()]
     assert [(one["status"], one["resolution"]) for one in triage] == [("closed", "true-positive")] * 2
 

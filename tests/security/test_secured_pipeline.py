@@ -158,6 +158,7 @@ def test_a_forwarder_with_the_first_releases_rights_forwards_and_says_how_to_tur
         AclPermissionType.ANY,
     )
     assert old.root.admin.delete_acls([right])[right].result()
+    wait_until(lambda: not old.root.admin.describe_acls(right).result())
     old.root.produce(finding("silenced"), topic=old.topics.alerts("pipeline"))
     old.call("operator", "alerts", "silence", "--rule", "pipeline", "--for", "1h", "--reason", "Noise")
     with Receiver() as receiver:

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
 
+from sealtrail.alerts.sealed_days import Published, read_days
 from sealtrail.alerts.triage import Ledger
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.base.times import NS_PER_MS, from_ns
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content, Manifest
 from sealtrail.errors import FormatError
@@ -20,6 +22,7 @@ class TopicHistory:
         self._client, self._topics, self._group, self._content = client, topics, group, content
         self._reached_ms: int | None = None  # the archive has been read from this time on
         self._read: dict[tuple[str, int], range] = {}  # the offsets read, by topic id and partition
+        self._first_ms: dict[tuple[str, int], int] = {}  # the time of the first record read, likewise
 
     @property
     def has_dropped(self) -> bool:
@@ -44,31 +47,32 @@ class TopicHistory:
         if starts != ends:
             with Reader(client.kafka, group=self._group, committed_only=True) as reader:
                 for partition, records in reader.read_range(starts, ends, ABORT_SECONDS):
+                    self._first_ms.setdefault((ids[partition.topic], partition.number), records.times_ms[0])
                     yield from ((partition, record) for record in records)
         self._read = read
 
-    def read_dropped(self, archive: Archive, since_ms: int) -> Iterator[Record]:
+    def read_dropped(self, archive: Archive, since_ms: int, cache: Path | None) -> Iterator[Published]:
         """The sealed records from that time on that no call has given yet. Others may come too."""
         if self._reached_ms is not None and self._reached_ms <= since_ms:
             return
-        ends_ms = (max(since_ms, 0), self._reached_ms)
-        span = Span(*(from_ns(time_ms * NS_PER_MS) if time_ms else None for time_ms in ends_ms))
         for partition in archive.partitions(self._content):
-            last = archive.last_manifests.get(partition)
-            if last and last.log.generation == 0 and self._has_read(last, 0, last):
-                continue
-            for entry in archive.manifests_of(partition, span):
-                if last and self._has_read(entry.manifest, entry.manifest.offsets.start, last):
-                    break
-                yield from (sealed.record for sealed in archive.records(entry))
+            until_ms = self._reached_ms
+            if until_ms is None and (last := archive.last_manifests.get(partition)):
+                until_ms = self._read_from_ms(last)
+            if until_ms is None or since_ms < until_ms:
+                until = None if until_ms is None else from_ns(until_ms * NS_PER_MS)
+                yield from read_days(archive, partition, from_ns(since_ms * NS_PER_MS), until, cache)
         self._reached_ms = since_ms
 
-    def _has_read(self, manifest: Manifest, start: int, last: Manifest) -> bool:
-        """Whether Kafka gave all that is sealed from this offset of the manifest's log on."""
-        read = self._read.get((manifest.log.topic_id, manifest.log.partition))
-        if read is None or manifest.log != last.log:
-            return False
-        return read.start <= start and last.offsets.end <= read.stop
+    def _read_from_ms(self, last: Manifest) -> int | None:
+        """The time from which Kafka gave all that is sealed up to this manifest, if there is such a time."""
+        key = (last.log.topic_id, last.log.partition)
+        read = self._read.get(key)
+        if read is None or read.stop < last.offsets.end:
+            return None
+        if read.start == 0 and last.log.generation == 0:
+            return 0
+        return self._first_ms[key] + 1 if key in self._first_ms else None
 
 
 class ActHistory:
@@ -90,11 +94,11 @@ class ActHistory:
             for _, record in self._history.read_new():
                 self._add(record)
 
-    def reach_back(self, archive: Archive, since_ms: int) -> None:
-        for record in self._history.read_dropped(archive, since_ms):
+    def reach_back(self, archive: Archive, since_ms: int, cache: Path | None) -> None:
+        for record in self._history.read_dropped(archive, since_ms, cache):
             self._add(record)
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: Record | Published) -> None:
         if any(mark in (record.value or b"") for mark in self._marks):
             with suppress(FormatError):
                 self.ledger.add(decode(record.value), record.time_ms)

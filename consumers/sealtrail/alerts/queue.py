@@ -5,12 +5,14 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sealtrail.alerts.filters import AlertFilter
 from sealtrail.alerts.history import ActHistory, TopicHistory
 from sealtrail.alerts.topics import PublishedAlert, latest_of
 from sealtrail.alerts.triage import Status, Triage
+from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.kafka import KafkaClient
@@ -70,10 +72,12 @@ class Selection(NamedTuple):
 class AlertQueue:
     """A program that runs for long keeps one and calls `refresh`, which reads only what is new.
 
-    It is for one thread at a time. `gaps` says what could not be read, and `archive.report` what is damaged.
+    It is for one thread at a time, and needs an `Archive` of its own. `cache` is a folder for sealed days.
+    `gaps` says what could not be read, and `archive.report` what is damaged.
     """
 
-    def __init__(self, kafka: KafkaSettings, archive: Archive | None) -> None:
+    def __init__(self, kafka: KafkaSettings, archive: Archive | None, cache: Path | None = None) -> None:
+        self._cache, self._found_heads = cache, False
         self.archive = archive
         self.gaps: list[str] = []
         self._client = client = KafkaClient(kafka)
@@ -92,8 +96,12 @@ class AlertQueue:
 
     def refresh(self) -> None:
         with self._usable_archive() as archive:
-            if archive:  # first, or it would hold newer records than Kafka gave, and be read for nothing
-                archive.heads  # noqa: B018
+            # First, or the archive would hold newer records than Kafka gave, and be read for nothing.
+            if archive and not self._found_heads:
+                events = self._client.topics.all_events  # these may have hundreds of partitions
+                wanted = (one for one in partitions_in(archive.store) if one.topic not in events)
+                archive.heads = {partition: archive.chain(partition).head() for partition in wanted}
+                self._found_heads = True
         with self._client.wrap_errors("reading the alerts"):
             for partition, record in self._history.read_new():
                 if alert := parse_alert(record.value):
@@ -150,7 +158,7 @@ class AlertQueue:
         since_ms = min(_default_since_ms(), *(one.alert.first_ms for one in published))
         with self._usable_archive() as archive:
             if archive:
-                self._acts.reach_back(archive, since_ms)
+                self._acts.reach_back(archive, since_ms, self._cache)
         if self.archive is None and (self.has_dropped or self._acts.has_dropped):
             self._note("Kafka has dropped older alerts or acts, and the settings name no archive or key.")
         if ledger.newer_acts:
@@ -163,8 +171,8 @@ class AlertQueue:
 
     def _reach_back(self, since_ms: int) -> None:
         with self._usable_archive() as archive:
-            records = self._history.read_dropped(archive, since_ms) if archive else ()
-            alerts = ((parse_alert(record.value), record.value or b"") for record in records)
+            records = self._history.read_dropped(archive, since_ms, self._cache) if archive else ()
+            alerts = ((parse_alert(record.value), record.value) for record in records)
             older = {alert.uid: PublishedAlert(alert, value) for alert, value in alerts if alert}
             self._from_archive = older | self._from_archive
 

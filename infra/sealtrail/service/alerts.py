@@ -29,6 +29,7 @@ from sealtrail.kafka import KafkaClient, registry_of
 from sealtrail.monitoring import Metric
 from sealtrail.policy.load import load_policy
 from sealtrail.service.archive import Report, open_archive
+from sealtrail.service.cache import default_cache_root
 from sealtrail.service.daemons import Heartbeat, Monitor
 from sealtrail.service.deployment import Deployment
 
@@ -65,7 +66,7 @@ def open_queue(deployment: Deployment) -> AlertQueue:
     archive = None
     with suppress(ConfigError):
         archive = open_archive(deployment)
-    queue = AlertQueue(deployment.settings.kafka, archive)
+    queue = AlertQueue(deployment.settings.kafka, archive, _cache_folder())
     queue.refresh()
     return queue
 
@@ -113,9 +114,13 @@ def explain_alert(
     sources = Sources(settings.kafka, archive, registry_of(settings, wait_seconds=0))
     published = sources.find_alert(id_prefix, span)
     evidence = gather_evidence(published.alert, sources, context, policy)
-    queue = AlertQueue(settings.kafka, archive)
+    queue = AlertQueue(settings.kafka, archive, _cache_folder())
     found = TriagedAlert(published, None)
     if not sources.notes:  # or it would wait for the same outage again
         queue.refresh_acts()
         [found] = queue.with_triage([published])
     return Explanation(found, evidence, sources.notes + queue.gaps, archive.report if archive else None)
+
+
+def _cache_folder() -> Path:
+    return default_cache_root().with_name("alerts")
