@@ -274,7 +274,7 @@ def test_anchors_expire_with_their_manifests_and_anchoring_goes_on(witness):
 
 
 @pytest.mark.parametrize("part", ["anchors/log/", "anchors/attestations/"])
-def test_an_anchor_or_attestation_must_be_locked_and_never_hidden(witness, part):
+def test_an_anchor_or_attestation_must_be_locked_and_never_hidden_or_overwritten(witness, part):
     site = Site(witness).run(1)
     [key] = site.keys(part)
     data = site.store.entries[key][0][1].data
@@ -283,6 +283,8 @@ def test_an_anchor_or_attestation_must_be_locked_and_never_hidden(witness, part)
     site.remove(key)
     site.store.overwrite(key, data)
     assert outcome(site.verify()) == ("tampered", "lock-absent")
+    site.store.overwrite(key, b"other")
+    assert outcome(site.verify()) == ("tampered", "foreign-version", "lock-absent")
 
 
 def test_a_strangers_anchor_is_a_foreign_version(witness):

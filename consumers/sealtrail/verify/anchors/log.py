@@ -153,6 +153,11 @@ class LogReader:
                     [Finding("object-altered", "It lacks the SHA-256 in its name.", history.key)]
                 )
             return {}
+        for version in history.versions if len(history.versions) > 1 else ():
+            other = self.log.store.get(history.key, version) if version.size == len(stored.data) else None
+            if other is None or other.data != stored.data:
+                message = "Another version, with other bytes, is at this key."
+                self._report.add([Finding("foreign-version", message, history.key, evidence=version.id)])
         if times := self._trust.read(attestation.kind, stored.data, entry.note.text):
             self._check_kept(history, [stored], entry.dates)
         return times
