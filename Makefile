@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench check-infra policies public chaos demo test test-fast pytest test-system lint setup interop fuzz
+.PHONY: bench check-infra policies public chaos demo test test-fast pytest test-long test-system lint setup interop fuzz
 
 demo: .venv/.installed-stack
 	@$(BIN)/sealtrail demo
@@ -17,15 +17,19 @@ test: setup
 # More workers than a small machine has cores, because many tests wait for a server or a timeout.
 WORKERS ?= 5
 pytest: setup
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder -m 'not system'
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder -m 'not system and not long'
 
 # The quick tests that need no server.
 test-fast: setup
 	$(BIN)/pytest --fast --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# The tests that wait out outages, or take most of a minute each.
+test-long: setup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long
+
 # The pages in a browser, and the alert rules. It needs chromium and promtool on PATH.
 test-system: setup
-	$(BIN)/pytest -m system
+	$(BIN)/pytest -m 'system and not long'
 
 # About 40 minutes.
 chaos: setup

@@ -1,7 +1,7 @@
 """A pytest plugin that decides which tests each `make` target runs, and in what order.
 
 A test gets the marks `server` and `system` from the fixtures that it takes. `--fast` leaves out the tests
-that are marked `server`, `system` or `slow`, and fails any other test that asks for a server.
+that have any of the marks below, and fails any other test that asks for a server.
 """
 
 import pytest
@@ -12,6 +12,7 @@ SERVER_FIXTURES = {"stack", "own_stack", "make_deployment", "postgres", "secured
 # These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
 SYSTEM_FIXTURES = {"browser", "promtool", "softhsm"}
 MARKS = {
+    "long": "waits out outages or takes most of a minute, so it is left to `make test-long`",
     "server": "needs Kafka, MinIO or PostgreSQL",
     "slow": "takes seconds, so `make test-fast` leaves it out",
     "system": "needs a program that the tests cannot fetch",
