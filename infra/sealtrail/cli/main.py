@@ -30,6 +30,7 @@ COMMANDS = {
     "approvals": Subcommand(None, "Review the calls that wait for a human's approval."),
     "cat": Subcommand("server", "Print the sealed events as JSON Lines."),
     "checkpoint": Subcommand("server", "Print the newest checkpoints, to keep elsewhere as a pin."),
+    "console": Subcommand("console", "Serve the web console and its API."),
     "demo": Subcommand("stack", "Run the whole story on a local stack."),
     "detect": Subcommand("server", "Apply the policy's rules and publish alerts."),
     "doctor": Subcommand("server", "Check a deployment, and say how to mend what is wrong."),

@@ -1,7 +1,5 @@
-"""Listens until it is told to stop, then answers the requests under way."""
+"""Serves the gateway, by TLS unless it stays on this machine."""
 
-import asyncio
-import logging
 import ssl
 import threading
 from collections.abc import Callable
@@ -10,36 +8,19 @@ from aiohttp import web
 
 from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
+from sealtrail.serving import server
 from sealtrail.settings.sections import GatewaySettings
-
-IDLE_SECONDS = 75
-_MAX_WAITING_CONNECTIONS = 1024
-_STOP_CHECK_SECONDS = 0.1
-
-# aiohttp logs a malformed request with its bytes, which may hold a token.
-_unheard = logging.Logger("sealtrail.gateway.http", logging.CRITICAL)
 
 
 def tls_context(settings: GatewaySettings) -> ssl.SSLContext | None:
     """None for plain HTTP, which leaves this machine only if the settings say so."""
-    if settings.tls_cert_file is None:
-        if settings.tls_key_file is not None:
-            raise ConfigError("gateway.tls_key_file is set.", fix="Set gateway.tls_cert_file too.")
-        if not (settings.allow_plaintext or is_loopback(settings.host)):
-            raise ConfigError(
-                f"On {settings.host}, tokens would cross the network unencrypted.",
-                fix="Set gateway.tls_cert_file and gateway.tls_key_file, or gateway.allow_plaintext = true "
-                "behind a proxy that ends TLS.",
-            )
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls_cert_file, settings.tls_key_file, password="")
-    except OSError as error:
+    context = server.tls_context(settings, "gateway")
+    if not (context or settings.allow_plaintext or is_loopback(settings.host)):
         raise ConfigError(
-            f"Cannot load the TLS certificate and key: {error.strerror}. gateway.tls_cert_file and "
-            "gateway.tls_key_file must name a matching pair of PEM files, with no passphrase."
-        ) from None
+            f"On {settings.host}, tokens would cross the network unencrypted.",
+            fix="Set gateway.tls_cert_file and gateway.tls_key_file, or gateway.allow_plaintext = true "
+            "behind a proxy that ends TLS.",
+        )
     return context
 
 
@@ -52,27 +33,4 @@ async def serve(
     drain_seconds: float,
 ) -> None:
     tls = tls_context(settings)
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        logger=_unheard,
-        keepalive_timeout=IDLE_SECONDS,
-        shutdown_timeout=drain_seconds,
-    )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(
-                runner, settings.host, settings.port, ssl_context=tls, backlog=_MAX_WAITING_CONNECTIONS
-            ).start()
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}.",
-                fix="Choose another --host or --port.",
-            ) from None
-        host, port = runner.addresses[0][:2]
-        on_listening(f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")
-        while not stop.is_set():
-            await asyncio.sleep(_STOP_CHECK_SECONDS)
-    finally:
-        await runner.cleanup()
+    await server.serve(application, settings, tls, stop, on_listening, drain_seconds=drain_seconds)

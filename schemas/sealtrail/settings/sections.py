@@ -1,7 +1,7 @@
 """Every setting, with its default and its limits."""
 
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, field, structs
 
@@ -14,6 +14,8 @@ CONTENT_MODES = ("locked", "erasable")
 SEVERITIES = ("debug", "info", "warning", "error", "critical")
 ALERT_SEVERITIES = ("informational", "low", "medium", "high", "critical")  # OCSF's severity_id 1 to 5
 DESTINATION_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
+ConsoleRole = Literal["viewer", "analyst", "reviewer", "auditor", "officer"]
+CONSOLE_ROLES: tuple[ConsoleRole, ...] = get_args(ConsoleRole)
 T = TypeVar("T")
 
 
@@ -69,6 +71,12 @@ class GatewaySettings(Section, frozen=True, kw_only=True):
     max_request_bytes: Annotated[int, Meta(ge=1024, le=128 * MIB)] = 16 * MIB
     max_events_per_second: Annotated[float, Meta(ge=0.001, le=1e9)] = 5000
     max_agents_per_token: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
+
+
+class ConsoleSettings(Section, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 8470
+    login_hours: Annotated[float, Meta(gt=0, le=168)] = 8
 
 
 class SealerSettings(Section, frozen=True, kw_only=True):
@@ -221,6 +229,7 @@ class Settings(Section, frozen=True, kw_only=True):
     recorder: RecorderSettings = field(default_factory=RecorderSettings)
     archive: ArchiveSettings = field(default_factory=ArchiveSettings)
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
     sealer: SealerSettings = field(default_factory=SealerSettings)
     anchor: AnchorSettings = field(default_factory=AnchorSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)

@@ -1,0 +1,126 @@
+"""Takes a request through the console's checks to its route."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from yarl import URL
+
+from sealtrail.base.hosts import is_loopback
+from sealtrail.console import protection
+from sealtrail.console.api import Call, Route, Shared
+from sealtrail.console.login import Login
+from sealtrail.console.messages import MAX_BODY_BYTES, HttpError, read_input, refuse, respond
+from sealtrail.console.openapi import description
+from sealtrail.console.routes import ROUTES
+from sealtrail.errors import ConfigError, SealtrailError
+from sealtrail.service.deployment import Deployment
+from sealtrail.serving import server
+
+STATIC = Path(__file__).with_name("static")
+THREADS = 40
+DRAIN_SECONDS = 5
+
+log = logging.getLogger("sealtrail.console")
+
+
+class Console:
+    def __init__(self, deployment: Deployment, owner: str, routes: Sequence[Route] = ROUTES) -> None:
+        self.login = Login(deployment.settings.console, owner)
+        self._deployment = deployment
+        self._routes = routes
+        self._shared = Shared(deployment)
+        self._threads = ThreadPoolExecutor(THREADS, "console")
+
+    def serve(self, stop: threading.Event, on_listening: Callable[[str], None]) -> None:
+        """Serve until `stop` is set. `on_listening` is given the URL at which to sign in."""
+        settings = self._deployment.settings.console
+        if not is_loopback(settings.host):
+            raise ConfigError(f"{settings.host} is not this machine alone.", fix="Leave out --host.")
+
+        def listening(address: str) -> None:
+            # Browsers make no passkey for an IP address.
+            self.login.origin = str(URL(address).with_host("localhost"))
+            on_listening(self.login.link)
+
+        try:
+            asyncio.run(
+                server.serve(
+                    self._application(), settings, None, stop, listening, drain_seconds=DRAIN_SECONDS
+                )
+            )
+        finally:
+            self._threads.shutdown(cancel_futures=True)
+            self._shared.close()
+
+    def _application(self) -> web.Application:
+        described = description(self._routes)
+
+        async def describe(_: web.Request) -> web.StreamResponse:
+            return respond(described)
+
+        async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+            protection.add_headers(request, response)
+
+        application = web.Application(
+            middlewares=[self._guard], client_max_size=MAX_BODY_BYTES, handler_args={"auto_decompress": False}
+        )
+        application.on_response_prepare.append(add_headers)
+        router = application.router
+        for route in self._routes:
+            router.add_route(route.method, route.path, partial(self._call, route))
+        router.add_get("/api/openapi.json", describe)
+        router.add_get("/api/sign-in", self.login.ways)
+        router.add_post("/api/sign-out", self.login.sign_out)
+        router.add_get("/sign-in", self.login.sign_in)
+        router.add_get("/static/{name:.+}", _static_file)
+        router.add_get("/{page:(?!api/).*}", _page)
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            protection.check_host(request, self.login.origin)
+            return await handler(request)
+        except web.HTTPException as error:
+            fix = "/api/openapi.json lists the routes."
+            return refuse(HttpError(error.status, "no_route", "There is no such route.", fix))
+        except SealtrailError as error:
+            return refuse(error)
+        except Exception as error:  # its text might quote an event
+            log.error("A request failed with %s.", type(error).__name__, exc_info=True)
+            return refuse(SealtrailError("The console failed.", fix="Tell its operator."))
+
+    async def _call(self, route: Route, request: web.Request) -> web.StreamResponse:
+        user = self.login.identify(request)
+        if set(route.roles).isdisjoint(user.roles):
+            problem = f"This needs the role {' or '.join(route.roles)}."
+            raise HttpError(403, "wrong_role", problem, "Ask the console's operator for it.")
+        protection.check_sender(request, self.login.origin)
+        given = await read_input(route, request)
+        warnings: list[str] = []
+        call = Call(replace(self._deployment, warn=warnings.append), user, self.login.origin, self._shared)
+
+        def work() -> web.StreamResponse:
+            return respond(route.handler(call, given) if route.takes else route.handler(call), warnings)
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+async def _static_file(request: web.Request) -> web.StreamResponse:
+    for path in STATIC.rglob("*.*"):  # so no name that a request gives is ever opened
+        if path.relative_to(STATIC).as_posix() == request.match_info["name"]:
+            return web.FileResponse(path)
+    raise web.HTTPNotFound
+
+
+async def _page(_: web.Request) -> web.StreamResponse:
+    """Every view has the same page, which holds no data. Its script reads the path."""
+    return web.FileResponse(STATIC / "index.html")
