@@ -46,7 +46,7 @@ def check(location: Path | None, named: Path | None, as_json: bool) -> None:
         say(f"{status.state:<8}  {status}{f': {status.reason}' if status.reason else ''}")
         for warning in status.warnings:
             say(f"{'warning':<8}  {status}: {warning}")
-    states = Counter(status.state for status in statuses)
+    states: Counter[str] = Counter(status.state for status in statuses)
     warn("Rules that alert {:,}, skipped {:,}, refused {:,}.".format(*(states[one] for one in _COUNTED)))
     if states["refused"]:
         raise SystemExit(_EXIT_REFUSED)

@@ -94,7 +94,7 @@ def join(envelope: Event, content: Sequence[bytes]) -> Event:
         held = envelope[name]
         if type(given) is not type(held):
             raise FormatError("a field of its content has the wrong type")
-        if held and not (name == "attributes" and _has_members_of(held, given)):
+        if held and not (name == "attributes" and _has_members_of(str(held), str(given))):
             raise FormatError("its content contradicts its envelope")
         event[name] = given
     return event
@@ -163,8 +163,8 @@ def _kept_of(attributes: object) -> str:
     return json.dumps(kept, separators=(",", ":")) if kept else ""
 
 
-def _has_members_of(held: str, given: object) -> bool:
-    kept, whole = _members(held), _members(str(given))
+def _has_members_of(held: str, given: str) -> bool:
+    kept, whole = _members(held), _members(given)
     if kept is None or whole is None:
         return False
     # As text, since Python takes 1, 1.0 and true for equal.

@@ -156,7 +156,7 @@ class Correlator(Aggregator):
         """An event counts once for a group, however many rules or chained correlations bring it there."""
         waiting: dict[int, dict[tuple[str, float | str | None], Hit]] = {}
 
-        def offer(number: int, group: str, value: float | str | None, slots: int, _: int = 0) -> None:
+        def offer(number: int, group: str, value: float | str | None, slots: int, _ordinal: int = 0) -> None:
             hits, key = waiting.setdefault(number, {}), (group.lower(), value)
             _, group, _, earlier_slots, ordinal = hits.get(key) or (number, group, value, 0, len(hits))
             hits[key] = (number, group, value, slots | earlier_slots, ordinal)

@@ -74,7 +74,7 @@ def _parse(text: str) -> Iterator[tuple[int, Any]]:
         loader = _Loader(text)
         while loader.check_node():
             node: Any = loader.get_node()
-            if (data := loader.construct_document(node)) is not None:  # type: ignore[no-untyped-call]
+            if (data := loader.construct_document(node)) is not None:
                 check_alias_expansion(data)
                 yield node.start_mark.line + 1, data
     except yaml.MarkedYAMLError as error:
