@@ -56,9 +56,11 @@ policies: setup
 public: setup
 	$(BIN)/python -m tests.compatibility.listing
 
-# About 40 minutes, and 10 GB of disk. Run it on a quiet machine.
+# About an hour, and 10 GB of disk. Run it on a quiet machine. `make bench BENCHMARKS=sigma` runs one.
+BENCHMARKS ?= archive anchors signing content excise detect sigma record redaction intent alert_delay orders \
+	sandbox snapshots growth query
 bench: setup
-	for name in archive anchors content excise detect record intent alert_delay orders growth query; do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 FUZZ_SECONDS ?= 20
 fuzz: setup .venv/.installed-fuzz

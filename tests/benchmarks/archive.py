@@ -26,11 +26,11 @@ from tests.benchmarks import baselines, workload
 
 WARM_UP_ROUNDS = 3  # for the JVM
 RATIOS = [
-    ("seal", "JSON chain", 4),
-    ("seal", "floor", 0.6),
-    ("seal", "Camel", 1),
-    ("verify a folder", "verify JSON chain", 6),
-    ("verify the bucket", "verify JSON chain", 6),
+    ("seal", "JSON chain"),
+    ("seal", "floor"),
+    ("seal", "Camel"),
+    ("verify a folder", "verify JSON chain"),
+    ("verify the bucket", "verify JSON chain"),
 ]
 
 
@@ -90,10 +90,10 @@ def main(events, rounds):
     }
     for name, (cpu, wall) in medians.items():
         print(f"{name:<20}{cpu / events * 1e6:7.2f} us CPU {wall / events * 1e6:7.2f} us wall an event")
-    for ours, theirs, target in RATIOS:
+    for ours, theirs in RATIOS:
         cpu, wall = (other / own for own, other in zip(medians[ours], medians[theirs], strict=True))
-        print(f"{ours} against {theirs}: {cpu:.2f}x CPU, {wall:.2f}x wall (target {target}x)")
-    print(f"bytes an event: {stored:.0f} against {plain:.0f}, or {stored / plain:.3f} (target 0.2)")
+        print(f"{ours} against {theirs}: {cpu:.2f}x CPU, {wall:.2f}x wall")
+    print(f"bytes an event: {stored:.0f} against {plain:.0f}, or {stored / plain:.3f}")
 
 
 if __name__ == "__main__":

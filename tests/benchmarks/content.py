@@ -26,8 +26,6 @@ from tests.benchmarks.record import record, with_pseudonyms
 from tests.benchmarks.side_by_side import tool_calls
 
 MODES = ("locked", "erasable")
-MAX_CPU_RATIO = 1.25
-MAX_MORE_BYTES = 70
 
 
 def fill(deployments, count):
@@ -80,9 +78,9 @@ def main(events, rounds):
             recorder.close()
     for job in ("record", "seal"):
         locked, erasable = (statistics.median(costs[job, mode]) * 1e6 for mode in MODES)
-        ratio = f"{erasable / locked:.2f}x (target {MAX_CPU_RATIO}x)"
+        ratio = f"{erasable / locked:.2f}x"
         print(f"{job}: {erasable:.2f} us CPU an event against {locked:.2f}, or {ratio}")
-    more = f"{stored[1] - stored[0]:.0f} more (target {MAX_MORE_BYTES})"
+    more = f"{stored[1] - stored[0]:.0f} more"
     print(f"bytes an event: {stored[1]:.0f} against {stored[0]:.0f}, or {more}")
 
 

@@ -1,6 +1,6 @@
 """Excising one event out of many when its time is known: the whole command's time and peak memory.
 
-python -m tests.benchmarks.excise [--events 1000000] [--rounds 3]
+python -m tests.benchmarks.excise [--events 10000000] [--rounds 3]
 """
 
 import argparse
@@ -20,7 +20,6 @@ from tests.support.sealing import seal_once
 
 PARTITIONS = 4
 BATCH_EVENTS = 1_000_000  # sealed at a time
-MAX_SECONDS, MAX_MEGABYTES = 10, 512
 
 
 def fill(deployment, count, wanted):
@@ -57,14 +56,11 @@ def main(events, rounds):
         for event_id, time_ms in times.items():
             second = ("--since", format_ms(time_ms), "--until", format_ms(time_ms + 1000))
             used = measure("excise", "--event", event_id, *second, "--reason", "benchmark", "--yes", env=env)
-            print(
-                f"one of {events:,}: {used.wall:.1f} s wall, {used.cpu:.1f} s CPU (target {MAX_SECONDS} s), "
-                f"{used.peak_mb:.0f} MB (target {MAX_MEGABYTES})"
-            )
+            print(f"one of {events:,}: {used.wall:.1f} s wall, {used.cpu:.1f} s CPU, {used.peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     main(**vars(parser.parse_args()))

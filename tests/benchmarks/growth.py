@@ -41,7 +41,7 @@ def every_command(deployment, events):
     show("verify, one worker", one, events)
     show("verify, all cores", every, events)
     print(
-        f"verify on all cores: {one.wall / every.wall:.2f}x (target 1.6x on two); "
+        f"verify on all cores: {one.wall / every.wall:.2f}x; "
         f"two separate runs at once: {2 * one.wall / both.wall:.2f}x"
     )
     for rule in (*RULES, PIPELINE):

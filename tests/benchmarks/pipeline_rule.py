@@ -1,4 +1,4 @@
-"""The watcher's speed and memory with many agents, each with a stream of its own. It needs no Kafka.
+"""The `pipeline` rule's speed and memory with many agents, each with a stream of its own. It needs no Kafka.
 
 python -m tests.benchmarks.pipeline_rule [AGENTS]
 """

@@ -1,8 +1,6 @@
-"""CPU time that redaction adds to an event: python -m tests.benchmarks.redaction CALLS.jsonl"""
+"""CPU time that redaction adds to an event."""
 
-import json
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +9,7 @@ from sealtrail.ingest.rows import to_event
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.key import write_privacy_key
 from sealtrail.settings.sections import PrivacySettings, Settings
+from tests.benchmarks.workload import samples
 
 ROUNDS = 5
 
@@ -22,8 +21,8 @@ def microseconds_each(redactor, events):
     return (time.process_time() - started) / len(events) * 1e6
 
 
-def main(path):
-    events = [to_event(json.loads(line)) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+def main():
+    events = [to_event(row) for row in samples()]
     with tempfile.TemporaryDirectory() as folder:
         write_privacy_key(key_file := Path(folder, "privacy.key"))
         redactor = open_redactor(Settings(privacy=PrivacySettings(key_file=key_file, timeout_seconds=60)))
@@ -37,4 +36,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()
