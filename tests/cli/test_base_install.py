@@ -35,6 +35,13 @@ from sealtrail.cli.main import COMMANDS, main
 results = {name: CliRunner().invoke(main, [name, *["--help"] * (name != "gateway")]) for name in COMMANDS}
 print(json.dumps({name: [result.exit_code, result.stderr] for name, result in results.items()}))
 """
+ERROR_OF = """
+import sys
+from click.testing import CliRunner
+from sealtrail.cli.main import main
+
+print(CliRunner().invoke(main, sys.argv[1:]).stderr)
+"""
 IMPORTED_BY_HELP = """
 import sys
 from sealtrail.cli.main import main
@@ -96,6 +103,14 @@ def test_each_command_starts_or_names_its_extra(python):
     for name, (code, error) in results.items():
         assert code == 0 or (code, f"[{COMMANDS[name].extra}] extra" in error) == (2, True), (name, error)
     assert {results[name][0] for name in ("seal", "query", "gateway", "mcp", "stack")} == {2}
+
+
+@pytest.mark.parametrize(
+    ("uri", "extras"), [("hashivault://k", "server"), ("pkcs11:token=t", "server,pkcs11")]
+)
+def test_keygen_names_the_extras_that_a_uri_needs(python, uri, extras):
+    error = python("-c", ERROR_OF, "keygen", "--uri", uri).stdout
+    assert ("`sealtrail keygen --uri` lacks" in error, f"pip install '.[{extras}]'" in error) == (True, True)
 
 
 def test_help_imports_only_click_and_the_list_of_commands(python):

@@ -17,7 +17,9 @@ def command(out: Path, name: str, uri: str | None) -> None:
     """Make an Ed25519 signing key, and print its public key."""
     stem = str(out).removesuffix(".key").removesuffix(".pub")
     if uri is not None:
-        from sealtrail.service.keys import fetch_public_key  # only this needs the `server` extra
+        extras = "server,pkcs11" if uri.strip().lower().startswith("pkcs11:") else "server"
+        click.get_current_context().meta["needs"] = ("keygen --uri", extras)
+        from sealtrail.service.keys import fetch_public_key
 
         public = fetch_public_key(uri, name, Path(f"{stem}.pub"))
         warn(f"Wrote {stem}.pub. Give it to whoever checks the signatures, and set sealer.signing_key_uri.")

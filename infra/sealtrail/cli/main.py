@@ -98,11 +98,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
             name = ctx.meta["command"]
-            how = (
-                f"with its [{extra}] extra: pip install '.[{extra}]' in its checkout"
-                if (extra := COMMANDS[name].extra)
-                else "again"
-            )
+            name, extra = ctx.meta.get("needs") or (name, COMMANDS[name].extra)  # an option may need more
+            how = f"with its [{extra}] extra: pip install '.[{extra}]' in its checkout" if extra else "again"
             problem = f"`sealtrail {name}` lacks the module {error.name}. Install sealtrail {how}."
             raise _failure(problem, EXIT_USAGE) from None
         except ConfigError as error:
