@@ -24,12 +24,13 @@ from tests.support.sealing import open_archive, seal_once
 
 pytestmark = pytest.mark.partitions(1)
 DAY = 86_400
+SHORT = ("retain_days", "warning")  # a test deployment locks for a day
 
 
 def test_a_fresh_deployment_passes_until_its_events_are_compacted(deployment):
     code, problems = doctor(deployment)
     assert code == 0
-    assert set(problems) == {("replication", "warning"), ("sealer", "warning"), ("groups", "warning")}
+    assert set(problems) == {("replication", "warning"), ("sealer", "warning"), ("groups", "warning"), SHORT}
 
     alter(deployment, deployment.topics.events, {"cleanup.policy": "compact"})
     result = invoke(deployment, "doctor")
@@ -38,6 +39,12 @@ def test_a_fresh_deployment_passes_until_its_events_are_compacted(deployment):
     assert f"--entity-name {deployment.topics.events} --add-config cleanup.policy=delete" in result.stdout
     assert f"Settings: {deployment.config}" in result.stderr
     assert f"{deployment.topics.events} can delete records" in invoke(deployment, "status").stderr
+
+
+def test_a_retention_under_a_year_is_a_warning(deployment):
+    code, problems = doctor(deployment, {"SEALTRAIL_ARCHIVE_RETAIN_DAYS": "364"})
+    assert (code, "364 days, which is under a year" in problems[SHORT]) == (0, True)
+    assert SHORT not in doctor(deployment, {"SEALTRAIL_ARCHIVE_RETAIN_DAYS": "365"})[1]
 
 
 def test_a_misspelt_variable_is_named_but_not_those_that_kubernetes_sets(deployment):
@@ -100,7 +107,7 @@ def test_servers_that_are_away_are_failed_checks(deployment):
     with dead_broker() as env:
         away = {"SEALTRAIL_ARCHIVE_ENDPOINT_URL": f"http://{env['SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS']}"}
         code, problems = doctor(deployment, env | away)
-    assert (code, set(problems)) == (1, {("kafka", "failed"), ("store", "failed")})
+    assert (code, set(problems)) == (1, {("kafka", "failed"), ("store", "failed"), SHORT})
 
 
 def test_a_deployment_that_was_never_made_is_sent_to_init(deployment):
@@ -110,7 +117,7 @@ def test_a_deployment_that_was_never_made_is_sent_to_init(deployment):
     )
     assert (code, failures(problems)) == (1, {"topics", "lock"})
     assert "There is no bucket" in problems["lock", "failed"]
-    assert all("sealtrail init" in text for text in problems.values())
+    assert all("sealtrail init" in text for check, text in problems.items() if check != SHORT)
 
 
 def probed(store):

@@ -25,6 +25,7 @@ from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.load import misspelt_variables
 from sealtrail.settings.sections import Settings, required
 
+ADVISED_RETAIN_DAYS = 365
 SKEW_WARNING_SECONDS = 2
 SKEW_FAILURE_SECONDS = 30
 
@@ -55,6 +56,8 @@ class Doctor:
     def results(self) -> Iterator[CheckResult]:
         settings = self._settings
         yield from or_ok("settings", self._settings_problems(), "Retention is set, and the policy is valid.")
+        if days := settings.archive.retain_days:
+            yield _retention(days)
         yield from or_ok("keys", keys.sealing_key_problems(settings), "The signing key is listed as valid.")
         yield from or_ok("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
         if self._policy and (sandbox := check_sandbox(self._policy, settings.guard.enabled)):
@@ -167,6 +170,18 @@ class Doctor:
             yield failed("registry", problem, "Check that it is up, and the settings under [registry].")
         else:
             yield CheckResult("registry", "ok", f"{client.origin} answers.")
+
+
+def _retention(days: int) -> CheckResult:
+    locked = f"Objects are locked for {days:,} day{'s' * (days != 1)}"
+    if days >= ADVISED_RETAIN_DAYS:
+        return CheckResult("retain_days", "ok", f"{locked}.")
+    return warning(
+        "retain_days",
+        f"{locked}, which is under a year. A yearly audit could find its evidence deleted.",
+        "Unless this is a trial, raise archive.retain_days: 1096 is three years. It applies to what is "
+        "sealed from then on.",
+    )
 
 
 def _broker_clock(kafka: LagReader) -> CheckResult:
