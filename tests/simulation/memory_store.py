@@ -10,6 +10,7 @@ from sealtrail.chain.content import parse_content_object
 
 class MemoryStore:
     location = "memory"
+    endpoint = None
     has_locks = True
 
     def __init__(self):

@@ -13,6 +13,7 @@ MAX_KEY_CHARS = 1024  # as in S3; it also bounds how deep a walk goes
 
 
 class FolderStore:
+    endpoint: str | None = None
     has_locks = False
 
     def __init__(self, root: Path) -> None:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
 
 import boto3
 from botocore.config import Config
@@ -68,6 +69,8 @@ class S3Store:
         self.root = f"{archive.prefix.strip('/')}/".lstrip("/")
         self.location = f"s3://{self.bucket}/{self.root}".rstrip("/")
         self.client = s3_client(archive)
+        server = urlsplit(self.client.meta.endpoint_url)
+        self.endpoint: str | None = f"{server.scheme}://{server.netloc.rpartition('@')[2]}{server.path}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (type(self), self.settings)

@@ -39,6 +39,7 @@ class Store(Protocol):
     """Keys are relative to the archive's root. Failures raise UnavailableError or ConfigError."""
 
     location: str
+    endpoint: str | None  # the server, without any login. None for a folder.
     has_locks: bool
 
     def histories(self, prefix: str, *, after: str = "", page_size: int = 1000) -> Iterator[History]:

@@ -14,6 +14,7 @@ from sealtrail.reader.fixed import FixedHistory
 
 Verdict = Literal["intact", "incomplete", "tampered"]
 Level = Literal["note", "incomplete", "tampered"]
+Question = Literal["integrity", "conduct"]
 ExcisionStanding = Literal["sealed", "pending", "unconfirmed", "invalid"]
 
 LEVELS: dict[str, Level] = {
@@ -85,6 +86,20 @@ NEVER_ACCEPTED = {
     "anchor-conflict",
     "nothing",
 }
+# These are about what was done and recorded. An archive that has them may be exactly as it was sealed.
+CONDUCT = {
+    "signature-bad",
+    "signature-missing",
+    "approval-missing",
+    "approval-bad",
+    "approval-reused",
+    "stream-hole",
+    "undecodable",
+    "no-outcome",
+    "backdated",
+    "future-dated",
+    "id-conflict",
+}
 MAX_LISTED = {"note": 100, "incomplete": 10_000, "tampered": 10_000}  # of each kind; the rest are counted
 _ID = re.compile(r"[0-9a-f]{32}")
 
@@ -102,6 +117,10 @@ class Finding:
     @property
     def level(self) -> Level:
         return LEVELS[self.kind]
+
+    @property
+    def question(self) -> Question:
+        return "conduct" if self.kind in CONDUCT else "integrity"
 
     @property
     def id(self) -> str:
@@ -142,6 +161,7 @@ class Report:
     segments: int = 0
     manifests: int = 0
     newest_sealed_at: datetime | None = None
+    oldest_period_start: datetime | None = None
     excisions: list[ListedExcision] = field(default_factory=list)
     without_content: Counter[str] = field(default_factory=Counter)  # records, by what became of it
     fixed: FixedHistory | None = None  # None unless the auditor asked for anchors

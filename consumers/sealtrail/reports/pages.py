@@ -22,6 +22,8 @@ from sealtrail.query import Timeline
 from sealtrail.query.descriptions import describe, dollars
 from sealtrail.reader import Archive
 from sealtrail.reports.response_times import describe_wait
+from sealtrail.verify.answers import answers_of
+from sealtrail.verify.statement import Statement
 
 if TYPE_CHECKING:
     from sealtrail.reports.build import Contents
@@ -43,8 +45,10 @@ class Bars(NamedTuple):
     shares: list[float]
 
 
-def report_page(contents: "Contents") -> Iterator[str]:
-    return _render("report.html", **vars(contents), report=contents.archive.report)
+def report_page(contents: "Contents", statement: Statement) -> Iterator[str]:
+    report = contents.archive.report
+    answers = answers_of(report, statement)
+    return _render("report.html", **vars(contents), report=report, statement=statement, answers=answers)
 
 
 def timeline_page(timeline: Timeline, archive: Archive) -> Iterator[str]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sealtrail.base.files import format_version
 from sealtrail.chain.manifest import Time
+from sealtrail.chain.note import format_notes
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.reader import Archive, Verdict
@@ -49,7 +50,7 @@ class Review(Struct, frozen=True):
 
 def pin_of(archive: Archive) -> bytes:
     """What `sealtrail checkpoint` prints."""
-    return "\n".join(head.note.format() for head in archive.heads.values() if head).encode()
+    return format_notes(head.note for head in archive.heads.values() if head).encode()
 
 
 def review_of(archive: Archive, since: datetime, until: datetime) -> Review:

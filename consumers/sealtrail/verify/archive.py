@@ -74,6 +74,8 @@ def verify(
         archive.schemas(entry.manifest)
         if deep:
             deep.read(opened)
+        start = entry.manifest.period.start
+        report.oldest_period_start = min(report.oldest_period_start or start, start)
         dates.add_sealed(entry)
         if anchors:
             anchors.add(entry)

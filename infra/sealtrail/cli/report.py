@@ -27,6 +27,7 @@ from sealtrail.service.reports import write_report
 @retain_days_option
 @content_days_option
 @personal_data_days_option
+@click.option("--deep", is_flag=True, help="Also check the events against the policy, as `verify` does.")
 @policy_option
 @source_options
 def command(
@@ -35,6 +36,7 @@ def command(
     until_ns: int | None,
     pin_files: tuple[Path, ...],
     retain_days: int | None,
+    deep: bool,
     policy_file: Path | None,
     source: QuerySource,
 ) -> None:
@@ -48,6 +50,6 @@ def command(
         raise click.UsageError(f"There is no folder {page_file.parent}. Make it, or give another --out.")
     deployment = current_deployment(policy_file)
     trust = current_trust(deployment)
-    report = write_report(deployment, source, span, page_file, pin_files, retain_days, trust)
+    report = write_report(deployment, source, span, page_file, pin_files, retain_days, trust, deep=deep)
     say(report.verdict)
     raise SystemExit(EXIT_CODES[report.verdict])

@@ -116,8 +116,14 @@ def _print(verified: Verification) -> None:
     if newest := verified.summary().newest_manifest:
         age = timedelta(seconds=newest.age_seconds)
         say(f"The newest manifest was sealed at {newest.sealed_at}, {age} ago.")
+    for one in verified.answers():
+        say(f"{one.question} {one.text}")
     for line in report.fixed.sentences() if report.fixed else ():
         say(line)
+    say("This check:")
+    for label, lines in verified.statement.facts():
+        for number, line in enumerate(lines):
+            say(f"  {'' if number else label:<10}  {line}")
     if report.without_content:
         counts = (f"{count:,} {state}" for state, count in sorted(report.without_content.items()))
         say(f"Records without their content: {', '.join(counts)}.")

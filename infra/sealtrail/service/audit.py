@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +23,13 @@ from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
 from sealtrail.evidence.export.layout import files_in
 from sealtrail.policy.load import load_policy
 from sealtrail.reader import Archive, Finding, Report, Verdict, read_events, read_sealed_alerts
-from sealtrail.reader.findings import Level
+from sealtrail.reader.findings import Level, Question
 from sealtrail.reader.fixed import FixedHistory
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
 from sealtrail.verify import EventChecks, parse_pins, verify
+from sealtrail.verify.answers import Answer, Answers, answers_of
+from sealtrail.verify.statement import Statement, archive_statement, given_pin, statement_of
 
 if TYPE_CHECKING:
     from sealtrail.notaries.trust import AnchorTrust
@@ -43,6 +46,7 @@ class FindingRow(Struct, frozen=True):
     partition: int | None
     offset: int | None
     message: str
+    question: Question
 
 
 class NewestManifest(Struct, frozen=True):
@@ -54,6 +58,9 @@ class Summary(Struct, frozen=True):
     """A verification as JSON. Only an export's has the key `export`, and only a proof's has `event`."""
 
     verdict: Verdict
+    integrity: Answer
+    conduct: Answer
+    statement: Statement
     records: int
     other_records: int
     segments: int
@@ -74,18 +81,25 @@ class Summary(Struct, frozen=True):
 @dataclass(frozen=True)
 class Verification:
     report: Report
-    checked_at: datetime = field(default_factory=partial(datetime.now, UTC))
+    statement: Statement
+    checked_at: datetime
     export: ExportManifest | None = None
     export_pin: str | None = None
     event: dict[str, Any] | UnsetType | None = UNSET  # None if the proof fails
 
+    def answers(self) -> Answers:
+        return answers_of(self.report, self.statement)
+
     def summary(self) -> Summary:
-        report, newest = self.report, None
+        report, answers, newest = self.report, self.answers(), None
         if sealed_at := report.newest_sealed_at:
             age_seconds = max(0, int((self.checked_at - sealed_at).total_seconds()))
             newest = NewestManifest(format_time(sealed_at), age_seconds)
         return Summary(
             verdict=report.verdict,
+            integrity=answers.integrity,
+            conduct=answers.conduct,
+            statement=self.statement,
             records=report.records,
             other_records=report.other_records,
             segments=report.segments,
@@ -106,7 +120,9 @@ class Verification:
 
 def _row(one: Finding) -> FindingRow:
     topic, partition = one.partition or (None, None)
-    return FindingRow(one.id, one.kind, one.level, one.object, topic, partition, one.offset, one.message)
+    return FindingRow(
+        one.id, one.kind, one.level, one.object, topic, partition, one.offset, one.message, one.question
+    )
 
 
 def verify_archive(
@@ -121,11 +137,14 @@ def verify_archive(
     trust: "AnchorTrust | None" = None,
 ) -> Verification:
     """`deep` also checks the events themselves, against the auditor's own copy of the policy if given."""
-    policy, pins = load_policy(policy_file) if policy_file else None, read_pins(pin_files)
+    policy = load_policy(policy_file) if policy_file else None
+    pins = {path: read_pins([path]) for path in pin_files}
     with deployment.progress("Verifying") as advance:
         events = EventChecks(archive, policy) if deep else None
-        report = verify(archive, span, pins, advance, events, workers, trust)
-    return Verification(report, archive.retention.now)
+        report = verify(archive, span, list(chain(*pins.values())), advance, events, workers, trust)
+    given = list(starmap(given_pin, pins.items()))
+    statement = archive_statement(archive, span, given, trust, deep=deep, policy=policy)
+    return Verification(report, statement, archive.retention.now)
 
 
 def is_evidence(path: Path) -> bool:
@@ -149,11 +168,14 @@ def verify_evidence(
     """
     keyring, given = trusted_keys(deployment, key_files), [_evidence_pin(pin) for pin in pins]
     hashes = [pin for pin in given if isinstance(pin, str)]
-    backing = BackingCheck(keyring, [note for pin in given if isinstance(pin, list) for note in pin], trust)
+    notes, now = [note for pin in given if isinstance(pin, list) for note in pin], datetime.now(UTC)
+    backing, named = BackingCheck(keyring, notes, trust, now), list(map(given_pin, pins, given))
     if path.is_dir():
         with deployment.progress("Verifying") as advance:
             report, manifest, digest = check_export(path, keyring, hashes, advance, backing)
-        return Verification(report, export=manifest, export_pin=digest)
+        span = Span(manifest.selection.since, manifest.selection.until) if manifest else ALL_TIME
+        statement = statement_of("export", str(path), now, keyring, named, trust, span)
+        return Verification(report, statement, now, export=manifest, export_pin=digest)
     if is_export(path.parent) and path.name in files_in(path.parent):
         raise InvalidInputError(
             f"{path.name} is one file of an export.", fix=f"Name its folder, {path.parent}."
@@ -161,7 +183,7 @@ def verify_evidence(
     if hashes:
         raise InvalidInputError("That pin is an export's.", fix="Give what `sealtrail checkpoint` printed.")
     report, row = read_file(path, "proof", partial(check_proof, keyring=keyring, backing=backing))
-    return Verification(report, event=row)
+    return Verification(report, statement_of("proof", str(path), now, keyring, named, trust), now, event=row)
 
 
 def _evidence_pin(given: Path) -> str | list[Note]:

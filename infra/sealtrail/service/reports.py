@@ -14,6 +14,7 @@ from sealtrail.reader import Archive, Report
 from sealtrail.reports.reviews import ACTION, Review, review_of
 from sealtrail.reports.reviews import pin_of as pin_of
 from sealtrail.service.archive import read_pins
+from sealtrail.service.audit import verify_archive
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.sections import required
@@ -32,22 +33,32 @@ def write_report(
     pin_files: Collection[Path] = (),
     retain_days: int | None = None,
     trust: "AnchorTrust | None" = None,
+    *,
+    deep: bool = False,
 ) -> Report:
-    """The page is written whatever the verdict."""
+    """The page is written whatever the verdict. `deep` also checks the events against the policy."""
     # These need the `query` extra, and a review does not.
     from sealtrail.reports.build import read_contents
     from sealtrail.reports.pages import report_page, write_page
     from sealtrail.service.investigate import open_session
 
-    pins, policy_file = read_pins(pin_files), deployment.settings.policy.file
+    policy_file = deployment.settings.policy.file
     policy = load_policy(policy_file) if policy_file else None
     archive = source.open(deployment, retain_days)
-    with deployment.progress("Verifying") as advance:
-        report = verify(archive, span, pins, advance, workers=source.workers, trust=trust)
+    verified = verify_archive(
+        deployment,
+        archive,
+        span,
+        pin_files,
+        deep=deep,
+        policy_file=policy_file,
+        workers=source.workers,
+        trust=trust,
+    )
     again = archive.with_new_report()  # or the report would count each record twice
     with open_session(deployment, source, again, span) as database:
         contents = read_contents(archive, again, database, span, policy)
-        write_page(path, report_page(contents))
+        write_page(path, report_page(contents, verified.statement))
     deployment.warn(f"Wrote {path}.")
     if unproven_from := contents.grid.unproven_from:
         earlier = "" if unproven_from == span.since else "end it at that time with --until, or "
@@ -57,7 +68,7 @@ def write_report(
             f"sealer's period has ended. For a complete report, {earlier}give --until and write it again "
             "once that period has ended and is sealed."
         )
-    return report
+    return verified.report
 
 
 def check_review(deployment: Deployment, actor: Actor, reason: str, span: Span) -> tuple[datetime, datetime]:

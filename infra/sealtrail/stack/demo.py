@@ -7,6 +7,7 @@ stops if a step does not do what it says.
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -174,7 +175,7 @@ class Story:
         with LocalAuthority(stack.folder / "tsa") as authority:
             self._heading("8. A time-stamp authority, here a local one, dates all that is sealed.")
             self._show(self._run("anchor", "--once", "--tsa", authority.url))
-            self._show(self._run("verify", *TSA_ROOT))
+            self._show(self._run("verify", *TSA_ROOT), whole=True)
 
             self._heading(
                 "9. The operator uses the sealer's own key to make up an archive of ten months ago."
@@ -215,8 +216,9 @@ class Story:
         self._say("")
         self._say(text)
 
-    def _show(self, output: str) -> None:
-        for line in output.splitlines():
+    def _show(self, output: str, *, whole: bool = False) -> None:
+        """The story verifies many times, and shows the statement of the check only once."""
+        for line in (output if whole else re.sub(r"(?m)^This check:\n(?:  .*\n)*", "", output)).splitlines():
             self._say(f"   {line}")
 
     def _run(self, *arguments: str, expect: int = 0, shown: str = "", **variables: str) -> str:

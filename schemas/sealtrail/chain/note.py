@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sealtrail.chain.keys import Keyring, PublicKey, Signer
@@ -54,6 +55,10 @@ def parse_note(text: str) -> Note:
         raw = parse_base64(encoded)
         signatures.append(Signature(name, raw[:4], raw[4:]))
     return Note(match[1], tuple(signatures))
+
+
+def format_notes(notes: Iterable[Note]) -> str:
+    return "\n".join(note.format() for note in notes)
 
 
 def parse_notes(text: str) -> list[Note]:

@@ -38,6 +38,9 @@ class Witness:
     def id(self) -> bytes:
         return sha256(self.name.encode() + b"\n" + _COSIGNING + self.raw).digest()[:4]
 
+    def format(self) -> str:
+        return f"{self.name}+{self.id.hex()}+{base64.b64encode(_COSIGNING + self.raw).decode()}"
+
     def cosigned_at(self, text: str, signature: Signature) -> datetime | None:
         """None unless this is the witness's cosignature of the text."""
         seconds = int.from_bytes(signature.value[:8])
@@ -77,6 +80,13 @@ class WitnessPolicy:
             if len(found) >= group.threshold:
                 reached[name] = found[group.threshold - 1]
         return reached.get(self.quorum or "")
+
+    def describe(self, name: str) -> str:
+        """A witness or a group, like `2 of (a, b, c)`."""
+        if name in self.witnesses:
+            return self.witnesses[name].name
+        group = self.groups[name]
+        return f"{group.threshold} of ({', '.join(map(self.describe, group.members))})"
 
 
 def parse_witness_policy(text: str) -> WitnessPolicy:

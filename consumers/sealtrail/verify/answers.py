@@ -1,0 +1,65 @@
+"""Answers apart the two questions that one verdict covers."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from sealtrail.reader import Report
+from sealtrail.reader.findings import Question
+from sealtrail.verify.statement import Statement
+
+Word = Literal["yes", "no", "unproven", "unchecked"]
+
+
+class Answer(Struct, frozen=True):
+    question: str
+    answer: Word
+    text: str  # the answer in a sentence or two
+    problems: int
+    accepted: int
+
+
+class Answers(NamedTuple):
+    integrity: Answer
+    conduct: Answer
+
+
+def answers_of(report: Report, statement: Statement) -> Answers:
+    integrity = _answer(report, "integrity", f"Is the {statement.subject} unchanged?", _unchanged(statement))
+    otherwise = _kept(statement, is_whole=integrity.answer == "yes")
+    return Answers(integrity, _answer(report, "conduct", "Did the agents keep the rules?", otherwise))
+
+
+def _unchanged(statement: Statement) -> tuple[Word, str]:
+    if statement.pins or statement.anchors:
+        return "yes", "Yes."
+    return "yes", "Yes, by the sealer's key alone: no pin was given, and no anchor required."
+
+
+def _kept(statement: Statement, *, is_whole: bool) -> tuple[Word, str]:
+    if statement.subject != "archive":
+        return "unchecked", "Not checked. That takes the whole archive."
+    if not statement.policy_sha256:
+        return "unchecked", "Not checked. That takes --deep and --policy."
+    if not is_whole:
+        return "unproven", "Not proven. No breach was found, but the archive is not known to be whole."
+    return (
+        "yes",
+        "Those on signatures and approvals, yes. `sealtrail replay` judges the policy's other rules.",
+    )
+
+
+def _answer(report: Report, question: Question, asked: str, otherwise: tuple[Word, str]) -> Answer:
+    """`otherwise` is the answer if no problem bears on the question."""
+    problems = [one for one in report.problems if one.question == question]
+    accepted = sum(one.question == question for one in report.accepted)
+    kinds = sorted({one.kind for one in problems})
+    count = len(problems) + sum(report.unlisted[kind] for kind in kinds)
+    word, text = otherwise
+    if problems:
+        word = "no" if any(one.level == "tampered" for one in problems) else "unproven"
+        lead = "No" if word == "no" else "Not proven"
+        text = f"{lead}: {count:,} problem{'s' * (count != 1)} ({', '.join(kinds)})."
+    if accepted:
+        text += f" This leaves out {accepted:,} accepted finding{'s' * (accepted != 1)}."
+    return Answer(asked, word, text, count, accepted)
