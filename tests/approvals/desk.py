@@ -90,3 +90,56 @@ class Desk:
 
     def steps(self):
         return [event["step"] for event in self.recorder.events if event["kind"] == "approval"]
+
+
+FINANCE = SigningKey("finance", b"f" * 32)
+# The table that asks for less comes first, and must not hide the other.
+REFUNDS = f"""
+[roles.support]
+agents = ["support-*"]
+tools = ["refund", "notify"]
+
+[approvals.refunds]
+tools = ["refund"]
+when = [{{ argument = "amount", above = 100, below = 0 }}]
+reviewers = ["{REVIEWER.public.format()}"]
+reversible = true
+
+[approvals.large]
+tools = ["refund"]
+when = [{{ argument = "amount", above = 1000 }}]
+reviewers = ["{REVIEWER.public.format()}", "{FINANCE.public.format()}"]
+quorum = 2
+reversible = false
+
+[approvals.mass_mail]
+tools = ["notify"]
+when = [{{ argument = ["to", "cc"], more_items_than = 2 }}, {{ argument = "via.name", other_than = ["mail"] }}]
+reviewers = ["{REVIEWER.public.format()}"]
+"""
+
+
+class RefundDesk(Desk):
+    """With rules on arguments, and one that takes two reviewers."""
+
+    def __init__(self, folder, database="approvals.db", more=""):
+        super().__init__(folder, database)
+        self.policy_file.write_text(REFUNDS + more)
+        self.recorder = self.new_recorder("support-01")
+
+    def send(self, recorder=None, session_id="s1", tool="refund", **arguments):
+        return (recorder or self.recorder).tool(self.tool, name=tool, session_id=session_id)(**arguments)
+
+    def rule_of(self, **call):
+        """The rule that holds the call, or None if it ran."""
+        answer = self.send(**call)
+        return self.requests.get(request_in(answer)).rule if isinstance(answer, str) else None
+
+    def intent(self, *reviewers, **call):
+        """The intent of a call that these reviewers approved."""
+        approval_id = request_in(self.send(**call)) if reviewers else None
+        for key in reviewers:
+            self.decide(approval_id, key=key)
+        assert "receipt_id" in self.send(**call)
+        intents = [event for event in self.recorder.events if event.get("execution_status") == "started"]
+        return intents[-1] | {"stream_id": ""}

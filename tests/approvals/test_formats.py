@@ -10,7 +10,7 @@ from sealtrail.approvals.review import frozen_values
 from sealtrail.errors import ConfigError, FormatError
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.canonical import canonical
-from sealtrail.policy.decisions import parse_decision
+from sealtrail.policy.decisions import parse_decisions
 from sealtrail.policy.lint import lint_policy as doubts_about
 from sealtrail.policy.load import parse_policy
 from tests.approvals.desk import POLICY, REVIEWER, request_in
@@ -48,10 +48,10 @@ def test_the_sample_database_opens(desk):
     assert [one.state for one in (used, pending, erased)] == ["consumed", "pending", "void"]
     assert frozen_values(used)["payload"]["arguments"]["to"] == "ann@example.com"
     assert frozen_values(erased) is None
-    decision = parse_decision(used.decision)
+    [decision] = parse_decisions(used.decision)
     assert REVIEWER.public.signed(decision.message(), bytes.fromhex(decision.signature))
     with pytest.raises(FormatError, match="newer sealtrail"):
-        parse_decision(json.loads(used.decision) | {"version": 2})
+        parse_decisions(json.loads(used.decision) | {"version": 2})
     again = desk.requests.get(request_in(desk.send(attachments=[])))  # today's code freezes it alike
     assert (again.cause, again.earlier_id, again.call_hash) == ("reuse", used.approval_id, used.call_hash)
 

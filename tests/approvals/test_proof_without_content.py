@@ -67,7 +67,7 @@ def test_a_command_that_is_gone_is_judged_by_its_approval_or_else_said_to_be_unj
     approved = intent | {"tool_name": "Bash"}
     bare = approved | {"event_id": "bare", "attributes": ""}
     problems, unchecked = judged(desk, [approved, approved | {"event_id": "again"}, bare], range(3))
-    assert (problems, "a command may have marked: 1." in unchecked) == (["approval-reused"], True)
+    assert (problems, "may have needed more approval: 1." in unchecked) == (["approval-reused"], True)
 
 
 @pytest.mark.parametrize("excised", [(), (0, 1)])

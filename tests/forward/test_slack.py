@@ -53,7 +53,7 @@ def test_a_webhook_that_is_gone_loses_nothing_and_its_url_is_not_shown(post, rec
 
 def test_events_are_refused_and_other_filters_make_another_destination():
     settings = {"to": "slack", "url": "https://hooks.example/x"}
-    with pytest.raises(ConfigError, match="alerts only"):
+    with pytest.raises(ConfigError, match="no events"):
         destination_of(ForwardSettings(**settings, events=True))
     filters = ({}, {"rules": ("allowlist",)}, {"min_severity": "High"})
     assert len({destination_of(ForwardSettings(**settings, **one)).name for one in filters}) == 3

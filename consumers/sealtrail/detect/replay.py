@@ -58,6 +58,7 @@ class Replay:
                 "The archive holds no sealed policy.",
                 fix="Pass --policy FILE, or run `detect` and then `seal`.",
             )
+        self._policies = policies
         self._least_quiet_ms = 1000 * min(one.episodes.quiet_seconds for one in policies)
         self._most_quiet_ms = 1000 * max(one.episodes.quiet_seconds for one in policies)
         # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
@@ -132,7 +133,8 @@ class Replay:
     def _note_gone_content(self, envelope: bytes, time_ms: int) -> None:
         """The rules still judge the envelope."""
         for rule in self._rules:
-            if rule.content_use and rule.content_use.matters_for(envelope):
+            use = rule.content_use
+            if use and any(use.matters_for(envelope, policy) for policy in self._policies):
                 self.without_content[rule.name] += time_ms >= self._since_ms
                 with suppress(FormatError):
                     self._results.add_doubt(rule.name, bounded(decode(envelope)["agent_id"]), time_ms)

@@ -43,7 +43,9 @@ def destination_of(settings: ForwardSettings) -> Destination:
         )
     url = _url(address.strip(), settings.allow_plaintext)
     if protocol == "slack" and settings.events:
-        raise ConfigError("Slack takes alerts only.", fix="Pass --no-events.")
+        raise ConfigError("Slack takes no events.", fix="Pass --no-events.")
+    if not (settings.alerts or settings.events or settings.approvals):
+        raise ConfigError("There is nothing to forward.", fix="Pass --alerts, --events or --approvals.")
     if not secret and protocol not in ("otlp", "slack"):
         raise ConfigError(
             f"Forwarding to {protocol} needs a secret.",

@@ -1,4 +1,4 @@
-"""Forwards the alerts, or the events, as a member of the destination's consumer group for them."""
+"""Forwards alerts, events or requests for approval, as a member of the destination's consumer group for them."""
 
 import logging
 import threading
@@ -13,6 +13,7 @@ from sealtrail.events.schema import Schema
 from sealtrail.forward.destination import Destination
 from sealtrail.forward.gate import Gate
 from sealtrail.forward.outgoing import Outgoing, Place, alert_item, event_item
+from sealtrail.forward.requests import request_item
 from sealtrail.forward.sender import RetryingSender
 from sealtrail.kafka import GroupRunner, KafkaClient, Reader, Registry, resume_position
 from sealtrail.kafka.member import Committed
@@ -26,11 +27,13 @@ BATCH_RECORDS = 500
 TOPIC_CHECK_SECONDS = 5
 IDLE_READER_SECONDS = 60  # a reader that is not polled piles up its statistics, so it is closed after this
 
+Content = Literal["alerts", "events", "approvals"]
+
 log = logging.getLogger(__name__)
 
 
 class Forwarder:
-    """Alerts and events each have their own forwarder, so that an alert never waits behind events."""
+    """Each content has its own forwarder, so that an alert never waits behind events."""
 
     _reader: Reader
 
@@ -38,7 +41,7 @@ class Forwarder:
         self,
         kafka: KafkaSettings,
         destination: Destination,
-        content: Literal["alerts", "events"],
+        content: Content,
         stop: threading.Event,
         *,
         once: bool = False,
@@ -147,10 +150,12 @@ class Forwarder:
         is_split = partition.topic == self._client.topics.erasable_events
         for record in records:
             place, value = Place(partition, record.offset, record.time_ms), record.value or b""
+            headers = record.headers if is_split else None
             if self.content == "events":
-                yield event_item(
-                    value, place, self._schemas(value, place), record.headers if is_split else None
-                )
+                yield event_item(value, place, self._schemas(value, place), headers)
+            elif self.content == "approvals":
+                if item := request_item(value, place, headers):
+                    yield item
             elif item := alert_item(value, place):
                 yield item
             else:

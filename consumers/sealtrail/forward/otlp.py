@@ -15,7 +15,7 @@ from urllib3.util import Url
 
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.forward.exporter import Exporter, Pause, header_value
-from sealtrail.forward.outgoing import Outgoing
+from sealtrail.forward.outgoing import REQUEST, Outgoing
 from sealtrail.ocsf import Severity, bounded
 from sealtrail.settings.sections import ForwardSettings
 
@@ -83,7 +83,7 @@ def _log_record(item: Outgoing) -> logs.LogRecord:
         severity = next((name for level, name in _LEVELS if fields.get("severity_id") == level), "error")
     else:
         named = {attribute: fields.get(field, "") for attribute, field in _EVENT_ATTRIBUTES.items()}
-        severity = fields.get("severity", "warning")
+        severity = fields.get("severity", "info" if item.type == REQUEST else "warning")
         record.trace_id = _trace_bytes(fields.get("trace_id", ""), 16)
         record.span_id = _trace_bytes(fields.get("span_id", ""), 8) if record.trace_id else b""
     record.severity_number, record.severity_text = _SEVERITIES[severity], severity.upper()

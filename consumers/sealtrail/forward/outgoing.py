@@ -16,6 +16,7 @@ from sealtrail.events.signing import Headers
 from sealtrail.ocsf import Activity, parse_alert
 from sealtrail.reader.events import event_row
 
+REQUEST = "approval.requested"  # the type of an announcement that a call waits for a reviewer
 _ALERT_TYPES: dict[int, str] = {Activity.CREATE: "alert.created", Activity.CLOSE: "alert.closed"}
 _LAST_MS = 2**63 // NS_PER_MS
 

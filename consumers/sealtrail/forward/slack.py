@@ -2,7 +2,7 @@
 
 import html
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from sealtrail.base.text import visible
 from sealtrail.base.times import format_ms
 from sealtrail.errors import ConfigError
 from sealtrail.forward.exporter import Exporter, Pause
-from sealtrail.forward.outgoing import Outgoing
+from sealtrail.forward.outgoing import REQUEST, Outgoing
 from sealtrail.ocsf import Alert
 from sealtrail.settings.sections import ALERT_SEVERITIES, ForwardSettings
 
@@ -24,6 +24,7 @@ MAX_FIELD_CHARS = 2000
 _GONE = 410
 _WEBHOOK_REFUSED = (403, 404)
 _NEWS = {"alert.created": "New alert", "alert.updated": "Alert updated", "alert.closed": "Episode ended"}
+_UNDOING = {True: "yes", False: "no", None: "not stated"}
 _SEVERITIES = dict(enumerate(ALERT_SEVERITIES, 1))
 
 
@@ -55,6 +56,23 @@ class Slack(Exporter):
 
 
 def message_of(item: Outgoing) -> dict[str, Any]:
+    return _request_message(item.fields) if item.type == REQUEST else _alert_message(item)
+
+
+def _request_message(request: Mapping[str, Any]) -> dict[str, Any]:
+    facts = {
+        "Rule": request["rule"],
+        "Session": request["session_id"],
+        "Reviewers needed": str(request["quorum"]),
+        "Can be undone": _UNDOING[request["reversible"]],
+        "Expires": request["expires_at"],
+    }
+    news = "A call waits for approval" + (" again" if request["step"] == "reopened" else "")
+    text = f"Agent {request['agent_id']} asks to use the tool {request['tool_name']}."
+    return _message(news, news, text, facts, f"sealtrail approvals show {request['approval_id']}")
+
+
+def _alert_message(item: Outgoing) -> dict[str, Any]:
     alert = msgspec.convert(item.fields, Alert)
     severity = _SEVERITIES.get(alert.severity_id) if isinstance(alert.severity_id, int) else None
     news = f"{_NEWS[item.type]} ({severity or 'unknown'} severity)"
@@ -64,17 +82,22 @@ def message_of(item: Outgoing) -> dict[str, Any]:
         "Count": f"{alert.count:,}",
         "First seen": format_ms(alert.first_ms),
     }
+    title = f"{news}: {alert.finding_info.title}"
+    return _message(news, title, alert.message or "-", facts, f"sealtrail alerts show {alert.uid}")
+
+
+def _message(news: str, title: str, text: str, facts: Mapping[str, str], command: str) -> dict[str, Any]:
     fields = [_plain(f"{name}: {value}", MAX_FIELD_CHARS) for name, value in facts.items() if value]
     return {
-        # Slack reads markup in this text, which notifications show, so no part of it comes from the alert.
+        # Slack reads markup in this text, which notifications show, so no part of it comes from an agent.
         "text": f"sealtrail: {news}",
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
         "blocks": [
-            {"type": "header", "text": _plain(f"{news}: {alert.finding_info.title}", MAX_HEADER_CHARS)},
-            {"type": "section", "text": _plain(alert.message or "-", MAX_SECTION_CHARS), "fields": fields},
-            {"type": "context", "elements": [_plain(f"sealtrail alerts show {alert.uid}", MAX_FIELD_CHARS)]},
+            {"type": "header", "text": _plain(title, MAX_HEADER_CHARS)},
+            {"type": "section", "text": _plain(text, MAX_SECTION_CHARS), "fields": fields},
+            {"type": "context", "elements": [_plain(command, MAX_FIELD_CHARS)]},
         ],
     }
 

@@ -51,7 +51,7 @@ class Splunk(Exporter):
         envelope = {
             "time": item.time_ms / 1000,
             "source": item.place.partition.topic,
-            "sourcetype": "sealtrail:alert" if item.is_alert else "sealtrail:event",
+            "sourcetype": f"sealtrail:{item.type.partition('.')[0]}",
             "event": msgspec.Raw(item.json),
             "fields": {"delivery_id": item.id},
         }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from sealtrail.events.content import content_in
 from sealtrail.events.schema import Event
 from sealtrail.events.signing import Headers
 from sealtrail.ocsf import bounded
@@ -14,9 +15,7 @@ from sealtrail.policy.model import Policy, Role
 from sealtrail.rules.duplicates import RecentDuplicates, find_numbering
 from sealtrail.rules.episodes import Episodes, Heading, Match, Pointer
 from sealtrail.rules.processor import ClockRegression, Output, Processor, Record, Saved, Source, entry_of
-from sealtrail.rules.violations import (
-    Violation,
-)
+from sealtrail.rules.violations import CONTENT_GONE, Violation
 
 # A call's intent and outcome count once. Past this many open calls, the oldest one's outcome counts again.
 MAX_AWAITED_OUTCOMES = 4096
@@ -81,6 +80,7 @@ class MatchRule(Processor):
         if (event := self._check.decode(value)) is None:
             return
         event = self._source.whole(event, headers)
+        event[CONTENT_GONE] = self._source.erasable and not content_in(headers)
         role = self._policy.role_of(event["agent_id"])
         found = self._check.violations(event, role, self._policy)
         if found and not self._duplicates.is_copy(offset, time_ms, value, find_numbering(value)):

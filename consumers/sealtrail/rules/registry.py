@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.events.peek import decode_partial
 from sealtrail.ocsf import Severity
 from sealtrail.policy.model import Policy
 from sealtrail.rules import violations
@@ -33,7 +32,7 @@ Version = Policy | RuleSet  # what a rule judges by
 class ContentUse(NamedTuple):
     """Tells a replay what a rule cannot judge once an event's content is gone."""
 
-    matters_for: Callable[[bytes], bool]  # given the encoded envelope
+    matters_for: Callable[[bytes, Policy], bool]  # given the encoded envelope
     kinds: tuple[str, ...]  # of the alerts that depend on it
 
 
@@ -77,10 +76,14 @@ ALLOWLIST = match_rule(
     "allowlist",
     Check(
         passes=violations.is_plainly_allowed,
-        decode=decode_partial,
-        violations=violations.forbidden_tools,
-        headings={"forbidden_tool": Heading("Tool outside the allowlist", Severity.HIGH)},
+        decode=violations.read_for_allowlist,
+        violations=violations.disallowed_calls,
+        headings={
+            "forbidden_tool": Heading("Tool outside the allowlist", Severity.HIGH),
+            "unapproved_call": Heading("Call without its approval", Severity.HIGH),
+        },
     ),
+    ContentUse(violations.may_need_approval, ("unapproved_call",)),
 )
 CREDENTIALS = match_rule(
     "credentials",

@@ -9,9 +9,12 @@ from sealtrail.events.marks import CUT_MARK, SECRET_MARK, cut_mark
 from sealtrail.events.peek import decode_partial, peek_fields, text_of
 from sealtrail.events.schema import Event
 from sealtrail.ocsf import bounded
+from sealtrail.policy.approvals import may_mark
 from sealtrail.policy.model import Patterns, Policy, Role
 from sealtrail.policy.predicates import allows_credential, allows_tool, hosts_out_of_scope, tool_in_scope
+from sealtrail.policy.recorded_calls import judge_call
 
+CONTENT_GONE = "content_gone"  # a key beside the fields of an event that is judged
 _Resource = tuple[str, str]
 
 
@@ -25,15 +28,47 @@ class Violation(NamedTuple):
 def is_plainly_allowed(value: bytes, policy: Policy) -> bool:
     if (found := peek_fields("agent_id", "tool_name")(value)) is None:
         return False
-    return allows_tool(policy.role_of(text_of(found[1])), text_of(found[2]))
+    agent_id, tool_name = text_of(found[1]), text_of(found[2])
+    is_allowed = allows_tool(policy.role_of(agent_id), tool_name)
+    return is_allowed and not (policy.approvals and may_mark(policy, agent_id, tool_name))
+
+
+def may_need_approval(value: bytes, policy: Policy) -> bool:
+    call = decode_partial(value) if policy.approvals else None
+    return call is not None and _begins_a_call(call) and may_mark(policy, call["agent_id"], call["tool_name"])
 
 
 def has_plainly_no_credential(value: bytes, policy: Policy) -> bool:
     return peek_fields(empty=("credential_handles_used", "secret_fingerprints"))(value) is not None
 
 
-def may_hold_a_secret(value: bytes) -> bool:
+def may_hold_a_secret(value: bytes, policy: Policy) -> bool:
     return bool((decode_partial(value, "secret_fingerprints") or {}).get("secret_fingerprints"))
+
+
+def read_for_allowlist(value: bytes) -> Event | None:
+    """Damage in a later field cannot hide a call. It leaves one that shows no approval."""
+    return decode_partial(value, "attributes") or decode_partial(value)
+
+
+def disallowed_calls(event: Event, role: Role | None, policy: Policy) -> list[Violation]:
+    return forbidden_tools(event, role, policy) or _unapproved(event, policy)
+
+
+def _unapproved(event: Event, policy: Policy) -> list[Violation]:
+    if not policy.approvals or not _begins_a_call(event):
+        return []
+    call = {"arguments": "", "attributes": "", **event}
+    if not (judged := judge_call(policy, call, has_content=not event.get(CONTENT_GONE))).kind:
+        return []
+    tool = bounded(event["tool_name"])
+    return [Violation("unapproved_call", (("tool", tool),), f"made a call of {tool} that {judged.problem}")]
+
+
+def _begins_a_call(event: Event) -> bool:
+    """An intent holds its call's approval. So does a call that is recorded as one event."""
+    status = event.get("execution_status")
+    return status == "started" or (status not in (None, "rejected") and not event["intent_id"])
 
 
 def forbidden_tools(event: Event, role: Role | None, policy: Policy) -> list[Violation]:

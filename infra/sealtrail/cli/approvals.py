@@ -12,6 +12,11 @@ from sealtrail.service import approvals
 from sealtrail.settings.key_files import open_signer
 
 id_argument = click.argument("prefix", metavar="ID")
+_UNDOING = {
+    True: "This action can be undone.",
+    False: "This action CANNOT be undone.",
+    None: "The policy does not say whether this action can be undone.",
+}
 
 
 def decision_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -39,6 +44,8 @@ def list_requests(policy_file: Path | None, everything: bool, as_json: bool) -> 
         # The note leaves out the sibling's id, so that each line names only one request.
         repeats = approvals.that_ran(one.siblings)
         note = "  warning: a sibling already ran, so this may repeat it" if repeats else ""
+        if one.state == "pending" and one.quorum > 1:
+            note = f"  approved by {len(one.approved_by)} of {one.quorum}{note}"
         say(f"{one.approval_id}  {one.state:<9}  {one.requested_at}  {one.agent_id}  {one.tool_name}{note}")
 
 
@@ -114,15 +121,26 @@ def _decide(
         seen = (summary := approvals.summarize(deployment, request)).siblings
         for warning in summary.warnings:
             warn(f"warning: {warning}")
-    approvals.submit_decision(deployment, prepared, key.sign(prepared.decision.message()), seen)
-    expiry = approvals.to_the_second(prepared.decision.expires_ms)
-    endings = {"approved": f"Approved, for one use until {expiry}.", "denied": "Denied."}
+    after = approvals.submit_decision(deployment, prepared, key.sign(prepared.decision.message()), seen)
+    approved = f"Approved, for one use until {after.expires_at}."
+    if after.state == "pending":
+        approved = f"Approved by {len(after.approved_by)} of {after.quorum} reviewers, so it still waits."
+    endings = {"approved": approved, "denied": "Denied."}
     ending = endings.get(verdict, "Settled. The same call would now open a new request.")
     say(f"{request.approval_id}: {ending}")
 
 
 def _show(details: approvals.RequestDetails) -> None:
-    shown_below = {"siblings", "warnings", "call", "changes"}
+    shown_below = {
+        "siblings",
+        "warnings",
+        "call",
+        "changes",
+        "quorum",
+        "approved_by",
+        "reversible",
+        "because",
+    }
     if details.call:
         shown_below |= {"rule", "agent_id", "session_id", "tool_name"}
     for name in details.__struct_fields__:
@@ -139,6 +157,13 @@ def _show(details: approvals.RequestDetails) -> None:
         say(f"  {change['name']}")
         say(f"    - {change['before'] or '(absent)'}")
         say(f"    + {change['after'] or '(absent)'}")
+    if details.call:
+        say()
+        for reason in details.because:
+            say(f"It needs approval because {reason}.")
+        if details.quorum > 1:
+            say(f"It needs {details.quorum} reviewers. So far: {', '.join(details.approved_by) or 'nobody'}.")
+        say(_UNDOING[details.reversible])
     for warning in details.warnings:  # last, next to the question that the reviewer answers
         say()
         say(f"warning: {warning}")

@@ -22,6 +22,8 @@ from sealtrail.settings.sections import DESTINATION_NAME
 @click.option("--name", help="Names the destination's consumer groups. Default: made from the URL.")
 @click.option("--secret-file", type=FILE, help="Holds the secret, or Slack's URL. Default: forward.secret.")
 @click.option("--events/--no-events", default=None, help="Send every event too.")
+@click.option("--approvals/--no-approvals", default=None, help="Announce the calls that wait for approval.")
+@click.option("--alerts/--no-alerts", default=None, help="Send alerts, which is the default.")
 @rule_option
 @severity_option
 @click.option("--skip", "skipped_ids", metavar="ID", multiple=True, help="Set aside this stuck delivery.")
@@ -32,6 +34,8 @@ def command(
     name: str | None,
     secret_file: Path | None,
     events: bool | None,
+    approvals: bool | None,
+    alerts: bool | None,
     rules: tuple[str, ...],
     min_severity: str | None,
     skipped_ids: tuple[str, ...],
@@ -47,7 +51,7 @@ def command(
     settings = deployment.settings
     secret = secret_file and read_value("the secret", secret_file)
     given: dict[str, Any] = {"to": to, "url": url, "name": name, "secret": secret, "events": events}
-    given |= {"rules": rules or None, "min_severity": min_severity}
+    given |= {"rules": rules or None, "min_severity": min_severity, "approvals": approvals, "alerts": alerts}
     forward = replace(settings.forward, **{key: value for key, value in given.items() if value is not None})
     if url not in (None, settings.forward.url) and settings.forward.name and name is None:
         raise click.UsageError(

@@ -18,7 +18,7 @@ from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now
 from sealtrail.base.times import NS_PER_MS, format_ns
 from sealtrail.chain.keys import PublicKey
 from sealtrail.errors import ConfigError, ConflictError, FormatError, InvalidInputError, NotFoundError
-from sealtrail.policy.decisions import Decision, Verdict, parse_decision
+from sealtrail.policy.decisions import Decision, Verdict, parse_decisions
 from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import Policy
 from sealtrail.privacy.factory import open_redactor
@@ -53,6 +53,10 @@ class RequestSummary(Struct):
     receipt_id: str | None
     siblings: list[Sibling]
     warnings: list[str]
+    quorum: int
+    approved_by: list[str]
+    reversible: bool | None  # None if the policy does not say
+    because: list[str]  # the rule's conditions that hold
 
 
 class RequestDetails(RequestSummary):
@@ -148,7 +152,7 @@ def _policy(deployment: Deployment) -> Policy:
 
 def submit_decision(
     deployment: Deployment, prepared: PreparedDecision, signature: bytes, seen: Sequence[Sibling] = ()
-) -> None:
+) -> RequestSummary:
     """Record the decision, then apply it. `signature` is the reviewer's, over `prepared.decision.message()`.
 
     `seen` are the siblings that the reviewer was shown. An approval fails if another has run since.
@@ -183,6 +187,7 @@ def submit_decision(
             publish_control(settings, event | {"step": "too_late"}, exact_details=True)
             cause = f"Its sibling {unseen[0]} ran" if unseen else "The request changed"
             raise ConflictError(f"{cause} meanwhile, so your decision has no effect.", fix="Show it again.")
+        return _summary(store, store.get(request.approval_id) or request)
 
 
 def to_the_second(time_ms: int) -> str:
@@ -195,7 +200,9 @@ def _summary(store: ApprovalStore, request: Request) -> RequestSummary:
         "state": request.current_state,
         "requested_at": to_the_second(request.requested_ms),
         "expires_at": to_the_second(request.expires_ms),
-        "reviewer": parse_decision(request.decision).reviewer if request.decision else None,
+        "reviewer": parse_decisions(request.decision)[-1].reviewer if request.decision else None,
+        "approved_by": [one.reviewer for one in review.approvals_of(request)],
+        **asdict(review.terms_of(request)),
         "siblings": siblings,
         "warnings": review.warnings_about(siblings),
     }

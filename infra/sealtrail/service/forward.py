@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Literal
+from typing import get_args
 
 from sealtrail.errors import SealtrailError
 from sealtrail.forward import Destination, Forwarder, destination_of
 from sealtrail.forward.destination import EXPORTERS
+from sealtrail.forward.forwarder import Content
 from sealtrail.kafka import registry_of
 from sealtrail.monitoring import Metric
 from sealtrail.monitoring.watches import watch_group
@@ -26,14 +27,13 @@ def run_forwarders(
 ) -> None:
     """Forward until the monitor's `stop` is set or, with `once`, until all that is there now is sent."""
     settings, stop = deployment.settings, monitor.stop
-    contents: list[Literal["alerts", "events"]] = ["alerts", "events"]
     registry = registry_of(settings, settings.registry.detect_wait_seconds)
     forwarders = {
         str(content): Forwarder(
             settings.kafka, destination, content, stop, once=once, skipped_ids=skipped_ids, registry=registry
         )
-        for content in contents
-        if content == "alerts" or destination.settings.events
+        for content in get_args(Content)
+        if getattr(destination.settings, content)
     }
     senders = {content: forwarder.sender for content, forwarder in forwarders.items()}
     for one in forwarders.values():

@@ -9,15 +9,24 @@ import json
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now_ms
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.chain.keys import PublicKey
-from sealtrail.errors import ConflictError, SealtrailError
-from sealtrail.policy.decisions import Decision, Verdict, is_own, reviewer_name
+from sealtrail.errors import ConflictError, FormatError, SealtrailError
+from sealtrail.events.content import MAX_QUORUM
+from sealtrail.policy.decisions import (
+    Decision,
+    Verdict,
+    format_decisions,
+    is_own,
+    parse_decisions,
+    person_of,
+    reviewer_name,
+)
 from sealtrail.policy.model import Policy
 
 # For each verdict, the state that it needs and the one that it leaves.
@@ -32,6 +41,34 @@ _PROSE_WORDS = 4
 _PROSE_NAME = re.compile(
     r"(notes?|reason|description|comment|memo|message|subject|body|text|purpose|justification)\W*\Z", re.I
 )
+
+
+class Terms(msgspec.Struct, omit_defaults=True):
+    """What the rule said of a call. They are among its `constraints`, so the fingerprint covers them."""
+
+    quorum: Annotated[int, msgspec.Meta(ge=1, le=MAX_QUORUM)] = 1
+    reversible: bool | None = None
+    because: list[str] = []  # the conditions that held
+
+
+class _Frozen(msgspec.Struct):
+    constraints: Terms
+
+
+def terms_of(request: Request) -> Terms:
+    """The defaults, if the values are erased or damaged. `frozen_values` is what detects damage."""
+    try:
+        return msgspec.json.decode(request.frozen or "", type=_Frozen).constraints
+    except (ValueError, RecursionError):
+        return Terms()
+
+
+def approvals_of(request: Request) -> list[Decision]:
+    """Those that it has so far. Nothing is checked here: the guard does that."""
+    try:
+        return [one for one in parse_decisions(request.decision) if one.verdict == "approved"]
+    except FormatError:
+        return []
 
 
 def frozen_values(request: Request) -> dict[str, Any] | None:
@@ -93,6 +130,8 @@ def unsigned_decision(request: Request, verdict: Verdict, policy: Policy, key: P
     actor = values["actor"] if values else {"agent_id": request.agent_id}
     if is_own(key, (actor.get("agent_id"), actor.get("parent_agent_id"))):
         raise SealtrailError("No agent can decide on its own call.", fix="Ask another reviewer.")
+    if verdict == "approved" and _has_approved(request, reviewer_name(key)):
+        raise ConflictError("You have approved this request already.", fix="It needs another reviewer.")
     return Decision(
         version=1,
         approval_id=request.approval_id,
@@ -114,12 +153,41 @@ def apply(
 ) -> bool:
     """False if the request has moved on meanwhile. Give `reason` and `receipt_id` redacted."""
     _, state = _MOVES[decision.verdict]
+    if state == "approved":
+        return _add_approval(store, request, decision, reason)
     fields: dict[str, object] = (
         {"outcome": decision.verdict, "receipt_id": receipt_id}
         if state == "consumed"
-        else {"decision": msgspec.json.encode(decision).decode(), "expires_ms": decision.expires_ms}
+        else {"decision": _as_text([decision]), "expires_ms": decision.expires_ms}
     )
     return store.move(request.approval_id, request.state, state, reason=reason, **fields)
+
+
+def _add_approval(store: ApprovalStore, request: Request, decision: Decision, reason: str) -> bool:
+    """The request stays pending until it has its quorum. Reviewers who decide at once all count."""
+    quorum = terms_of(request).quorum
+    for _ in range(quorum):  # a try fails only if somebody else has decided
+        current = store.get(request.approval_id)
+        if current is None or _has_approved(current, decision.reviewer):
+            return False
+        decisions = [*approvals_of(current)[: quorum - 1], decision]
+        state, expires_ms = "pending", current.expires_ms
+        if len(decisions) == quorum:
+            state, expires_ms = "approved", min(one.expires_ms for one in decisions)
+        if store.add_decision(
+            current, state, decision=_as_text(decisions), expires_ms=expires_ms, reason=reason
+        ):
+            return True
+    return False
+
+
+def _has_approved(request: Request, reviewer: str) -> bool:
+    counted = approvals_of(request)[: terms_of(request).quorum - 1]
+    return any(person_of(one.reviewer) == person_of(reviewer) for one in counted)
+
+
+def _as_text(decisions: list[Decision]) -> str:
+    return msgspec.json.encode(format_decisions(decisions)).decode()
 
 
 def fingerprint_of(frozen: str, nonce: bytes) -> str:

@@ -78,7 +78,7 @@ class Request(NamedTuple):
     frozen: str | None
     nonce: bytes | None
     marks: str | None  # the pseudonyms in the redacted call
-    decision: str | None = None
+    decision: str | None = None  # while it is pending, the approvals that it has so far
     reason: str | None = None
     intent_id: str | None = None
     outcome: str | None = None
@@ -157,6 +157,16 @@ class ApprovalStore:
         update = _REQUESTS.update().where(_COLUMNS.approval_id == approval_id, _COLUMNS.state == old)
         with self._database.transaction() as connection:
             return connection.execute(update.values(state=new, **changes)).rowcount == 1
+
+    def add_decision(self, pending: Request, state: str, **changes: Any) -> bool:
+        """False if the request has moved, or has got another decision, since it was read."""
+        update = _REQUESTS.update().where(
+            _COLUMNS.approval_id == pending.approval_id,
+            _COLUMNS.state == "pending",
+            _COLUMNS.decision.is_not_distinct_from(pending.decision),
+        )
+        with self._database.transaction() as connection:
+            return connection.execute(update.values(state=state, **changes)).rowcount == 1
 
     def each(self, states: Collection[str] = ()) -> Iterator[Request]:
         """Oldest first, a page at a time, so that no lock is held while the caller works."""

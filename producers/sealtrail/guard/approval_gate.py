@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sealtrail.approvals.review import fingerprint_of, id_of, is_rewording
+from sealtrail.approvals.review import Terms, fingerprint_of, id_of, is_rewording, terms_of
 from sealtrail.approvals.store import Request, now_ms, shared_store
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
@@ -27,8 +27,9 @@ from sealtrail.policy.decisions import (
     Decision,
     Fault,
     call_hash,
-    fault_of,
-    parse_decision,
+    format_decisions,
+    parse_decisions,
+    quorum_fault,
     reviewer_name,
 )
 from sealtrail.policy.model import ApprovalRule, Policy
@@ -131,7 +132,7 @@ class ApprovalGate:
                 call.sealed["timestamp"] = now_ms() * NS_PER_MS
                 approved = call._replace(sealed=self._as_requested(call.sealed, same))
                 verdict = self._check_decision(approved, same)
-                if isinstance(verdict, Decision):
+                if isinstance(verdict, list):
                     return self._consume(approved, last, same, verdict)
                 raise self._replace(call, last, same, verdict)
             case "pending", True:
@@ -150,30 +151,31 @@ class ApprovalGate:
         sealed = with_hashes(sealed, self._redactor.content, salt)
         return {**sealed, "attributes": _with_attribute(sealed, SALT_ATTRIBUTE, salt)}
 
-    def _check_decision(self, call: _PendingCall, request: Request) -> Decision | Fault:
+    def _check_decision(self, call: _PendingCall, request: Request) -> list[Decision] | Fault:
         try:
-            decision = parse_decision(request.decision)
+            decisions = parse_decisions(request.decision)
         except FormatError:
             return "invalid"
-        if fault := fault_of(decision, call.rule, call.sealed):
-            return fault
+        if fault := quorum_fault(decisions, call.rule, call.sealed):
+            return "invalid" if fault == "too_few" else fault
         own = [reviewer_name(key) for key in call.rule.reviewers if key.raw == self._own_key]
-        if decision.reviewer in own or decision.approval_id != request.approval_id:
+        if any(one.reviewer in own or one.approval_id != request.approval_id for one in decisions):
             return "invalid"
         recomputed = fingerprint_of(call.frozen, request.nonce or b"")
-        return decision if recomputed == decision.fingerprint else "mismatch"
+        return decisions if recomputed == decisions[0].fingerprint else "mismatch"
 
     def _consume(
-        self, call: _PendingCall, last: Request | None, request: Request, decision: Decision
+        self, call: _PendingCall, last: Request | None, request: Request, decisions: list[Decision]
     ) -> Prepared:
         sealed, intent_id = call.sealed, call.sealed["event_id"]
         self._reopen_rewordings(call, request)  # first, so that of two that race only one runs
         if not self._store.move(request.approval_id, "approved", "consuming", intent_id=intent_id):
             raise _LostRaceError
-        if not self._used.begin(intent_id, request.approval_id, decision.fingerprint):
+        if not self._used.begin(intent_id, request.approval_id, decisions[0].fingerprint):
             raise self._replace(call, last, request._replace(state="consuming"), "reuse")
-        self._record("consuming", request, call.raw, decision.reviewer, intent_id=intent_id)
-        return Prepared(sealed, attributes=_with_attribute(sealed, ATTRIBUTE, decision))
+        reviewers = ", ".join(decision.reviewer for decision in decisions)
+        self._record("consuming", request, call.raw, reviewers, intent_id=intent_id)
+        return Prepared(sealed, attributes=_with_attribute(sealed, ATTRIBUTE, format_decisions(decisions)))
 
     def _reopen_rewordings(self, call: _PendingCall, running: Request) -> None:
         """Send approved rewordings of this call back to their reviewers, who did not know it would run."""
@@ -181,7 +183,7 @@ class ApprovalGate:
             if other.approval_id == running.approval_id or not is_rewording(running, other):
                 continue
             if self._store.move(other.approval_id, "approved", "pending", decision=None, reason=None):
-                self._record("reopened", other, call.raw, sibling_id=running.approval_id)
+                self._record("reopened", other, call.raw, sibling_id=running.approval_id, **_announced(other))
 
     def _replace(
         self, call: _PendingCall, last: Request | None, unusable: Request, fault: str
@@ -231,10 +233,8 @@ class ApprovalGate:
             raise _LostRaceError
         if earlier and cause != "new" and not recorded:
             self._record(cause, earlier, call.raw)
-        details = {
-            name: getattr(request, name) for name in ("call_hash", "cause", "earlier_id", "expires_ms")
-        }
-        self._record("requested", request, call.raw, rule=request.rule, **details)
+        details = {name: getattr(request, name) for name in ("call_hash", "cause", "earlier_id")}
+        self._record("requested", request, call.raw, **details, **_announced(request))
         return _pending(request)
 
     def _record(self, step: str, request: Request, call: Event, reviewer: str = "", **details: Any) -> None:
@@ -247,6 +247,17 @@ class ApprovalGate:
         # These are added after redaction, which may take a hash for a secret. None of them holds a raw value.
         exact = {"approval_id": request.approval_id, "fingerprint": request.fingerprint, "reviewer": reviewer}
         self._write(Prepared(event, **exact, details=json.dumps(details)))
+
+
+def _announced(request: Request) -> dict[str, Any]:
+    """What `forward` tells the reviewers about a request that waits."""
+    terms = terms_of(request)
+    return {
+        "rule": request.rule,
+        "expires_ms": request.expires_ms,
+        "quorum": terms.quorum,
+        "reversible": terms.reversible,
+    }
 
 
 def _with_attribute(sealed: Event, name: str, value: object) -> str:
@@ -275,6 +286,9 @@ def freeze(policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed) ->
         return {name: call[name] for name in names if name in call}
 
     versions = policy.guard.credential_versions
+    arguments = call.get("arguments")
+    because = [one.in_words(arguments) for one in rule.conditions if one.holds(arguments)]
+    terms = msgspec.to_builtins(Terms(rule.quorum, rule.reversible, because))
     frozen = {
         "version": 1,
         "run_id": call.get("session_id", ""),
@@ -286,7 +300,7 @@ def freeze(policy: Policy, rule: ApprovalRule, call: Event, allowed: Allowed) ->
             "attachments": dict(_attachments(policy, rule, call, allowed)),
             "credentials": {handle: versions.get(handle) for handle in allowed.handles},
         },
-        "constraints": {"rule": rule.name, **given("purpose", "legal_basis", "authorization_level")},
+        "constraints": {"rule": rule.name, **terms, **given("purpose", "legal_basis", "authorization_level")},
     }
     try:
         text = canonical(frozen)

@@ -149,12 +149,12 @@ class Guard:
             intent = with_attributes(intent, {"sealtrail.sandboxed_in": arguments.cwd})
         for policy, role in current:
             allowed = judge(policy, role, intent, self._paths)
-            if rule := rule_for(policy, self._agent_id, intent["tool_name"], intent.get("arguments")):
+            if rule := rule_for(policy, self._agent_id, intent["tool_name"], arguments, _as_recorded):
                 needs_approval.append((policy, role, allowed, rule))
         intent = self._with_snapshot(intent, current)
         if not needs_approval:
             return intent
-        policy, role, allowed, rule = needs_approval[0]
+        policy, role, allowed, rule = max(needs_approval, key=lambda one: one[3].quorum)
         if self._settings.recorder.mode == "observe":
             raise ConfigError(
                 "Observe mode may drop the proof of an approval.", fix="Use the mode block or spool."
@@ -238,6 +238,10 @@ def _failing_closed() -> Iterator[None]:
         log.error("sealtrail: the guard failed, and refused a call. %s", cause_of(error))
         cause = f" {error.problem}" if isinstance(error, ConfigError) and error.code == NO_POLICY else ""
         raise RefusedError(f"Refused: {_FAILED}{cause}") from None
+
+
+def _as_recorded(arguments: object) -> object:
+    return Converter().convert(arguments)
 
 
 def _amount(value: object) -> float:

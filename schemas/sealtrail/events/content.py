@@ -26,6 +26,7 @@ from sealtrail.events.signing import Headers
 CONTENT_HEADER = "sealtrail-content"
 SALT_BYTES = 16
 APPROVAL_ATTRIBUTE = "sealtrail.approval"
+MAX_QUORUM = 5  # the most decisions that it holds
 
 # Every other field is content, and so is any that a later release adds.
 ENVELOPE_FIELDS = frozenset(
@@ -141,7 +142,7 @@ def _format_field(name: str, given: object) -> bytes | None:
 
 
 def _kept_of(attributes: object) -> str:
-    """The attributes that stay in the envelope: an approval's decision, and the request that a call awaits.
+    """The attributes that stay in the envelope: an approval's decisions, and the request that a call awaits.
 
     Agents choose attributes, so each is kept only in the exact shape that leaves no room for free text.
     """
@@ -151,16 +152,21 @@ def _kept_of(attributes: object) -> str:
         return ""
     members = _members(attributes) or {}
     kept: dict[str, object] = {}
-    decision, awaited = members.get(APPROVAL_ATTRIBUTE), members.get(held_calls.ATTRIBUTE)
-    if (
-        isinstance(decision, dict)
-        and decision.keys() == _DECISION.keys()
-        and all(shape.fullmatch(str(decision[name])) for name, shape in _DECISION.items())
-    ):
-        kept[APPROVAL_ATTRIBUTE] = decision
+    approval, awaited = members.get(APPROVAL_ATTRIBUTE), members.get(held_calls.ATTRIBUTE)
+    is_several = isinstance(approval, list) and 1 < len(approval) <= MAX_QUORUM
+    if all(map(_is_decision, approval if is_several and approval else [approval])):
+        kept[APPROVAL_ATTRIBUTE] = approval
     if isinstance(awaited, str) and _UUID.fullmatch(awaited):
         kept[held_calls.ATTRIBUTE] = awaited
     return json.dumps(kept, separators=(",", ":")) if kept else ""
+
+
+def _is_decision(given: object) -> bool:
+    return (
+        isinstance(given, dict)
+        and given.keys() == _DECISION.keys()
+        and all(shape.fullmatch(str(given[name])) for name, shape in _DECISION.items())
+    )
 
 
 def _has_members_of(held: str, given: str) -> bool:

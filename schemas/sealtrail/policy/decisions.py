@@ -5,7 +5,7 @@ The signature is Ed25519 over "sealtrail-decision-v1", a line feed, and the RFC 
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.chain.keys import PublicKey, Signer
 from sealtrail.errors import FormatError
+from sealtrail.events.content import MAX_QUORUM
 from sealtrail.events.schema import Event
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.model import ApprovalRule
@@ -25,7 +26,7 @@ MAX_CLOCK_LEAD_MS = 300_000  # how far the reviewer's clock may be ahead of the 
 _CONTEXT = b"sealtrail-decision-v1\n"
 
 Verdict = Literal["approved", "denied", "ran", "not_run"]
-Fault = Literal["invalid", "revoked", "mismatch", "expired"]
+Fault = Literal["invalid", "revoked", "mismatch", "expired", "too_few"]
 _Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Time = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -50,18 +51,34 @@ class Decision(Struct, frozen=True, forbid_unknown_fields=True):
         return _CONTEXT + canonical(fields)
 
 
-def parse_decision(value: object) -> Decision:
-    """Takes JSON text, or the values that it parses to."""
+_Several = Annotated[list[Decision], Meta(min_length=2, max_length=MAX_QUORUM)]
+
+
+def parse_decisions(value: object) -> list[Decision]:
+    """Takes JSON text, or the values that it parses to: one decision, or a list of several."""
     try:
-        if isinstance(value, str):
-            return msgspec.json.decode(value, type=Decision)
-        return msgspec.convert(value, Decision)
-    except (msgspec.MsgspecError, UnicodeError) as error:
-        if str(error).endswith("`$.version`"):
+        parsed = msgspec.json.decode(value) if isinstance(value, str) else value
+        return (
+            msgspec.convert(parsed, _Several)
+            if isinstance(parsed, list)
+            else [msgspec.convert(parsed, Decision)]
+        )
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        if str(error).endswith(".version`"):
             raise FormatError(
                 "its format is not 1; if a newer sealtrail wrote it, upgrade this one"
             ) from None
         raise FormatError("it is not a decision") from None
+
+
+def format_decisions(decisions: Sequence[Decision]) -> object:
+    """A single decision stands alone, which every release can read."""
+    return msgspec.to_builtins(decisions[0] if len(decisions) == 1 else list(decisions))
+
+
+def person_of(reviewer: str) -> str:
+    """Keys with one name are one reviewer's."""
+    return reviewer.rpartition("+")[0].lower()
 
 
 def reviewer_name(key: PublicKey) -> str:
@@ -95,7 +112,21 @@ def is_own(key: PublicKey, agent_ids: Collection[object]) -> bool:
     return key.name in agent_ids
 
 
-def fault_of(
+def quorum_fault(
+    decisions: Sequence[Decision], rule: ApprovalRule, sealed: Event, *, has_content: bool = True
+) -> Fault | None:
+    """Why the decisions do not allow this intent: each must, and enough different people must have made them."""
+    for decision in decisions:
+        if fault := _fault_of(decision, rule, sealed, has_content=has_content):
+            return fault
+    if len({(one.approval_id, one.fingerprint, one.call_hash) for one in decisions}) > 1:
+        return "mismatch"
+    reviewers = {decision.reviewer for decision in decisions}
+    keys = {key.raw for key in rule.reviewers if reviewer_name(key) in reviewers}
+    return "too_few" if min(len(keys), len(set(map(person_of, reviewers)))) < rule.quorum else None
+
+
+def _fault_of(
     decision: Decision, rule: ApprovalRule, sealed: Event, *, has_content: bool = True
 ) -> Fault | None:
     """Why the decision does not allow this intent, at the intent's own time.

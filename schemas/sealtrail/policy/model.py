@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
+from sealtrail.policy.conditions import Condition
 from sealtrail.policy.protected import NO_READ, NO_WRITE, PathPatterns
 
 BUCKET_SECONDS = 10  # the rejections rule counts calls in time buckets of this length
@@ -155,6 +156,9 @@ class ApprovalRule(NamedTuple):
     reviewers: tuple[PublicKey, ...]
     expires_seconds: int
     attachments: Names
+    conditions: tuple[Condition, ...] = ()  # if there are any, it marks a call only if one of them holds
+    quorum: int = 1  # how many reviewers must approve
+    reversible: bool | None = None  # None if the policy does not say
 
 
 class Purpose(Struct, frozen=True):

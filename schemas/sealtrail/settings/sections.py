@@ -187,7 +187,10 @@ class ForwardSettings(Section, frozen=True, kw_only=True):
     to: str | None = None
     url: str | None = None
     name: Annotated[str, Meta(pattern=DESTINATION_NAME)] | None = None
+    alerts: bool = True
     events: bool = False
+    # Announce each call that waits for a reviewer, without its arguments.
+    approvals: bool = False
     secret: str | None = None
     ca_file: Path | None = None
     allow_plaintext: bool = False

@@ -5,27 +5,21 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, from_ns
-from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.policy.approvals import rule_for
-from sealtrail.policy.decisions import ATTRIBUTE, fault_of, parse_decision
-from sealtrail.policy.model import ApprovalRule, Policy
+from sealtrail.policy.approvals import may_mark
+from sealtrail.policy.decisions import ATTRIBUTE, Decision
+from sealtrail.policy.model import Policy
+from sealtrail.policy.recorded_calls import Judgement, judge_call, recorded_marking
 from sealtrail.reader import Finding, SealedEvent
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.verify.events.check import finding_at, shortened
 from sealtrail.verify.events.earlier import Earlier
 
-_FAULTS = {
-    "invalid": "is not validly signed by somebody other than the agent",
-    "revoked": "is by a key that the policy did not allow to give it then",
-    "mismatch": "is of another call",
-    "expired": "was not in force then",
-}
 _INTENT_OF_ANOTHER = "the intent that it names is another call's, or has an outcome already"
 _NO_INTENT = "it names no intent of that agent and tool"
 
@@ -135,8 +129,8 @@ class Approvals:
         self._pairing = Pairing(scratch)
         self.unjudged = 0  # calls with an approval that no rule of the policy asks for
         self.without_intent = 0  # outcomes that may need an approval, and whose intent cannot be read
-        # Of the calls whose content is gone: the approved ones, and those that a rule on commands may mark.
-        self.without_arguments = self.without_command = 0
+        self.without_arguments = 0  # approved calls whose content is gone
+        self.in_doubt = 0  # calls whose hidden arguments may have needed an approval that they lack
 
     def see(self, found: SealedEvent) -> Iterator[Finding]:
         event = found.event
@@ -170,29 +164,19 @@ class Approvals:
     def _judge(self, found: SealedEvent) -> Iterator[Finding]:
         # Content that the agent garbled is not gone, so garbling it spares a call no check.
         event, has_content = found.event, found.sealed.state == "present"
-        rule = self._rule_for(event)
-        if rule is None and not has_content and not event["arguments"]:
-            rule = self._rule_by_approval(event)
+        judged = judge_call(self._policy, event, has_content=has_content) if self._policy else Judgement()
         if event["execution_status"] == "started" and self._may_be_marked(event):
-            self._pairing.begin(event, rule.name if rule else None, has_content=has_content)
-        if rule is None:
+            self._pairing.begin(event, judged.rule.name if judged.rule else None, has_content=has_content)
+        self.in_doubt += judged.in_doubt
+        if judged.kind:
+            yield finding_at(found, judged.kind, f"{_subject(event)} {judged.problem}.")
+        elif judged.decision is None:
             self.unjudged += f'"{ATTRIBUTE}"' in event["attributes"]
-        elif problem := self._problem(event, rule, has_content=has_content):
-            yield finding_at(found, problem[0], f"{_subject(event)} {problem[1]}.")
+        elif self._is_reused(judged.decision, event):
+            problem = f"has the approval {shortened(judged.decision.approval_id)}, as another call does"
+            yield finding_at(found, "approval-reused", f"{_subject(event)} {problem}.")
         else:
             self.without_arguments += not has_content
-
-    def _rule_by_approval(self, event: Event) -> ApprovalRule | None:
-        """The command is gone, so any of the agent's rules on commands may have marked the call."""
-        rules = [
-            rule
-            for rule in (self._policy.approvals if self._policy else ())
-            if rule.commands and event["agent_id"] in rule.agents
-        ]
-        if not rules or f'"{ATTRIBUTE}"' not in event["attributes"]:
-            self.without_command += bool(rules)
-            return None
-        return next((rule for rule in rules if not self._problem(event, rule, has_content=False)), rules[0])
 
     def _see_earlier(self, found: SealedEvent) -> Iterator[Finding]:
         """Of the events before the range, only the calls that end in it matter."""
@@ -212,50 +196,21 @@ class Approvals:
             self._pairing.set_aside(Unpaired(outcome_of(event), None, found.sealed.record.time_ms, None))
 
     def _unpaired(self, found: SealedEvent, outcome: Outcome) -> Unpaired:
-        rule, ran = self._rule_for(found.event), found.event["execution_status"] != "rejected"
+        event, rule = found.event, None
+        if self._policy:  # an outcome may leave out its arguments
+            rule = recorded_marking(self._policy, event, has_arguments=bool(outcome.arguments_hash)).sure
+        ran = event["execution_status"] != "rejected"
         finding = finding_at(found, "approval-missing", _subject(found.event)) if ran else None
         return Unpaired(outcome, rule.name if rule else None, found.sealed.record.time_ms, finding)
 
     def _may_be_marked(self, event: Event) -> bool:
-        """Whether a rule might ask for approval. An outcome may lack the arguments that hold a command."""
-        return any(
-            (rule.commands or event["tool_name"] in rule.tools) and event["agent_id"] in rule.agents
-            for rule in (self._policy.approvals if self._policy else ())
-        )
+        return self._policy is not None and may_mark(self._policy, event["agent_id"], event["tool_name"])
 
-    def _rule_for(self, event: Event) -> ApprovalRule | None:
-        if not self._policy or not self._policy.approvals:
-            return None
-        by_command = any(rule.commands for rule in self._policy.approvals)
-        arguments = _parsed(event["arguments"]) if by_command else None
-        try:
-            return rule_for(self._policy, event["agent_id"], event["tool_name"], arguments)
-        except FormatError:  # the command has too many parts to match, so the guard refuses it
-            return rule_for(self._policy, event["agent_id"], event["tool_name"], None)
-
-    def _problem(self, event: Event, rule: ApprovalRule, *, has_content: bool) -> tuple[str, str] | None:
-        attributes = _parsed(event["attributes"])
-        if not isinstance(attributes, dict) or ATTRIBUTE not in attributes:
-            return "approval-missing", f"has no approval, which [approvals.{rule.name}] asks for"
-        try:
-            decision = parse_decision(attributes[ATTRIBUTE])
-            fault = fault_of(decision, rule, event, has_content=has_content)
-        except FormatError as error:
-            return "approval-bad", f"has an approval that cannot be checked: {error}"
-        if fault:
-            return (
-                "approval-bad",
-                f"has the approval {shortened(decision.approval_id)}, which {_FAULTS[fault]}",
-            )
+    def _is_reused(self, decision: Decision, event: Event) -> bool:
         call = ascii([event[name] for name in ("event_id", "stream_id", "stream_seq", "timestamp")])
         self._scratch.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?)", (decision.fingerprint, call))
         query = "SELECT call FROM approvals WHERE fingerprint = ?"
-        if self._scratch.execute(query, (decision.fingerprint,)).fetchone() != (call,):
-            return (
-                "approval-reused",
-                f"has the approval {shortened(decision.approval_id)}, as another call does",
-            )
-        return None
+        return bool(self._scratch.execute(query, (decision.fingerprint,)).fetchone() != (call,))
 
 
 def _is_outcome(call: Event) -> bool:
@@ -265,10 +220,3 @@ def _is_outcome(call: Event) -> bool:
 def _subject(event: Event) -> str:
     agent, call, tool = (shortened(event[name]) for name in ("agent_id", "event_id", "tool_name"))
     return f"{agent}'s call {call} of {tool}"
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None

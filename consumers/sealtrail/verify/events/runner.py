@@ -63,9 +63,9 @@ class EventChecks:
             report.unchecked.append(f"Approvals of calls that no rule in a --policy marks: {unjudged:,}.")
         if unbound := self._approvals.without_arguments:
             report.unchecked.append(f"The arguments of approved calls whose content is gone: {unbound:,}.")
-        if unknown := self._approvals.without_command:
+        if unknown := self._approvals.in_doubt:
             report.unchecked.append(
-                f"Unapproved calls whose content is gone, and that a command may have marked: {unknown:,}."
+                f"Calls whose arguments are hidden or gone, and may have needed more approval: {unknown:,}."
             )
         if alone := self._approvals.without_intent:
             report.unchecked.append(
