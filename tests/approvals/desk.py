@@ -114,7 +114,10 @@ reversible = false
 
 [approvals.mass_mail]
 tools = ["notify"]
-when = [{{ argument = ["to", "cc"], more_items_than = 2 }}, {{ argument = "via.name", other_than = ["mail"] }}]
+when = [
+  {{ argument = ["to", "cc"], more_items_than = 2 }},
+  {{ argument = "via.name", other_than = ["mail"] }},
+]
 reviewers = ["{REVIEWER.public.format()}"]
 """
 

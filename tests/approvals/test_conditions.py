@@ -1,4 +1,4 @@
-"""Rules that depend on arguments: what the guard holds, and what `verify` and the detectors say afterwards."""
+"""Rules that depend on arguments: what the guard holds, and what `verify` and the detectors say."""
 
 import json
 from dataclasses import dataclass, field
@@ -32,6 +32,7 @@ CALLS = [
     *(({"amount": amount}, "large") for amount in (1001, 10**400, "5000", "fifty", True, None, [5], {})),
     *(({"amount": amount}, "large") for amount in (float("nan"), float("-inf"), Decimal("sNaN"))),
     ({"Amount": 5}, "large"),
+    ({"amount": 5, "Amount": 5000}, "large"),
     ({}, "large"),
     (MAIL | {"to": [ANN, BOB], "cc": None}, None),
     (MAIL | {"to": ANN}, None),
@@ -41,6 +42,12 @@ CALLS = [
     (MAIL | {"to": [[ANN]]}, "mass_mail"),
     (MAIL | {"to": {"all": True}}, "mass_mail"),
     (MAIL, "mass_mail"),
+    (MAIL | {"recipients": [ANN, BOB, CY], "cc": []}, "mass_mail"),
+    (MAIL | {"to": ANN, "CC": [BOB, CY]}, "mass_mail"),
+    (MAIL | {"to": [{"name": "Lee, Ann", "email": ANN}, {"id": 7}]}, None),
+    (MAIL | {"to": [{"group": "sales", "members": [ANN, BOB, CY]}]}, "mass_mail"),
+    (MAIL | {"to": "+1 415 555 0101 +1 415 555 0102 +1 415 555 0103"}, "mass_mail"),
+    (MAIL | {"to": ["+1 415 555 0101", "+1 415 555 0102"]}, None),
     (MAIL | {"to": ANN, "via": {"name": "Mail"}}, "mass_mail"),
     (MAIL | {"to": ANN, "via": Channel("mail")}, "mass_mail"),  # its name is left out of the record
 ]
@@ -52,7 +59,10 @@ def desk(tmp_path):
 
 
 def as_sealed(event, **changes):
-    return archives.call(**{name: event[name] for name in event if name != "kind"} | changes)
+    fields = {name: event[name] for name in event if name != "kind"}
+    if str(fields["arguments"]).startswith("[hashed: "):  # a memory recorder has parsed this JSON text
+        fields["arguments"] = json.dumps(fields["arguments"])
+    return archives.call(**fields | changes)
 
 
 def alerts(desk, *events):
@@ -63,7 +73,8 @@ def alerts(desk, *events):
 @pytest.mark.parametrize(("call", "rule"), CALLS, ids=lambda value: repr(value)[-40:])
 def test_the_guard_verify_and_the_detectors_agree(desk, call, rule):
     assert desk.rule_of(**call) == rule
-    as_if_it_ran = as_sealed(desk.recorder.events[-1], execution_status="started", intent_id="", stream_id="")
+    attempt = next(event for event in desk.recorder.events if event["kind"] == "tool_call")
+    as_if_it_ran = as_sealed(attempt, execution_status="started", intent_id="", stream_id="")
     problems, unchecked = judged(desk, [as_if_it_ran])
     assert (problems, "hidden" in unchecked) == (["approval-missing"] if rule else [], False)
     assert alerts(desk, as_if_it_ran) == (["unapproved_call"] if rule else [])
@@ -87,6 +98,8 @@ def test_a_small_decimal_runs_and_a_small_text_does_not_though_both_are_recorded
         ({"amount": -5}, "amount is below 0"),
         ({"amount": "5"}, "amount is not a number"),
         ({}, "amount is missing"),
+        ({"amount": 5, "AMOUNT": 5}, "amount is also spelt another way"),
+        (MAIL | {"cc": ANN}, "to is missing"),
         (MAIL | {"to": [ANN, BOB, CY]}, "there are more than 2 in to, cc"),
         (MAIL | {"to": {}}, "to, cc cannot be counted"),
         (MAIL | {"to": ANN, "via": {"name": "fax"}}, "via.name is other than mail"),
@@ -118,8 +131,9 @@ def test_one_approval_of_an_excised_call_leaves_open_whether_it_needed_two(desk)
     assert (problems, "may have needed more approval: 1." in unchecked) == ([], True)
 
 
-def test_a_hashed_command_is_said_to_be_unchecked(desk):
-    desk.edit_policy('tools = ["notify"]\nwhen', 'commands = ["git push"]\n#')
+def test_a_hashed_command_is_said_to_be_unchecked(tmp_path):
+    table = f'[approvals.push]\ncommands = ["git push"]\nreviewers = ["{REVIEWER.public.format()}"]'
+    desk = RefundDesk(tmp_path, more=table)
     intent = archives.call(
         "Bash", "started", agent_id="support-01", arguments={"command": "[hashed: sha256:0]"}
     )

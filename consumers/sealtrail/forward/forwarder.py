@@ -1,4 +1,4 @@
-"""Forwards alerts, events or requests for approval, as a member of the destination's consumer group for them."""
+"""Forwards alerts, events or requests for approval, each in a consumer group of the destination."""
 
 import logging
 import threading

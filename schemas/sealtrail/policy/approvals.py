@@ -59,7 +59,8 @@ def marking_of(
     policy: Policy, agent_id: str, tool_name: str, arguments: Any, *, gone: bool = False
 ) -> Marking:
     """For recorded arguments, which may be redacted, hashed, cut or altogether `gone`."""
-    gone, possible = gone or is_hidden(arguments), []
+    gone = gone or is_hidden(arguments)
+    possible: list[ApprovalRule] = []
     named = list(_rules_naming(policy, agent_id, tool_name, arguments))
     for rule in policy.approvals:
         is_named = rule in named

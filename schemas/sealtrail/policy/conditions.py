@@ -12,14 +12,16 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from sealtrail.policy.arguments import SEQUENCES, members_of
+from sealtrail.policy.arguments import SEQUENCES, members_of, parts_of
 
 # What redaction, hashing and cutting leave in place of a value.
 _MARK = re.compile(r"\[(?:[a-z_]{1,20}(?::[a-z2-7]{16})?\]|(?:cut|hashed|withheld): )")
 _ONE_ADDRESS = re.compile(r"\[(?:email|phone)(?::[a-z2-7]{16})?\]")
+_ADDRESS_SIGN = re.compile(r"@|(?<!\S)\+[0-9]")  # each mail address or international number has one
 _SEPARATOR = re.compile(r"[,;\r\n]")
 _DECIMAL = re.compile(r"-?[0-9]{1,400}(?:\.[0-9]{1,400})?(?:E[+-][0-9]{1,4})?")
 _HIDDEN = object()
+_AMBIGUOUS = object()  # some tools read `Amount` as `amount`, and others ignore it
 
 _Path = Annotated[str, Meta(pattern=r"\A[^.\s](?:\.?[^.\n])*\Z", max_length=256)]
 
@@ -63,8 +65,11 @@ class Condition(Struct, frozen=True):
     def in_words(self, arguments: Any) -> str:
         """Why it holds for these raw arguments, for a reviewer. It quotes none of them."""
         values, name = [_value_at(arguments, path, False) for path in self.paths], ", ".join(self.paths)
-        if all(value is None for value in values):
-            return f"{name} is missing"
+        if values[0] is None:
+            return f"{self.paths[0]} is missing"
+        for path, value in zip(self.paths, values, strict=True):
+            if value is _AMBIGUOUS:
+                return f"{path} is also spelt another way"
         if self.other_than is not None:
             return f"{name} is other than {' or '.join(map(str, self.other_than))}"
         if self.more_items_than is not None:
@@ -87,6 +92,8 @@ def _value_at(value: Any, path: str, recorded: bool) -> Any:
     for name in path.split("."):
         if (members := members_of(value)) is None:
             return _HIDDEN if recorded and is_hidden(value) else None
+        if any(isinstance(key, str) and key != name and key.casefold() == name.casefold() for key in members):
+            return _AMBIGUOUS
         if name not in members:
             return _HIDDEN if recorded and any(map(is_hidden, members)) else None
         value = members[name]
@@ -108,7 +115,7 @@ def _number(value: Any) -> Decimal | None:
 
 
 def _has_more_items(values: list[Any], limit: int, recorded: bool) -> bool | None:
-    if all(value is None for value in values):
+    if values[0] is None:
         return True
     counts = list(_counts(values, recorded))
     if sum(count for count in counts if not math.isnan(count)) > limit:
@@ -125,8 +132,10 @@ def _counts(values: list[Any], recorded: bool) -> Iterator[float]:
             if item is _HIDDEN or (recorded and is_hidden(shown)):
                 yield from (1, math.nan) if is_list else (math.nan,)
             elif isinstance(shown, str):  # one text can hold many addresses
-                yield max(sum(bool(part.strip()) for part in _SEPARATOR.split(shown)), shown.count("@"))
+                parts = sum(bool(part.strip()) for part in _SEPARATOR.split(shown))
+                yield max(parts, len(_ADDRESS_SIGN.findall(shown)))
             elif is_list and (isinstance(item, int | float) or members_of(item) is not None):
-                yield 1
+                text = " ".join(part for part in parts_of(item) if isinstance(part, str))
+                yield max(1, text.count("@") + (text.count("[email") if recorded else 0))  # it may be a group
             else:
                 yield math.inf

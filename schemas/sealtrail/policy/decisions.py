@@ -115,7 +115,7 @@ def is_own(key: PublicKey, agent_ids: Collection[object]) -> bool:
 def quorum_fault(
     decisions: Sequence[Decision], rule: ApprovalRule, sealed: Event, *, has_content: bool = True
 ) -> Fault | None:
-    """Why the decisions do not allow this intent: each must, and enough different people must have made them."""
+    """Why the decisions do not allow this intent: each must, and enough people must have made them."""
     for decision in decisions:
         if fault := _fault_of(decision, rule, sealed, has_content=has_content):
             return fault

@@ -1,4 +1,4 @@
-"""Whether a recorded call had the approval that a policy asks for. `verify` and the detectors both ask here."""
+"""Whether a recorded call had the approval that a policy asks for. `verify` and the detectors ask here."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def recorded_marking(policy: Policy, call: Event, *, has_arguments: bool) -> Mar
 
 
 def judge_call(policy: Policy, call: Event, *, has_content: bool) -> Judgement:
-    """For an intent, or a call that was recorded as one event. It cannot tell if an approval is used twice."""
+    """For an intent, or a call recorded as one event. It cannot tell if an approval is used twice."""
     sure, possible = recorded_marking(policy, call, has_arguments=has_content or bool(call["arguments"]))
     if not sure and not possible:
         return Judgement()
