@@ -53,7 +53,11 @@ def test_another_thread_can_interrupt_a_query_and_the_session_goes_on(archive):
         assert list(database.select("SELECT count(*) FROM calls").rows) == [[1]]
 
 
-def test_ctrl_c_in_a_query_is_no_traceback(archive):
+def test_ctrl_c_in_a_query_is_no_traceback(archive, request):
+    # A shell starts a background job with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def ctrl_c():
         os.kill(os.getpid(), signal.SIGINT)
         while not ended.wait(0.3):  # DuckDB looks for signals only between tasks, and this is one long task
