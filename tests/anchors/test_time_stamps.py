@@ -42,6 +42,12 @@ def test_a_time_stamp_holds_only_for_its_text_and_its_root(authority, tmp_path):
             check_time_stamp(reply, text, roots)
 
 
+def test_the_right_root_is_found_among_many_of_its_name(authority, tmp_path):
+    namesakes = [roots_of(Authority(tmp_path / str(n)))[0] for n in range(20)]
+    stamped = check_time_stamp(stamp(authority), TEXT, namesakes + roots_of(authority))
+    assert stamped.authority == "CN=Local time-stamp authority"
+
+
 def test_certificates_may_come_in_any_order(authority):
     reply = stamp(authority)
     first, second = (

@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import NamedTuple
@@ -86,11 +88,20 @@ def read_time_stamp(reply: bytes, text: str) -> TimeStamp:
 def check_time_stamp(reply: bytes, text: str, roots: Sequence[x509.Certificate]) -> TimeStamp:
     """The certificates must have been valid at the time stamp's own time. They may have expired since."""
     stamp = read_time_stamp(reply, text)
-    try:
-        VerifierBuilder(roots=list(roots)).build().verify_message(_decode(reply), text.encode())
-    except (VerificationError, *_MALFORMED, *_BAD_CERTIFICATE):
-        raise FormatError("it does not lead to a trusted root") from None
-    return stamp
+    for choice in _choices(roots):
+        with suppress(VerificationError, *_MALFORMED, *_BAD_CERTIFICATE):
+            VerifierBuilder(roots=choice).build().verify_message(_decode(reply), text.encode())
+            return stamp
+    raise FormatError("it does not lead to a trusted root")
+
+
+def _choices(roots: Sequence[x509.Certificate]) -> Iterator[list[x509.Certificate]]:
+    """Of roots that share a name, as an authority's old and new one may, OpenSSL tries only one."""
+    yield list(roots)
+    names = Counter(root.subject for root in roots)
+    for root in roots:
+        if names[root.subject] > 1:
+            yield [other for other in roots if other is root or other.subject != root.subject]
 
 
 def _decode(reply: bytes) -> TimeStampResponse:
