@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
-from sealtrail.guard.commands import check_command
+from sealtrail.guard.commands import check_command, plain_words
 from sealtrail.guard.gate import Sandboxed, Unnamed
 from sealtrail.guard.local_paths import LocalPaths
-from sealtrail.guard.workspace import Workspace
+from sealtrail.guard.shell.marks import check_marks
+from sealtrail.guard.workspace import Use, Workspace
 from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
 from sealtrail.policy.guard import DIRECTORY_ARGUMENTS
 from sealtrail.policy.model import GuardLimits, Names, Policy, Role
@@ -25,9 +26,19 @@ class Allowed(NamedTuple):
     handles: list[str]
     places: list[str]  # where its paths lead, and where its commands start
     workspace: Workspace
+    would_refuse: str = ""  # why, for a role with `report_only`
 
 
 def judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowed:
+    try:
+        return _judge(policy, role, call, paths)
+    except RefusedError as refusal:
+        if not (limits := policy.guard.limits_of(role.name)).report_only:
+            raise
+        return Allowed([], [], _workspace(limits, call.get("arguments"), paths), str(refusal))
+
+
+def _judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowed:
     tool_name, arguments = call["tool_name"], call.get("arguments")
     if not allows_tool(role, tool_name):
         raise RefusedError(f"the role {role.name} may not use this tool. Use another.")
@@ -37,13 +48,24 @@ def judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowed
     limits, names = policy.guard.limits_of(role.name), policy.guard.arguments_of(tool_name)
     workspace = _workspace(limits, arguments, paths)
     places = set()
+    use = Use.READ if policy.guard.only_reads(tool_name) else Use.FILL
     for name, value in values_named(arguments, names.paths):
-        places.update(workspace.check_argument(name, value))
+        places.update(workspace.check_argument(name, value, Use.READ if name in _DIRECTORIES else use))
+    scripts = []
     for command, further in commands_in(arguments, names.commands):
         if limits.sandbox and not isinstance(arguments, Sandboxed):
             raise RefusedError("this role's commands run only in the sandbox, and this tool does not use it.")
-        check_command([command, *further], limits.commands, workspace)
+        if limits.compound_commands:
+            from sealtrail.guard.shell.scripts import ScriptCheck  # other roles need not load the parser
+
+            is_text = isinstance(command, str) and not further
+            scripts.append(script := ScriptCheck(limits, workspace))
+            script.check(command if is_text else plain_words([command, *further]))
+            places.update(script.places)
+        else:
+            check_command(plain_words([command, *further]), limits, workspace)
         places.update(workspace.resolve("."))
+    check_marks(policy, call, [one for script in scripts for one in script.commands])
     return Allowed(handles, sorted(places), workspace)
 
 
@@ -84,4 +106,6 @@ def _workspace(limits: GuardLimits, arguments: object, paths: LocalPaths) -> Wor
     starts = [
         os.path.join(start, os.fsdecode(to)) for to in moved if isinstance(to, str | bytes | os.PathLike)
     ]
-    return Workspace(root, [start, *starts], paths.protected)
+    return Workspace(
+        root, [start, *starts], paths.protected, limits, sandboxed=isinstance(arguments, Sandboxed)
+    )

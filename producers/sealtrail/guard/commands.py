@@ -1,19 +1,22 @@
-"""Judges a command by its words. It allows only what every POSIX shell reads as plain words."""
+"""Judges one simple command by its words: its program, its options, its operands and its paths."""
 
+import fnmatch
 import os
 import re
 import shlex
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sealtrail.errors import RefusedError
-from sealtrail.guard.workspace import Workspace
-from sealtrail.policy.model import Patterns
+from sealtrail.guard.programs import FIND_ACTIONS, Argument, Origin, uses_of
+from sealtrail.guard.workspace import Use, Workspace
+from sealtrail.policy.model import CommandRule, GuardLimits
 
 MAX_COMMAND_CHARS = 32_768
 MAX_CLUSTER_CHARS = 256  # of a word such as -la or -ofile
-_MAX_LISTED = 50  # names in one refusal
+_MAX_LISTED = 80  # names in one refusal
+_MAX_SHOWN_CHARS = 40
 
 # No group is possessive: before Python 3.11.5, such a group can end at the wrong place.
 _PLAIN = re.compile(
@@ -27,37 +30,90 @@ _PLAIN = re.compile(
 _NAMES_OF_MARKS = {"\n": "a line break", "\r": "a line break", "`": "a backtick", "\0": "a NUL character"}
 _ASSIGNMENT = re.compile(r"\w+=")
 _WEB_ADDRESS = re.compile(r"(?:--?[\w-]+=)?https?://")
-# These write, delete or run, so no pattern stands for them.
-_FIND_ACTIONS = frozenset(
-    {"-delete", "-exec", "-execdir", "-ok", "-okdir", "-fls", "-fprint", "-fprint0", "-fprintf"}
-)
+_STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+_ANY = CommandRule(options=("*",))
 
 
-def check_command(
-    parts: Sequence[object], allowed: Mapping[str, Sequence[str]], workspace: Workspace
-) -> None:
-    """Each part is a shell's text or a list of words."""
+def plain_words(parts: Sequence[object]) -> list[Argument]:
+    """Each part is a list of words, or text that every POSIX shell reads as plain words."""
     words = [word for part in parts for word in _words(part)]
     if words and _ASSIGNMENT.match(words[0]):
         raise RefusedError("the command sets a variable. Run it without.")
-    fitting = [command for command in allowed if words[: len(command.split())] == command.split()]
+    return [Argument(word) for word in words]
+
+
+def check_length(words: Sequence[str]) -> None:
+    if sum(map(len, words)) + len(words) > MAX_COMMAND_CHARS:
+        raise RefusedError(f"the command is longer than {MAX_COMMAND_CHARS:,} characters.")
+
+
+def rule_of(command: Sequence[Argument], limits: GuardLimits) -> tuple[list[str], CommandRule]:
+    """The longest key of the role's `commands` that the command starts with, and its rule."""
+    if isinstance(limits.commands, str):
+        if command:
+            return [command[0].text], _ANY
+        raise RefusedError("the command is empty.")
+    keys = (key for key in limits.commands if command and key.lstrip().startswith(command[0].text))
+    fitting = [key for key in keys if list(command[: len(key.split())]) == [*map(Argument, key.split())]]
     if not fitting:
-        raise RefusedError(f"this command is not allowed. Allowed commands: {_listed(list(allowed))}.")
-    command = max(fitting, key=lambda one: len(one.split()))
-    options = Patterns(allowed[command])
+        named = command and limits.compound_commands
+        which = f"this `{command[0].text[:_MAX_SHOWN_CHARS]}`" if named else "this"
+        raise RefusedError(
+            f"{which} command is not allowed. Allowed commands: {_listed([*limits.commands])}."
+        )
+    rule = limits.commands[key := max(fitting, key=lambda one: len(one.split()))]
+    return key.split(), rule if isinstance(rule, CommandRule) else CommandRule(tuple(rule))
+
+
+def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: Workspace) -> None:
+    key, rule = rule_of(command, limits)
+    name, program = " ".join(key), os.path.basename(key[0])
     workspace.check("the command's working directory", ".")
-    for number, word in list(enumerate(words, 1))[len(command.split()) :]:
-        if word.startswith("-") and not _is_allowed(word, options, os.path.basename(words[0])):
-            if _is_find_action(word, os.path.basename(words[0])):
-                raise RefusedError(
-                    f"word {number} makes `{command}` write files or run a program. Leave it out."
-                )
+    uses, options_ended = uses_of([word.text for word in command]), False
+    for number, word in list(enumerate(command, 1))[len(key) :]:
+        text, use = word.text, uses[number - 1]
+        subject = f"word {number} of " + (f"`{name}`" if limits.compound_commands else "the command")
+        is_operand = options_ended or not text.startswith("-")
+        options_ended = options_ended or text == "--"
+        if rule.operands is not None and is_operand and not _is_allowed_operand(word, rule.operands):
             raise RefusedError(
-                f"word {number} is an option that `{command}` may not have. "
-                f"Allowed options, spelled in full: {_listed(options.patterns)}."
+                f"word {number} is an operand that `{name}` may not have. "
+                f"Spell it out, to fit these patterns: {_listed(rule.operands)}."
             )
-        for path in _possible_paths(word):
-            workspace.check(f"word {number} of the command", path)
+        if word.origin in (Origin.FED, Origin.UNKNOWN):
+            continue
+        if program in ("find", "gfind") and (action := text.partition("=")[0]) in FIND_ACTIONS:
+            if action not in rule.options and not (rule is _ANY and workspace.sandboxed):
+                raise RefusedError(
+                    f"word {number} makes `{name}` write files or run a program. Leave it out."
+                )
+        elif text.startswith("-") and not _is_allowed_option(text, rule.options, limits.compound_commands):
+            raise RefusedError(
+                f"word {number} is an option that `{name}` may not have. "
+                f"Allowed options, spelled in full: {_listed(rule.options)}."
+            )
+        if word.origin is Origin.WILDCARD:
+            if not workspace.sandboxed:  # there, protected files are out of reach whatever matches
+                may_be_last = uses[-1] if command[-1].origin is Origin.WILDCARD else use
+                check_word(subject, text, max(use, may_be_last, Use.READ), workspace)
+        elif not limits.compound_commands or not (use is Use.TEXT or (text in _STREAMS and use < Use.FILL)):
+            check_word(subject, text, use, workspace)
+    if uses[-1] is Use.FILL:  # as in `cp a/name folder`
+        for word in command[len(key) : -1]:
+            if not word.text.startswith("-") and (base := os.path.basename(word.text)) not in ("", ".", ".."):
+                workspace.check(f"the copy that `{name}` makes", f"{command[-1].text}/{base}", Use.FILL)
+
+
+def check_word(subject: str, word: str, use: Use, workspace: Workspace) -> None:
+    if _WEB_ADDRESS.match(word) and not workspace.has(word.partition("//")[0]):
+        use = Use.TEXT
+    for path in filter(None, _possible_paths(word)):
+        workspace.check(subject, path, use if path == word else min(use, Use.FILL))
+
+
+def check_redirect(target: str, use: Use, workspace: Workspace) -> None:
+    if target not in _STREAMS:
+        workspace.check("the file of a redirect", target, use)
 
 
 def _words(part: object) -> list[str]:
@@ -65,8 +121,7 @@ def _words(part: object) -> list[str]:
     if not all(isinstance(item, str | os.PathLike) for item in items):
         raise RefusedError("the command is neither text nor a list of words.")
     words = [os.fsdecode(item) for item in items]
-    if sum(map(len, words)) + len(words) > MAX_COMMAND_CHARS:
-        raise RefusedError(f"the command is longer than {MAX_COMMAND_CHARS:,} characters.")
+    check_length(words)
     if items is part:
         return words
     text = words[0].strip(" \t\n")
@@ -82,21 +137,38 @@ def _words(part: object) -> list[str]:
     return shlex.split(text)
 
 
-def _is_allowed(word: str, options: Patterns, program: str) -> bool:
+def _is_allowed_option(word: str, options: Sequence[str], with_numbers: bool) -> bool:
     name = word.partition("=")[0]
     if word in ("-", "--"):
         return True
-    if _is_find_action(word, program):
-        return name in options.patterns
+    if any(_may_spell(name, option[1:]) for option in options if option.startswith("!")):
+        return False
     if name.startswith("--"):
-        return name in options
+        return _fits(name, options)
     if len(word) > MAX_CLUSTER_CHARS:
         return False
-    return name in options or all(f"-{letter}" in options for letter in word[1:])
+    letters = (word[1:].rstrip(string.digits) if with_numbers else "") or word[1:]  # as in -A3
+    return _fits(name, options) or all(_fits(f"-{letter}", options) for letter in letters)
 
 
-def _is_find_action(word: str, program: str) -> bool:
-    return program in ("find", "gfind") and word.partition("=")[0] in _FIND_ACTIONS
+def _may_spell(name: str, option: str) -> bool:
+    """Abbreviated, or among other letters."""
+    if name.startswith("--"):
+        return option.startswith(name) or _fits(name, [option])
+    return option[1] in name[1:] if len(option) == 2 else _fits(name, [option])
+
+
+def _is_allowed_operand(word: Argument, patterns: Sequence[str]) -> bool:
+    if word.origin is not Origin.TYPED:
+        return False
+    shortened = os.path.normpath(word.text) if {".", ".."} & {*word.text.split("/")} else word.text
+    refused = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    allowed = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"] * len(refused)
+    return _fits(shortened, allowed) and not _fits(shortened, refused) and not _fits(word.text, refused)
+
+
+def _fits(text: str, patterns: Sequence[str]) -> bool:
+    return text in patterns or any(fnmatch.fnmatchcase(text, pattern) for pattern in patterns)
 
 
 def _possible_paths(word: str) -> Iterator[str]:

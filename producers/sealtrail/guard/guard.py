@@ -61,7 +61,7 @@ class Guard:
 
     def admit(self, intent: Event) -> Event:
         with _failing_closed():
-            self._count_step(intent)
+            intent = self._count_step(intent)
             try:
                 return self._attempt(intent)
             except PendingError as pending:
@@ -76,7 +76,7 @@ class Guard:
         import asyncio  # slow to import, and loaded already wherever this runs
 
         with _failing_closed():
-            await asyncio.to_thread(self._count_step, intent)
+            intent = await asyncio.to_thread(self._count_step, intent)
             try:
                 return await asyncio.to_thread(self._attempt, intent)
             except PendingError as pending:
@@ -130,12 +130,18 @@ class Guard:
     def close(self) -> None:
         self._approval_gates.pop(os.getpid(), None)
 
-    def _count_step(self, intent: Event) -> None:
+    def _count_step(self, intent: Event) -> Event:
         limits = [policy.guard.limits_of(role.name) for policy, role in self._current()]
         if any(map(has_limits, limits)):
             usage = self._usage.add(self._session(intent), steps=1)
             for one in limits:
-                check_limits(one, usage)
+                try:
+                    check_limits(one, usage)
+                except RefusedError as refusal:
+                    if not one.report_only:
+                        raise
+                    intent = _reported(intent, str(refusal))
+        return intent
 
     def _obey_stops(self, intent: Event) -> None:
         if self._stops:
@@ -148,7 +154,8 @@ class Guard:
             self._confine(arguments, *current[0])
             intent = with_attributes(intent, {"sealtrail.sandboxed_in": arguments.cwd})
         for policy, role in current:
-            allowed = judge(policy, role, intent, self._paths)
+            if (allowed := judge(policy, role, intent, self._paths)).would_refuse:
+                intent = _reported(intent, allowed.would_refuse)
             if rule := rule_for(policy, self._agent_id, intent["tool_name"], arguments, _as_recorded):
                 needs_approval.append((policy, role, allowed, rule))
         intent = self._with_snapshot(intent, current)
@@ -222,6 +229,12 @@ class Guard:
     def _session(self, event: Event) -> str:
         kafka, session_id = self._settings.kafka, event.get("session_id") or self._own_session
         return repr((kafka.topic_prefix, self._agent_id, str(session_id)))
+
+
+def _reported(intent: Event, reason: str) -> Event:
+    # The reason may quote the call, so it goes only into the event, which is redacted.
+    log.warning("sealtrail: the guard would have refused the call %s.", intent.get("event_id"))
+    return {"severity": "warning", **with_attributes(intent, {"sealtrail.would_refuse": reason})}
 
 
 @contextmanager

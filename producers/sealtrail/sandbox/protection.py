@@ -10,13 +10,11 @@ from typing import NamedTuple
 
 from sealtrail.base.files import is_settled
 from sealtrail.errors import RefusedError
-from sealtrail.policy.protected import PathPatterns
+from sealtrail.policy.protected import NOT_SEARCHED, PathPatterns
 from sealtrail.sandbox.confinement import Confinement
 
 MAX_PROTECTED_PATHS = 1000
 _REMEMBERED_FOLDERS = 50_000
-# These hold other people's files by the thousand, and Python's certificates among them end in `.pem`.
-_NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__"})
 
 
 class Protection:
@@ -120,7 +118,7 @@ def _is_link_to_a_repository(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_passed_over(name: str, path: str) -> bool:
-    return name in _NOT_SEARCHED or path.endswith(".git/objects")
+    return name in NOT_SEARCHED or path.endswith(".git/objects")
 
 
 def _resolved(paths: list[str], visible: list[str]) -> set[Path]:

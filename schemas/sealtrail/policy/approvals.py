@@ -101,6 +101,12 @@ def _rules_naming(policy: Policy, agent_id: str, tool_name: str, arguments: Any)
             yield rule
 
 
+def marks_command(rule: ApprovalRule, arguments: Any, names: Names) -> bool:
+    """Whether the rule names a command in these arguments."""
+    commands = _commands(arguments, names)
+    return any(_contains_command(words, marked) for words in commands for marked in rule.commands)
+
+
 def _commands(arguments: Any, names: Names) -> Iterator[list[str]]:
     """Splits more finely than a shell. At worst, a call then waits for an approval that it did not need."""
     for command in commands_in(arguments, names):

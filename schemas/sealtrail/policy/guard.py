@@ -4,8 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from sealtrail.policy.model import Arguments, GuardLimits, GuardRules, Names, Pattern, Patterns
+from sealtrail.policy.command_sets import COMMAND_SETS
+from sealtrail.policy.model import Arguments, CommandRule, GuardLimits, GuardRules, Names, Pattern, Patterns
 from sealtrail.policy.validate import PolicyError, convert, refuse_unknown_keys
 from sealtrail.settings.load import suggestion
 
@@ -54,22 +56,40 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
     if name not in roles:
         raise PolicyError(f"there is no role `{name}`. {suggestion(name, roles)}", *place)
     commands = table.get("commands", {})
-    if not isinstance(commands, dict) or not all(isinstance(one, list) for one in commands.values()):
-        example = 'commands = { ls = ["-l", "-a"], "git status" = [] }'
-        raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
+    if commands != "any":
+        if not isinstance(commands, dict) or not all(isinstance(v, list | dict) for v in commands.values()):
+            example = 'commands = { ls = ["-l", "-a"], "git status" = [] }, or write commands = "any"'
+            raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
+        for command, rule in commands.items():
+            _check_command(command, rule, (*place, "commands", command))
     limits = convert(table, GuardLimits, *place)
     if limits.rollback_on_failure and not limits.snapshots:
         raise PolicyError("this needs `snapshots = true` beside it.", *place, "rollback_on_failure")
     if not all(path.startswith(("/", "~/")) for path in limits.visible):
         raise PolicyError("write each path in full, from `/` or `~/`.", *place, "visible")
-    for command, options in limits.commands.items():
-        if not command.split() or any(mark in command for mark in "*?"):
-            problem = f"`{command}` is not a command's first words. Write them out, with no pattern."
-            raise PolicyError(problem, *place, "commands", command)
-        for option in options:
-            if option != "*" and (not option.startswith("-") or "=" in option or " " in option):
-                problem = f"`{option}` is not an option's name. Write each alone, such as -l or --short."
-                raise PolicyError(problem, *place, "commands", command)
+    return _with_sets(limits, (*place, "command_sets"))
+
+
+def _check_command(command: str, given: list[Any] | dict[str, Any], place: tuple[str, ...]) -> None:
+    if not command.split() or any(mark in command for mark in "*?"):
+        problem = f"`{command}` is not a command's first words. Write them out, with no pattern."
+        raise PolicyError(problem, *place)
+    rule = convert(given if isinstance(given, dict) else {"options": given}, CommandRule, *place)
+    for option in rule.options:
+        if option != "*" and (not option.startswith(("-", "!-")) or "=" in option or " " in option):
+            problem = f"`{option}` is not an option's name. Write each alone, such as -l or --short."
+            raise PolicyError(problem, *place)
+
+
+def _with_sets(limits: GuardLimits, place: tuple[str, ...]) -> GuardLimits:
+    for name in limits.command_sets:
+        if name not in COMMAND_SETS:
+            raise PolicyError(f"there is no command set `{name}`. {suggestion(name, COMMAND_SETS)}", *place)
+        if isinstance(limits.commands, str):
+            raise PolicyError('commands = "any" allows all that a set would. Remove one of the two.', *place)
+        commands, variables = COMMAND_SETS[name]
+        variables = tuple(dict.fromkeys(limits.variables + variables))
+        limits = replace(limits, commands={**commands, **limits.commands}, variables=variables)
     return limits
 
 

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
 from sealtrail.policy.conditions import Condition
-from sealtrail.policy.protected import NO_READ, NO_WRITE, PathPatterns
+from sealtrail.policy.protected import NO_READ, NO_WRITE, NO_WRITE_BY_NAME, PathPatterns
 
 BUCKET_SECONDS = 10  # the rejections rule counts calls in time buckets of this length
 # A raw password in these arguments raises no alert, since a tool like `update_password` has to be given one.
@@ -71,12 +71,23 @@ class EpisodeLimits(Struct, frozen=True):
     max_open: Annotated[int, Meta(ge=1, le=10_000)] = 500
 
 
+class CommandRule(Struct, frozen=True):
+    """What may follow a command's first words. A pattern that starts with `!` refuses what it matches."""
+
+    options: tuple[Pattern, ...] = ()
+    operands: tuple[Pattern, ...] | None = None  # None allows any
+
+
 class GuardLimits(Struct, frozen=True):
     """The limits that the guard enforces on one role."""
 
     workspace: Pattern | None = None
     relative_to: Literal["cwd", "workspace"] = "cwd"
-    commands: dict[str, list[Pattern]] = {}  # a command's first words, and the options that may follow
+    commands: dict[str, list[Pattern] | CommandRule] | Literal["any"] = {}  # a list is of options
+    command_sets: tuple[str, ...] = ()  # loading adds what they hold to `commands` and `variables`
+    compound_commands: bool = False
+    variables: tuple[Pattern, ...] = ()  # that a command may set
+    report_only: bool = False
     max_steps: Annotated[int, Meta(ge=1)] | None = None
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
@@ -95,9 +106,10 @@ class GuardLimits(Struct, frozen=True):
     max_processes: Annotated[int, Meta(ge=4, le=1 << 20)] = 1024
     max_output_bytes: Annotated[int, Meta(ge=1)] = 16 << 20
 
-    def protected(self) -> tuple[PathPatterns, PathPatterns]:
-        """What may not be read, and what else may not be written."""
-        return _path_patterns(NO_READ + self.no_read), _path_patterns(NO_WRITE + self.no_write)
+    def protected(self, *, by_name: bool = False) -> tuple[PathPatterns, PathPatterns]:
+        """What may not be read, and what else may not be written: at all, or by a call that names it."""
+        no_write = (NO_WRITE_BY_NAME if by_name else ()) + NO_WRITE + self.no_write
+        return _path_patterns(NO_READ + self.no_read), _path_patterns(no_write)
 
 
 _path_patterns = lru_cache(256)(PathPatterns)

@@ -17,6 +17,10 @@ NO_WRITE = (
     *(".codex", ".gemini/settings.json", ".cursor/hooks.json", ".cursor/mcp.json", ".vscode/tasks.json"),
     *(".envrc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".gitconfig"),
 )
+# git writes here without being told to, so the sandbox has to allow that. No call has a reason to name it.
+NO_WRITE_BY_NAME = (".git", "!.git/index.lock")
+# These hold other people's files by the thousand, and Python's certificates among them end in `.pem`.
+NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__"})
 
 
 class PathPatterns:
@@ -35,7 +39,14 @@ class PathPatterns:
 
     def __contains__(self, path: str) -> bool:
         names = path.split("/")
+        if not any(map(self.may_end_in, names)):
+            return False
         return next((rule.protects for rule in self._rules if rule.matches(names)), False)
+
+    def leads_to(self, folder: str) -> bool:
+        """Whether a pattern names this folder on its way, as `.claude/hooks` does `.claude`."""
+        names = folder.split("/")
+        return bool(folder) and any(rule.protects and rule.passes(names) for rule in self._rules)
 
 
 class _Rule:
@@ -51,4 +62,11 @@ class _Rule:
         return any(
             all(part.match(names[start + n]) for n, part in enumerate(self.parts))
             for start in (starts[:1] if self._at_top else starts)
+        )
+
+    def passes(self, names: Sequence[str]) -> bool:
+        return any(
+            all(part.match(name) for part, name in zip(self.parts, names[-length:], strict=False))
+            for length in range(1, len(self.parts))
+            if length == len(names) or (length < len(names) and not self._at_top)
         )

@@ -1,0 +1,1 @@
+"""Judges a script of bash, for roles with `compound_commands`."""

@@ -1,0 +1,58 @@
+"""Keeps a script from running a marked command without that command's own approval.
+
+A call is marked by its text, since the text is all that an auditor will see. So a script is refused if it
+may run a marked command that its text does not show.
+"""
+
+import fnmatch
+import os
+from collections.abc import Sequence
+
+from sealtrail.errors import RefusedError
+from sealtrail.events.schema import Event
+from sealtrail.guard.programs import Argument, Origin
+from sealtrail.policy.approvals import marks_command, rule_for
+from sealtrail.policy.model import Names, Policy
+
+_COMMAND = Names(["command"])
+
+
+def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argument]]) -> None:
+    rules = [rule for rule in policy.approvals if rule.commands and call["agent_id"] in rule.agents]
+    if not rules or not commands:
+        return
+    names = policy.guard.arguments_of(call["tool_name"]).commands
+    applied = rule_for(policy, call["agent_id"], call["tool_name"], call.get("arguments"))
+    shown = [rule for rule in rules if marks_command(rule, call.get("arguments"), names)]
+    for command in commands:
+        spelled = {"command": [word.text for word in command]}
+        marking = [
+            rule
+            for rule in rules
+            if marks_command(rule, spelled, _COMMAND) or any(_may_become(command, m) for m in rule.commands)
+        ]
+        if any(rule not in shown for rule in marking):
+            raise RefusedError(
+                "this may run a command that needs approval. Spell each command out, "
+                "with no variable, wildcard or braces."
+            )
+        if marking and applied and applied not in marking and call["tool_name"] not in applied.tools:
+            raise RefusedError("these commands need different approvals. Run each in a call of its own.")
+
+
+def _may_become(command: Sequence[Argument], marked: Sequence[str]) -> bool:
+    program, *rest = command
+    if program.origin is not Origin.TYPED:
+        return True
+    if os.path.basename(program.text) != os.path.basename(marked[0]) or not rest or not marked[1:]:
+        return False
+    is_subcommand = rest[0].origin is Origin.TYPED and "-" not in (rest[0].text[:1], marked[1][0])
+    if is_subcommand and rest[0].text != marked[1]:
+        return False
+    patterns = [word.text for word in rest if word.origin is Origin.WILDCARD]
+    return any(word.origin in (Origin.UNKNOWN, Origin.FED) for word in rest) or any(
+        fnmatch.fnmatchcase(wanted, pattern)
+        for wanted in marked[1:]
+        if wanted[0] != "-"
+        for pattern in patterns
+    )
