@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.sigma [--sessions 100000] [--calls-each 2] [--alerts 200] [--stack DIR]
 
-The rules are the 14 shipped ones, 76 more on single events and 10 more correlations. The events are the
+The rules are the 15 shipped ones, 75 more on single events and 10 more correlations. The events are the
 shared calls, spread over that many sessions, which all stay in the windows. CPU time is the whole process's,
 less that of a run over 1,000 events. A delay runs from the broker's stamp on the event to the moment at which
 a read_committed consumer has the alert.
@@ -44,7 +44,7 @@ CANARY, PAIR = "Canary", "Pair"
 def write_rules(folder):
     copy_shipped(folder)
     documents = [detection({"tool_name": "canary"}, title=CANARY)]
-    for n in range(75):
+    for n in range(74):
         field, words = f"arguments.{FIELDS[n % len(FIELDS)]}", [f"w{n}x{k}q" for k in range(8)]
         selection = [
             {f"{field}|contains": words},

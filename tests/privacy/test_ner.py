@@ -14,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sealtrail.errors import ConfigError, SealtrailError
+from sealtrail.models import loading
 from sealtrail.privacy.ner import finder as finder_module
 from sealtrail.privacy.ner import words as windowing
 from sealtrail.privacy.ner.finder import NameFinder
-from sealtrail.privacy.ner.model import model_file
+from sealtrail.privacy.ner.model import model_files
 from sealtrail.settings.sections import PrivacySettings
 
 pytestmark = pytest.mark.slow
@@ -37,8 +38,10 @@ def finder():
 @pytest.fixture
 def windows(finder, monkeypatch):
     """What the model was asked."""
-    asked, classify = [], finder._model.classify
-    monkeypatch.setattr(finder._model, "classify", lambda window: asked.append(window) or classify(window))
+    asked, classify = [], finder._loader.get().classify
+    monkeypatch.setattr(
+        finder._loader.get(), "classify", lambda window: asked.append(window) or classify(window)
+    )
     return asked
 
 
@@ -47,7 +50,7 @@ def folder(finder, tmp_path):
     """A user's copy of the model."""
     (tmp_path / "model").mkdir()
     for name in FILES:
-        (tmp_path / "model" / name).symlink_to(model_file(MODEL, name))
+        (tmp_path / "model" / name).symlink_to(model_files(MODEL).path(name))
     return tmp_path / "model"
 
 
@@ -144,7 +147,7 @@ def test_a_failure_while_the_model_runs_is_raised_without_the_text(finder, monke
     def fail(window):
         raise RuntimeError("Ingrid")
 
-    monkeypatch.setattr(finder._model, "classify", fail)
+    monkeypatch.setattr(finder._loader.get(), "classify", fail)
     with pytest.raises(SealtrailError, match="name model failed") as raised:
         finder.find("Ingrid is here.")
     assert "Ingrid" not in str(raised.value)
@@ -183,9 +186,9 @@ def test_a_failed_load_is_remembered_for_a_while(folder, monkeypatch):
     (folder / "aside").rename(folder / "vocab.txt")
     with pytest.raises(ConfigError, match=r"no .*vocab\.txt"):
         finder.find(SENTENCE)
-    later = finder_module.time.monotonic() + finder_module.RETRY_SECONDS
+    later = loading.time.monotonic() + loading.RETRY_SECONDS
     with monkeypatch.context() as patch:
-        patch.setattr(finder_module.time, "monotonic", lambda: later)
+        patch.setattr(loading.time, "monotonic", lambda: later)
         assert finder.find(SENTENCE) == FOUND
 
 

@@ -9,6 +9,7 @@ from sealtrail.chain.keys import Keyring
 from sealtrail.doctor import bucket, content, keys, lag
 from sealtrail.doctor.result import CheckResult, failed, from_error, or_ok, warning
 from sealtrail.doctor.sandbox import check_sandbox
+from sealtrail.doctor.screen import check_screens
 from sealtrail.doctor.topics import TopicChecks, feature_problems
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.kafka import LagReader
@@ -62,6 +63,7 @@ class Doctor:
         yield from or_ok("privacy_key", keys.privacy_key_problems(settings), "The privacy key is sound.")
         if self._policy and (sandbox := check_sandbox(self._policy, settings.guard.enabled)):
             yield sandbox
+        yield from check_screens(self._policy, settings.guard.enabled) if self._policy else ()
         if settings.privacy.find_names:
             yield check_name_model(settings.privacy.names_model)
         for server, checks in (

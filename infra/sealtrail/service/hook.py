@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from sealtrail.errors import FormatError, RefusedError, SealtrailError, UnavailableError
-from sealtrail.integrations.claude_code.hook_input import BEFORE, TOOL_EVENTS, ToolHook, read_hook
+from sealtrail.integrations.claude_code.hook_input import (
+    BEFORE,
+    TEXT_EVENTS,
+    TOOL_EVENTS,
+    TextHook,
+    ToolHook,
+    read_hook,
+)
 
 if TYPE_CHECKING:
     from sealtrail.settings.sections import Settings
@@ -29,7 +36,7 @@ class HookRun:
     def __init__(self, agent_id: str, config: Path | None) -> None:
         self._agent_id = agent_id
         self._config = config
-        self._hook: ToolHook | None = None
+        self._hook: ToolHook | TextHook | None = None
         self._blocks = True  # until the settings say otherwise
         self._first_log: str | None = None
         self.problem: str | None = f"It did not finish within {DEADLINE_SECONDS} s. Check Kafka and the disk."
@@ -40,13 +47,15 @@ class HookRun:
         worker = threading.Thread(target=self._try, args=(open_input, on_answer), daemon=True)
         worker.start()
         worker.join(DEADLINE_SECONDS)
+        if self.problem and not self._blocks and isinstance(self._hook, TextHook):
+            on_answer({"systemMessage": f"sealtrail: screening this text did not finish. {self.problem}"})
 
     def exit_code(self, problem: str | None) -> int:
         return EXIT_BLOCK if problem and self._blocks else 0
 
     def messages(self, problem: str | None) -> list[str]:
         """The lines for standard error, which Claude Code shows to the model."""
-        if problem and self._hook and self._hook.event != BEFORE:
+        if problem and isinstance(self._hook, ToolHook) and self._hook.event != BEFORE:
             problem = f"the call is over, so do not repeat it. Its end was not recorded. {problem}"
         return [line for line in (problem and f"sealtrail: {problem}", self._first_log) if line]
 
@@ -78,13 +87,24 @@ class HookRun:
         except FormatError:
             self._load_settings()  # they say whether bad input blocks the tool
             raise
-        if self._hook is None:  # not a tool call: exit 2 would erase a prompt, or keep Claude from stopping
+        if not isinstance(self._hook, ToolHook):
+            self._blocks = False  # exit 2 would erase a prompt, or keep Claude from stopping
+            if self._hook:
+                self._screen(self._hook)
             return None
         settings = self._load_settings()
 
         from sealtrail.integrations.claude_code.recording import record_hook
 
         return record_hook(self._hook, self._agent_id, settings)
+
+    def _screen(self, hook: TextHook) -> None:
+        from sealtrail.settings.load import load_settings
+
+        if (settings := load_settings(self._config)).guard.enabled:
+            from sealtrail.integrations.claude_code.recording import screen_hook
+
+            screen_hook(hook, self._agent_id, settings)
 
     def _load_settings(self) -> "Settings":
         from sealtrail.settings.load import load_settings
@@ -106,7 +126,10 @@ def claude_settings(settings: "Settings", settings_file: Path, agent_id: str) ->
     # With `|| exit`, the shell blocks the tool even if Python is missing or gets killed.
     line = shlex.join(words) + (f" || exit {EXIT_BLOCK}" if _failure_blocks(settings) else "")
     hooks = [{"type": "command", "command": line, "timeout": _CLAUDE_TIMEOUT_SECONDS}]
-    return {"hooks": {event: [{"matcher": "*", "hooks": hooks}] for event in TOOL_EVENTS}}
+    events: dict[str, object] = {event: [{"matcher": "*", "hooks": hooks}] for event in TOOL_EVENTS}
+    if settings.guard.enabled:  # only its screen reads prompts and answers
+        events |= {event: [{"hooks": [hooks[0] | {"command": shlex.join(words)}]}] for event in TEXT_EVENTS}
+    return {"hooks": events}
 
 
 def _failure_blocks(settings: "Settings") -> bool:

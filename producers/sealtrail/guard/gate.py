@@ -10,6 +10,7 @@ from sealtrail.writer.prepare import Prepared
 from sealtrail.writer.values import Converter
 
 if TYPE_CHECKING:
+    from sealtrail.policy.screen import Stage
     from sealtrail.sandbox import Confinement
 
 
@@ -62,7 +63,11 @@ class Gate(Protocol):
     def spent(self, event: Event) -> None:
         """Count the event's tokens and cost against its session. Never raises."""
 
-    def mask(self, result: Any) -> Any: ...
+    def screen(self, stage: "Stage", value: Any, about: Event) -> Any:
+        """Return what may be passed on of `value`. Raises RefusedError if nothing may."""
+
+    def overheard(self, stage: "Stage", value: Any, about: Event) -> None:
+        """Screen a value that can no longer be stopped or changed. Never raises."""
 
     def close(self) -> None:
         """Let go of the approvals database. A call that ends later opens it again."""

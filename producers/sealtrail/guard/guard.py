@@ -18,10 +18,11 @@ from sealtrail.guard.call_snapshots import snapshot_after, snapshot_before, snap
 from sealtrail.guard.checks import judge
 from sealtrail.guard.gate import Approved, PendingError, Sandboxed, with_attributes
 from sealtrail.guard.local_paths import local_paths
-from sealtrail.guard.local_state import SessionUsage, UsedApprovals, check_limits, has_limits
+from sealtrail.guard.local_state import FlaggedSessions, SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.guard.stops import StoppedError, Stops
 from sealtrail.policy.approvals import rule_for
 from sealtrail.policy.model import GuardLimits, Policy, Role
+from sealtrail.policy.screen import FLAGGED_ATTRIBUTE, Stage
 from sealtrail.policy.sources import NO_POLICY, PolicyFile, PolicySource, PublishedSource
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings, required
@@ -30,10 +31,12 @@ from sealtrail.writer.values import Converter
 
 if TYPE_CHECKING:
     from sealtrail.guard.approval_gate import ApprovalGate
+    from sealtrail.guard.screening import Screening
 
 POLL_SECONDS = 0.5
 _FAILED = "the guard could not check this call, so it did not run. Tell whoever operates this agent."
 _WITHHELD = "The tool ran, but its result is withheld: it could not be checked for secrets."
+_UNCHECKED = "Refused: the guard could not check this text. Tell whoever operates this agent."
 
 log = logging.getLogger("sealtrail.guard")
 
@@ -58,6 +61,7 @@ class Guard:
         self._used = UsedApprovals(self._paths.state_dir)
         self._approval_gates: dict[int, ApprovalGate] = {}
         self._own_session = str(uuid.uuid4())  # for the calls that are in none
+        self._flags = FlaggedSessions(self._usage, settings.kafka.topic_prefix, self._own_session)
 
     def admit(self, intent: Event) -> Event:
         with _failing_closed():
@@ -115,20 +119,46 @@ class Guard:
         except Exception as error:  # SessionUsage remembers it, and calls are refused until it is written
             log.error("sealtrail: the guard could not count what was spent. %s", cause_of(error))
 
-    def mask(self, result: Any) -> Any:
-        if not any(limits.mask_results for limits in self._limits()):
-            return result
+    def screen(self, stage: Stage, value: Any, about: Event) -> Any:
         try:
-            converter = Converter()
-            plain = converter.convert(result)
-            masked = self._masker.mask(plain, personal=False)
+            return self._masked(stage, value, about, self._screened(stage, value, about, stoppable=True))
+        except RefusedError:
+            raise
         except Exception as error:
-            log.error("sealtrail: a result was withheld, as masking failed. %s", cause_of(error))
-            return _WITHHELD
-        return result if masked == plain and converter.complete else masked
+            log.error("sealtrail: a text was withheld, as checking it failed. %s", cause_of(error))
+            raise RefusedError(_WITHHELD if stage == "results" else _UNCHECKED) from None
+
+    def overheard(self, stage: Stage, value: Any, about: Event) -> None:
+        try:
+            self._screened(stage, value, about, stoppable=False)
+        except Exception as error:
+            log.error("sealtrail: screening a text failed. %s", cause_of(error))
 
     def close(self) -> None:
         self._approval_gates.pop(os.getpid(), None)
+
+    def _screened(self, stage: Stage, value: Any, about: Event, *, stoppable: bool) -> list[GuardLimits]:
+        if stage != "results":  # no call has just read the policy
+            with suppress(ConfigError):
+                self.policy_source.versions()
+            if not self.policy_source.known():
+                raise ConfigError("No policy can be read.", fix="Run `sealtrail doctor`.")
+        limits = self._limits()
+        if value is not None and (screens := {one.screen for one in limits if one.screen}):
+            self._screening.check_text(stage, value, screens, about, stoppable=stoppable)
+        return limits
+
+    def _masked(self, stage: Stage, value: Any, about: Event, limits: list[GuardLimits]) -> Any:
+        personal = stage != "answers" and any(one.screen and one.screen.mask_personal for one in limits)
+        if not personal and not (stage == "results" and any(one.mask_results for one in limits)):
+            return value
+        converter = Converter()
+        plain = converter.convert(value)
+        if personal:
+            masked = self._screening.without_personal_data(plain, about)
+        else:
+            masked = self._masker.mask(plain, personal=False)
+        return value if masked == plain and converter.complete else masked
 
     def _count_step(self, intent: Event) -> Event:
         limits = [policy.guard.limits_of(role.name) for policy, role in self._current()]
@@ -149,14 +179,19 @@ class Guard:
 
     def _attempt(self, intent: Event) -> Event:
         """Check the call. This runs again after a wait for approval, as policy and files may have changed."""
-        needs_approval, current = [], self._current()
+        needs_approval, current, name = [], self._current(), intent["tool_name"]
         if isinstance(arguments := intent.get("arguments"), Sandboxed):
             self._confine(arguments, *current[0])
             intent = with_attributes(intent, {"sealtrail.sandboxed_in": arguments.cwd})
         for policy, role in current:
             if (allowed := judge(policy, role, intent, self._paths)).would_refuse:
                 intent = _reported(intent, allowed.would_refuse)
-            if rule := rule_for(policy, self._agent_id, intent["tool_name"], arguments, _as_recorded):
+            if screen := policy.guard.limits_of(role.name).screen:
+                path_names = policy.guard.arguments_of(name).paths
+                self._screening.check_code(intent, screen, path_names, allowed.workspace)
+            if flagged := any(rule.after_flag for rule in policy.approvals) and intent in self._flags:
+                intent = with_attributes(intent, {FLAGGED_ATTRIBUTE: True})
+            if rule := rule_for(policy, self._agent_id, name, arguments, _as_recorded, flagged=flagged):
                 needs_approval.append((policy, role, allowed, rule))
         intent = self._with_snapshot(intent, current)
         if not needs_approval:
@@ -202,6 +237,12 @@ class Guard:
         deadline = time.monotonic() + self._settings.approvals.wait_seconds
         while (left := deadline - time.monotonic()) > 0:
             yield min(left, POLL_SECONDS)
+
+    @cached_property
+    def _screening(self) -> "Screening":
+        from sealtrail.guard.screening import Screening  # imported late, so that a hook starts faster
+
+        return Screening(self._settings, self._write, self._flags.add)
 
     @cached_property
     def _masker(self) -> Redactor:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sealtrail.errors import RefusedError, UnavailableError
+from sealtrail.events.schema import Event
 from sealtrail.policy.approvals import MAX_EXPIRY_SECONDS
 from sealtrail.policy.model import GuardLimits
 
@@ -64,6 +65,26 @@ class SessionUsage:
             raise UnavailableError(
                 f"Sessions' totals cannot be kept in {self._path} ({cause}).", fix="Check guard.state_dir."
             ) from None
+
+
+class FlaggedSessions:
+    """The sessions in which a screen has flagged something. Their flags are counted beside their totals."""
+
+    def __init__(self, usage: SessionUsage, deployment: str, own_session: str) -> None:
+        self._usage, self._deployment, self._own_session = usage, deployment, own_session
+
+    def add(self, event: Event) -> None:
+        self._count(event["agent_id"], event.get("session_id"), 1)
+
+    def __contains__(self, event: Event) -> bool:
+        """A session takes over its parent's flag, or a hand-off would be a way around it."""
+        parent = event.get("parent_agent_id")
+        inherited = bool(parent and self._count(parent, event.get("parent_session_id"), 0))
+        return self._count(event["agent_id"], event.get("session_id"), int(inherited)) > 0
+
+    def _count(self, agent_id: object, session_id: object, more: int) -> int:
+        key = ("flags", self._deployment, str(agent_id), str(session_id or self._own_session))
+        return self._usage.add(repr(key), steps=more).steps
 
 
 def has_limits(limits: GuardLimits) -> bool:

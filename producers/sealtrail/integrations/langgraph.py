@@ -71,7 +71,10 @@ def run_tool(recorder: Recorder, request: ToolCallRequest, handler: Callable[[To
             _note_ending(call, request, result)
     except RefusedError as refusal:
         return _refusal(request, refusal)
-    return _passed_on(run, request, result)
+    for message in _answers_in(request, result):
+        message.content = call.for_model(message.content)
+    _note_hand_offs(run, result)
+    return result
 
 
 async def arun_tool(
@@ -84,7 +87,10 @@ async def arun_tool(
             _note_ending(call, request, result)
     except RefusedError as refusal:
         return _refusal(request, refusal)
-    return _passed_on(run, request, result)
+    for message in _answers_in(request, result):
+        message.content = await call.afor_model(message.content)
+    _note_hand_offs(run, result)
+    return result
 
 
 def record_reply(
@@ -125,8 +131,9 @@ def _refusal(request: ToolCallRequest, refusal: RefusedError) -> ToolMessage:
     return ToolMessage(str(refusal), name=asked["name"], tool_call_id=asked["id"], status="error")
 
 
-def _answers(request: ToolCallRequest, message: object) -> bool:
-    return isinstance(message, ToolMessage) and message.tool_call_id == request.tool_call["id"]
+def _answers_in(request: ToolCallRequest, result: Any) -> list[ToolMessage]:
+    messages = (message for message in _messages_in(result) if isinstance(message, ToolMessage))
+    return [message for message in messages if message.tool_call_id == request.tool_call["id"]]
 
 
 def _messages_in(result: Any) -> list[Any]:
@@ -138,7 +145,7 @@ def _messages_in(result: Any) -> list[Any]:
 
 
 def _note_ending(call: Call, request: ToolCallRequest, result: Any) -> None:
-    answer = next((message for message in _messages_in(result) if _answers(request, message)), None)
+    answer = next(iter(_answers_in(request, result)), None)
     if answer is None or answer.status != "error":
         call.result = answer.content if answer else None
     elif request.tool is None:  # known only now: a middleware further in may supply the tool
@@ -147,13 +154,8 @@ def _note_ending(call: Call, request: ToolCallRequest, result: Any) -> None:
         call.fail(answer.content)
 
 
-def _passed_on(run: AgentRun, request: ToolCallRequest, result: Any) -> Any:
-    """Record the hand-offs in a result, and mask its answer."""
-    for message in _messages_in(result):
-        if _answers(request, message):
-            message.content = run.recorder.mask_result(message.content)
+def _note_hand_offs(run: AgentRun, result: Any) -> None:
     for command in result if isinstance(result, list) else [result]:
         if isinstance(command, Command) and command.graph == Command.PARENT:
             for target in command.goto if isinstance(command.goto, list | tuple) else [command.goto]:
                 run.hand_off(str(getattr(target, "node", target)))
-    return result

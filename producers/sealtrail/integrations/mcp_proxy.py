@@ -6,7 +6,7 @@ from typing import Any
 
 from fastmcp import FastMCP
 from fastmcp.client.transports import ClientTransport
-from fastmcp.exceptions import NotFoundError
+from fastmcp.exceptions import NotFoundError, PromptError, ResourceError
 from fastmcp.server import create_proxy
 from fastmcp.server.middleware import Middleware, MiddlewareContext
 from fastmcp.server.providers.proxy import FastMCPProxy
@@ -16,6 +16,8 @@ from sealtrail.errors import RefusedError, UnavailableError
 from sealtrail.guard.gate import Sandboxed
 from sealtrail.integrations.runs import NO_SUCH_TOOL, AgentRun
 from sealtrail.recorder import Call
+
+_Next = Callable[..., Awaitable[Any]]
 
 
 def recording_proxy(
@@ -39,9 +41,7 @@ class _Recording(Middleware):
         self._run, self._timeout_seconds = run, timeout_seconds
         self._as_arguments = Sandboxed if sandboxed else dict
 
-    async def on_call_tool(
-        self, context: MiddlewareContext[Any], call_next: Callable[..., Awaitable[ToolResult]]
-    ) -> ToolResult:
+    async def on_call_tool(self, context: MiddlewareContext[Any], call_next: _Next) -> ToolResult:
         asked = context.message
         try:
             async with self._run.acall(asked.name, self._as_arguments(asked.arguments or {}), None) as call:
@@ -54,12 +54,35 @@ class _Recording(Middleware):
                     call.reject(NO_SUCH_TOOL)
                     raise
                 _note_ending(call, result)
+            texts = [_text_of(block) for block in result.content]
+            *texts, structured = await asyncio.to_thread(call.screen, [*texts, result.structured_content])
         except (RefusedError, UnavailableError) as refusal:
             return ToolResult(str(refusal), is_error=True)
-        mask = self._run.recorder.mask_result
-        result.content = [_masked_block(block, mask) for block in result.content]
-        result.structured_content = mask(result.structured_content)
+        result.content = list(map(_with_text, result.content, texts))
+        result.structured_content = structured
         return result
+
+    async def on_read_resource(self, context: MiddlewareContext[Any], call_next: _Next) -> Any:
+        result = await call_next(context)
+        parts = [part for part in result.contents if isinstance(part.content, str)]
+        texts = await self._as_input([part.content for part in parts], ResourceError)
+        for part, text in zip(parts, texts, strict=True):
+            part.content = text
+        return result
+
+    async def on_get_prompt(self, context: MiddlewareContext[Any], call_next: _Next) -> Any:
+        result = await call_next(context)
+        texts = await self._as_input([_text_of(message.content) for message in result.messages], PromptError)
+        for message, text in zip(result.messages, texts, strict=True):
+            message.content = _with_text(message.content, text)
+        return result
+
+    async def _as_input(self, texts: list[Any], failure: type[Exception]) -> list[Any]:
+        run = self._run
+        try:
+            return await asyncio.to_thread(run.recorder.screen_input, texts, session_id=run.session_id)
+        except RefusedError as refusal:
+            raise failure(str(refusal)) from None
 
 
 def _note_ending(call: Call, result: ToolResult) -> None:
@@ -71,7 +94,16 @@ def _note_ending(call: Call, result: ToolResult) -> None:
         call.fail(call.result)
 
 
-def _masked_block(block: Any, mask: Callable[[Any], Any]) -> Any:
+def _text_of(block: Any) -> Any:
+    """None for an image or a sound. A link has a name and a description."""
+    if getattr(block, "type", None) == "resource_link":
+        return {name: getattr(block, name) for name in ("name", "title", "description")}
+    return getattr(getattr(block, "resource", block), "text", None)
+
+
+def _with_text(block: Any, text: Any) -> Any:
     if hasattr(block, "resource"):
-        return block.model_copy(update={"resource": _masked_block(block.resource, mask)})
-    return block.model_copy(update={"text": mask(block.text)}) if hasattr(block, "text") else block
+        return block.model_copy(update={"resource": _with_text(block.resource, text)})
+    return (
+        block if text is None else block.model_copy(update=text if isinstance(text, dict) else {"text": text})
+    )

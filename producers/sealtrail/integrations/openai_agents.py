@@ -233,7 +233,7 @@ async def _invoke(
             call.result = await result if inspect.isawaitable(result) else result
     except RefusedError as refusal:
         return str(refusal)
-    return run.recorder.mask_result(call.result)
+    return await call.afor_model(call.result)
 
 
 def _function_tool(tool: FunctionTool, run: AgentRun) -> FunctionTool:

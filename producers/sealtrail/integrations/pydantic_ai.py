@@ -90,10 +90,10 @@ class Recording(AbstractCapability[Any]):
                 recorded.result = result.return_value if isinstance(result, ToolReturn) else result
         except RefusedError as refusal:
             raise ToolFailed(str(refusal)) from None  # unlike ModelRetry, it never ends the run
-        mask = self.recorder.mask_result
         if isinstance(result, ToolReturn):
-            return replace(result, return_value=mask(result.return_value), content=mask(result.content))
-        return mask(result)
+            value, content = [await recorded.afor_model(one) for one in (result.return_value, result.content)]
+            return replace(result, return_value=value, content=content)
+        return await recorded.afor_model(result)
 
     def _run(self, ctx: RunContext[Any]) -> AgentRun:
         return AgentRun(

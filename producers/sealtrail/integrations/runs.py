@@ -81,6 +81,7 @@ class AgentRun:
         if failed:
             call.fail(result)
         call.finish()
+        call.overheard(result)
 
     def model_call(self, model: str, started: float, **fields: Any) -> None:
         """`started` is a reading of time.perf_counter."""

@@ -77,6 +77,28 @@ class Call:
         """End as rejected."""
         self._ending = {"execution_status": "rejected", "rejection_reason": reason}
 
+    def screen(self, result: Any) -> Any:
+        """What the model may see of this call's result. Raises RefusedError if the guard withholds it."""
+        return self._gate.screen("results", result, self._about()) if self._gate else result
+
+    def for_model(self, result: Any) -> Any:
+        """As `screen`, but a result that is withheld gives the reason."""
+        try:
+            return self.screen(result)
+        except RefusedError as refusal:
+            return str(refusal)
+
+    async def afor_model(self, result: Any) -> Any:
+        """As `for_model`, while the event loop goes on."""
+        import asyncio  # slow to import, and loaded already wherever this runs
+
+        return await asyncio.to_thread(self.for_model, result) if self._gate else result
+
+    def overheard(self, result: Any) -> None:
+        """Screen a result that reaches the model whatever the guard says."""
+        if self._gate:
+            self._gate.overheard("results", result, self._about())
+
     def begin(self) -> Self:
         """Record the intent. If this raises, the tool must not run."""
         dispatcher = self._dispatcher()
@@ -139,7 +161,7 @@ class Call:
         return self
 
     def finish(self, error: BaseException | None = None) -> None:
-        """Record the outcome, once. That neither waits nor raises.
+        """Record the outcome, once. That neither waits for Kafka nor raises.
 
         A call that never began is recorded whole, as one event, which a full queue refuses like any other.
         """
@@ -167,6 +189,8 @@ class Call:
         finally:
             if self._gate:
                 self._gate.ended(self._intent_id, ending, self.receipt_id)
+        if isinstance(error, Exception) and not isinstance(error, RefusedError):
+            self.overheard(error)  # most frameworks show a tool's exception to the model
 
     def __enter__(self) -> Self:
         return self.begin()
@@ -180,6 +204,9 @@ class Call:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.__exit__(_, error, __)
+
+    def _about(self) -> Event:
+        return {**self._fields, "event_id": self._intent_id}
 
     def _new_intent(self) -> Event:
         if self._begun or self._finished:

@@ -5,11 +5,11 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from msgspec.structs import asdict, replace
 
-from sealtrail.errors import ConfigError, FormatError
+from sealtrail.errors import ConfigError, FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.gate import Gate, GateOpener
 from sealtrail.guard.stops import Stops
@@ -27,6 +27,10 @@ from sealtrail.writer.prepare import check_agent_id
 from sealtrail.writer.process import DispatcherPerProcess, dispatcher_opener
 from sealtrail.writer.values import Converter
 
+if TYPE_CHECKING:
+    from sealtrail.policy.screen import Stage
+
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # `min_severity` drops only these kinds. The rest are evidence of what the agent did or was allowed to do.
@@ -145,7 +149,7 @@ class Recorder:
         if not callable(function):
             raise TypeError('To name a tool, write @recorder.tool(name="...").')
         timed = function if timeout_seconds is None else with_timeout(function, timeout_seconds)
-        return wrap(timed, partial(self.call, name or name_of(function), **fields), self.mask_result)
+        return wrap(timed, partial(self.call, name or name_of(function), **fields))
 
     def shell_tool(self, name: str = "shell", **fields: Any) -> Callable[[str], str]:
         """A tool to give a model, which runs a line of bash in the sandbox. It needs the guard."""
@@ -154,7 +158,7 @@ class Recorder:
         check_names(fields, settable("tool_call"))
         if self._gate is None:
             raise ConfigError("The sandbox needs the guard.", fix="Give the recorder a policy as `guard=`.")
-        return shell_tool(name, partial(self.call, name, **fields), self.mask_result)
+        return shell_tool(name, partial(self.call, name, **fields))
 
     def call(self, tool_name: str, arguments: Any = None, **fields: Any) -> Call:
         """Record one call. The block runs only once its intent is recorded. A refusal raises RefusedError."""
@@ -174,9 +178,20 @@ class Recorder:
             shared_redactor(self._settings).note_intent(self._agent_id, intent_id, arguments)
         return Call(self._dispatcher.get, event, intent_id, gate=self._gate)
 
-    def mask_result(self, result: Any) -> Any:
-        """What the model may see of a tool's result: the result itself, unless the guard masks a secret."""
-        return self._gate.mask(result) if self._gate else result
+    def mask_result(self, result: Any, **fields: Any) -> Any:
+        """What the model may see of a tool's result. Where you have the call, prefer its `for_model`."""
+        try:
+            return self._screen("results", result, fields)
+        except RefusedError as refusal:
+            return str(refusal)
+
+    def screen_input(self, text: T, **fields: Any) -> T:
+        """What the model may see of a user's input. Raises RefusedError if the role's screen blocks it."""
+        return self._screen("input", text, fields)
+
+    def screen_answer(self, text: T, **fields: Any) -> T:
+        """Return the model's answer. Raises RefusedError if the role's screen blocks it."""
+        return self._screen("answers", text, fields)
 
     def rejected(self, tool_name: str, arguments: Any = None, *, reason: str, **fields: Any) -> None:
         """Record a call that was refused before it ran."""
@@ -270,6 +285,11 @@ class Recorder:
         from sealtrail.guard.guard import Guard  # imported late, so that unguarded agents start faster
 
         return Guard(agent_id, settings, write, self._stops)
+
+    def _screen(self, stage: "Stage", value: T, fields: dict[str, Any]) -> T:
+        about = self._event("decision", fields)
+        screened: T = self._gate.screen(stage, value, about) if self._gate else value
+        return screened
 
     def _record(self, kind: str, fields: dict[str, Any]) -> None:
         event = self._event(kind, fields)

@@ -3,7 +3,6 @@
 import subprocess
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from sealtrail.errors import RefusedError
 from sealtrail.guard.gate import Sandboxed
@@ -31,13 +30,12 @@ class Output:
         return "\n".join([printed.removesuffix("\n"), *notes]).lstrip("\n") if notes else printed
 
 
-def shell_tool(
-    name: str, new_call: Callable[[Sandboxed], Call], mask: Callable[[str], Any]
-) -> Callable[[str], str]:
+def shell_tool(name: str, new_call: Callable[[Sandboxed], Call]) -> Callable[[str], str]:
     def shell(command: str) -> str:
         """Run a bash command in the workspace, and return its output. Each call starts a new shell there."""
+        call = new_call(arguments := Sandboxed(command=command))
         try:
-            return str(mask(run_shell(new_call, Sandboxed(command=command))[1]))
+            return str(call.screen(run_shell(lambda _: call, arguments)[1]))
         except RefusedError as refusal:
             return str(refusal)
 

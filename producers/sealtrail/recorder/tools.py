@@ -11,7 +11,6 @@ from sealtrail.guard.gate import Unnamed
 from sealtrail.recorder.calls import Call
 
 Tool = Callable[..., Any]
-Mask = Callable[[Any], Any]
 
 
 def name_of(tool: Tool) -> str:
@@ -19,7 +18,7 @@ def name_of(tool: Tool) -> str:
     return getattr(named, "__name__", type(named).__name__)
 
 
-def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> Tool:
+def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call]) -> Tool:
     try:
         signature = inspect.signature(tool)
     except ValueError:  # some built-in functions have none
@@ -37,17 +36,17 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> 
             call.finish(error)
             raise
         if inspect.iscoroutine(result):  # an async tool behind a plain wrapper has yet to run
-            return _to_its_end(call, lambda: result, mask)
+            return _to_its_end(call, lambda: result)
         call.result = result
         call.finish()
-        return mask(result)
+        return call.for_model(result)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         try:
             call = await new_call(_by_name(signature, args, kwargs)).abegin()
         except RefusedError as refusal:
             return str(refusal)
-        return await _to_its_end(call, lambda: tool(*args, **kwargs), mask)
+        return await _to_its_end(call, lambda: tool(*args, **kwargs))
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with ExitStack() as stack:
@@ -56,13 +55,13 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> 
             except RefusedError as refusal:
                 yield str(refusal)
                 return None
-            call.result = yield from _masked(tool(*args, **kwargs), mask)
-        return mask(call.result)
+            call.result = yield from _masked(tool(*args, **kwargs), call.for_model)
+        return call.for_model(call.result)
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         async with AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(new_call(_by_name(signature, args, kwargs)))
+                call = await stack.enter_async_context(new_call(_by_name(signature, args, kwargs)))
             except RefusedError as refusal:
                 yield str(refusal)
                 return
@@ -73,8 +72,9 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> 
                     item = await step
                 except StopAsyncIteration:
                     return
+                shown = await call.afor_model(item)
                 try:
-                    step = items.asend((yield mask(item)))
+                    step = items.asend((yield shown))
                 except GeneratorExit:
                     raise
                 except BaseException as thrown:
@@ -89,21 +89,21 @@ def wrap(tool: Tool, new_call: Callable[[dict[str, Any]], Call], mask: Mask) -> 
     return functools.wraps(tool)(next(matching, plain))
 
 
-async def _to_its_end(call: Call, start: Callable[[], Awaitable[Any]], mask: Mask) -> Any:
+async def _to_its_end(call: Call, start: Callable[[], Awaitable[Any]]) -> Any:
     try:
         call.result = await start()
     except BaseException as error:
         call.finish(error)
         raise
     call.finish()
-    return mask(call.result)
+    return await call.afor_model(call.result)
 
 
 async def _awaitable(result: str) -> str:
     return result
 
 
-def _masked(items: Generator[Any, Any, Any], mask: Mask) -> Generator[Any, Any, Any]:
+def _masked(items: Generator[Any, Any, Any], mask: Callable[[Any], Any]) -> Generator[Any, Any, Any]:
     """As `yield from items`, with each item masked."""
     step: Callable[[], Any] = items.__next__
     with closing(items):

@@ -29,6 +29,7 @@ class _RuleTable(Struct):
     when: Annotated[tuple[Condition, ...], Meta(min_length=1, max_length=64)] = ()
     quorum: Annotated[int, Meta(ge=1, le=MAX_QUORUM)] = 1
     reversible: bool | None = None
+    after_flag: bool = False
 
 
 class Marking(NamedTuple):
@@ -39,7 +40,13 @@ class Marking(NamedTuple):
 
 
 def rule_for(
-    policy: Policy, agent_id: str, tool_name: str, arguments: Any, record: Callable[[Any], Any] | None = None
+    policy: Policy,
+    agent_id: str,
+    tool_name: str,
+    arguments: Any,
+    record: Callable[[Any], Any] | None = None,
+    *,
+    flagged: bool = False,
 ) -> ApprovalRule | None:
     """The first rule that requires an approval for a call with these raw arguments.
 
@@ -47,6 +54,8 @@ def rule_for(
     the guard must not spare a call which `verify` would then report.
     """
     for rule in _rules_naming(policy, agent_id, tool_name, arguments):
+        if rule.after_flag and not flagged:
+            continue
         if not rule.conditions or any(one.holds(arguments) for one in rule.conditions):
             return rule
         plain = record(arguments) if record else None
@@ -56,18 +65,29 @@ def rule_for(
 
 
 def marking_of(
-    policy: Policy, agent_id: str, tool_name: str, arguments: Any, *, gone: bool = False
+    policy: Policy,
+    agent_id: str,
+    tool_name: str,
+    arguments: Any,
+    *,
+    gone: bool = False,
+    flagged: bool | None = False,
 ) -> Marking:
-    """For recorded arguments, which may be redacted, hashed, cut or altogether `gone`."""
+    """For recorded arguments, which may be redacted, hashed, cut or altogether `gone`.
+
+    `flagged` is None if the record no longer shows whether the call came after a flag.
+    """
     gone = gone or is_hidden(arguments)
     possible: list[ApprovalRule] = []
     named = list(_rules_naming(policy, agent_id, tool_name, arguments))
     for rule in policy.approvals:
+        if rule.after_flag and flagged is False:
+            continue
         is_named = rule in named
         may_be_named = rule.commands and agent_id in rule.agents and not is_named
         if is_named or (may_be_named and (gone or _has_hashed_command(policy, tool_name, arguments))):
             answers = [None if gone else one.holds(arguments, recorded=True) for one in rule.conditions]
-            if is_named and (not answers or any(answers)):
+            if is_named and (not answers or any(answers)) and (flagged or not rule.after_flag):
                 return Marking(rule, possible)
             if set(answers) != {False}:
                 possible.append(rule)
@@ -190,4 +210,5 @@ def _rule(name: str, table: dict[str, Any], agents_keys: Collection[bytes]) -> A
         rule.when,
         rule.quorum,
         rule.reversible,
+        rule.after_flag,
     )

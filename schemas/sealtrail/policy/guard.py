@@ -1,13 +1,14 @@
 """The policy's [guard] table: which arguments are paths or commands, and what each role may do with them."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sealtrail.policy.command_sets import COMMAND_SETS
 from sealtrail.policy.model import Arguments, CommandRule, GuardLimits, GuardRules, Names, Pattern, Patterns
+from sealtrail.policy.screen import Action, Screen, Stage
 from sealtrail.policy.validate import PolicyError, convert, refuse_unknown_keys
 from sealtrail.settings.load import suggestion
 
@@ -62,6 +63,8 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
             raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
         for command, rule in commands.items():
             _check_command(command, rule, (*place, "commands", command))
+    if "screen" in table:
+        _check_screen(table["screen"], (*place, "screen"))
     limits = convert(table, GuardLimits, *place)
     if limits.rollback_on_failure and not limits.snapshots:
         raise PolicyError("this needs `snapshots = true` beside it.", *place, "rollback_on_failure")
@@ -91,6 +94,15 @@ def _with_sets(limits: GuardLimits, place: tuple[str, ...]) -> GuardLimits:
         variables = tuple(dict.fromkeys(limits.variables + variables))
         limits = replace(limits, commands={**commands, **limits.commands}, variables=variables)
     return limits
+
+
+def _check_screen(table: object, place: tuple[str, ...]) -> None:
+    if not isinstance(table, dict):
+        raise PolicyError(f"`screen` is a table. Write [{'.'.join(place)}].", *place)
+    for stage in get_args(Stage):
+        if table.get(stage, "off") not in get_args(Action):
+            raise PolicyError(f'`{stage}` must be "off", "flag" or "block".', *place, stage)
+    convert(table, Screen, *place)
 
 
 def _arguments(tool: _ToolTable) -> Arguments:

@@ -22,6 +22,9 @@ def _warnings(policy: Policy) -> Iterator[tuple[Place, str]]:
                 if warning:
                     yield ("roles", role.name, key, index), warning
     for rule in policy.approvals:
+        if rule.after_flag and not any(limits.screen for limits in policy.guard.limits.values()):
+            warning = "no role has a screen, so this never applies. Add [guard.roles.NAME.screen]."
+            yield ("approvals", rule.name, "after_flag"), warning
         for index, tool in enumerate(rule.tools.patterns):
             if not any(mark in tool for mark in "*?[") and not any(tool in one.tools for one in policy.roles):
                 warning = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from sealtrail.chain.keys import PublicKey
 from sealtrail.policy.conditions import Condition
 from sealtrail.policy.protected import NO_READ, NO_WRITE, NO_WRITE_BY_NAME, PathPatterns
+from sealtrail.policy.screen import Screen
 
 BUCKET_SECONDS = 10  # the rejections rule counts calls in time buckets of this length
 # A raw password in these arguments raises no alert, since a tool like `update_password` has to be given one.
@@ -93,6 +94,7 @@ class GuardLimits(Struct, frozen=True):
     max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
     max_seconds: Annotated[float, Meta(gt=0)] | None = None
     mask_results: bool = False
+    screen: Screen | None = None
     snapshots: bool = False
     rollback_on_failure: bool = False
     no_read: tuple[Pattern, ...] = ()  # these two follow the defaults of `policy.protected`
@@ -171,6 +173,7 @@ class ApprovalRule(NamedTuple):
     conditions: tuple[Condition, ...] = ()  # if there are any, it marks a call only if one of them holds
     quorum: int = 1  # how many reviewers must approve
     reversible: bool | None = None  # None if the policy does not say
+    after_flag: bool = False  # it marks calls only once a screen has flagged something in their session
 
 
 class Purpose(Struct, frozen=True):

@@ -9,6 +9,7 @@ from sealtrail.events.schema import Event
 from sealtrail.policy.approvals import Marking, marking_of
 from sealtrail.policy.decisions import ATTRIBUTE, Decision, parse_decisions, quorum_fault
 from sealtrail.policy.model import ApprovalRule, Policy
+from sealtrail.policy.screen import FLAGGED_ATTRIBUTE
 
 _ID = re.compile("[0-9a-f-]{36}")
 _FAULTS = {
@@ -30,13 +31,14 @@ class Judgement(NamedTuple):
 
 def recorded_marking(policy: Policy, call: Event, *, has_arguments: bool) -> Marking:
     names = (policy, call["agent_id"], call["tool_name"])
+    flagged = _is_flagged(call)
     if not has_arguments:
-        return marking_of(*names, None, gone=True)
+        return marking_of(*names, None, gone=True, flagged=flagged or None)
     by_arguments = any(rule.commands or rule.conditions for rule in policy.approvals)
     try:
-        return marking_of(*names, _parsed(call["arguments"]) if by_arguments else None)
+        return marking_of(*names, _parsed(call["arguments"]) if by_arguments else None, flagged=flagged)
     except FormatError:  # the command has too many parts to match, so the guard refuses it
-        return marking_of(*names, None)
+        return marking_of(*names, None, flagged=flagged)
 
 
 def judge_call(policy: Policy, call: Event, *, has_content: bool) -> Judgement:
@@ -67,6 +69,11 @@ def _under(rule: ApprovalRule, approval: object, call: Event, has_content: bool)
         named = f"the approval {given}" if _ID.fullmatch(given := decisions[0].approval_id) else "an approval"
         return Judgement(rule, "approval-bad", f"has {named}, which {_FAULTS[fault]}")
     return Judgement(rule, decision=decisions[0])
+
+
+def _is_flagged(call: Event) -> bool:
+    attributes = _parsed(call["attributes"]) if FLAGGED_ATTRIBUTE in call["attributes"] else None
+    return isinstance(attributes, dict) and attributes.get(FLAGGED_ATTRIBUTE) is True
 
 
 def _parsed(text: str) -> Any:

@@ -145,6 +145,7 @@ class GuardSettings(Section, frozen=True, kw_only=True):
     # Where sessions' totals are kept. Default: in the user's state folder.
     state_dir: Path | None = None
     max_snapshot_bytes: Annotated[int, Meta(ge=MIB)] = 4096 * MIB  # for each workspace
+    screen_seconds: Annotated[float, Meta(gt=0, le=3600)] = 30  # for each text, with the model's loading
 
 
 class ApprovalsSettings(Section, frozen=True, kw_only=True):

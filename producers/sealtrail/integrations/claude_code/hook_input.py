@@ -8,6 +8,8 @@ from sealtrail.errors import FormatError
 MAX_INPUT_MIB = 32
 BEFORE, SUCCEEDED, FAILED, DENIED = "PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionDenied"
 TOOL_EVENTS = (BEFORE, SUCCEEDED, FAILED, DENIED)
+PROMPT, ANSWER = "UserPromptSubmit", "Stop"
+TEXT_EVENTS = {PROMPT: "prompt", ANSWER: "last_assistant_message"}  # each with the member that has its text
 _ADVICE = "Give it the JSON object of one Claude Code hook."
 
 
@@ -20,8 +22,14 @@ class ToolHook(NamedTuple):
     members: dict[str, Any]
 
 
-def read_hook(stream: BinaryIO) -> ToolHook | None:
-    """None for an event that is not about a tool call."""
+class TextHook(NamedTuple):
+    event: str
+    session_id: str
+    text: Any
+
+
+def read_hook(stream: BinaryIO) -> ToolHook | TextHook | None:
+    """None for an event that has neither a tool call nor a text to screen."""
     data = stream.read((MAX_INPUT_MIB << 20) + 1)
     if len(data) > MAX_INPUT_MIB << 20:
         raise FormatError(f"The hook's input is larger than {MAX_INPUT_MIB} MiB.", fix="Make smaller calls.")
@@ -32,7 +40,8 @@ def read_hook(stream: BinaryIO) -> ToolHook | None:
     if not isinstance(members, dict):
         raise FormatError(f"The hook's input is not an object. {_ADVICE}")
     if (event := _text(members, "hook_event_name", required=True)) not in TOOL_EVENTS:
-        return None
+        text = members.get(TEXT_EVENTS[event]) if event in TEXT_EVENTS else None
+        return TextHook(event, str(members.get("session_id") or ""), text) if text else None
     return ToolHook(
         event,
         _text(members, "session_id"),

@@ -1,17 +1,19 @@
-"""Builds an ONNX graph with 8-bit weights from a BERT or DistilBERT token classifier's safetensors.
+"""Builds an ONNX graph with 8-bit weights from a BERT or DistilBERT classifier's safetensors.
 
-The graph takes `ids`, the tokens of one text, and gives `chances`: each label's probability for each token.
-Building it here spares users torch, which the usual exporters need.
+The graph takes `ids`, the tokens of one text, and gives each label's probability for each token, or its
+logit for the whole text. Building it here spares users torch, which the usual exporters need.
 """
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from safetensors import safe_open
+
+Head = Literal["tokens", "text"]  # what the model classifies
 
 _LARGEST_WEIGHT = 63  # with 127, sums overflow on x86 processors that lack VNNI
 _TINY = 1e-12  # keeps a row of zeros from becoming a divisor
@@ -29,6 +31,7 @@ class _Layout:
     attended: tuple[str, str]  # a dense layer and its norm
     widened: str
     narrowed: tuple[str, str]
+    pooled: tuple[str, str]  # the dense layer that sums up a text, and its activation
 
 
 LAYOUTS = {
@@ -41,6 +44,7 @@ LAYOUTS = {
         attended=("attention.output.dense", "attention.output.LayerNorm"),
         widened="intermediate.dense",
         narrowed=("output.dense", "output.LayerNorm"),
+        pooled=("bert.pooler.dense", "Tanh"),
     ),
     "distilbert": _Layout(
         layers="n_layers",
@@ -51,6 +55,7 @@ LAYOUTS = {
         attended=("attention.out_lin", "sa_layer_norm"),
         widened="ffn.lin1",
         narrowed=("ffn.lin2", "output_layer_norm"),
+        pooled=("pre_classifier", "Relu"),
     ),
 }
 
@@ -64,9 +69,9 @@ def is_supported(config: dict[str, Any]) -> bool:
     )
 
 
-def build_graph(config: dict[str, Any], weights: Path) -> bytes:
+def build_graph(config: dict[str, Any], weights: Path, head: Head) -> bytes:
     with safe_open(weights, "np") as tensors:
-        return _Builder(config, tensors).build()
+        return _Builder(config, tensors).build(head)
 
 
 class _Builder:
@@ -79,18 +84,23 @@ class _Builder:
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
 
-    def build(self) -> bytes:
+    def build(self, head: Head) -> bytes:
         state = self._embed("ids")
         for number in range(self._config[self._layout.layers]):
             state = self._layer(state, f"{self._layout.layer}.{number}")
+        if head == "text":
+            dense, activation = self._layout.pooled
+            first = self._node("Gather", state, self._constant(np.zeros(1, np.int64)), axis=1)
+            state = self._node(activation, self._dense(first, dense))
         scores = self._node("MatMul", state, self._constant(self._weight("classifier.weight").T))
         scores = self._node("Add", scores, self._constant(self._weight("classifier.bias")))
-        self._nodes.append(helper.make_node("Softmax", [scores], ["chances"], axis=-1))
+        if head == "tokens":
+            scores = self._node("Softmax", scores, axis=-1)
         graph = helper.make_graph(
             self._nodes,
-            "names",
+            head,
             [helper.make_tensor_value_info("ids", TensorProto.INT64, [1, "tokens"])],
-            [helper.make_tensor_value_info("chances", TensorProto.FLOAT, [1, "tokens", None])],
+            [helper.make_tensor_value_info(scores, TensorProto.FLOAT, [1, None, None])],
             self._constants,
         )
         operators = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
