@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import S3Store
 from sealtrail.events.codec import encode
 from sealtrail.service.anchor import seconds_to_next_round
+from sealtrail.settings.key_files import read_signing_key
 from sealtrail.settings.sections import SealerSettings
+from sealtrail.stack.backdating import write_backdated
 from tests.anchors.site import Site, ids
 from tests.evidence.archives import call, run
 from tests.support import wait_until
@@ -122,6 +124,15 @@ def test_a_bucket_that_was_filled_long_after_its_dates_is_not_intact(deployment,
         "moved", {key: (v[0][1].data, v[0][1].locked_until) for key, v in site.store.entries.items()}
     )
     assert (site.verify(store=moved).verdict, check(moved, now=now).verdict) == ("intact", "incomplete")
+
+
+def test_an_export_of_a_backdated_bucket_does_not_call_its_source_intact(deployment, tmp_path):
+    settings, folder = deployment.settings, tmp_path / "export"
+    key = read_signing_key(settings.sealer.signing_key_file)
+    write_backdated(S3Store(settings.archive), key, deployment.topics.events, timedelta(days=300))
+    assert "written-late" in deployment.run("export", "--out", folder).stderr
+    assert json.loads((folder / "manifest.json").read_text())["archive"]["verdict"] == "incomplete"
+    assert "source-problem: written-late" in deployment.run("verify", folder).stdout
 
 
 @pytest.mark.parametrize(

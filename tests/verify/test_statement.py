@@ -85,6 +85,7 @@ def test_json_text_and_the_report_name_all_that_the_verdict_rests_on(archive, de
         "personal_data_days": None,
         "deep": True,
         "policy_sha256": load_policy(deep[-1]).sha256,
+        "policy_requires": ["signatures"],
     }
     for text in (archive.run("verify", *options).stdout, page_of(archive, *options)):
         for fact in (
@@ -152,7 +153,7 @@ def test_a_proof_and_an_export_have_a_statement_too(archive, tmp_path):
     export = verify(tmp_path / "export", "--key", archive.key_file, "--pin", pin).stdout
     assert "Is the proof unchanged? Yes, by the sealer's key alone" in proof
     assert re.search(rf"Proof +{tmp_path / 'prove'}\n", proof)
-    assert "Is the export unchanged? Yes.\nDid the agents keep the rules? Not checked." in export
+    assert re.search(r"Is the export unchanged\? Yes.*\nDid the agents keep the rules\? Not checked", export)
     assert all(fact in export for fact in (f"export's SHA-256 {pin}", "10:00:00Z to 2026-03-02T11:00:00Z"))
 
 
@@ -160,6 +161,11 @@ def test_conduct_is_unchecked_without_the_auditors_policy(archive, deep):
     assert answers(archive) == answers(archive, "--deep") == (0, "intact", "yes", "unchecked")
     assert answers(archive, *deep) == (0, "intact", "yes", "yes")
     assert "Did the agents keep the rules?Not checked." in page_of(archive, *deep[1:])
+
+
+def test_a_policy_with_nothing_for_verify_to_judge_clears_no_agent(archive, deep):
+    deep[-1].write_text('[roles.r]\nagents = ["nobody"]')
+    assert answers(archive, *deep) == (0, "intact", "yes", "unchecked")
 
 
 def test_a_broken_rule_is_tampered_but_does_not_say_that_the_archive_was_changed(archive, deep, tmp_path):

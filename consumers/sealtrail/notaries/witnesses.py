@@ -64,7 +64,10 @@ def request_cosignature(
     if status in (409, 422):  # for another root of one size, versions of the protocol differ
         raise ForkError
     if status in (403, 404):
-        raise NotaryError(f"does not know this origin and key (HTTP {status})")
+        raise NotaryError(
+            f"does not know this origin and key (HTTP {status}). Its operator must register what "
+            "`sealtrail anchor --registration` prints"
+        )
     if status != 200:
         raise NotaryError(f"answered HTTP {status}")
     if cosigned := find_cosignature(witness, note.text, answer):

@@ -9,6 +9,7 @@ from sealtrail.reader.findings import Question
 from sealtrail.verify.statement import Statement
 
 Word = Literal["yes", "no", "unproven", "unchecked"]
+_OTHER_RULES = "`sealtrail replay` judges the policy's other rules."
 
 
 class Answer(Struct, frozen=True):
@@ -25,14 +26,15 @@ class Answers(NamedTuple):
 
 
 def answers_of(report: Report, statement: Statement) -> Answers:
-    integrity = _answer(report, "integrity", f"Is the {statement.subject} unchanged?", _unchanged(statement))
+    asked = f"Is the {statement.subject} unchanged?"
+    integrity = _answer(report, "integrity", asked, _unchanged(report, statement))
     otherwise = _kept(statement, is_whole=integrity.answer == "yes")
     return Answers(integrity, _answer(report, "conduct", "Did the agents keep the rules?", otherwise))
 
 
-def _unchanged(statement: Statement) -> tuple[Word, str]:
+def _unchanged(report: Report, statement: Statement) -> tuple[Word, str]:
     if statement.pins or statement.anchors:
-        return "yes", "Yes."
+        return "yes", 'Yes, apart from what is listed under "Not checked".' if report.unchecked else "Yes."
     return "yes", "Yes, by the sealer's key alone: no pin was given, and no anchor required."
 
 
@@ -41,12 +43,11 @@ def _kept(statement: Statement, *, is_whole: bool) -> tuple[Word, str]:
         return "unchecked", "Not checked. That takes the whole archive."
     if not statement.policy_sha256:
         return "unchecked", "Not checked. That takes --deep and --policy."
+    if not statement.policy_requires:
+        return "unchecked", f"Not checked. The policy requires no signature or approval. {_OTHER_RULES}"
     if not is_whole:
         return "unproven", "Not proven. No breach was found, but the archive is not known to be whole."
-    return (
-        "yes",
-        "Those on signatures and approvals, yes. `sealtrail replay` judges the policy's other rules.",
-    )
+    return "yes", f"Those on {' and '.join(statement.policy_requires)}, yes. {_OTHER_RULES}"
 
 
 def _answer(report: Report, question: Question, asked: str, otherwise: tuple[Word, str]) -> Answer:

@@ -79,9 +79,8 @@ def verify(
         dates.add_sealed(entry)
         if anchors:
             anchors.add(entry)
-        elif entry.written_at:
-            manifest = entry.manifest
-            dates.add_written(manifest.partition, entry.signed.sha256, manifest.sealed_at, entry.written_at)
+        else:
+            dates.add_stored(entry)
         advance(entry.manifest.record_count)
     archive.excisions.report_all(report)
     # 4. There was something to check, and every partition is covered to the end of the range.

@@ -62,6 +62,11 @@ class DateChecks:
         if manifest.sealed_at - (due := due_at(manifest)) > MAX_WRITE_DELAY:
             self._sealed.add(manifest.partition, digest, due, manifest.sealed_at)
 
+    def add_stored(self, entry: ChainEntry) -> None:
+        if entry.written_at:
+            manifest = entry.manifest
+            self.add_written(manifest.partition, entry.signed.sha256, manifest.sealed_at, entry.written_at)
+
     def add_written(
         self, partition: Partition, digest: str, sealed_at: datetime, written_at: datetime
     ) -> None:

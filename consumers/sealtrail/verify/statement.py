@@ -83,7 +83,7 @@ class RequiredAnchors(Struct, frozen=True):
 
 
 class Statement(Struct, frozen=True):
-    """Times are RFC 3339. The fields from `endpoint` on are null or false for a proof or an export."""
+    """Times are RFC 3339. The fields from `endpoint` on are null, false or empty for a proof or an export."""
 
     subject: Subject
     location: str
@@ -103,6 +103,7 @@ class Statement(Struct, frozen=True):
     personal_data_days: int | None = None
     deep: bool = False
     policy_sha256: str | None = None
+    policy_requires: tuple[str, ...] = ()  # of what `verify` can judge
 
     def facts(self) -> Iterator[tuple[str, list[str]]]:
         """Labels, each with its lines. The text and the page both show these."""
@@ -193,7 +194,13 @@ def archive_statement(
         personal_data_days=archive.content.personal_data_days,
         deep=deep,
         policy_sha256=policy.sha256 if deep and policy else None,
+        policy_requires=_requirements(policy) if deep and policy else (),
     )
+
+
+def _requirements(policy: Policy) -> tuple[str, ...]:
+    rules = {"signatures": policy.signers, "approvals": policy.approvals}
+    return tuple(name for name, given in rules.items() if given)
 
 
 def _key(key: PublicKey) -> TrustedKey:

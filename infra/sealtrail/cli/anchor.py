@@ -67,6 +67,6 @@ def _print(anchored: Anchored) -> None:
     if anchored.origin is None:
         say("Nothing is sealed yet, so there is nothing to anchor.")
         return
-    say(f"{anchored.origin} holds {anchored.size:,} manifests and excisions ({anchored.new_leaves:,} new).")
+    say(f"Manifests and excisions in {anchored.origin}: {anchored.size:,} ({anchored.new_leaves:,} new).")
     for notary in anchored.notaries:
         say(f"  {notary.name}: {f'attested at {notary.attested_at}' if notary.attested_at else 'failed'}")

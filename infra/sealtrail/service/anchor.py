@@ -180,7 +180,7 @@ class _Rounds:
         }
         lacks_quorum = head and policy and policy.quorum and not policy.quorum_at(cosigned)
         if head and extended.new_leaves:
-            log.info("The anchor log has %d new leaves, and %d in all.", extended.new_leaves, head.end.size)
+            log.info("The anchor log grew by %d, to a size of %d.", extended.new_leaves, head.end.size)
         return Anchored(
             origin=head.anchor.origin if head else None,
             size=head.end.size if head else 0,

@@ -34,6 +34,7 @@ from sealtrail.reader.archive import SealedRecord
 from sealtrail.reader.coverage import check_coverage
 from sealtrail.reader.duplicates import Deduplicator, content_hash
 from sealtrail.reader.events import Undecodable, decode_records, select_records
+from sealtrail.verify.dates import DateChecks
 
 MAX_PROBLEMS = 100
 
@@ -53,7 +54,7 @@ def write_export(
     pins: Sequence[Note] = (),
 ) -> tuple[ExportManifest, str] | None:
     """Returns the manifest and its SHA-256. None if no event is selected, or the archive is tampered."""
-    report, chosen = archive.report, None
+    report, dates, chosen = archive.report, DateChecks(), None
     selection = msgspec.structs.replace(selection, person=is_persons is not None)
     if is_persons:
         chosen = _choose(_searched(archive, selection.span, advance), is_persons)
@@ -64,10 +65,11 @@ def write_export(
         writer = _Writer(archive, selection, chosen, files, duplicates, without_content=without_content)
         for entry in archive.manifests("events", selection.span):
             writer.add(entry)
+            dates.add_stored(entry)
             if report.problems and report.verdict == "tampered":
                 return None
             advance(entry.manifest.record_count)
-        report.add(check_coverage(archive, selection.until))
+        report.add([*check_coverage(archive, selection.until), *dates.findings()])
         if report.verdict == "tampered" or not writer.events:
             return None
         for step in collect_backing(archive, writer.leaves, pins):
