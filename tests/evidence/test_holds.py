@@ -50,7 +50,7 @@ class Bucket:
         assert result.exit_code == 0, result.output
 
     def catch_up(self):
-        flags = HoldApplier(self.store, [KEY.public])
+        flags = HoldApplier(self.store, [KEY.public], HoldRegister(self.store))
         flags.apply()
         return flags.flagged
 
@@ -210,7 +210,9 @@ def test_a_hold_placed_in_the_middle_of_a_release_keeps_its_flags(bucket, monkey
     def racing(self, key, version):
         if not raced:
             raced.append(HoldRegister(bucket.store).place("B", Span(), ACT, 1))
-            HoldApplier(bucket.store, [KEY.public]).apply(from_start=[raced[0].id])
+            HoldApplier(bucket.store, [KEY.public], HoldRegister(bucket.store)).apply(
+                from_start=[raced[0].id]
+            )
         lift(self, key, version)
         if then_fails:
             raise UnavailableError("Away.")

@@ -47,7 +47,7 @@ def test_verify_lists_an_excision_as_text_that_cannot_drive_the_terminal(copy):
     file = copy.made.excise(0, [1, 2], reason="ticket\x1b[2J 7")
     result = copy.run("verify")
     assert (result.exit_code, "\x1b" in result.stdout) == (0, False)
-    assert "dana excised 2 records: ticket" in result.stdout
+    assert "dana (claimed) excised 2 records: ticket" in result.stdout
     [listed] = copy.rows("verify", "--json")[0]["excisions"]
     assert (listed["key"], listed["by"], listed["records"]) == (file.key, "dana", 2)
 

@@ -81,7 +81,9 @@ class ExcisingBench(Bench):
         search = Search(selector or Selector(), ALL_TIME, HoldRegister(store).active())
         if selector:
             search.sealed(archive())
-        exciser = Exciser(archive(), lambda _: content, Stepped(self.acts, step), 30, lambda: self.now)
+        exciser = Exciser(
+            archive(), lambda _: content, Stepped(self.acts, step), HoldRegister(store), 30, lambda: self.now
+        )
         earlier, _ = exciser.unfinished()
         mine = exciser.lock(search.found, "dana", "ticket 7", scheduled=False)
         finished, _ = exciser.remove([*earlier, *mine], search.found, selector)

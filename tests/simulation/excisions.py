@@ -11,6 +11,7 @@ from sealtrail.chain.excision import FORMAT, Excision, Offsets, Target, format_e
 from sealtrail.errors import UnavailableError
 from sealtrail.excising.receipt import Receipt
 from sealtrail.excising.removal import Removal
+from sealtrail.holds import HoldRegister
 
 
 class Excisions:
@@ -89,4 +90,10 @@ class Excisions:
 
     def _remove(self, job, store):
         bench = self._bench
-        return Removal(bench.archive(), lambda _: store, Receipt("event"), lambda: bench.now).remove(*job)
+        return Removal(
+            bench.archive(),
+            lambda _: store,
+            HoldRegister(bench.archive().store),
+            Receipt("event"),
+            lambda: bench.now,
+        ).remove(*job)

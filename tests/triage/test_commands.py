@@ -64,7 +64,7 @@ def test_an_alert_goes_through_triage_and_its_state_outlives_kafka(deployment):
     drop(deployment, deployment.topics.alerts("allowlist"))
     assert triage(deployment) == before
     shown = alerts(deployment, "show", "aa1").stdout
-    assert "ana acknowledged" in shown
+    assert "ana (claimed) acknowledged" in shown
     assert "closed it as false-positive: A drill" in shown
     assert "\x1b" not in shown
     alerts(deployment, "reopen", "--status", "closed")

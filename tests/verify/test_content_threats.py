@@ -145,7 +145,7 @@ def test_an_excision_is_intact_against_an_earlier_pin_and_is_listed_whatever_the
     assert shown(made.buckets().open()) == ["text-0", "excised", *TEXTS[2:]]
     for span in (Span(hour(1), hour(2)), Span(None, hour(1))):
         listed = verify(made.buckets().open(), span).excisions
-        assert listed == [(file.key, "dana", "ticket 7", "2026-01-01T02:00:00Z", 1, False, "sealed")]
+        assert listed == [(file.key, "dana", "ticket 7", "2026-01-01T02:00:00Z", 1, False, "sealed", False)]
 
 
 def test_an_excision_excuses_only_the_records_that_it_names(made):

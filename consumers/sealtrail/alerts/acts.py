@@ -70,6 +70,7 @@ class Act(NamedTuple):
     action: str
     reason: str
     details: Details
+    signed: bool = False  # or else `by` is only claimed
 
 
 def action_of(step: Step) -> str:

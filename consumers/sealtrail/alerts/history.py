@@ -1,6 +1,7 @@
 """Whole topics: from Kafka as far back as it goes, and from the verified archive before that."""
 
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,14 +13,18 @@ from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content, Manifest
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
+from sealtrail.events.schema import Event
 from sealtrail.kafka import KafkaClient, Reader, resume_position
 from sealtrail.kafka.transactions import ABORT_SECONDS
+from sealtrail.officers import Officers
+from sealtrail.officers.acts import RecordedAct
 from sealtrail.reader import Archive
 
 
 class TopicHistory:
     def __init__(self, client: KafkaClient, topics: Collection[str], group: str, content: Content) -> None:
         self._client, self._topics, self._group, self._content = client, topics, group, content
+        self.topic_ids: set[str] = set()  # of the topics that records came from
         self._reached_ms: int | None = None  # the archive has been read from this time on
         self._read: dict[tuple[str, int], range] = {}  # the offsets read, by topic id and partition
         self._first_ms: dict[tuple[str, int], int] = {}  # the time of the first record read, likewise
@@ -32,6 +37,7 @@ class TopicHistory:
         """The committed records that Kafka has gained since the last call. Use it within `wrap_errors`."""
         client, topics = self._client, self._client.in_use(self._topics)
         ids = {topic: client.topic_id(topic) for topic in topics}
+        self.topic_ids.update(ids.values())
         partitions = client.partitions(*topics)
         firsts, ends = client.starts(partitions), client.ends(partitions)
         starts, read = {}, {}
@@ -58,6 +64,7 @@ class TopicHistory:
         for partition in archive.partitions(self._content):
             until_ms = self._reached_ms
             if until_ms is None and (last := archive.last_manifests.get(partition)):
+                self.topic_ids.add(last.log.topic_id)
                 until_ms = self._read_from_ms(last)
             if until_ms is None or since_ms < until_ms:
                 until = None if until_ms is None else from_ns(until_ms * NS_PER_MS)
@@ -78,7 +85,15 @@ class TopicHistory:
 class ActHistory:
     """Keeps a ledger up to date with the control topic."""
 
-    def __init__(self, client: KafkaClient, group: str, *, silences_only: bool = False) -> None:
+    def __init__(
+        self,
+        client: KafkaClient,
+        group: str,
+        officers: Callable[[], Officers] = Officers,
+        *,
+        silences_only: bool = False,
+    ) -> None:
+        self._officers = functools.cache(officers)  # asked only once an act has a signature
         self.ledger = Ledger()
         self._client = client
         self._history = TopicHistory(client, [client.topics.control], group, "control")
@@ -101,4 +116,9 @@ class ActHistory:
     def _add(self, record: Record | Published) -> None:
         if any(mark in (record.value or b"") for mark in self._marks):
             with suppress(FormatError):
-                self.ledger.add(decode(record.value), record.time_ms)
+                event = decode(record.value)
+                self.ledger.add(event, record.time_ms, lambda: self._is_signed(event, record.time_ms))
+
+    def _is_signed(self, event: Event, time_ms: int) -> bool:
+        acts = (RecordedAct(event, time_ms, topic_id) for topic_id in self._history.topic_ids)
+        return any(act.signature and act.is_signed(self._officers()) for act in acts)

@@ -3,7 +3,7 @@
 import bisect
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from sealtrail.base.times import NS_PER_MS, to_ns
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.kafka import KafkaClient
 from sealtrail.ocsf import Alert, parse_alert
+from sealtrail.officers import Officers
 from sealtrail.reader import Archive
 from sealtrail.settings.sections import KafkaSettings
 
@@ -76,13 +77,19 @@ class AlertQueue:
     `gaps` says what could not be read, and `archive.report` what is damaged.
     """
 
-    def __init__(self, kafka: KafkaSettings, archive: Archive | None, cache: Path | None = None) -> None:
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        archive: Archive | None,
+        cache: Path | None = None,
+        officers: Callable[[], Officers] = Officers,
+    ) -> None:
         self._cache, self._found_heads = cache, False
         self.archive = archive
         self.gaps: list[str] = []
         self._client = client = KafkaClient(kafka)
         group = client.topics.group("alerts")
-        self._acts = ActHistory(client, group)
+        self._acts = ActHistory(client, group, officers)
         self._history = TopicHistory(client, client.topics.alerts_and_sigma, group, "alerts")
         self._from_kafka: dict[str, PublishedAlert] = {}
         self._from_archive: dict[str, PublishedAlert] = {}

@@ -25,6 +25,7 @@ class Silence:
     rules: list[str]
     agents: list[str]
     tools: list[str]
+    signed: bool = False  # or else `by` is only claimed
 
     def matches(self, alert: Alert) -> bool:
         """An alert that several agents share must name no other agent, or it would hide theirs."""
@@ -38,7 +39,14 @@ class Silence:
     def fields(self) -> dict[str, Any]:
         times = {"since": format_ms(self.since_ms), "until": format_ms(self.until_ms)}
         pattern = {"rules": self.rules, "agents": self.agents, "tools": self.tools}
-        return {"id": self.id, **pattern, **times, "by": self.by, "reason": self.reason}
+        return {
+            "id": self.id,
+            **pattern,
+            **times,
+            "by": self.by,
+            "signed": self.signed,
+            "reason": self.reason,
+        }
 
     @cached_property
     def _criteria(self) -> tuple[Rules, Names, Names]:
@@ -62,7 +70,7 @@ class Silences:
             until_ms = min(details.until_time, act.time_ms + MAX_SILENCE_MS)
             pattern = (details.rules, details.agents, details.tools)
             self._placed.setdefault(
-                act.id, Silence(act.id, act.by, act.reason, act.time_ms, until_ms, *pattern)
+                act.id, Silence(act.id, act.by, act.reason, act.time_ms, until_ms, *pattern, act.signed)
             )
 
     def standing(self, now_ms: int) -> list[Silence]:

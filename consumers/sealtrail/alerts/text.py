@@ -9,6 +9,7 @@ from sealtrail.base.text import cut
 from sealtrail.base.times import format_ms
 from sealtrail.events.held_calls import awaits_approval
 from sealtrail.ocsf import Alert
+from sealtrail.officers import shown
 
 MAX_DETAIL_CHARS = 300
 MAX_NAME_CHARS = 80
@@ -36,7 +37,9 @@ def standing(one: TriagedAlert) -> str:
 def describe_triage(one: TriagedAlert) -> Iterator[str]:
     yield from ("", f"Triage: {standing(one)[1:-1]}")
     for entry in one.triage.history if one.triage else ():
-        what = f"{entry.by} {entry.step}" if entry.by else "became new again, after a further violation"
+        what = "became new again, after a further violation"
+        if entry.by:
+            what = f"{shown(entry.by, entry.signed)} {entry.step}"
         if entry.step == "assigned":
             what += f" it to {entry.assignee or 'nobody'}"
         elif entry.resolution:

@@ -1,6 +1,7 @@
 """Works out from the recorded acts where each alert stands. It reads no clock and no network."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -23,6 +24,7 @@ class Entry(NamedTuple):
     assignee: str | None = None
     resolution: Resolution | None = None
     act_id: str | None = None
+    signed: bool = False  # or else `by` is only claimed
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Ledger:
         self._ids: set[str] = set()
         self._steps: dict[str, list[tuple[Act, StepDetails, Seen]]] = defaultdict(list)
 
-    def add(self, event: Event, time_ms: int) -> Act | None:
+    def add(self, event: Event, time_ms: int, is_signed: Callable[[], bool] = lambda: False) -> Act | None:
         """Returns the act, if the event is one that was not known."""
         try:
             act = read_act(event, time_ms)
@@ -59,6 +61,7 @@ class Ledger:
         if act is None or act.id in self._ids:
             return None
         self._ids.add(act.id)
+        act = act._replace(signed=is_signed())
         if isinstance(act.details, StepDetails):
             for seen in act.details.alerts:
                 self._steps[seen.id].append((act, act.details, seen))
@@ -93,7 +96,7 @@ def _notice_recurrence(triage: Triage, count_at_close: int, seen: Seen) -> None:
 def _apply(triage: Triage, act: Act, details: StepDetails) -> None:
     step = act.action.removeprefix("alert_")
     triage.history.append(
-        Entry(act.time_ms, step, act.by, act.reason, details.assignee, details.resolution, act.id)
+        Entry(act.time_ms, step, act.by, act.reason, details.assignee, details.resolution, act.id, act.signed)
     )
     if step in ("acknowledged", "closed") and triage.acknowledged_time is None:
         triage.acknowledged_time = act.time_ms

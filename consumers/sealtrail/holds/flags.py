@@ -16,16 +16,23 @@ from sealtrail.chain.keys import Keyring
 from sealtrail.errors import SealtrailError
 from sealtrail.holds.content import HeldContent
 from sealtrail.holds.objects import HeldRange, PartitionPool, held_objects, held_range
-from sealtrail.holds.register import Hold, HoldRegister
+from sealtrail.holds.register import Hold, HoldRegister, Ruling
+from sealtrail.holds.releases import register_of
+from sealtrail.officers import Officers
+from sealtrail.reader import Archive
 
 
 class HoldApplier:
     """Make one for each round of work. It counts the object versions that it has `flagged` and `lifted`."""
 
     def __init__(
-        self, store: S3Store, keyring: Keyring, advance: Callable[[int], None] = lambda _: None
+        self,
+        store: S3Store,
+        keyring: Keyring,
+        register: HoldRegister,
+        advance: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self.register = HoldRegister(store)
+        self.register = register
         self.flagged = self.lifted = 0
         self._store, self._locks, self._pool = store, Locks(store), PartitionPool(store, keyring)
         self.advance, self._counting = advance, threading.Lock()
@@ -36,7 +43,7 @@ class HoldApplier:
 
         It flags each hold's objects after the newest one that has a flag, or all for the ids in `from_start`.
         """
-        if not (holds := self.register.active()):
+        if not (holds := self._to_flag()):
             return
         for hold in holds:
             if not self._is_flagged(entry := history_of(self._store, hold.key)):
@@ -60,6 +67,10 @@ class HoldApplier:
             raise
         self._flag_holds_placed_meanwhile(before)
 
+    def _to_flag(self) -> list[Hold]:
+        """A release's act is sealed later, and nobody would lift the flags that were put back meanwhile."""
+        return [hold for hold in self.register.active() if not hold.release_is_open]
+
     def _flag_holds_placed_meanwhile(self, before: set[str]) -> None:
         """Another officer may have flagged an object after this read the register, and before it lifted."""
         if placed_meanwhile := {hold.id for hold in self.register.active()} - before:
@@ -74,7 +85,7 @@ class HoldApplier:
         found: dict[Partition, list[HeldRange]],
     ) -> None:
         # The register is read after `newest` was found. Whoever places a later hold flags these objects.
-        ranges = {hold.id: held_range(chain, newest, hold.span) for hold in self.register.active()}
+        ranges = {hold.id: held_range(chain, newest, hold.span) for hold in self._to_flag()}
         found[chain.partition] = list(ranges.values())
         due = [held if id in from_start else self._unflagged_end(chain, held) for id, held in ranges.items()]
         # A manifest is flagged after its contents and all older manifests. `_unflagged_end` relies on that.
@@ -171,13 +182,20 @@ class BackgroundApplier:
         store: S3Store,
         load_keyring: Callable[[], Keyring],
         on_failure: Callable[[SealtrailError], None],
+        officers: Callable[[], Officers],
     ) -> None:
         self._store, self._load_keyring, self._on_failure = store, load_keyring, on_failure
+        self._officers = officers
+        self._counting: dict[str, Ruling] = {}  # so that each round need not look for their acts again
         self.problem = ""  # why the last round failed
 
     def catch_up(self) -> None:
         try:
-            HoldApplier(self._store, self._load_keyring()).apply()
+            keyring = self._load_keyring()
+            register = register_of(Archive(self._store, keyring), self._officers)
+            register.rulings |= self._counting
+            HoldApplier(self._store, keyring, register).apply()
+            self._counting = {id: one for id, one in register.rulings.items() if one.state == "counts"}
             self.problem = ""
         except SealtrailError as error:
             self.problem = str(error)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from confluent_kafka import KafkaException
 
@@ -10,12 +11,18 @@ from sealtrail.errors import FormatError
 from sealtrail.kafka.client import KafkaClient
 from sealtrail.kafka.optional import HIDDEN_CHECK_SECONDS, TopicWatch
 from sealtrail.kafka.reader import Reader
+from sealtrail.officers import Officers
 from sealtrail.orders.book import OrderBook
-from sealtrail.orders.format import parse_order
+from sealtrail.orders.format import parse_order, place_of
 
 _RELOAD_SECONDS = 86_400  # so that it forgets what Kafka has deleted
 
 log = logging.getLogger(__name__)
+
+
+def orders_place(client: KafkaClient) -> str:
+    cluster = client.client.describe_cluster(request_timeout=client.timeout).result()
+    return place_of(cluster.cluster_id, client.topics.orders)
 
 
 class OrdersLog:
@@ -23,8 +30,8 @@ class OrdersLog:
 
     _read_at: float
 
-    def __init__(self, client: KafkaClient) -> None:
-        self._client = client
+    def __init__(self, client: KafkaClient, own_officers: Callable[[], Officers] = Officers) -> None:
+        self._client, self._own_officers = client, own_officers
         self._watch = TopicWatch(client, (client.topics.orders, client.topics.session_stops))
         self._forbidden_until = 0.0
         self._start_over()
@@ -54,13 +61,14 @@ class OrdersLog:
         return self._book
 
     def _start_over(self) -> None:
-        self._book = OrderBook()
+        self._book = OrderBook(self._own_officers)
         self._positions: dict[Partition, int] = {}
         self._started_at, self._read_at = time.monotonic(), float("-inf")
 
     def _read_to(self, ends: dict[Partition, int]) -> None:
         client = self._client
         starts = {p: max(start, self._positions.get(p, 0)) for p, start in client.starts(ends).items()}
+        self._book.place = self._book.place or orders_place(client)
         junk = 0
         with Reader(client.kafka, group=client.topics.group("orders"), committed_only=False) as reader:
             for partition, records in reader.read_range(starts, ends):

@@ -18,16 +18,17 @@ from sealtrail.archive import History, Manifests, Store
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
-from sealtrail.chain.excision import ACTION
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import Content, Manifest, SignedManifest
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.schema import Schema, known_schemas
+from sealtrail.officers.acts import RecordedAct
+from sealtrail.reader.acts import ControlReading, SealedActs, gap_in
 from sealtrail.reader.checks import about
 from sealtrail.reader.content import FetchedContent, check_has_no_content, fetch_content, with_content
 from sealtrail.reader.content_terms import ContentOptions, ContentSource, ContentTerms
-from sealtrail.reader.excisions import ControlReading, ExcisionJudge, gap_in
+from sealtrail.reader.excisions import ExcisionJudge
 from sealtrail.reader.findings import Finding, Report
 from sealtrail.reader.objects import Fetched, SegmentListing, fetch_schema, fetch_segment
 from sealtrail.reader.records import SealedRecord as SealedRecord
@@ -86,7 +87,8 @@ class Archive:
         self.keyring = keyring
         self.retention = Retention(now or datetime.now(UTC), retain_days, store.has_locks)
         self.report = Report(accepted_ids)
-        self.excisions = ExcisionJudge(store, self.retention.now, accepted_ids, self._read_control)
+        self.acts = SealedActs(self._read_control)
+        self.excisions = ExcisionJudge(store, self.retention.now, accepted_ids, self.acts)
         self.content = ContentSource(store, self.retention, content or ContentOptions())
         self._schemas: dict[str, Schema | None] = {}
 
@@ -100,7 +102,7 @@ class Archive:
             now=self.retention.now,
         )
         again.heads, again._schemas = self.heads, self._schemas
-        again.excisions, again.content = self.excisions, self.content
+        again.acts, again.excisions, again.content = self.acts, self.excisions, self.content
         return again
 
     def chain(self, partition: Partition) -> Manifests:
@@ -228,14 +230,15 @@ class Archive:
                     )
         return choose_schemas(stored, for_evidence=False)
 
-    def _read_control(self, span: Span) -> ControlReading:
+    def _read_control(self, span: Span, action: str) -> ControlReading:
         again, acts = self.with_new_report(), []  # damage outside the range is no finding of this run
         for entry in again.manifests("control", span):
             schemas = again.schemas(entry.manifest)
             for record, *_ in records_in(entry.manifest, again.segment(entry).data):
-                if record.value and ACTION.encode() in record.value:
+                if record.value and action.encode() in record.value:
                     with suppress(FormatError):
-                        acts.append((schema_for(record.value, schemas).read(record.value), record.time_ms))
+                        event = schema_for(record.value, schemas).read(record.value)
+                        acts.append(RecordedAct(event, record.time_ms, entry.manifest.log.topic_id))
         ends = (head.covered_until for head in self.last_manifests.values() if head.content == "control")
         return ControlReading(acts, min(ends, default=None), gap_in(again.report))
 

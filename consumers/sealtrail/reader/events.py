@@ -15,6 +15,7 @@ from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.content import join
 from sealtrail.events.schema import Event, Schema
+from sealtrail.officers.acts import RecordedAct
 from sealtrail.reader.archive import Archive, SealedRecord
 from sealtrail.reader.duplicates import Deduplicator, Identity, content_hash, envelope_hash
 
@@ -58,6 +59,11 @@ class SealedEvent:
         """Sets `resent` and `id_conflict` by the events that `duplicates` has seen, and adds this one."""
         status = duplicates.see(self.event, self.identity)
         self.resent, self.id_conflict = status == "resent", status == "conflict"
+
+    @property
+    def act(self) -> RecordedAct:
+        """For an event of the control topic."""
+        return RecordedAct(self.event, self.sealed.record.time_ms, self.manifest.log.topic_id)
 
     def row(self) -> dict[str, Any]:
         place = place_row(self.manifest, self.sealed)

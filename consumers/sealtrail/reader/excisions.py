@@ -1,31 +1,18 @@
 """Decides which excisions to believe. One that is forged, unlocked, hidden or changed excuses nothing."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sealtrail.archive import Store
 from sealtrail.archive.excisions import HIDDEN, Excisions
-from sealtrail.base.times import Span, format_time
-from sealtrail.chain.excision import MAX_CLOCK_SKEW, ExcisionFile, Offsets, standing
+from sealtrail.base.times import format_time
+from sealtrail.chain.excision import ACTION, MAX_CLOCK_SKEW, ExcisionFile, Offsets, standing
 from sealtrail.chain.manifest import Manifest
-from sealtrail.events.schema import Event
+from sealtrail.officers.acts import RecordedAct
+from sealtrail.reader.acts import SealedActs
 from sealtrail.reader.findings import ExcisionStanding, Finding, ListedExcision, Report
-
-Gap = Literal["expired", "damaged"]
-_LOSSES = {
-    *("object-missing", "object-altered", "record-altered", "manifest-wrong", "retention-unknown"),
-    *("declared-loss", "new-generation", "compacted"),
-}
-
-
-class ControlReading(NamedTuple):
-    """What the control topic holds in some span."""
-
-    acts: list[tuple[Event, int]]  # the acts of excision, each with its broker time in milliseconds
-    covered_until: datetime | None
-    gap: Gap | None  # why an act may be missing from them
 
 
 class _Judged(NamedTuple):
@@ -42,13 +29,12 @@ class ExcisionJudge:
         store: Store,
         now: datetime,
         accepted_ids: Collection[str],
-        read_control: Callable[[Span], ControlReading],
+        acts: SealedActs,
     ) -> None:
-        self._store, self._accepted_ids, self._read_control = store, accepted_ids, read_control
+        self._store, self._accepted_ids, self._acts = store, accepted_ids, acts
         self._started, self._started_at = time.monotonic(), now
         self._found: Excisions | None = None
         self._judged: dict[str, _Judged] = {}
-        self._control: tuple[Span, ControlReading] | None = None
 
     @property
     def found(self) -> Excisions:
@@ -93,7 +79,9 @@ class ExcisionJudge:
             faults = list(self._faults_in_storage(file))
             state, findings = self._judge_act(file)
             excuses = state != "invalid" and self._are_accepted(faults)
-            listed = as_listed(file, state if excuses else "invalid")
+            mine = (act for act in self._acts_of(file) if act.event.get("agent_id") == file.excision.by)
+            signed = any(act.is_signed(self._acts.officers) for act in mine)
+            listed = as_listed(file, state if excuses else "invalid")._replace(signed=signed)
             self._judged[file.key] = _Judged(listed, [*faults, *findings], excuses)
         return self._judged[file.key]
 
@@ -117,12 +105,12 @@ class ExcisionJudge:
 
     def _judge_act(self, file: ExcisionFile) -> tuple[ExcisionStanding, list[Finding]]:
         excision = file.excision
-        span = Span(excision.at - MAX_CLOCK_SKEW, excision.at + MAX_CLOCK_SKEW)
-        control = self._control_around(excision.at)
-        acts = [event for event, time_ms in control.acts if span.holds(time_ms)]
-        if any(map(file.is_recorded_by, acts)):
+        control, acts = self._acts.around(excision.at, ACTION), self._acts_of(file)
+        if any(act.counts(self._acts.officers) for act in acts):
             return "sealed", []
-        if any(event.get("event_id") == excision.act_id for event in acts):
+        if acts:
+            return "invalid", [_invalid(file.key, "no officer signed its act")]
+        if any(act.event.get("event_id") == excision.act_id for act in control.acts):
             return "invalid", [_invalid(file.key, "its sealed act records another excision")]
         state = standing(
             excision, act_is_sealed=False, control_covered_until=control.covered_until, now=self._now
@@ -138,13 +126,9 @@ class ExcisionJudge:
         message = f"Its act cannot be found, as the control topic {why}."
         return "unconfirmed", [Finding("excision-unconfirmed", message, file.key)]
 
-    def _control_around(self, at: datetime) -> ControlReading:
-        """Excisions come in bursts, so it reads whole hours and keeps the last reading."""
-        hour = at.replace(minute=0, second=0, microsecond=0)
-        hours = Span(hour - MAX_CLOCK_SKEW, hour + timedelta(hours=1) + MAX_CLOCK_SKEW)
-        if self._control is None or self._control[0] != hours:
-            self._control = hours, self._read_control(hours)
-        return self._control[1]
+    def _acts_of(self, file: ExcisionFile) -> list[RecordedAct]:
+        acts = self._acts.around(file.excision.at, ACTION).acts
+        return [act for act in acts if file.is_recorded_by(act.event)]
 
 
 def as_listed(file: ExcisionFile, state: ExcisionStanding) -> ListedExcision:
@@ -152,12 +136,6 @@ def as_listed(file: ExcisionFile, state: ExcisionStanding) -> ListedExcision:
     return ListedExcision(
         file.key, act.by, act.reason, format_time(act.at), file.record_count, act.scheduled, state
     )
-
-
-def gap_in(report: Report) -> Gap | None:
-    if any(finding.kind in _LOSSES for finding in report.problems + report.accepted):
-        return "damaged"
-    return "expired" if any(note.kind == "expired" for note in report.notes) else None
 
 
 def _invalid(key: str, why: str) -> Finding:

@@ -29,6 +29,9 @@ LEVELS: dict[str, Level] = {
     "content-altered": "tampered",
     "content-missing": "tampered",
     "excision-invalid": "tampered",
+    "release-invalid": "tampered",
+    "hold-unflagged": "tampered",
+    "act-unsigned": "tampered",
     "pin-invalid": "tampered",
     "pin-conflict": "tampered",
     "anchor-conflict": "tampered",
@@ -48,6 +51,7 @@ LEVELS: dict[str, Level] = {
     "retention-unknown": "incomplete",
     "retention-short": "incomplete",
     "excision-unconfirmed": "incomplete",
+    "release-unconfirmed": "incomplete",
     "excised-early": "incomplete",
     "pin-beyond": "incomplete",
     "pin-expired": "incomplete",
@@ -64,6 +68,7 @@ LEVELS: dict[str, Level] = {
     "content-expired": "note",
     "excision-pending": "note",
     "excision-unfinished": "note",
+    "release-pending": "note",
     "orphan": "note",
     "stray": "note",
     "source-problem": "note",
@@ -93,6 +98,7 @@ CONDUCT = {
     "approval-missing",
     "approval-bad",
     "approval-reused",
+    "act-unsigned",
     "stream-hole",
     "undecodable",
     "no-outcome",
@@ -146,6 +152,7 @@ class ListedExcision(NamedTuple):
     records: int
     scheduled: bool
     standing: ExcisionStanding
+    signed: bool = False  # or else `by` is only claimed
 
 
 @dataclass

@@ -11,6 +11,8 @@ from sealtrail.alerts.triage import Ledger
 from sealtrail.base.text import cut
 from sealtrail.base.times import NS_PER_MS, Span, from_ns
 from sealtrail.ocsf import parse_alert
+from sealtrail.officers import Officers
+from sealtrail.officers.readings import Reading, read_reading
 from sealtrail.reader import Archive, SealedEvent, read_events, read_sealed_alerts
 from sealtrail.reader.events import Undecodable
 from sealtrail.reports.reviews import NewerReviewError, Review, read_review
@@ -53,16 +55,20 @@ class Action(NamedTuple):
     by: str
     action: str
     reason: str
+    signed: bool
+    counts: bool
 
 
 @dataclass
 class Control:
     reviews: list[tuple[Action, Review]] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    readings: list[tuple[Action, Reading]] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
     unlisted_reviews: int = 0
     newer_reviews: int = 0
     unlisted_actions: int = 0
+    unlisted_readings: int = 0
     unreadable: int = 0
 
 
@@ -85,7 +91,7 @@ def read_alerts(archive: Archive, span: Span) -> Alerts:
 
 def read_control(archive: Archive, span: Span) -> Control:
     """A review or an alert's triage may come after the period, so this reads on to the archive's end."""
-    control = Control()
+    control, officers = Control(), archive.acts.officers
 
     def count(_: Undecodable) -> None:
         control.unreadable += 1
@@ -97,23 +103,29 @@ def read_control(archive: Archive, span: Span) -> Control:
         except NewerReviewError:
             review = None
             control.newer_reviews += 1
-        if review:
+        if review and found.act.counts(officers):
             if (span.since and review.until <= span.since) or (span.until and span.until <= review.since):
                 continue
             if len(control.reviews) < MAX_LISTED_REVIEWS:
-                control.reviews.append((_action(found), review))
+                control.reviews.append((_action(found, officers), review))
             else:
                 control.unlisted_reviews += 1
         elif span.holds(found.sealed.record.time_ms):
-            if len(control.actions) < MAX_LISTED:
-                control.actions.append(_action(found))
+            if reading := read_reading(found.event):
+                if len(control.readings) < MAX_LISTED:
+                    control.readings.append((_action(found, officers), reading))
+                else:
+                    control.unlisted_readings += 1
+            elif len(control.actions) < MAX_LISTED:
+                control.actions.append(_action(found, officers))
             else:
                 control.unlisted_actions += 1
     return control
 
 
-def _action(found: SealedEvent) -> Action:
+def _action(found: SealedEvent, officers: Officers) -> Action:
     event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
     action = event.get("action") or event.get("step") or event["kind"]
     by, reason = str(event.get("agent_id")), str(event.get("reason", ""))
-    return Action(time, cut(by, 200), cut(str(action), 200), cut(reason, 600))
+    signed, counts = found.act.is_signed(officers), found.act.counts(officers)
+    return Action(time, cut(by, 200), cut(str(action), 200), cut(reason, 600), signed, counts)

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from sealtrail.base.times import Span
-from sealtrail.errors import SealtrailError, UnavailableError
-from sealtrail.holds import Hold, HoldRegister
 from sealtrail.policy.model import Policy, Register
 from sealtrail.query import QuerySession
 from sealtrail.reader import Archive
 from sealtrail.reports.activity import Activity
 from sealtrail.reports.alerts_and_actions import Alerts, Control, read_alerts, read_control
 from sealtrail.reports.coverage_grid import CoverageGrid
+from sealtrail.reports.holds import ShownHold
 from sealtrail.reports.register import Article30Register, build_register
 from sealtrail.reports.response_times import ResponseTimes, response_times
 
@@ -26,12 +25,17 @@ class Contents:
     alerts: Alerts
     control: Control
     responses: ResponseTimes
-    holds: list[Hold] | None  # None if they could not be read
+    holds: list[ShownHold] | None  # None if they could not be read
     processing: Article30Register
 
 
 def read_contents(
-    verified: Archive, again: Archive, database: QuerySession, span: Span, policy: Policy | None
+    verified: Archive,
+    again: Archive,
+    database: QuerySession,
+    span: Span,
+    policy: Policy | None,
+    holds: list[ShownHold] | None,
 ) -> Contents:
     """Reads through `again`, as `database` does. Damage that only this pass meets counts in the verdict."""
     report = verified.report
@@ -50,17 +54,6 @@ def read_contents(
         responses=response_times(
             (alert.first_seen_ms, control.ledger.triage(alert.seen)) for alert in alerts.latest.values()
         ),
-        holds=_holds(verified, span),
+        holds=holds,
         processing=build_register(database, policy.register if policy else Register()),
     )
-
-
-def _holds(archive: Archive, span: Span) -> list[Hold] | None:
-    try:
-        holds = HoldRegister(archive.store).holds()
-    except UnavailableError:
-        raise
-    except SealtrailError as error:
-        archive.report.unchecked.append(f"Legal holds: {error}")
-        return None
-    return [hold for hold in holds if hold.touches(span)]

@@ -11,6 +11,8 @@ from sealtrail.archive.anchors import has_anchors
 from sealtrail.base.partition import Partition
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.note import Note
+from sealtrail.errors import ConfigError, FormatError
+from sealtrail.holds import register_of
 from sealtrail.reader import Archive, ChainEntry, Finding, Report
 from sealtrail.reader.archive import Opened, open_sealed
 from sealtrail.reader.content_terms import ContentTerms
@@ -83,6 +85,7 @@ def verify(
             dates.add_stored(entry)
         advance(entry.manifest.record_count)
     archive.excisions.report_all(report)
+    _check_releases(archive, span)
     # 4. There was something to check, and every partition is covered to the end of the range.
     if report.manifests:
         report.add(check_coverage(archive, span.until))
@@ -102,6 +105,13 @@ def verify(
     report.newest_sealed_at = max((head.sealed_at for head in archive.last_manifests.values()), default=None)
     report.unchecked += _unchecked(archive, pinned, witnessed=bool(anchors and anchors.tail_is_proven))
     return report
+
+
+def _check_releases(archive: Archive, span: Span) -> None:
+    try:
+        archive.report.add(register_of(archive).findings(span))
+    except (ConfigError, FormatError) as error:
+        archive.report.unchecked.append(f"Legal holds: {error}")
 
 
 def _jobs(archive: Archive, chain: Iterator[ChainEntry]) -> Iterator[Job]:

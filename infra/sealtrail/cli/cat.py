@@ -43,7 +43,7 @@ def command(
         raise click.UsageError("Alerts have only the broker's time. Leave out --clock.")
     archive = open_archive(deployment, location, key_files)
     if content == "alerts":
-        rows = sealed_alert_rows(archive, span)
+        rows = sealed_alert_rows(deployment, archive, span)
     else:
         received, claimed = (span, ALL_TIME) if clock == "broker" else (ALL_TIME, span)
         rows = sealed_event_rows(

@@ -3,7 +3,7 @@ from dataclasses import replace
 import click
 from msgspec import structs
 
-from sealtrail.cli.options import by_option, config_option, current_deployment
+from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment
 from sealtrail.cli.output import say
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.console.server import Console
@@ -16,7 +16,7 @@ from sealtrail.service.deployment import Deployment
 @click.option("--port", type=click.IntRange(0, 65_535), help="Default: console.port, else 8470. 0 picks one.")
 @by_option
 @click.pass_context
-def command(ctx: click.Context, host: str | None, port: int | None, by: str) -> None:
+def command(ctx: click.Context, host: str | None, port: int | None, by: str | None) -> None:
     """Serve the web console and its API, and print the link at which to sign in."""
     if ctx.invoked_subcommand is not None:
         return
@@ -24,6 +24,6 @@ def command(ctx: click.Context, host: str | None, port: int | None, by: str) -> 
     own = deployment.settings.console
     own = structs.replace(own, host=host or own.host, port=own.port if port is None else port)
     settings = structs.replace(deployment.settings, console=own)
-    Console(replace(Deployment(settings), reload_settings=deployment.reload_settings), by).serve(
-        stop_on_signals(), say
-    )
+    owner = current_actor(by)
+    served = replace(Deployment(settings), reload_settings=deployment.reload_settings, reader=owner)
+    Console(served, owner.name).serve(stop_on_signals(), say)

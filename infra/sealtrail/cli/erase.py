@@ -8,6 +8,7 @@ from sealtrail.cli.excise import cache_option, wait_option
 from sealtrail.cli.options import (
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     json_option,
     policy_option,
@@ -17,7 +18,6 @@ from sealtrail.cli.options import (
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import identifiers_argument, identifiers_option, read_identifiers
 from sealtrail.cli.reading import EXIT_CODES, key_option
-from sealtrail.service.deployment import Actor
 from sealtrail.service.erasure import Erasure, Outcome, Receipt
 
 MAX_PRINTED_IDS = 10
@@ -41,7 +41,7 @@ MAX_PRINTED_IDS = 10
 def command(
     typed: tuple[str, ...],
     file: Path | None,
-    by: str,
+    by: str | None,
     reason: str,
     key_files: tuple[Path, ...],
     policy_file: Path | None,
@@ -62,7 +62,7 @@ def command(
     deployment, identifiers = current_deployment(policy_file), read_identifiers(typed, file)
     erasure = Erasure(
         deployment,
-        Actor(by),
+        current_actor(by),
         identifiers,
         reason,
         key_files,

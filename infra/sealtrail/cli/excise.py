@@ -8,6 +8,7 @@ from sealtrail.base.files import read_text
 from sealtrail.cli.options import (
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     json_option,
     range_options,
@@ -17,7 +18,6 @@ from sealtrail.cli.options import (
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import EXIT_CODES, key_option, span_of
 from sealtrail.service import excision
-from sealtrail.service.deployment import Actor
 from sealtrail.service.excision import MAX_CHARS, Excising, Receipt, Selector
 
 MAX_WAIT_SECONDS = 2 * 86_400
@@ -65,7 +65,7 @@ def command(
     finish: bool,
     since_ns: int | None,
     until_ns: int | None,
-    by: str,
+    by: str | None,
     reason: str,
     key_files: tuple[Path, ...],
     wait_seconds: int,
@@ -96,7 +96,9 @@ def command(
         selector = excision.events_holding(_read_text(text_file))
     elif not finish:
         selector = excision.events_named(deployment, ids, sessions)
-    excising = Excising(deployment, Actor(by), selector, reason, span, key_files, cache_root=cache_root)
+    excising = Excising(
+        deployment, current_actor(by), selector, reason, span, key_files, cache_root=cache_root
+    )
     draft = excising.plan(wait_seconds)
     if draft.removes_anything:
         (warn if as_json else say)(draft.intention())

@@ -3,7 +3,14 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, range_options
+from sealtrail.cli.options import (
+    by_option,
+    config_option,
+    current_actor,
+    current_deployment,
+    json_option,
+    range_options,
+)
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.people import person_options, select_person
 from sealtrail.cli.reading import (
@@ -16,7 +23,6 @@ from sealtrail.cli.reading import (
 )
 from sealtrail.cli.signals import sigterm_as_interrupt
 from sealtrail.service.archive import open_archive
-from sealtrail.service.deployment import Actor
 from sealtrail.service.evidence import export_events
 
 
@@ -51,7 +57,7 @@ def command(
     key_files: tuple[Path, ...],
     pin_files: tuple[Path, ...],
     accept_file: Path | None,
-    by: str,
+    by: str | None,
     reason: str,
     without_content: bool,
     as_json: bool,
@@ -67,7 +73,7 @@ def command(
     with sigterm_as_interrupt():
         exported = export_events(
             deployment,
-            Actor(by),
+            current_actor(by),
             archive,
             out,
             reason=reason,

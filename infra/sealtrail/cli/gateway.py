@@ -5,11 +5,11 @@ import click
 from msgspec import structs
 
 from sealtrail.cli.monitoring import monitor_options, monitoring
-from sealtrail.cli.options import by_option, config_option, current_deployment, settings_file
+from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment, settings_file
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.service import gateway
-from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.deployment import Deployment
 
 TOKENS_FILE = "gateway-tokens.json"
 reason_option = click.option("--reason", default="", help="Why. It is sealed with the action.")
@@ -52,10 +52,10 @@ def token() -> None:
 )
 @by_option
 @reason_option
-def add(name: str, agents: tuple[str, ...], by: str, reason: str) -> None:
+def add(name: str, agents: tuple[str, ...], by: str | None, reason: str) -> None:
     """Make a token, and print it this once."""
     path = _tokens_file(deployment := current_deployment())
-    say(gateway.add_token(deployment, Actor(by), path, name, agents, reason))
+    say(gateway.add_token(deployment, current_actor(by), path, name, agents, reason))
     warn(f"Keep this token now: {path} holds only its hash.")
 
 
@@ -64,10 +64,10 @@ def add(name: str, agents: tuple[str, ...], by: str, reason: str) -> None:
 @click.argument("name")
 @by_option
 @reason_option
-def remove(name: str, by: str, reason: str) -> None:
+def remove(name: str, by: str | None, reason: str) -> None:
     """Revoke a token."""
     deployment = current_deployment()
-    gateway.remove_token(deployment, Actor(by), _tokens_file(deployment), name, reason)
+    gateway.remove_token(deployment, current_actor(by), _tokens_file(deployment), name, reason)
     say(f"Removed {name}.")
 
 

@@ -9,6 +9,7 @@ from sealtrail.cli.monitoring import monitor_options, monitoring
 from sealtrail.cli.options import (
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     json_option,
     range_options,
@@ -20,7 +21,7 @@ from sealtrail.cli.people import person_options, read_identifiers
 from sealtrail.cli.reading import key_option, location_argument, span_of
 from sealtrail.cli.signals import stop_on_signals
 from sealtrail.errors import FormatError
-from sealtrail.service.deployment import Actor
+from sealtrail.service.actors import shown
 from sealtrail.service.holds import HeldEvents, HoldRow, Holds
 
 case_argument = click.argument("case")
@@ -50,7 +51,7 @@ def place(
     person: tuple[str, ...],
     person_file: Path | None,
     session: str | None,
-    by: str,
+    by: str | None,
     reason: str,
     key_files: tuple[Path, ...],
 ) -> None:
@@ -62,7 +63,7 @@ def place(
     span = span_of(since_ns, until_ns)
     identifiers = read_identifiers(person, person_file) if person or person_file else None
     holds = Holds(current_deployment(), key_files)
-    placed = holds.place(Actor(by), case, reason, span, identifiers=identifiers, session=session)
+    placed = holds.place(current_actor(by), case, reason, span, identifiers=identifiers, session=session)
     say(f"{case.strip()} holds {_describe(placed.hold)}. Objects flagged: {placed.flagged:,}.")
     if placed.events:
         _print_held_events(placed.events)
@@ -94,9 +95,9 @@ def _print_held_events(held: HeldEvents) -> None:
 @by_option
 @reason_option
 @key_option
-def release(case: str, by: str, reason: str, key_files: tuple[Path, ...]) -> None:
+def release(case: str, by: str | None, reason: str, key_files: tuple[Path, ...]) -> None:
     """End every hold of CASE. What another case holds stays held."""
-    lifted = Holds(current_deployment(), key_files).release(Actor(by), case, reason)
+    lifted = Holds(current_deployment(), key_files).release(current_actor(by), case, reason)
     say(f"{case.strip()} is released. Objects no longer flagged: {lifted:,}.")
 
 
@@ -104,10 +105,11 @@ def release(case: str, by: str, reason: str, key_files: tuple[Path, ...]) -> Non
 @config_option
 @location_argument
 @click.option("--all", "released_too", is_flag=True, help="Released holds too.")
+@key_option
 @json_option
-def list_(location: str | None, released_too: bool, as_json: bool) -> None:
+def list_(location: str | None, key_files: tuple[Path, ...], released_too: bool, as_json: bool) -> None:
     """Print the holds in force. It needs read access alone."""
-    holds = Holds(current_deployment()).rows(location, released_too=released_too)
+    holds = Holds(current_deployment(), key_files).rows(location, released_too=released_too)
     for hold in holds:
         if as_json:
             print_json(msgspec.to_builtins(hold))
@@ -115,7 +117,9 @@ def list_(location: str | None, released_too: bool, as_json: bool) -> None:
         say(f"{hold.case}: {_describe(hold)}")
         for verb, act in (("placed", hold.placed), ("released", hold.released)):
             if act:
-                say(f"  {verb} by {act.by} at {act.at}: {act.reason}")
+                say(f"  {verb} by {shown(act.by, act.signed)} at {act.at}: {act.reason}")
+        if hold.release_awaits_act:
+            say("  A release is written, and counts once its act is found.")
     if not holds:
         warn("No hold was ever placed." if released_too else "No hold is in force.")
 
@@ -147,7 +151,7 @@ def apply(key_files: tuple[Path, ...], follow: bool) -> None:
 @key_option
 @yes_option
 def extend(
-    case: str, retain_until: str, by: str, reason: str, key_files: tuple[Path, ...], yes: bool
+    case: str, retain_until: str, by: str | None, reason: str, key_files: tuple[Path, ...], yes: bool
 ) -> None:
     """Lengthen the retention of what CASE holds now. This cannot be undone, so it asks first."""
     try:
@@ -155,7 +159,7 @@ def extend(
     except FormatError as error:
         raise click.UsageError(f"--retain-until: {error}.") from None
     holds = Holds(current_deployment(), key_files)
-    plan = holds.plan_extension(Actor(by), case, reason, end)
+    plan = holds.plan_extension(current_actor(by), case, reason, end)
     totals, until = plan.totals, format_time(plan.until)
     if not totals.versions:
         say(f"Nothing to extend: {case.strip()} holds no object whose lock ends before {until}.")

@@ -3,10 +3,9 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from sealtrail.cli.doctor import name_settings, show
-from sealtrail.cli.options import by_option, config_option, current_deployment, yes_option
+from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment, yes_option
 from sealtrail.cli.output import say, warn
 from sealtrail.service import provision
-from sealtrail.service.deployment import Actor
 from sealtrail.service.provision import DEFAULT_PARTITIONS, Plan
 from sealtrail.settings.sections import MAX_RETAIN_DAYS
 
@@ -37,7 +36,7 @@ MAX_REPLICAS = 100
 @yes_option
 @by_option
 def command(
-    retain_days: int | None, partitions: int | None, replicas: int | None, yes: bool, by: str
+    retain_days: int | None, partitions: int | None, replicas: int | None, yes: bool, by: str | None
 ) -> None:
     """Create the topics and the Object Lock bucket that the settings name.
 
@@ -54,7 +53,7 @@ def command(
         _show_plan(plan)
         if not yes and not _agreed():
             raise click.ClickException("Nothing was created. To go ahead without being asked, pass --yes.")
-        provision.apply(deployment, Actor(by), plan)
+        provision.apply(deployment, current_actor(by), plan)
         say("Created. Content is erasable from now on." if plan.switches else "Created.")
     else:
         say("The topics and the bucket exist. Nothing was changed.")

@@ -1,7 +1,5 @@
 """Options that mean the same in every command."""
 
-import getpass
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +12,7 @@ from sealtrail.cli.output import progress, warn
 from sealtrail.errors import FormatError
 
 if TYPE_CHECKING:
-    from sealtrail.service.deployment import Deployment
+    from sealtrail.service.deployment import Actor, Deployment
     from sealtrail.settings.sections import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -106,14 +104,29 @@ def clock_option(default: str) -> Callable[[Command], Command]:
     )
 
 
-def _login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run under a number that has no name
-        return f"uid-{os.getuid()}"
+def _remember_key(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    ctx.meta["sign_with"] = path
 
 
-by_option = click.option(
-    "--by", metavar="NAME", default=_login_name, help="Who is doing this. Default: your login name."
-)
+def by_option(command: Command) -> Command:
+    """Gives a command the argument `by`, for `current_actor`."""
+    by = click.option(
+        "--by", metavar="NAME", help="Who is doing this. Default: your key's name, or your login's."
+    )
+    key = click.option(
+        "--sign-with",
+        type=FILE,
+        expose_value=False,
+        callback=_remember_key,
+        help="Sign the act with this key. Default: officer.signing_key_file.",
+    )
+    return by(key(command))
+
+
+def current_actor(by: str | None, deployment: "Deployment | None" = None) -> "Actor":
+    from sealtrail.service.actors import own_actor
+
+    return own_actor(deployment or current_deployment(), by, click.get_current_context().meta["sign_with"])
+
+
 reason_option = click.option("--reason", required=True, help="Why. It is sealed with the action.")

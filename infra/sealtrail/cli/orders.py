@@ -3,6 +3,7 @@ import msgspec
 
 from sealtrail.cli.options import config_option, current_deployment, json_option
 from sealtrail.cli.output import print_json, print_table, warn
+from sealtrail.service.actors import shown
 from sealtrail.service.orders import OrderRow, standing_orders
 
 
@@ -18,7 +19,10 @@ def command(as_json: bool) -> None:
         for row in rows:
             print_json(msgspec.to_builtins(row))
     else:
-        cells = [(row.id, _stops(row), row.since, row.until or "resume", row.by, row.reason) for row in rows]
+        cells = [
+            (row.id, _stops(row), row.since, row.until or "resume", shown(row.by, row.signed), row.reason)
+            for row in rows
+        ]
         print_table(("ID", "STOPS", "SINCE", "UNTIL", "BY", "REASON"), cells)
 
 

@@ -6,6 +6,7 @@ from sealtrail.cli.options import (
     FILE,
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     current_settings,
     range_options,
@@ -14,7 +15,7 @@ from sealtrail.cli.output import progress, say, warn
 from sealtrail.cli.reading import EXIT_CODES, exit_if_tampered, key_option, span_of
 from sealtrail.errors import ConfigError
 from sealtrail.service.archive import open_archive
-from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.deployment import Deployment
 from sealtrail.service.policy import check_policy, draft_policy
 from sealtrail.service.published_policy import publish_policy
 from sealtrail.settings.sections import Settings
@@ -41,9 +42,9 @@ def check(file: Path | None) -> None:
 @click.argument("file", type=FILE, required=False)
 @by_option
 @click.option("--reason", default="", help="Why. It is sealed with the action.")
-def publish(file: Path | None, by: str, reason: str) -> None:
+def publish(file: Path | None, by: str | None, reason: str) -> None:
     """Check FILE, by default policy.file, and hand it to the guards and detectors that set policy.follow."""
-    published = publish_policy(current_deployment(), Actor(by), file or _default_file(), reason)
+    published = publish_policy(current_deployment(), current_actor(by), file or _default_file(), reason)
     for warning in published.warnings:
         warn(f"warning: {warning}")
     is_new = published.replaces != published.sha256

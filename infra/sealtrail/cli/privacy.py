@@ -8,6 +8,7 @@ from sealtrail.cli.options import (
     FILE,
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     json_option,
     reason_option,
@@ -15,7 +16,6 @@ from sealtrail.cli.options import (
 )
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.service import privacy
-from sealtrail.service.deployment import Actor
 
 
 @click.group("privacy")
@@ -39,10 +39,10 @@ def keygen(out: Path) -> None:
 @config_option
 @by_option
 @reason_option
-def rotate(by: str, reason: str) -> None:
+def rotate(by: str | None, reason: str) -> None:
     """Replace the key at privacy.key_file, and keep the old one beside it for `find` and `erase`."""
     deployment = current_deployment()
-    rotated = privacy.rotate(deployment, Actor(by), reason)
+    rotated = privacy.rotate(deployment, current_actor(by), reason)
     say(f"{deployment.settings.privacy.key_file} holds the new key, number {rotated.key_number}.")
     say(f"The old one is {rotated.old_key_file}. Back up both.")
     say("Give the new key to every way in, and restart them. Then run `sealtrail privacy retire`.")
@@ -53,13 +53,13 @@ def rotate(by: str, reason: str) -> None:
 @by_option
 @reason_option
 @yes_option
-def retire(by: str, reason: str, yes: bool) -> None:
+def retire(by: str | None, reason: str, yes: bool) -> None:
     """End a rotation: the key store refuses the old keys, and they alone can look nobody up in it."""
     deployment = current_deployment()
     if not yes:
         warn("An agent that still has an old key will record masks, which `find` cannot look for.")
         click.confirm("Has every way in got the new key?", abort=True, err=True)
-    privacy.retire(deployment, Actor(by), reason)
+    privacy.retire(deployment, current_actor(by), reason)
     say("The old keys are retired. Keep their files: `find` and `erase` need them.")
     say("With an old key, earlier backups of the key store still confirm a guess at a person.")
 

@@ -1,8 +1,7 @@
 import click
 
-from sealtrail.cli.options import by_option, config_option, current_deployment
+from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment
 from sealtrail.cli.output import say
-from sealtrail.service.deployment import Actor
 from sealtrail.service.orders import resume
 
 
@@ -11,7 +10,7 @@ from sealtrail.service.orders import resume
 @click.argument("order_id", metavar="ID")
 @by_option
 @click.option("--reason", default="", help="Why. It is sealed with the action.")
-def command(order_id: str, by: str, reason: str) -> None:
+def command(order_id: str, by: str | None, reason: str) -> None:
     """End the stop order ID. What another order stops stays stopped."""
-    ended = resume(current_deployment(), Actor(by), order_id, reason)
+    ended = resume(current_deployment(), current_actor(by), order_id, reason)
     say(f"Order {order_id.strip()} {'has ended' if ended else 'had ended already'}.")

@@ -8,6 +8,7 @@ from sealtrail.cli.options import (
     FILE,
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     range_options,
     reason_option,
@@ -27,7 +28,7 @@ from sealtrail.cli.reading import (
 )
 from sealtrail.errors import ConfigError
 from sealtrail.service.archive import open_archive
-from sealtrail.service.deployment import Actor
+from sealtrail.service.officers import shown_name
 from sealtrail.service.reports import check_review, pin_of, record_review
 
 
@@ -52,7 +53,7 @@ def command(
     location: str | None,
     since_ns: int | None,
     until_ns: int | None,
-    by: str,
+    by: str | None,
     reason: str,
     key_files: tuple[Path, ...],
     pin_files: tuple[Path, ...],
@@ -67,7 +68,7 @@ def command(
 
     It writes to the control topic, so it needs Kafka. It records any verdict, and exits as `verify` does.
     """
-    span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), Actor(by)
+    span, deployment, actor = span_of(since_ns, until_ns), current_deployment(), current_actor(by)
     check_review(deployment, actor, reason, span)
     archive = open_archive(
         deployment,
@@ -81,8 +82,9 @@ def command(
     review = record_review(
         deployment, actor, reason, archive, span, pin_files, workers, current_trust(deployment)
     )
+    name = shown_name(deployment, actor)
     say(
-        f"{review.verdict}: recorded that {by} reviewed {format_time(review.since)} "
+        f"{review.verdict}: recorded that {name} reviewed {format_time(review.since)} "
         f"to {format_time(review.until)}."
     )
     if review.sealed_until and review.sealed_until < review.until:

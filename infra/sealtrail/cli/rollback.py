@@ -8,13 +8,13 @@ import msgspec
 from sealtrail.cli.options import (
     by_option,
     config_option,
+    current_actor,
     current_deployment,
     json_option,
     policy_option,
     yes_option,
 )
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.service.deployment import Actor
 from sealtrail.service.rollback import Plan, RestorePoint, Rollback
 
 MAX_PRINTED_PATHS = 100
@@ -41,7 +41,7 @@ def command(
     listing: bool,
     dry_run: bool,
     reason: str,
-    by: str,
+    by: str | None,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -59,7 +59,7 @@ def command(
     if plan.changes and not dry_run:
         if not yes:
             click.confirm("Roll back?", abort=True, err=True)
-        plan = rollback.apply(Actor(by), plan.before.call_id, reason)
+        plan = rollback.apply(current_actor(by), plan.before.call_id, reason)
     if plan.undo_call_id:
         tell(f"Rolled back. To undo that, run this command with --call {plan.undo_call_id} and no --session.")
     if as_json:

@@ -4,11 +4,17 @@ import click
 import msgspec
 
 from sealtrail.base.times import parse_duration
-from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, reason_option
+from sealtrail.cli.options import (
+    by_option,
+    config_option,
+    current_actor,
+    current_deployment,
+    json_option,
+    reason_option,
+)
 from sealtrail.cli.output import print_json, say, warn
 from sealtrail.cli.reading import EXIT_CODES, key_option
 from sealtrail.errors import FormatError
-from sealtrail.service.deployment import Actor
 from sealtrail.service.evidence import MAX_EXPIRY_SECONDS, share_export
 
 
@@ -46,14 +52,14 @@ def command(
     destination: str,
     expiry_seconds: int,
     key_files: tuple[Path, ...],
-    by: str,
+    by: str | None,
     reason: str,
     as_json: bool,
 ) -> None:
     """Verify an export, upload it, and print a URL for each of its files. Whoever has them can download."""
     verdict, shared = share_export(
         current_deployment(),
-        Actor(by),
+        current_actor(by),
         folder,
         destination,
         reason=reason,

@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 import msgspec
 
-from sealtrail.cli.options import by_option, config_option, json_option
+from sealtrail.cli.options import by_option, config_option, current_actor, json_option
 from sealtrail.cli.output import print_json, say, warn
-from sealtrail.service.deployment import Actor
+from sealtrail.service.deployment import Deployment
 from sealtrail.service.stack import LocalStack, stack_status, start_stack
-from sealtrail.settings.sections import CONTENT_MODES
+from sealtrail.settings.sections import CONTENT_MODES, Settings
 
 dir_option = click.option(
     "--dir",
@@ -37,12 +37,12 @@ def command() -> None:
     "that has run to erasable. Default: as before, and locked for a new stack.",
 )
 @by_option
-def up(folder: Path, content: str | None, by: str) -> None:
+def up(folder: Path, content: str | None, by: str | None) -> None:
     """Start both servers, create the topics and bucket, and write DIR/sealtrail.toml."""
     # SIGTERM then acts like Ctrl-C, on which `up` stops the servers that it has started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stack = LocalStack(folder)
-    start_stack(stack, Actor(by), content)
+    start_stack(stack, current_actor(by, Deployment(Settings(), warn)), content)
     settings = stack.settings
     warn(f"Kafka is at {settings.kafka.bootstrap_servers} and S3 at {settings.archive.endpoint_url}.")
     if sys.stdout.isatty():  # and not within eval

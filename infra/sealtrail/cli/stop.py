@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import click
 
 from sealtrail.base.times import format_ms, parse_moment_ns
-from sealtrail.cli.options import by_option, config_option, current_deployment, reason_option
+from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment, reason_option
 from sealtrail.cli.output import say, warn
 from sealtrail.errors import FormatError, SealtrailError
-from sealtrail.service.deployment import Actor
 from sealtrail.service.orders import Reach, pursue, stop
 
 _MAX_NAMED = 50
@@ -53,14 +52,14 @@ def _once(_: click.Context, option: click.Parameter, values: Sequence[str]) -> s
 )
 @by_option
 @reason_option
-def command(by: str, reason: str, until_ns: int | None, **names: str | None) -> None:
+def command(by: str | None, reason: str, until_ns: int | None, **names: str | None) -> None:
     """Refuse, on every host, the tool calls that match all the options given. Prints the order's id.
 
     Work that a stopped agent or session has handed on stops too.
     """
     if all(name is None for name in names.values()):
         raise click.UsageError("Give --agent, --session, --tool or --credential. For all, give --agent '*'.")
-    deployment, actor = current_deployment(), Actor(by)
+    deployment, actor = current_deployment(), current_actor(by)
     order = stop(deployment, actor, reason, until_ns=until_ns, **names)
     say(order.id)
     sys.stdout.flush()

@@ -9,11 +9,19 @@ import click
 
 from sealtrail.base.times import NS_PER_MS, format_ms, parse_moment_ns
 from sealtrail.cli.alert_options import Words, agent_option, rule_option, selection_options
-from sealtrail.cli.options import by_option, config_option, current_deployment, json_option, reason_option
+from sealtrail.cli.options import (
+    by_option,
+    config_option,
+    current_actor,
+    current_deployment,
+    json_option,
+    reason_option,
+)
 from sealtrail.cli.output import print_json, print_table, say, warn
 from sealtrail.cli.reading import exit_if_tampered
 from sealtrail.errors import FormatError
 from sealtrail.service import triage
+from sealtrail.service.actors import shown
 from sealtrail.service.alerts import AlertQueue, Selection, headline, open_queue, standing
 from sealtrail.service.deployment import Actor, Deployment
 
@@ -45,13 +53,20 @@ def _step(name: str, done: str) -> Callable[[Callable[..., triage.Changed]], cli
         @json_option
         @wraps(act)
         def run(
-            ids: tuple[str, ...], every: bool, selection: Selection | None, by: str, as_json: bool, **own: Any
+            ids: tuple[str, ...],
+            every: bool,
+            selection: Selection | None,
+            by: str | None,
+            as_json: bool,
+            **own: Any,
         ) -> None:
             if bool(ids) == bool(every or selection):
                 raise click.UsageError("Say which alerts: give either their ids, or filters, or --all.")
             deployment = current_deployment()
             queue = open_queue(deployment)
-            changed = act(deployment, Actor(by), triage.Target(queue, ids or selection or Selection()), **own)
+            changed = act(
+                deployment, current_actor(by), triage.Target(queue, ids or selection or Selection()), **own
+            )
             for one in changed.alerts:
                 if _wants_json(as_json):
                     print_json(one.fields())
@@ -136,9 +151,9 @@ def _parse_end(_: click.Context, __: click.Parameter, text: str) -> int:
 @reason_option
 @by_option
 @json_option
-def silence(until_ms: int, reason: str, by: str, as_json: bool, **pattern: tuple[str, ...]) -> None:
+def silence(until_ms: int, reason: str, by: str | None, as_json: bool, **pattern: tuple[str, ...]) -> None:
     """Stop forwarding the alerts that match, and print the silence's id. They are still raised and sealed."""
-    placed = triage.place_silence(current_deployment(), Actor(by), reason, until_ms, **pattern)
+    placed = triage.place_silence(current_deployment(), current_actor(by), reason, until_ms, **pattern)
     if _wants_json(as_json):
         print_json(placed.fields())
     else:
@@ -157,7 +172,8 @@ def silences(as_json: bool) -> None:
             print_json(fields)
     elif found:
         titles = ("id", "until", "rules", "agents", "tools", "by", "reason")
-        cells = ([fields[title] for title in titles] for fields in found)
+        named = ({**fields, "by": shown(fields["by"], fields["signed"])} for fields in found)
+        cells = ([fields[title] for title in titles] for fields in named)
         rows = [
             [cell if isinstance(cell, str) else ", ".join(cell) or "any" for cell in row] for row in cells
         ]
@@ -171,9 +187,9 @@ def silences(as_json: bool) -> None:
 @click.argument("prefix", metavar="ID")
 @_note_option
 @by_option
-def unsilence(prefix: str, text: str, by: str) -> None:
+def unsilence(prefix: str, text: str, by: str | None) -> None:
     """Lift a silence. What it has held back is not sent afterwards."""
-    warn(f"Lifted {triage.lift_silence(current_deployment(), Actor(by), prefix, text).id}.")
+    warn(f"Lifted {triage.lift_silence(current_deployment(), current_actor(by), prefix, text).id}.")
 
 
 COMMANDS = (ack, assign, comment, close, reopen, silence, silences, unsilence)

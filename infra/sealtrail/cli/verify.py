@@ -26,6 +26,7 @@ from sealtrail.cli.reading import (
     retain_days_option,
     span_of,
 )
+from sealtrail.service.actors import shown
 from sealtrail.service.archive import open_archive
 from sealtrail.service.audit import ExportManifest, Verification, is_evidence, verify_archive, verify_evidence
 
@@ -130,8 +131,9 @@ def _print(verified: Verification) -> None:
     if report.excisions:
         say("Excisions:")
     for one in report.excisions:
+        by = shown(one.by, one.signed)
         marks = ", on a schedule" * one.scheduled + f" ({one.standing})" * (one.standing != "sealed")
-        say(f"  {one.at}  {one.by} excised {_counted(one.records, 'record')}{marks}: {one.reason}  {one.key}")
+        say(f"  {one.at}  {by} excised {_counted(one.records, 'record')}{marks}: {one.reason}  {one.key}")
     for title, findings in (("Problems", report.problems), ("Accepted", report.accepted)):
         if findings:
             say(f"{title}:")

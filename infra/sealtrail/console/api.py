@@ -90,7 +90,7 @@ class Call:
 
     @property
     def actor(self) -> Actor:
-        return Actor(self.user.name)
+        return self.deployment.reader or Actor(self.user.name)
 
 
 @dataclass(frozen=True)

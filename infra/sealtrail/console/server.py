@@ -21,7 +21,7 @@ from sealtrail.console.messages import MAX_BODY_BYTES, HttpError, read_input, re
 from sealtrail.console.openapi import description
 from sealtrail.console.routes import ROUTES
 from sealtrail.errors import ConfigError, SealtrailError
-from sealtrail.service.deployment import Deployment
+from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.serving import server
 
 STATIC = Path(__file__).with_name("static")
@@ -106,7 +106,11 @@ class Console:
         protection.check_sender(request, self.login.origin)
         given = await read_input(route, request)
         warnings: list[str] = []
-        call = Call(replace(self._deployment, warn=warnings.append), user, self.login.origin, self._shared)
+        owner = self._deployment.reader if user.via == "link" else None  # only they sign with this host's key
+        deployment = replace(self._deployment, warn=warnings.append).read_by(
+            owner or Actor(user.name), "console"
+        )
+        call = Call(deployment, user, self.login.origin, self._shared)
 
         def work() -> web.StreamResponse:
             return respond(route.handler(call, given) if route.takes else route.handler(call), warnings)

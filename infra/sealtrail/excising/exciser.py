@@ -27,6 +27,7 @@ from sealtrail.errors import UnavailableError
 from sealtrail.excising.removal import OpenContent, Removal
 from sealtrail.excising.search import Found, Place
 from sealtrail.excising.selectors import Selector
+from sealtrail.holds import HoldRegister
 from sealtrail.reader import Archive
 
 FINISHED = ".done"
@@ -39,7 +40,7 @@ class Acts(Protocol):
         """Returns once Kafka has the excision's act."""
 
     def recorded(self, files: Collection[ExcisionFile]) -> list[ExcisionFile]:
-        """Those of the excisions whose acts are on the topic, sealed or not."""
+        """Those of the excisions whose acts are on the topic, sealed or not, and count."""
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Exciser:
     archive: Archive
     open_content: OpenContent
     acts: Acts
+    register: HoldRegister
     retain_days: int
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
 
@@ -78,7 +80,7 @@ class Exciser:
         advance: Callable[[int], None] = lambda _: None,
     ) -> tuple[list[ExcisionFile], list[int]]:
         """Returns the excisions that are now finished, and broker times that enclose their records."""
-        removal = Removal(self.archive, self.open_content, found.receipt, self.now)
+        removal = Removal(self.archive, self.open_content, self.register, found.receipt, self.now)
         records: dict[Place, Offsets] = defaultdict(Offsets)
         for file in files:
             for target in file.excision.targets:

@@ -6,14 +6,12 @@ from contextlib import suppress
 import msgspec
 
 from sealtrail.base.times import NS_PER_MS, Span, format_ms, from_ns
-from sealtrail.errors import FormatError
-from sealtrail.events.codec import decode
-from sealtrail.events.schema import Event
 from sealtrail.evidence.export.layout import Selection
 from sealtrail.excising.receipt import MAX_LISTED, Export, KafkaCopy, OutOfReach
 from sealtrail.excising.search import meets
 from sealtrail.kafka.admin import Admin
-from sealtrail.people.unsealed import unsealed_records
+from sealtrail.officers.acts import RecordedAct
+from sealtrail.people.unsealed import unsealed_acts
 from sealtrail.reader import Archive, read_events
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
@@ -21,19 +19,14 @@ from sealtrail.settings.topics import Topics
 MAX_NAME_CHARS = 200
 
 
-def control_events(
-    archive: Archive, kafka: KafkaSettings, span: Span, containing: bytes
-) -> Iterator[tuple[int, Event]]:
-    """Operators' acts with their broker times: the span's sealed ones, and all that are not sealed yet."""
+def control_events(archive: Archive, kafka: KafkaSettings, span: Span, word: str) -> Iterator[RecordedAct]:
+    """The acts that hold this word: the span's sealed ones, and all that are not sealed yet."""
     archive = archive.with_new_report()
     for found in read_events(
-        archive, "control", span, on_undecodable=lambda _: None, containing=[containing]
+        archive, "control", span, on_undecodable=lambda _: None, containing=[word.encode()]
     ):
-        yield found.sealed.record.time_ms, found.event
-    for _, record in unsealed_records(archive, kafka, [Topics(kafka.topic_prefix).control]):
-        if containing in (record.value or b""):
-            with suppress(FormatError):
-                yield record.time_ms, decode(record.value or b"")
+        yield found.act
+    yield from unsealed_acts(archive, kafka, word)
 
 
 def out_of_reach(archive: Archive, kafka: KafkaSettings, times_ms: Collection[int]) -> OutOfReach:
@@ -43,7 +36,7 @@ def out_of_reach(archive: Archive, kafka: KafkaSettings, times_ms: Collection[in
     with admin.wrap_errors(f"asking how long {topic} keeps its records"):
         configs = admin.configs([topic])
     reach = OutOfReach([_kafka_copy(name, config, last_ms) for name, config in configs.items()])
-    acts = control_events(archive, kafka, Span(from_ns(first_ms * NS_PER_MS)), b"export")
+    acts = control_events(archive, kafka, Span(from_ns(first_ms * NS_PER_MS)), "export")
     _add_exports(reach, acts, first_ms, last_ms)
     return reach
 
@@ -58,10 +51,10 @@ def _kafka_copy(topic: str, config: Mapping[str, str | None], last_ms: int) -> K
     )
 
 
-def _add_exports(reach: OutOfReach, acts: Iterable[tuple[int, Event]], first_ms: int, last_ms: int) -> None:
+def _add_exports(reach: OutOfReach, acts: Iterable[RecordedAct], first_ms: int, last_ms: int) -> None:
     """Lists each export whose range meets the records' times. It does not look at whose events it took."""
     by_pin: dict[str, Export] = {}
-    for time_ms, act in acts:
+    for act, time_ms, _ in acts:
         with suppress(msgspec.MsgspecError, LookupError, TypeError):  # not written by `export` or `share`
             details = msgspec.json.decode(act["details"])
             if act["action"] == "export_shared" and details["pin"] in by_pin:

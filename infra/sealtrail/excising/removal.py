@@ -31,10 +31,14 @@ class Removal:
     """It counts into the receipt. It lists orphans once: each exists before its records' manifest does."""
 
     def __init__(
-        self, archive: Archive, open_content: OpenContent, receipt: Receipt, now: Callable[[], datetime]
+        self,
+        archive: Archive,
+        open_content: OpenContent,
+        register: HoldRegister,
+        receipt: Receipt,
+        now: Callable[[], datetime],
     ) -> None:
-        self.archive, self.receipt = archive, receipt
-        self.register = HoldRegister(archive.store)
+        self.archive, self.register, self.receipt = archive, register, receipt
         self.times_ms: list[int] = []  # of the records in the objects that it touched
         self._open_content, self._now = open_content, now
         self._keys: dict[tuple[str, Partition], list[tuple[str, names.ContentName]]] = {}

@@ -14,6 +14,7 @@ from sealtrail.events.codec import decode
 from sealtrail.holds import HoldRegister
 from sealtrail.kafka import Reader
 from sealtrail.kafka.admin import Admin, MissingTopicError, timed_out
+from sealtrail.officers.acts import RecordedAct
 from sealtrail.reader import Archive
 from sealtrail.sealer.kafka import sealed_topics
 from sealtrail.settings.sections import KafkaSettings
@@ -52,6 +53,18 @@ def unsealed_records(
                 with Reader(kafka, group=names.group("sealer"), committed_only=committed_only) as reader:
                     for partition, records in reader.read_range(unread, ends):
                         yield from ((partition, record) for record in records)
+
+
+def unsealed_acts(archive: Archive, kafka: KafkaSettings, action: str) -> list[RecordedAct]:
+    """The events of the control topic that hold this word."""
+    admin, acts = Admin(kafka), []
+    with admin.wrap_errors("looking up the control topic"):
+        topic_id = admin.topic_id(admin.topics.control)
+    for _, record in unsealed_records(archive, kafka, [admin.topics.control]):
+        if action.encode() in (record.value or b""):
+            with suppress(FormatError):
+                acts.append(RecordedAct(decode(record.value or b""), record.time_ms, topic_id))
+    return acts
 
 
 def wait_until_sealed(archive: Archive, offsets: Mapping[Partition, int], seconds: float) -> bool:

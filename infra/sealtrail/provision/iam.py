@@ -74,12 +74,14 @@ def _content_statements(role: Role, bucket: Bucket) -> list[Statement]:
     if role.content == "excises":
         # MinIO asks for DeleteObject even when a version is named. A hold's flag moves to the new version.
         deleting = ["BypassGovernanceRetention", "DeleteObject", "DeleteObjectVersion"]
-        statements.append(_allow("s3", [*deleting, "GetObjectLegalHold", "PutObjectLegalHold"], content))
+        statements.append(_allow("s3", [*deleting, "PutObjectLegalHold"], content))
     return statements + _hold_statements(role, content)
 
 
 def _hold_statements(role: Role, everything: list[str]) -> list[Statement]:
     statements = []
+    if role.holds == "none":  # a report checks the flags
+        statements.append(_allow("s3", ["GetObjectLegalHold"], everything))
     if role.holds == "places":
         only_on = {"Condition": {"StringEquals": {"s3:object-lock-legal-hold": "ON"}}}
         statements.append(_allow("s3", ["GetObjectLegalHold"], everything))

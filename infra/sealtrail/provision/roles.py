@@ -79,11 +79,20 @@ def roles(topics: Topics) -> dict[str, Role]:
                 *_on_topics("DescribeConfigs", control),
                 *_on_topics("Write", control),
                 Grant("Describe", "group", topics.group("alerts")),
+                *following_orders,
             ],
             reads_archive=True,
         ),
         "hold-officer": Role(
-            _on_topics("Write", control), reads_archive=True, writes_folders=("holds",), holds="manages"
+            [
+                *_on_topics("Read", control),
+                *_on_topics("Write", control),
+                Grant("Describe", "group", sealer_group),
+                *following_orders,
+            ],
+            reads_archive=True,
+            writes_folders=("holds",),
+            holds="manages",
         ),
         "exciser": Role(
             [
@@ -91,6 +100,7 @@ def roles(topics: Topics) -> dict[str, Role]:
                 *_on_topics("Read", *sealed),
                 *_on_topics("DescribeConfigs", *sealed),
                 *_on_topics("Write", control),
+                *following_orders,
             ],
             reads_archive=True,
             writes_folders=("excisions",),

@@ -23,7 +23,7 @@ from sealtrail.alerts.text import (
     standing,
 )
 from sealtrail.alerts.triage import STATUSES
-from sealtrail.base.times import Span
+from sealtrail.base.times import NS_PER_MS, Span, from_ns
 from sealtrail.errors import ConfigError
 from sealtrail.kafka import KafkaClient, registry_of
 from sealtrail.monitoring import Metric
@@ -32,6 +32,8 @@ from sealtrail.service.archive import Report, open_archive
 from sealtrail.service.cache import default_cache_root
 from sealtrail.service.daemons import Heartbeat, Monitor
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.officers import known_officers
+from sealtrail.service.readings import record_reading
 
 __all__ = [
     "DEFAULT_DAYS",
@@ -66,7 +68,9 @@ def open_queue(deployment: Deployment) -> AlertQueue:
     archive = None
     with suppress(ConfigError):
         archive = open_archive(deployment)
-    queue = AlertQueue(deployment.settings.kafka, archive, _cache_folder())
+    queue = AlertQueue(
+        deployment.settings.kafka, archive, _cache_folder(), lambda: known_officers(deployment)
+    )
     queue.refresh()
     return queue
 
@@ -113,8 +117,12 @@ def explain_alert(
             policy = load_policy(settings.policy.file)
     sources = Sources(settings.kafka, archive, registry_of(settings, wait_seconds=0))
     published = sources.find_alert(id_prefix, span)
+    first, last = (
+        from_ns(ms * NS_PER_MS) for ms in (published.alert.first_ms, published.alert.last_ms + 1000)
+    )
+    record_reading(deployment, "alerts show", Span(first, last))
     evidence = gather_evidence(published.alert, sources, context, policy)
-    queue = AlertQueue(settings.kafka, archive, _cache_folder())
+    queue = AlertQueue(settings.kafka, archive, _cache_folder(), lambda: known_officers(deployment))
     found = TriagedAlert(published, None)
     if not sources.notes:  # or it would wait for the same outage again
         queue.refresh_acts()

@@ -13,7 +13,7 @@ from sealtrail.base.files import read_text
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.note import Note
 from sealtrail.errors import ConfigError, FormatError
-from sealtrail.holds import HoldRegister
+from sealtrail.holds import register_of
 from sealtrail.reader import Archive as Archive
 from sealtrail.reader import Finding as Finding
 from sealtrail.reader import Report as Report
@@ -48,15 +48,16 @@ def open_archive(
         content_retain_days or settings.content_retain_days,
         personal_data_days or settings.personal_data_days,
         partial(_open_content, location, settings) if store.has_locks else None,
-        partial(_held_times, store),
+        lambda: _held_times(archive),
     )
-    return Archive(
+    archive: Archive = Archive(
         store,
         keyring,
         retain_days=retain_days or settings.retain_days,
         accepted_ids=accepted,
         content=content,
     )
+    return archive
 
 
 def _open_content(location: str | None, settings: ArchiveSettings, named_bucket: str) -> Store:
@@ -68,8 +69,8 @@ def _open_content(location: str | None, settings: ArchiveSettings, named_bucket:
     return ContentStore(msgspec.structs.replace(archive, bucket=None, content_bucket=own or named_bucket))
 
 
-def _held_times(store: Store) -> list[HeldTime]:
-    holds = HoldRegister(store).holds()
+def _held_times(archive: Archive) -> list[HeldTime]:
+    holds = register_of(archive).holds()
     return [
         HeldTime(hold.span, hold.placed.at, hold.released.at if hold.released else None) for hold in holds
     ]

@@ -21,12 +21,14 @@ from sealtrail.evidence.backing.check import BackingCheck
 from sealtrail.evidence.export.check import parse_export_pin
 from sealtrail.evidence.export.layout import ExportManifest as ExportManifest
 from sealtrail.evidence.export.layout import files_in
+from sealtrail.officers import NO_OFFICERS
 from sealtrail.policy.load import load_policy
 from sealtrail.reader import Archive, Finding, Report, Verdict, read_events, read_sealed_alerts
 from sealtrail.reader.findings import Level, Question
 from sealtrail.reader.fixed import FixedHistory
 from sealtrail.service.archive import read_file, read_pins, trusted_keys
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.readings import record_reading
 from sealtrail.verify import EventChecks, parse_pins, verify
 from sealtrail.verify.answers import Answer, Answers, answers_of
 from sealtrail.verify.statement import Statement, archive_statement, given_pin, statement_of
@@ -138,6 +140,7 @@ def verify_archive(
 ) -> Verification:
     """`deep` also checks the events themselves, against the auditor's own copy of the policy if given."""
     policy = load_policy(policy_file) if policy_file else None
+    archive.acts.officers = policy.officers if policy else NO_OFFICERS
     pins = {path: read_pins([path]) for path in pin_files}
     with deployment.progress("Verifying") as advance:
         events = EventChecks(archive, policy) if deep else None
@@ -196,7 +199,8 @@ def _evidence_pin(given: Path) -> str | list[Note]:
         return read_file(given, "pin file", parse)
 
 
-def sealed_alert_rows(archive: Archive, span: Span) -> Iterator[dict[str, Any]]:
+def sealed_alert_rows(deployment: Deployment, archive: Archive, span: Span) -> Iterator[dict[str, Any]]:
+    record_reading(deployment, "cat", span)
     return (alert.row() for alert in read_sealed_alerts(archive, span))
 
 
@@ -210,6 +214,7 @@ def sealed_event_rows(
     keep_resent: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """What does not verify is left out, and goes into `archive.report`. `claimed` selects by `timestamp`."""
+    record_reading(deployment, "cat", span if claimed == ALL_TIME else claimed)
     warn, resent, conflicts = deployment.warn, 0, 0
     for found in read_events(
         archive, content, span, on_undecodable=lambda bad: warn(str(bad)), keep_resent=True

@@ -3,10 +3,15 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+from msgspec import structs
+
+from sealtrail.chain.keys import Signer
 from sealtrail.settings.sections import Settings
+
+MAX_SIDE_WAIT_SECONDS = 5
 
 
 class Progress(Protocol):
@@ -26,6 +31,21 @@ def _log(text: str) -> None:
 
 
 @dataclass(frozen=True)
+class Actor:
+    """Who is acting. The name is as the front end gives it, and is sealed with the act.
+
+    With a `signer`, each act is signed. That proves the name if the policy lists the key under it.
+    """
+
+    name: str
+    signer: Signer | None = None
+
+    def named(self, name: str) -> "Actor":
+        """For a service that tidies the name."""
+        return replace(self, name=name)
+
+
+@dataclass(frozen=True)
 class Deployment:
     """The front end supplies `warn` and `progress`, for what a person should see while a service works."""
 
@@ -33,10 +53,15 @@ class Deployment:
     warn: Callable[[str], None] = _log
     progress: Progress = _no_progress
     reload_settings: Callable[[], Settings] | None = None  # for a process that outlasts an edit of the file
+    reader: Actor | None = None  # whose readings are recorded; by default, whoever runs this process
+    via: str = "command"
 
+    def impatient(self) -> "Deployment":
+        """For asking Kafka on the side of work that has to go on without it."""
+        seconds = min(self.settings.kafka.timeout_seconds, MAX_SIDE_WAIT_SECONDS)
+        kafka = structs.replace(self.settings.kafka, timeout_seconds=seconds)
+        return replace(self, settings=structs.replace(self.settings, kafka=kafka))
 
-@dataclass(frozen=True)
-class Actor:
-    """Who is acting. The name is as the front end gives it, and is sealed with the act."""
-
-    name: str
+    def read_by(self, reader: Actor, via: str) -> "Deployment":
+        """For a front end that serves many people, such as `via="console"`. Make one for each request."""
+        return replace(self, reader=reader, via=via)

@@ -31,6 +31,7 @@ from sealtrail.kafka.orders import OrdersLog
 from sealtrail.monitoring import Metric
 from sealtrail.monitoring.watches import watch_group
 from sealtrail.ocsf import Alert, pipeline_notice
+from sealtrail.officers import OfficersFile
 from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import EpisodeLimits, Policy
 from sealtrail.policy.sources import PolicySource
@@ -44,6 +45,7 @@ from sealtrail.service.daemons import Monitor, supervise
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.policy import refuse_secrets
 from sealtrail.service.published_policy import policy_source
+from sealtrail.service.readings import record_reading
 from sealtrail.service.rule_folder import RuleFolder
 from sealtrail.service.session_stops import stop_session
 from sealtrail.settings.topics import ALL_RULES, PIPELINE, RULES, SIGMA
@@ -90,7 +92,7 @@ def run_detectors(
         reloader = _Reloader(
             deployment, policy_source(deployment, policy_file, refuse_secrets), announcer, _POLICY
         )
-        start([_live_rule(deployment, name) for name in names if name != SIGMA], reloader)
+        start([_live_rule(deployment, name, policy_file) for name in names if name != SIGMA], reloader)
         if detectors:
             warn(f"Running {', '.join(detectors)} under policy {reloader.in_force.sha256[:12]}.")
     if rules_dir and SIGMA in names:
@@ -134,10 +136,11 @@ def _chosen(
     return names
 
 
-def _live_rule(deployment: Deployment, name: str) -> Rule:
+def _live_rule(deployment: Deployment, name: str, policy_file: Path | None) -> Rule:
     if name != PIPELINE:
         return REGISTRY[name]
-    orders = OrdersLog(KafkaClient(deployment.settings.kafka))
+    settings = deployment.settings
+    orders = OrdersLog(KafkaClient(settings.kafka), OfficersFile(policy_file or settings.policy.file))
     return REGISTRY[name]._replace(processor=partial(PipelineRule, orders=orders.read))
 
 
@@ -188,6 +191,7 @@ def replay(
         raise ConfigError(
             "There is no Sigma rule to replay.", fix=f"Run `sealtrail rules check {rules_dir}`."
         )
+    record_reading(deployment, "replay", span)
     history = History(archive)
     has_run_sigma = bool(history.versions_of(SIGMA))
     if rules or policy or rule_set:

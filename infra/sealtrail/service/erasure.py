@@ -18,7 +18,7 @@ from sealtrail.approvals.store import ApprovalStore
 from sealtrail.database.database import how_to_clear
 from sealtrail.errors import ConfigError, ConflictError, NotFoundError, SealtrailError, UnavailableError
 from sealtrail.excising.selectors import PersonsEvents
-from sealtrail.holds import Hold, HoldRegister
+from sealtrail.holds import Hold
 from sealtrail.holds.events import refuse_if_damaged, refuse_if_held
 from sealtrail.people import Person, Search
 from sealtrail.people.receipt import ExcisedContent, Removed
@@ -33,6 +33,8 @@ from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.erasure_survey import Survey
 from sealtrail.service.excision import WAITING, Excising
 from sealtrail.service.excision import Receipt as ExcisionReceipt
+from sealtrail.service.hold_register import open_register
+from sealtrail.service.officers import require_officer
 from sealtrail.service.people import person_of, refuse_naming
 from sealtrail.settings.topics import Topics
 
@@ -83,6 +85,7 @@ class Erasure:
     def plan(self) -> Receipt:
         """Drafts the receipt. Raises if a hold forbids the erasure, or if nothing names the person."""
         self._planned = None
+        require_officer(self._deployment, self._actor, "erased")
         self._planned = self._plan()
         return self._planned.receipt
 
@@ -238,7 +241,9 @@ class Erasure:
 
     def _holds(self) -> list[Hold]:
         """Holds protect only keys, so they are not read for a person who has none."""
-        return HoldRegister(self._open_archive().store).active() if self._person.identifiers else []
+        return (
+            open_register(self._deployment, self._open_archive()).active() if self._person.identifiers else []
+        )
 
     def _approval_requests(self) -> list[str]:
         if not database_exists(self._settings):

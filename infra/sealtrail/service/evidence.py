@@ -23,6 +23,7 @@ from sealtrail.service.archive import read_pins
 from sealtrail.service.audit import verify_evidence
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.readings import record_reading
 
 if TYPE_CHECKING:
     from sealtrail.people import Person
@@ -58,6 +59,7 @@ def prove_event(
     """The proof of the event with this `event_id` or `record_hash`, or None. It is also saved to `out`."""
     if out and out.exists():
         raise InvalidInputError(f"{out} exists, and evidence is never replaced.", fix="Choose another file.")
+    record_reading(deployment, "prove", span)
     with deployment.progress("Searching") as advance:
         text = prove(
             archive, name, content, span, advance, without_content=without_content, pins=read_pins(pin_files)

@@ -14,7 +14,7 @@ import msgspec
 from sealtrail.archive.rewriting import RewritableContentStore
 from sealtrail.archive.s3 import ContentStore
 from sealtrail.base.times import ALL_TIME, Span
-from sealtrail.chain.excision import MAX_TEXT_CHARS
+from sealtrail.chain.excision import ACTION, MAX_TEXT_CHARS
 from sealtrail.chain.manifest import ContentRef
 from sealtrail.errors import (
     ConflictError,
@@ -31,7 +31,6 @@ from sealtrail.excising.search import Found, Search
 from sealtrail.excising.selectors import Holding, Named, WithPersonalData
 from sealtrail.excising.selectors import Selector as Selector
 from sealtrail.excising.text import MAX_CHARS as MAX_CHARS
-from sealtrail.holds import HoldRegister
 from sealtrail.people.unsealed import refuse_wrong_archive, unsealed_records, wait_until_sealed
 from sealtrail.reader import Archive
 from sealtrail.sealer.kafka import sealed_topics
@@ -39,7 +38,9 @@ from sealtrail.service.archive import open_archive
 from sealtrail.service.cache import purge_cache
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.excision_acts import ControlActs
+from sealtrail.service.hold_register import open_register
 from sealtrail.service.holds import attribution, session_as_recorded
+from sealtrail.service.officers import require_officer
 from sealtrail.settings.sections import required
 from sealtrail.settings.topics import Topics
 
@@ -102,11 +103,11 @@ class Excising:
                     f"{what} is locked, so it may not hold the text.", fix="Cite a ticket."
                 )
         act = attribution(deployment, actor, reason)
-        self._actor, self._reason = Actor(act.by), act.reason[:MAX_TEXT_CHARS]
+        self._actor, self._reason = actor.named(act.by), act.reason[:MAX_TEXT_CHARS]
         self._retain_days = required(self._settings.archive.retain_days, "archive.retain_days")
         self._archive = open_archive(deployment, None, key_files)
         self._acts = ControlActs(deployment, self._actor, self._reason, self._archive)
-        self._register = HoldRegister(self._archive.store)
+        self._register = open_register(deployment, self._archive)
         self._found: Found | None = None
         self._searches = 0
         self._holds: set[str] = set()  # those in force when it planned
@@ -115,6 +116,8 @@ class Excising:
     def plan(self, wait_seconds: float = 0) -> Receipt:
         """Drafts the receipt. It gives a sealer `wait_seconds` to seal the matches that are only in Kafka."""
         self._found = None
+        if self._selector:
+            require_officer(self._deployment, self._actor, ACTION)
         self._found = self._plan(wait_seconds)
         return self._found.receipt
 
@@ -169,7 +172,9 @@ class Excising:
             )
         earlier, unrecorded = self._exciser().unfinished()
         receipt.removed.earlier_excisions = [file.sha256 for file in earlier[:MAX_LISTED]]
-        left.faults += [f"what {file.key} names, as no act records it" for file in unrecorded[:MAX_LISTED]]
+        left.faults += [
+            f"what {file.key} names, as no act that counts records it" for file in unrecorded[:MAX_LISTED]
+        ]
         receipt.conclude(skips_held=self._scheduled)
         return found
 
@@ -206,7 +211,7 @@ class Excising:
                 self._stores[settings.content_bucket] = RewritableContentStore(settings)
             return self._stores[settings.content_bucket]
 
-        return Exciser(archive, open_content, self._acts, self._retain_days)
+        return Exciser(archive, open_content, self._acts, self._register, self._retain_days)
 
     def _fresh_archive(self) -> Archive:
         """An archive ends at the manifests that it first found, so a second search needs a new one."""

@@ -13,6 +13,7 @@ from sealtrail.reader import Report
 from sealtrail.service.deployment import Deployment
 from sealtrail.service.investigate import QuerySource, take_snapshot
 from sealtrail.service.live import open_unsealed, with_progress
+from sealtrail.service.readings import record_reading
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 5
@@ -46,6 +47,7 @@ class Follower:
 
     def rows(self, stop: threading.Event, *, all_kinds: bool) -> Iterator[dict[str, Any]]:
         """Ends when `stop` is set or the archive proves tampered. Once started, it outlasts an outage."""
+        record_reading(self._deployment, "timeline", self._span)
         while not stop.is_set() and self.report.verdict != "tampered":
             try:
                 for row in self._rounds(stop, all_kinds):

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,25 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import InvalidInputError, UnavailableError
-from sealtrail.holds import Hold, HoldRegister
+from sealtrail.holds import Hold, HoldRegister, register_of
 from sealtrail.holds.events import HeldEvents as HeldEvents
 from sealtrail.holds.events import count_held_events
 from sealtrail.holds.extension import RetentionExtension, Totals
 from sealtrail.holds.flags import BackgroundApplier, HoldApplier
 from sealtrail.holds.register import EVERYBODY, MAX_CASE_CHARS, MAX_TEXT_CHARS, Attribution, Scope
+from sealtrail.holds.releases import ENTRY, PLACED, RELEASED
 from sealtrail.monitoring import Heartbeat, Monitor
+from sealtrail.officers import OfficersFile
 from sealtrail.people import Person
 from sealtrail.people.identifiers import identifiers_to_hold
 from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
+from sealtrail.privacy.redactor import Redactor
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.service.archive import open_archive, open_store, trusted_keys
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.hold_register import open_register
 from sealtrail.service.people import checked_identifiers, person_of, refuse_naming
 from sealtrail.settings.sections import MAX_RETAIN_DAYS, required
 from sealtrail.writer.prepare import prepare
@@ -38,10 +43,11 @@ _HEARTBEAT_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
-class Signoff(Struct):
+class Signoff(Struct, omit_defaults=True):
     by: str
     reason: str
     at: str
+    signed: bool = False  # or else `by` is only claimed
 
 
 class HoldRow(Struct, kw_only=True, omit_defaults=True):
@@ -55,6 +61,7 @@ class HoldRow(Struct, kw_only=True, omit_defaults=True):
     arrivals: bool = False
     placed: Signoff
     released: Signoff | None
+    release_awaits_act: bool = False
 
 
 class Placed(Struct):
@@ -97,10 +104,12 @@ class Holds:
         with self._applier("Holding") as applier:
 
             def place_entry(span: Span, scope: Scope) -> Hold:
-                hold = applier.register.find(case, span, scope)
-                details = {"case": case, **_times_of(span), **_scope_keys(scope)}
-                record_act(self._deployment, Actor(act.by), "hold_placed", reason, details)
-                hold = hold or applier.register.place(case, span, act, retain_days, scope)
+                details = {**_times_of(span), **_scope_keys(scope)}
+                record = partial(self._record, actor.named(act.by), PLACED, reason, case, details)
+                if hold := applier.register.find(case, span, scope):
+                    record(hold.id)
+                else:
+                    hold = applier.register.place(case, span, act, retain_days, scope, record)
                 with _half_done("placed, but not all is flagged yet"):
                     applier.apply(from_start=[hold.id])
                 return hold
@@ -123,16 +132,36 @@ class Holds:
         act, retain_days = attribution(self._deployment, actor, reason), self._retain_days()
         with self._applier("Releasing") as applier:
             holds = _of_case(case, applier.register.holds())
-            record_act(self._deployment, Actor(act.by), "hold_released", reason, {"case": holds[0].case})
+            record = partial(self._record, actor.named(act.by), RELEASED, reason, holds[0].case, {})
             if in_force := [hold for hold in holds if not hold.released]:
-                applier.register.release(in_force, holds[0].case, act, retain_days)
+                applier.register.release(in_force, holds[0].case, act, retain_days, record)
+            else:
+                record(None)
             with _half_done("released, but not all flags are lifted yet"):
                 applier.lift(holds)
         return applier.lifted
 
     def rows(self, location: str | None = None, *, released_too: bool = False) -> list[HoldRow]:
-        register = HoldRegister(open_store(location, self._settings.archive))
-        return list(map(_row, register.holds() if released_too else register.active()))
+        """At another `location`, only the sealed acts and this host's policy file are taken into account."""
+        deployment = self._deployment
+        if not (self._key_files or self._settings.archive.public_key_file):
+            register = HoldRegister(open_store(location, self._settings.archive))
+            if any(hold.released for hold in register.holds()):
+                deployment.warn(
+                    "Whether the releases count was not checked. Give the sealer's key with --key."
+                )
+        elif location:
+            archive = open_archive(deployment, location, self._key_files)
+            register = register_of(archive, OfficersFile(self._settings.policy.file))
+        else:
+            archive = open_archive(deployment, None, self._key_files)
+            register = open_register(deployment, archive, only_to_show=True)
+        for finding in register.findings():
+            deployment.warn(str(finding))
+        return [
+            _row(hold, register.is_signed)
+            for hold in (register.holds() if released_too else register.active())
+        ]
 
     def flag_all(self) -> tuple[int, int]:
         """Returns how many holds are in force, and how many objects it flagged."""
@@ -147,6 +176,7 @@ class Holds:
             S3Store(self._settings.archive),
             lambda: trusted_keys(self._deployment, self._key_files),
             lambda error: log.warning("%s", error),
+            OfficersFile(self._settings.policy.file),
         )
         monitor.add("holds", heartbeat := Heartbeat())
         with applier.running(self._settings.sealer.period_seconds):
@@ -159,11 +189,13 @@ class Holds:
         if not act.at < until <= act.at + timedelta(days=MAX_RETAIN_DAYS):
             raise InvalidInputError(f"The locks' new end must lie within the next {MAX_RETAIN_DAYS:,} days.")
         store = S3Store(self._settings.archive)
-        holds = _of_case(case, HoldRegister(store).active())
+        holds = _of_case(case, self._register().active())
         work = RetentionExtension(store, trusted_keys(self._deployment, self._key_files), holds, until)
         with self._deployment.progress("Reading locks") as advance:
             totals = work.plan(advance)
-        return ExtensionPlan(Actor(act.by), holds[0].case, reason, until, (until - act.at).days, totals, work)
+        return ExtensionPlan(
+            actor.named(act.by), holds[0].case, reason, until, (until - act.at).days, totals, work
+        )
 
     def extend(self, plan: "ExtensionPlan") -> int:
         """Returns how many objects it locked. Nobody can undo it."""
@@ -180,7 +212,20 @@ class Holds:
     def _applier(self, title: str) -> Iterator[HoldApplier]:
         store = S3Store(self._settings.archive)
         with self._deployment.progress(title) as advance:
-            yield HoldApplier(store, trusted_keys(self._deployment, self._key_files), advance)
+            yield HoldApplier(
+                store, trusted_keys(self._deployment, self._key_files), self._register(), advance
+            )
+
+    def _register(self) -> HoldRegister:
+        return open_register(self._deployment, open_archive(self._deployment, None, self._key_files))
+
+    def _record(
+        self, actor: Actor, action: str, reason: str, case: str, more: dict[str, Any], entry: str | None
+    ) -> None:
+        """The entry's hash has to stay as it is, so the case is masked here."""
+        masked = Redactor(keep_addresses=self._settings.privacy.keep_addresses).mask(case)
+        details = {"case": masked, **more, ENTRY: entry}
+        record_act(self._deployment, actor, action, reason, details, exact_details=True)
 
     def _retain_days(self) -> int:
         return required(self._settings.archive.retain_days, "archive.retain_days")
@@ -242,13 +287,18 @@ def _of_case(case: str, holds: list[Hold]) -> list[Hold]:
     raise InvalidInputError(f"No hold is in force for {case}.", fix="`sealtrail hold list` shows the cases.")
 
 
-def _row(hold: Hold) -> HoldRow:
-    def signoff(act: Attribution) -> Signoff:
-        return Signoff(act.by, act.reason, format_time(act.at))
+def _row(hold: Hold, is_signed: Callable[[str | None], bool] = lambda _: False) -> HoldRow:
+    def signoff(act: Attribution, entry: str | None) -> Signoff:
+        return Signoff(act.by, act.reason, format_time(act.at), is_signed(entry))
 
-    released = signoff(hold.released) if hold.released else None
-    keys = _times_of(hold.span) | _scope_keys(hold.scope)
-    return HoldRow(case=hold.case, placed=signoff(hold.placed), released=released, **keys)
+    return HoldRow(
+        case=hold.case,
+        placed=signoff(hold.placed, hold.id),
+        released=signoff(hold.released, hold.release_id) if hold.released else None,
+        release_awaits_act=hold.release_is_open,
+        **_times_of(hold.span),
+        **_scope_keys(hold.scope),
+    )
 
 
 def _times_of(span: Span) -> dict[str, Any]:

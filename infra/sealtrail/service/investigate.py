@@ -21,6 +21,7 @@ from sealtrail.reader import Archive, Report
 from sealtrail.service.archive import open_archive
 from sealtrail.service.cache import default_cache_root
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.readings import record_reading
 
 DEFAULT_MEMORY_MB = 2048
 MAX_NAMED_UNDECODABLE = 10
@@ -121,6 +122,7 @@ def query(
 ) -> Iterator[tuple[Rows, Report]]:
     """The rows can be read only inside the `with` block."""
     archive = source.open(deployment)
+    record_reading(deployment, "query", span)
     with open_session(deployment, source, archive, span, clock=clock) as database:
         yield database.select(sql), archive.report
     _note_unsealed(deployment, source, archive, span, clock)
@@ -133,6 +135,7 @@ def write_parquet(
     if any(folder.glob("*")):
         raise InvalidInputError(f"{folder} is not empty.", fix="Name a new folder.")
     archive = source.open(deployment)
+    record_reading(deployment, "query", span)
     with open_session(deployment, source, archive, span, folder, clock) as database:
         _note_unsealed(deployment, source, archive, span, clock)
         if archive.report.verdict == "tampered":
@@ -157,6 +160,7 @@ def open_timeline(
     hand_offs: bool,
 ) -> Iterator[tuple[Timeline, Archive]]:
     archive = source.open(deployment)
+    record_reading(deployment, "timeline", span)
     with open_session(deployment, source, archive, span, clock=clock) as database:
         lacking = "SELECT 1 FROM cache.nearby_events WHERE content <> 'present' LIMIT 1"
         if subject.is_persons and list(database.select(lacking).rows):

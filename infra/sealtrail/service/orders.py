@@ -3,29 +3,33 @@
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
 from sealtrail.base.text import closest
 from sealtrail.base.times import NS_PER_MS, format_ms
-from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError
+from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError, SealtrailError
 from sealtrail.kafka import KafkaClient
-from sealtrail.kafka.orders import OrdersLog
+from sealtrail.kafka.orders import orders_place
 from sealtrail.orders.book import Entry, OrderBook, Work, names_work
 from sealtrail.orders.format import (
     MAX_HANDED_TO,
     MAX_NAME_CHARS,
     MAX_REASON_CHARS,
+    OperatorsOrder,
     Order,
     Resume,
     SessionStop,
     Stop,
     format_order,
+    signed_by,
 )
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.fleet import ActiveAgent, Fleet
+from sealtrail.service.officers import open_orders
 
 STOP_ACTION = "stop"
 RESUME_ACTION = "resume"
@@ -43,6 +47,7 @@ class OrderRow(msgspec.Struct):
     by: str  # an operator's name, or a rule's title
     reason: str
     alert: str | None  # the alert's id, if a rule gave the order
+    signed: bool = False  # or else `by` is only claimed
 
 
 class Reach(msgspec.Struct):
@@ -141,13 +146,13 @@ def resume(deployment: Deployment, actor: Actor, order_id: str, reason: str = ""
             )
         order = Resume(order_id, checked_name("name", actor.name))
         record_act(deployment, actor, RESUME_ACTION, reason, msgspec.to_builtins(order), exact_details=True)
-        publish_order(client, order)
+        publish_order(client, signed_order(client, actor, order))
     return True
 
 
 def read_orders(deployment: Deployment, client: KafkaClient) -> OrderBook:
     require_orders_topic(client)
-    book = (orders := OrdersLog(client)).read()
+    book = (orders := open_orders(deployment.settings, client)).read()
     if not orders.can_read(client.topics.orders):
         raise _forbidden(client)
     if not orders.can_read(topic := client.topics.session_stops):
@@ -172,6 +177,10 @@ def publish_order(client: KafkaClient, order: Order) -> None:
     client.append(topic, *format_order(order))
 
 
+def signed_order(client: KafkaClient, actor: Actor, order: OperatorsOrder) -> OperatorsOrder:
+    return signed_by(actor.signer, order, orders_place(client)) if actor.signer else order
+
+
 def _forbidden(client: KafkaClient) -> ConfigError:
     return ConfigError(
         f"This login may not use the topic {client.topics.orders}.",
@@ -186,6 +195,8 @@ def _give(deployment: Deployment, client: KafkaClient, actor: Actor, reason: str
     masker = Redactor(keep_addresses=deployment.settings.privacy.keep_addresses)
     details |= {what: masker.mask(details[what]) for what in details.keys() & {*_NAMED, "handed_to"}}
     record_act(deployment, actor, STOP_ACTION, reason, details, exact_details=True)
+    with suppress(SealtrailError):  # a stop counts unsigned too, and `record_act` has warned
+        order = signed_order(client, actor, order)
     publish_order(client, order)
 
 
@@ -218,11 +229,11 @@ def _handed_on(order: Stop, handed_from: dict[Work, Work]) -> Iterator[Work]:
 def _rows(book: OrderBook) -> dict[str, OrderRow]:
     rows: dict[str, OrderRow] = {}
     for entry in sorted(book.standing(time.time_ns() // NS_PER_MS), key=lambda entry: entry.since_ms):
-        rows.setdefault(entry.order.id, _row(entry))
+        rows.setdefault(entry.order.id, _row(entry, book.is_signed(entry.order, entry.since_ms)))
     return rows
 
 
-def _row(entry: Entry) -> OrderRow:
+def _row(entry: Entry, signed: bool) -> OrderRow:
     order, since = entry.order, format_ms(entry.since_ms)
     until = None if entry.until_ms is None else format_ms(entry.until_ms)
     if isinstance(order, SessionStop):
@@ -231,4 +242,4 @@ def _row(entry: Entry) -> OrderRow:
             order.id, order.agent, order.session, None, None, since, until, order.rule, reason, order.alert
         )
     named = (order.agent, order.session, order.tool, order.credential)
-    return OrderRow(order.id, *named, since, until, order.by, order.reason, None)
+    return OrderRow(order.id, *named, since, until, order.by, order.reason, None, signed)

@@ -17,6 +17,7 @@ from sealtrail.people.person import Target as Target
 from sealtrail.privacy.normal_forms import could_be_name
 from sealtrail.reader import Archive
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.readings import record_reading
 
 MAX_IDENTIFIERS = 1000
 MAX_IDENTIFIER_CHARS = 1000
@@ -63,6 +64,7 @@ def find(
     deployment: Deployment, archive: Archive, target: Target, span: Span, content: Content, totals: FindTotals
 ) -> Iterator[dict[str, Any]]:
     """Yields the matching records of `content` as `cat` prints them, and counts those of every topic."""
+    record_reading(deployment, "find", span)
     with closing(Search(target)) as search, deployment.progress("Searching segments") as advance:
         for match in search.sealed(archive, span, advance):
             if match.resent:

@@ -21,6 +21,7 @@ from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_
 from sealtrail.reader import Archive, read_events
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.service.deployment import Deployment
+from sealtrail.service.readings import record_reading
 from sealtrail.writer.prepare import prepare
 
 
@@ -47,6 +48,7 @@ def draft_policy(
 ) -> PolicyDraft:
     """`source` is an archive, of which `span` is read, or a file of calls as `ingest` takes it."""
     if isinstance(source, Archive):
+        record_reading(deployment, "policy suggest", span)
         sealed = read_events(source, span=span, on_undecodable=lambda bad: deployment.warn(str(bad)))
         events = ((found.event, found.sealed.record.time_ms) for found in sealed)
     else:

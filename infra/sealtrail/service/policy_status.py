@@ -8,9 +8,10 @@ from sealtrail.detect.activations import ACTIVATIONS_ACTION, PolicyActivations
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
 from sealtrail.kafka import KafkaClient
-from sealtrail.kafka.orders import OrdersLog
 from sealtrail.kafka.recent import read_newest
 from sealtrail.service.fleet import MAX_RECORDS, ActiveAgent, Fleet
+from sealtrail.service.officers import open_orders
+from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import ALL_RULES
 
 
@@ -28,9 +29,9 @@ class PolicyStatus(msgspec.Struct):
     all_agents_read: bool  # False if the last hour had too many events, or some that name no agent
 
 
-def read_policy_status(client: KafkaClient) -> PolicyStatus:
+def read_policy_status(client: KafkaClient, settings: Settings) -> PolicyStatus:
     """Call it within `wrap_errors`."""
-    orders, fleet = OrdersLog(client), Fleet(client)
+    orders, fleet = open_orders(settings, client), Fleet(client)
     published = orders.read().policy
     agents = {sender.described() for sender in fleet.senders() if not sender.is_imported}
     return PolicyStatus(

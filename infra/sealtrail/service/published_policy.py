@@ -1,24 +1,25 @@
 """Publishes a policy for the fleet, and reads the one that is published."""
 
+import time
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from sealtrail.base.times import NS_PER_MS
 from sealtrail.errors import ConfigError
 from sealtrail.kafka import KafkaClient
-from sealtrail.kafka.orders import OrdersLog
+from sealtrail.officers.acts import POLICY_PUBLISHED
 from sealtrail.orders.format import PublishedPolicy
 from sealtrail.policy.lint import lint_policy
 from sealtrail.policy.model import Policy
 from sealtrail.policy.sources import Check, PolicyFile, PolicySource, PublishedSource, no_policy
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
-from sealtrail.service.orders import checked_name, publish_order, read_orders
+from sealtrail.service.officers import open_orders, require_key_among
+from sealtrail.service.orders import checked_name, publish_order, read_orders, signed_order
 from sealtrail.service.policy import refuse_secrets
-
-PUBLISH_ACTION = "policy_published"
 
 
 class Publication(msgspec.Struct):
@@ -32,13 +33,18 @@ def publish_policy(deployment: Deployment, actor: Actor, path: Path, reason: str
     policy = PolicyFile(path, refuse_secrets).load(patient=True)
     client = KafkaClient(deployment.settings.kafka)
     with client.wrap_errors("publishing the policy"):
-        before = read_orders(deployment, client).policy
-        replaces = before.sha256 if before else None
+        book, now_ms = read_orders(deployment, client), time.time_ns() // NS_PER_MS
+        replaces = book.policy.sha256 if book.policy else None
         if replaces != policy.sha256:
-            order = PublishedPolicy(policy.sha256, policy.text, checked_name("name", actor.name), replaces)
+            # Asking this of the first policy to name officers keeps a wrong key from locking everybody out.
+            if officers := book.officers or policy.officers:
+                require_key_among(officers, actor, "This policy needs an officer's signature", now_ms)
+            by, issued_ms = checked_name("name", actor.name), max(now_ms, book.issued_ms + 1)
+            order = PublishedPolicy(policy.sha256, policy.text, by, replaces, issued_ms)
+            signed = signed_order(client, actor, order) if officers else order
             details = msgspec.to_builtins(order)
-            record_act(deployment, actor, PUBLISH_ACTION, reason, details, exact_details=True)
-            publish_order(client, order)
+            record_act(deployment, actor.named(by), POLICY_PUBLISHED, reason, details, exact_details=True)
+            publish_order(client, signed)
     return Publication(policy.sha256, replaces, [*lint_policy(policy), *_depends_on_host(policy)])
 
 
@@ -49,7 +55,7 @@ def policy_source(
     settings = deployment.settings
     if file is None and settings.policy.follow:
         client = KafkaClient(settings.kafka)
-        orders = OrdersLog(client)
+        orders = open_orders(settings, client)
 
         def newest_text() -> str:
             with client.wrap_errors("reading the published policy"):

@@ -9,6 +9,7 @@ import msgspec
 
 from sealtrail.base.times import Span, format_time
 from sealtrail.errors import InvalidInputError
+from sealtrail.holds import register_of
 from sealtrail.policy.load import load_policy
 from sealtrail.reader import Archive, Report
 from sealtrail.reports.reviews import ACTION, Review, review_of
@@ -17,6 +18,9 @@ from sealtrail.service.archive import read_pins
 from sealtrail.service.audit import verify_archive
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.hold_register import open_register
+from sealtrail.service.officers import require_officer
+from sealtrail.service.readings import record_reading
 from sealtrail.settings.sections import required
 from sealtrail.verify import verify
 
@@ -39,12 +43,14 @@ def write_report(
     """The page is written whatever the verdict. `deep` also checks the events against the policy."""
     # These need the `query` extra, and a review does not.
     from sealtrail.reports.build import read_contents
+    from sealtrail.reports.holds import read_holds
     from sealtrail.reports.pages import report_page, write_page
     from sealtrail.service.investigate import open_session
 
     policy_file = deployment.settings.policy.file
     policy = load_policy(policy_file) if policy_file else None
     archive = source.open(deployment, retain_days)
+    record_reading(deployment, "report", span)
     verified = verify_archive(
         deployment,
         archive,
@@ -56,8 +62,13 @@ def write_report(
         trust=trust,
     )
     again = archive.with_new_report()  # or the report would count each record twice
+    register = (
+        register_of(archive) if source.location else open_register(deployment, archive, only_to_show=True)
+    )
+    with deployment.progress("Checking holds") as advance:
+        holds = read_holds(archive, register, span, advance)
     with open_session(deployment, source, again, span) as database:
-        contents = read_contents(archive, again, database, span, policy)
+        contents = read_contents(archive, again, database, span, policy, holds)
         write_page(path, report_page(contents, verified.statement))
     deployment.warn(f"Wrote {path}.")
     if unproven_from := contents.grid.unproven_from:
@@ -87,6 +98,7 @@ def check_review(deployment: Deployment, actor: Actor, reason: str, span: Span) 
             "The name and the reason cannot be blank.", fix="Say who examined it, and what they found."
         )
     required(deployment.settings.kafka.bootstrap_servers, "kafka.bootstrap_servers")
+    require_officer(deployment, actor, ACTION)
     return span.since, span.until
 
 
@@ -107,5 +119,5 @@ def record_review(
     for line in (*report.problems, *report.notes, *(f"Not checked: {gap}" for gap in report.unchecked)):
         deployment.warn(str(line))
     review = review_of(archive, since, until)
-    record_act(deployment, Actor(actor.name.strip()), ACTION, reason, msgspec.to_builtins(review))
+    record_act(deployment, actor.named(actor.name.strip()), ACTION, reason, msgspec.to_builtins(review))
     return review

@@ -23,6 +23,7 @@ from sealtrail.kafka import registry_of
 from sealtrail.monitoring import Heartbeat, Monitor
 from sealtrail.monitoring.watches import SealerWatch
 from sealtrail.ocsf import pipeline_notice
+from sealtrail.officers import OfficersFile
 from sealtrail.sealer import Sealer, seal_once
 from sealtrail.sealer.commit import Trust
 from sealtrail.sealer.context import ContentBucket, Context
@@ -154,7 +155,9 @@ def _hold_applier(settings: Settings, store: S3Store, context: Context) -> Backg
 
     if not settings.sealer.apply_holds:
         return None
-    return BackgroundApplier(store, lambda: context.load_trust().keyring, alert)
+    return BackgroundApplier(
+        store, lambda: context.load_trust().keyring, alert, OfficersFile(settings.policy.file)
+    )
 
 
 def load_trust(settings: Settings, key: Signer) -> Trust:

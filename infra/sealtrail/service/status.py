@@ -78,7 +78,7 @@ def read_status(deployment: Deployment) -> tuple[Status, UnavailableError | None
         partitions = progress.partition_statuses(kafka, heads)
         running = kafka.groups()
         groups = progress.group_statuses(kafka, running)
-        policy = read_policy_status(kafka)
+        policy = read_policy_status(kafka, deployment.settings)
     for topic in sorted({entry.partition.topic for entry in partitions if entry.deletes_sooner}):
         deployment.warn(
             f"The settings of {topic} can delete records before their time to loss. Run `sealtrail doctor`."

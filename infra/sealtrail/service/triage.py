@@ -22,6 +22,7 @@ from sealtrail.kafka import KafkaClient
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.officers import known_officers
 
 __all__ = [
     "RESOLUTIONS",
@@ -167,7 +168,7 @@ def place_silence(
 def list_silences(deployment: Deployment) -> list[Silence]:
     """Those that stand, as forwarders see them."""
     client = KafkaClient(deployment.settings.kafka)
-    history = ActHistory(client, client.topics.group("alerts"))
+    history = ActHistory(client, client.topics.group("alerts"), lambda: known_officers(deployment))
     history.refresh()
     return history.ledger.silences.standing(_now_ms())
 
@@ -187,7 +188,7 @@ def _record(deployment: Deployment, actor: Actor, action: str, text: str, detail
     """The text is redacted. The details are not, since an id or a name has to match later."""
     if len(text := text.strip()) > MAX_TEXT_CHARS:
         raise InvalidInputError(f"The text has over {MAX_TEXT_CHARS:,} characters.", fix="Shorten it.")
-    actor = Actor(_sealable(actor.name))
+    actor = actor.named(_sealable(actor.name))
     return record_act(deployment, actor, action, text, msgspec.to_builtins(details), exact_details=True)
 
 

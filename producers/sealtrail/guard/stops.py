@@ -53,7 +53,7 @@ class Stops:
 
     def __init__(self, settings: Settings) -> None:
         user = object()
-        self.reader = OrdersReader.join(settings.kafka, user)
+        self.reader = OrdersReader.join(settings.kafka, user, settings.policy.file)
         self.close = weakref.finalize(self, self.reader.leave, user)
         self.close.atexit = False
         self._blocks = settings.recorder.mode == "block"

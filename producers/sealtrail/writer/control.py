@@ -1,6 +1,6 @@
 """Writes policy versions and operator actions to the control topic."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sealtrail.events.schema import Event
@@ -9,6 +9,7 @@ from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.kafka_sink import KafkaSink
+from sealtrail.writer.prepare import Prepared, prepare
 
 
 class _ControlRedactor(Redactor):
@@ -22,13 +23,21 @@ class _ControlRedactor(Redactor):
         return super().redact(event, [name for name in fields if name not in self._spared])
 
 
-def publish_control(settings: Settings, event: Mapping[str, Any], *, exact_details: bool = False) -> None:
+def publish_control(
+    settings: Settings,
+    event: Mapping[str, Any],
+    *,
+    exact_details: bool = False,
+    attributes_of: Callable[[Event], str] = lambda _: "",
+) -> None:
     """Return once Kafka has the event, or raise UnavailableError. The event has no stream or number.
 
     The name of who acted is never redacted. Set `exact_details` for details that must match a hash or
-    signature.
+    signature. `attributes_of` is given the event as it will be sealed, so that it can sign it.
     """
     redactor = _ControlRedactor(settings, ("agent_id", "details") if exact_details else ("agent_id",))
+    prepared = Prepared(prepare(event, redactor))
+    prepared["attributes"] = attributes_of(prepared) or prepared.get("attributes", "")
     sink = KafkaSink(settings.kafka, Topics(settings.kafka.topic_prefix).control)
     with EventWriter(sink, redactor=redactor, numbered=False, report_losses=False) as writer:
-        writer.confirm(writer.write(event))
+        writer.confirm(writer.write(prepared))

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -14,9 +15,10 @@ from msgspec.structs import asdict
 
 from sealtrail.errors import FormatError
 from sealtrail.kafka_client import ReplaceableClient, consumer_config
+from sealtrail.officers import OfficersFile
 from sealtrail.orders.book import OrderBook
 from sealtrail.orders.follows import State
-from sealtrail.orders.format import parse_order
+from sealtrail.orders.format import parse_order, place_of
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
 from sealtrail.writer.known_stops import KnownStops
@@ -57,8 +59,8 @@ class OrdersReader:
     _thread: threading.Thread | None
     _expects_kafka: bool
 
-    def __init__(self, kafka: KafkaSettings, name: str) -> None:
-        self.book = OrderBook()
+    def __init__(self, kafka: KafkaSettings, name: str, officers: OfficersFile) -> None:
+        self.book, self._officers = OrderBook(officers), officers
         self.state: State = "starting"
         self.changes = 0  # grows with each order that is read
         self._kafka, self._name = kafka, name
@@ -70,10 +72,11 @@ class OrdersReader:
         self._reset()
 
     @classmethod
-    def join(cls, kafka: KafkaSettings, user: object) -> "OrdersReader":
-        name = repr(asdict(kafka))
+    def join(cls, kafka: KafkaSettings, user: object, policy_file: Path | None = None) -> "OrdersReader":
+        officers = OfficersFile(policy_file)
+        name = repr((asdict(kafka), officers.path))
         with _lock:
-            reader = _readers.get(name) or _readers.setdefault(name, cls(kafka, name))
+            reader = _readers.get(name) or _readers.setdefault(name, cls(kafka, name, officers))
             reader._users.add(user)
         return reader
 
@@ -194,14 +197,17 @@ class OrdersReader:
     def _absence(self, consumer: Consumer, topic: str, seconds: float) -> State | None:
         if time.monotonic() < self._forbidden_until.get(topic, 0):
             return "no_access"
-        error = consumer.list_topics(topic, seconds).topics[topic].error
+        metadata = consumer.list_topics(topic, seconds)
+        self.book.place = place_of(metadata.cluster_id, self._topics.orders)
+        error = metadata.topics[topic].error
         if error and error.code() not in _ABSENT:
             raise _InterruptedError
         return _ABSENT[error.code()] if error else None
 
     def _load(self, client: ReplaceableClient[Consumer], topics: list[str]) -> None:
         """Read all into a new book. Until that is whole, the orders that were known stand too."""
-        consumer, book = client.current, OrderBook()
+        consumer, book = client.current, OrderBook(self._officers)
+        book.place = self.book.place
         marks = {
             topic: consumer.get_watermark_offsets(TopicPartition(topic, 0), self._kafka.timeout_seconds)
             for topic in topics

@@ -3,11 +3,22 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from sealtrail.orders.format import SESSION_STOP_MS, Order, PublishedPolicy, Resume, SessionStop, Stop
+from sealtrail.errors import ConfigError
+from sealtrail.officers.roster import Officers, officers_in
+from sealtrail.orders.format import (
+    SESSION_STOP_MS,
+    Order,
+    PublishedPolicy,
+    Resume,
+    SessionStop,
+    Stop,
+    is_signed,
+)
 
 # Past this many in force, further ones are passed over. Dropping old ones would let a flood lift them.
 MAX_SESSION_STOPS = 100_000
@@ -27,9 +38,18 @@ class Entry(NamedTuple):
 
 
 class OrderBook:
-    """One thread applies orders, and any may ask."""
+    """One thread applies orders, and any may ask.
 
-    def __init__(self) -> None:
+    Where there are officers, it passes over a resume or a policy that none of them signed. `own_officers`
+    gives those of this host's policy file, and `place` must be set before the first order is applied.
+    """
+
+    def __init__(self, own_officers: Callable[[], Officers] = Officers) -> None:
+        self.place = ""
+        self._own_officers = own_officers
+        self._published_officers: Officers | None = None
+        self.issued_ms = 0  # of the newest signed policy
+        self._policy_ms = 0  # the broker's time of `policy`
         self.policy: PublishedPolicy | None = None
         self.names_credentials = False
         self.names_marks = False  # whether a stop may name an agent or session as redaction left it
@@ -43,13 +63,35 @@ class OrderBook:
 
     def apply(self, order: Order, time_ms: int) -> None:
         """Take an order that the broker stamped at this time. A repeat changes nothing."""
-        if isinstance(order, PublishedPolicy):
-            self.policy = order
-        elif isinstance(order, Resume):
-            self.resumed.setdefault(order.id, time_ms)
-        elif order not in self.entries:
-            self._add(order, time_ms)
+        with suppress(ConfigError):  # the officers cannot be read, so nothing may loosen control
+            if isinstance(order, PublishedPolicy):
+                self._take_policy(order, time_ms)
+            elif isinstance(order, Resume):
+                if not self.officers.govern(time_ms) or self.is_signed(order, time_ms):
+                    self.resumed.setdefault(order.id, time_ms)
+            elif order not in self.entries:
+                self._add(order, time_ms)
         self._all_ended_ms = None
+
+    @property
+    def officers(self) -> Officers:
+        """Raises ConfigError if they depend on a file that cannot be read."""
+        return self._own_officers() if self._published_officers is None else self._published_officers
+
+    def is_signed(self, order: Order, time_ms: int) -> bool:
+        return not isinstance(order, SessionStop) and is_signed(order, self.place, self.officers, time_ms)
+
+    def _take_policy(self, order: PublishedPolicy, time_ms: int) -> None:
+        if time_ms < self._policy_ms:  # a reader that connects anew goes through the old ones again
+            return
+        before, named = self.officers, officers_in(order.text)
+        # The first policy to name officers is signed by one of them. Only an officer can change them later.
+        if is_signed(order, self.place, before or named, time_ms):
+            if order.issued_ms > self.issued_ms:
+                self.policy, self._published_officers, self.issued_ms = order, named, order.issued_ms
+                self._policy_ms = time_ms
+        elif not before.govern(time_ms):
+            self.policy, self._policy_ms = order, time_ms
 
     def matching(self, work: Work, tool: str, handles: Sequence[str] = ()) -> tuple[Entry, ...]:
         """The stops that name such a call, whether or not they are in force."""
@@ -80,8 +122,13 @@ class OrderBook:
 
     def only_standing(self, now_ms: int) -> "OrderBook":
         """A copy without the stops that have ended, which would cost each call time."""
-        book = OrderBook()
-        book.policy, book.resumed = self.policy, dict(self.resumed)
+        book = OrderBook(self._own_officers)
+        book.place, book.issued_ms, book._published_officers = (
+            self.place,
+            self.issued_ms,
+            self._published_officers,
+        )
+        book.policy, book._policy_ms, book.resumed = self.policy, self._policy_ms, dict(self.resumed)
         for entry in self.standing(now_ms):
             book._add(entry.order, entry.since_ms)
         return book

@@ -7,12 +7,14 @@ limit what they write there, so readers take nothing from it but a `SessionStop`
 """
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
+from sealtrail.chain.keys import Signer
 from sealtrail.errors import FormatError
+from sealtrail.officers.roster import Officers, message_of
 
 FORMAT_VERSION = 1
 MAX_NAME_CHARS = 1024  # as in an event
@@ -26,6 +28,7 @@ _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 _SessionStopId = Annotated[str, Meta(pattern=r"\Arule-[0-9a-f]{16}\Z")]
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)]
 _Time = Annotated[int, Meta(ge=0, le=1 << 53)]
+_Signatures = Annotated[tuple[str, ...], Meta(max_length=8)]
 
 
 class Stop(Struct, frozen=True, tag="stop"):
@@ -41,6 +44,7 @@ class Stop(Struct, frozen=True, tag="stop"):
     until_ms: _Time | None = None
     # A second record with the same id lists the agents and sessions to which the work had been passed on.
     handed_to: Annotated[tuple[tuple[_Name, _Name], ...], Meta(max_length=MAX_HANDED_TO)] = ()
+    signatures: _Signatures = ()
     format: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -63,7 +67,7 @@ class SessionStop(Struct, frozen=True, tag="session_stop"):
 class Resume(Struct, frozen=True, tag="resume"):
     id: _Name  # of the stop that it ends
     by: _Name
-    signatures: tuple[str, ...] = ()
+    signatures: _Signatures = ()
     format: int = FORMAT_VERSION
 
 
@@ -72,7 +76,8 @@ class PublishedPolicy(Struct, frozen=True, tag="policy"):
     text: str
     by: _Name
     replaces: str | None = None  # the version that was published before it
-    signatures: tuple[str, ...] = ()
+    issued_ms: _Time = 0  # rises from one signed policy to the next, so that an old one cannot be sent again
+    signatures: _Signatures = ()
     format: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -81,6 +86,7 @@ class PublishedPolicy(Struct, frozen=True, tag="policy"):
 
 
 Order = Stop | SessionStop | Resume | PublishedPolicy
+OperatorsOrder = TypeVar("OperatorsOrder", Stop, Resume, PublishedPolicy)
 
 _OPERATORS = msgspec.json.Decoder(Stop | Resume | PublishedPolicy)
 _DETECTORS = msgspec.json.Decoder(SessionStop)
@@ -89,6 +95,8 @@ _DETECTORS = msgspec.json.Decoder(SessionStop)
 def format_order(order: Order) -> tuple[bytes, bytes]:
     """The record's key and value. A resume has a key of its own, so compaction keeps the stop beside it."""
     match order:
+        case PublishedPolicy(signatures=[_, *_]):  # all are kept, since each names who may sign the next
+            key = f"policy/{order.issued_ms}"
         case PublishedPolicy():
             key = "policy"
         case Resume():
@@ -111,6 +119,19 @@ def parse_order(value: bytes | None, *, by_detector: bool) -> Order:
     return order
 
 
-def signed_bytes(order: Resume | PublishedPolicy) -> bytes:
-    """What the `signatures` of an order that loosens control are to cover."""
-    return msgspec.json.encode(msgspec.structs.replace(order, signatures=()), order="sorted")
+def signed_by(signer: Signer, order: OperatorsOrder, place: str) -> OperatorsOrder:
+    return msgspec.structs.replace(order, signatures=(signer.sign(_message(order, place)).hex(),))
+
+
+def is_signed(order: Stop | Resume | PublishedPolicy, place: str, officers: Officers, time_ms: int) -> bool:
+    return any(officers.signed(order.by, _message(order, place), one, time_ms) for one in order.signatures)
+
+
+def place_of(cluster_id: str | None, topic: str) -> str:
+    """Names the deployment in a signature, so that it counts in no other."""
+    return f"{cluster_id or ''}/{topic}"
+
+
+def _message(order: Stop | Resume | PublishedPolicy, place: str) -> bytes:
+    unsigned = msgspec.json.encode(msgspec.structs.replace(order, signatures=()), order="sorted")
+    return message_of("order", [place, unsigned.decode()])

@@ -11,6 +11,7 @@ import msgspec
 from sealtrail.base.files import read_text
 from sealtrail.chain.keys import parse_public_key
 from sealtrail.errors import ConfigError, FormatError
+from sealtrail.officers.roster import Officers, parse_officers
 from sealtrail.policy.approvals import approval_rules
 from sealtrail.policy.guard import guard_rules
 from sealtrail.policy.model import (
@@ -46,6 +47,7 @@ _TABLES = (
     "privacy",
     "guard",
     "approvals",
+    "officers",
 )
 _NO_HOST = re.compile(r"[/@\s]|\A[^:]*:\d+\Z")
 
@@ -119,7 +121,16 @@ def _policy(text: str, tables: dict[str, Any]) -> Policy:
         approvals=approval_rules(tables.get("approvals", {}), signers),
         guard=guard_rules(tables.get("guard", {}), role_tables),
         max_silence_seconds=_silence_limits(tables.get("max_silence_seconds", {})),
+        officers=_officers(tables.get("officers"), signers),
     )
+
+
+@inside("officers")
+def _officers(table: object, signers: list[AgentKeys]) -> Officers:
+    officers, agents_keys = parse_officers(table), {key.raw for signer in signers for key in signer.keys}
+    if shared := next((key for key in officers.keys if key.raw in agents_keys), None):
+        raise ConfigError(f"the key {shared.name} signs for agents too. Give the officer a key of their own.")
+    return officers
 
 
 def _role(name: str, table: object) -> Role:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from sealtrail.chain.keys import PublicKey
+from sealtrail.officers import Officers
 from sealtrail.policy.conditions import Condition
 from sealtrail.policy.protected import NO_READ, NO_WRITE, NO_WRITE_BY_NAME, PathPatterns
 from sealtrail.policy.screen import Screen
@@ -210,6 +211,7 @@ class Policy:
     signers: Sequence[AgentKeys]
     max_silence_seconds: Mapping[str, int]  # by the id of an expected agent
     register: Register
+    officers: Officers
 
     def __post_init__(self) -> None:
         self.sha256 = hashlib.sha256(self.text.encode()).hexdigest()

@@ -116,6 +116,12 @@ class PolicySettings(Section, frozen=True, kw_only=True):
     follow: bool = False
 
 
+class OfficerSettings(Section, frozen=True, kw_only=True):
+    # The key with which this user's acts are signed: a file, or else one in a KMS, Vault or an HSM.
+    signing_key_file: Path | None = None
+    signing_key_uri: str | None = None
+
+
 class RulesSettings(Section, frozen=True, kw_only=True):
     # The folder of Sigma rules that the detectors run.
     dir: Path | None = None
@@ -237,6 +243,7 @@ class Settings(Section, frozen=True, kw_only=True):
     sealer: SealerSettings = field(default_factory=SealerSettings)
     anchor: AnchorSettings = field(default_factory=AnchorSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    officer: OfficerSettings = field(default_factory=OfficerSettings)
     rules: RulesSettings = field(default_factory=RulesSettings)
     guard: GuardSettings = field(default_factory=GuardSettings)
     approvals: ApprovalsSettings = field(default_factory=ApprovalsSettings)

@@ -28,7 +28,7 @@ from sealtrail.evidence.export import layout
 from sealtrail.evidence.export.layout import ExportManifest, HashedFile, HoldNote, Origin, Selection, Source
 from sealtrail.evidence.proof import excision_of, prove_excision
 from sealtrail.evidence.steps import StoredSchemas, carried, locked_fields, signed_source, withheld
-from sealtrail.holds import HoldRegister
+from sealtrail.holds import register_of
 from sealtrail.reader import Archive, ChainEntry, SealedEvent, read_events
 from sealtrail.reader.archive import SealedRecord
 from sealtrail.reader.coverage import check_coverage
@@ -221,7 +221,7 @@ def _origin(archive: Archive, selection: Selection) -> Origin:
         return Origin(archive.store.location, report.verdict, problems, None)
     holds = tuple(
         HoldNote(hold.case, hold.span.since, hold.span.until)
-        for hold in HoldRegister(archive.store).active()
+        for hold in register_of(archive).active()
         if hold.touches(selection.span)
     )
     return Origin(archive.store.location, report.verdict, problems, holds)

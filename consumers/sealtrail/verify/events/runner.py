@@ -2,11 +2,13 @@
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
+from sealtrail.officers import NO_OFFICERS
 from sealtrail.policy.model import Policy
 from sealtrail.reader import Archive, Finding
 from sealtrail.reader.archive import Opened
 from sealtrail.reader.duplicates import Deduplicator
 from sealtrail.reader.events import Undecodable, decode_records
+from sealtrail.verify.events.acts import Acts
 from sealtrail.verify.events.approvals import Approvals
 from sealtrail.verify.events.check import Authorship, Check, Intents, Streams
 from sealtrail.verify.events.earlier import Earlier
@@ -23,11 +25,16 @@ class EventChecks:
         self._earlier = Earlier(archive)
         self._approvals = Approvals(self._scratch, policy, self._earlier, self._duplicates)
         self._checks: list[Check] = [self._streams, Intents(self._scratch), self._authorship, self._approvals]
+        self._acts = Acts(policy.officers if policy else NO_OFFICERS)
         self._next_sequence: dict[Partition, int] = {}
 
     def read(self, opened: Opened) -> None:
         """Call for every manifest in turn."""
         manifest = opened.manifest
+        if manifest.content == "control":
+            schemas = self._archive.schemas(manifest)
+            for found in decode_records(manifest, opened.records(), schemas, self._undecodable):
+                self._archive.report.add(self._acts.see(found))
         if manifest.content != "events":
             return
         if manifest.sequence != self._next_sequence.get(manifest.partition, 0):
@@ -70,6 +77,10 @@ class EventChecks:
         if alone := self._approvals.without_intent:
             report.unchecked.append(
                 f"Outcomes that may have needed an approval, and whose intent was not found: {alone:,}."
+            )
+        if claimed := self._acts.claimed:
+            report.unchecked.append(
+                f"Reviews and loosening acts whose name no officer's key in a --policy proves: {claimed:,}."
             )
         if self._policy is None:
             report.unchecked.append(
