@@ -191,6 +191,8 @@ def test_an_unknown_session_says_so(archive):
     result = archive.add(call()).seal().run("timeline", "--session", "nobody")
     assert (result.exit_code, result.stdout) == (0, "")
     assert "No sealed call matches session nobody" in result.stderr
+    assert "whole id" not in result.stderr
+    assert "whole id" in archive.run("timeline", "--agent", "*").stderr
     assert archive.run("timeline").exit_code == 2
 
 

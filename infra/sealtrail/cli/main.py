@@ -38,7 +38,7 @@ COMMANDS = {
     "excise": Subcommand("server", "Remove events' content, and keep the archive intact."),
     "export": Subcommand("server", "Write events with their proofs, to be checked offline."),
     "find": Subcommand("server", "Print the sealed events that hold a person or a secret."),
-    "forward": Subcommand("server", "Send alerts to a webhook, Splunk or an OTLP collector."),
+    "forward": Subcommand("server", "Send alerts to a webhook, Slack, Splunk or an OTLP collector."),
     "gateway": Subcommand("gateway", "Record events that agents send over HTTP, as JSON or OTLP."),
     "hold": Subcommand("server", "Place, list and release legal holds."),
     "hook": Subcommand(None, "Record Claude Code's tool calls from its hooks."),

@@ -65,7 +65,7 @@ def test(location: Path | None, named: Path | None, as_json: bool) -> None:
 
     Exits 1 if an example fails, 2 if a rule is refused, and 3 if there is no example.
     """
-    results = run_examples(_or_setting(location or named))
+    results = run_examples(_or_setting(location or named), current_settings())
     for result in results:
         rule = f'{result.file} "{result.title}"'
         if as_json:
@@ -78,6 +78,8 @@ def test(location: Path | None, named: Path | None, as_json: bool) -> None:
     counts = Counter(result.passed for result in results)
     warn(f"Examples passed {counts[True]:,}, failed {counts[False]:,}. Rules with none {counts[None]:,}.")
     if counts[False]:
+        warn("Examples are recorded as real calls are: redacted, and split into an intent and an outcome.")
+        warn("`sealtrail rules check` warns of rules that this keeps from matching.")
         raise SystemExit(_EXIT_FAILED)
     if not counts[True]:
         warn("Give a rule examples under `sealtrail:`, as lists called `match` and `no_match`.")

@@ -65,6 +65,8 @@ def command(by: str | None, reason: str, until_ns: int | None, **names: str | No
     sys.stdout.flush()
     until = f"{format_ms(order.until_ms)}, or until " if order.until_ms else ""
     warn(f"The order stands until {until}`sealtrail resume {order.id}`.")
+    if order.session and "*" in order.session:
+        warn("--session takes no pattern, so this stops only a session whose id has that `*` in it.")
     try:
         _describe(pursue(deployment, actor, order))
     except SealtrailError as error:

@@ -111,6 +111,8 @@ def command(
     if not totals["calls"] and not totals["others"]:
         call = "call" if source.live else "sealed call"
         warn(f"No {call} matches {subject}{' in that range' * (span != ALL_TIME)}, nor any other event.")
+        if any("*" in name for name in (session, agent) if name):
+            warn("--session and --agent take a whole id here. `sealtrail query` can search by a pattern.")
     if totals["others"] and as_json and not all_kinds:
         warn(f"Events left out that are not calls: {totals['others']:,}. --all-kinds prints them.")
     if totals["other_clock"]:

@@ -16,7 +16,7 @@ from sealtrail.kafka.lag import Backlog, Lag, deletes_sooner, retention_seconds
 from sealtrail.monitoring.watches import SEALER
 from sealtrail.sealer.kafka import KafkaSource, sealed_topics
 from sealtrail.sealer.published import PublishedCheckpoints
-from sealtrail.settings.topics import PIPELINE, RULES
+from sealtrail.settings.topics import PIPELINE, RULES, SIGMA
 
 PARALLEL_READS = 8
 Heads = Mapping[Partition, SignedManifest | None]
@@ -91,9 +91,11 @@ def newest_checkpoints(client: LagReader, keyring: Keyring, heads: Heads) -> dic
 
 
 def group_statuses(client: LagReader, groups: Mapping[str, bool]) -> list[GroupStatus]:
-    """Every rule, whether or not it ever ran, and every forwarder that has a group."""
+    """Every built-in rule, whether or not it ever ran. Sigma rules and forwarders, if they have a group."""
     topics = client.topics
     jobs = {f"detect.{rule}": topics.all_events for rule in (*RULES, PIPELINE)}
+    if (sigma := f"detect.{SIGMA}") in groups:
+        jobs[sigma] = topics.all_events
     for job in sorted(job for job in groups if job.startswith("forward.")):
         jobs[job] = topics.all_events if job.endswith(".events") else topics.alerts_and_sigma
     return [GroupStatus(job, groups.get(job, False), client.lag(job, read)) for job, read in jobs.items()]

@@ -1,16 +1,20 @@
 """Checks and tests a folder of Sigma rules, and hands out the rules that come with sealtrail."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from sealtrail.base.text import closest
 from sealtrail.detect.rule_files import read_rule_files, shipped_files
-from sealtrail.errors import ConfigError, ConflictError
+from sealtrail.errors import ConfigError, ConflictError, FormatError
+from sealtrail.privacy.factory import trial_redactor
 from sealtrail.privacy.finders.secrets import private_keys, shaped_secrets, web_tokens
 from sealtrail.rules.sigma.examples import matches
 from sealtrail.rules.sigma.model import RuleSet
+from sealtrail.settings.sections import Settings
+from sealtrail.writer.prepare import prepare
 
 try:
     from sealtrail.rules.sigma.load import Loaded, RuleStatus, load_rules
@@ -46,12 +50,17 @@ def check_rules(location: Path) -> list[RuleStatus]:
     return _load(read_rule_files(location)).statuses
 
 
-def run_examples(location: Path) -> list[ExampleResult]:
+def run_examples(location: Path, settings: Settings) -> list[ExampleResult]:
+    """The examples are first recorded, as by an agent that has these privacy settings and `full_prompts`."""
+    record = partial(prepare, redactor=trial_redactor(settings), keep_content=True)
     loaded = _usable(read_rule_files(location), location)
     results = []
     for rule, examples in loaded.examples:
         for example in examples:
-            passed = matches(example, loaded.rule_set) == example.should_match
+            try:
+                passed = matches(example, loaded.rule_set, record) == example.should_match
+            except FormatError as error:
+                raise ConfigError(f"{rule}: Its example `{example.name}` is wrong: {error}.") from None
             results.append(ExampleResult(rule.file, rule.title, example.name, passed))
         if not examples and rule.state == "alerts":
             results.append(ExampleResult(rule.file, rule.title, "", None))

@@ -1,21 +1,27 @@
 """From settings to a redactor."""
 
+import os
 import tomllib
+from collections.abc import Collection
 from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy.privacy import ContentRules, PrivacyRules, privacy_rules
+from sealtrail.privacy.key import PrivacyKey
 from sealtrail.privacy.keyring import open_key, open_subject_keys
+from sealtrail.privacy.marks import Identifier
 from sealtrail.privacy.pseudonyms import Pseudonyms
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.settings.sections import Settings
 
 if TYPE_CHECKING:
     from sealtrail.privacy.ner.finder import NameFinder
+
+_TRIAL_TIMEOUT_SECONDS = 60
 
 
 def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
@@ -24,11 +30,33 @@ def open_redactor(settings: Settings, *, masking: bool = False) -> Redactor:
     With `masking` it finds the same things, but uses no key and leaves the store alone.
     """
     privacy = settings.privacy
-    rules = _privacy_rules(settings.policy.file)
-    key = open_key(privacy) if privacy.key_file and not masking else None
+    if not privacy.key_file or masking:
+        return _redactor(settings)
+    key = open_key(privacy)
+    store = partial(open_subject_keys, privacy, key)
+    return _redactor(settings, key, Pseudonyms(store, privacy.timeout_seconds))
+
+
+def trial_redactor(settings: Settings) -> Redactor:
+    """For made-up events. Its marks tell values apart, but it uses neither the privacy key nor the store."""
+    key = PrivacyKey(os.urandom(32))
+    return _redactor(settings, key, Pseudonyms(partial(_TrialStore, key), _TRIAL_TIMEOUT_SECONDS))
+
+
+class _TrialStore(NamedTuple):
+    key: PrivacyKey
+
+    def pseudonyms(self, identifiers: Collection[Identifier], *, create: bool) -> dict[Identifier, str]:
+        return {one: self.key.pseudonym(self.key.subject(one)) for one in identifiers}
+
+
+def _redactor(
+    settings: Settings, key: PrivacyKey | None = None, pseudonyms: Pseudonyms | None = None
+) -> Redactor:
+    privacy, rules = settings.privacy, _privacy_rules(settings.policy.file)
     return Redactor(
         key,
-        Pseudonyms(partial(open_subject_keys, privacy, key), privacy.timeout_seconds) if key else None,
+        pseudonyms,
         personal_fields=rules.personal_fields,
         exempt_fields=rules.exempt_fields,
         keep_addresses=privacy.keep_addresses,

@@ -79,6 +79,16 @@ def test_each_alert_is_raised_once_across_partitions_a_restart_and_a_reload(stor
     assert evidence["Tool late"] == ["late"]
 
 
+def test_status_shows_the_sigma_detector(story):
+    groups = json.loads(story.run("status", "--json").stdout)["groups"]
+    assert [one["lag_records"] for one in groups if one["name"] == "detect.sigma"] == [0]
+
+
+def test_a_stop_warns_that_a_session_is_no_pattern(story):
+    result = story.run("stop", "--session", "nobody-*", "--for", "1m", "--reason", "test")
+    assert result.returncode == 0 and "takes no pattern" in result.stderr
+
+
 def test_a_broken_file_is_reported(story):
     notices = [json.loads(one.value()) for one in story.made.consume(story.made.topics.alerts("pipeline"))]
     assert "late.yml" in story.log and [one["unmapped"]["kind"] for one in notices] == ["invalid_rules"]

@@ -1,7 +1,7 @@
 """Turns pySigma's tree of a rule into a `Condition`, and refuses what it cannot evaluate."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import re2
@@ -11,9 +11,9 @@ from sigma.rule import SigmaRule
 from sealtrail.base.text import closest, cut
 from sealtrail.errors import ConfigError
 from sealtrail.events.schema import kinds
-from sealtrail.rules.sigma.fields import check_field, event_fields, text_of
+from sealtrail.rules.sigma.fields import check_field, text_of
 from sealtrail.rules.sigma.index import pattern_options
-from sealtrail.rules.sigma.model import KEYWORDS, Condition, Logic, Test, fields_in, tests_in
+from sealtrail.rules.sigma.model import KEYWORDS, Condition, Logic, Test, fields_in
 
 _ANY = types.SpecialChars.WILDCARD_MULTI
 _IS_A_CALL = Test("kind", "equals", "tool_call")
@@ -31,18 +31,6 @@ def condition_of(rule: SigmaRule) -> Condition:
         check_field(field)
     category = CATEGORIES.get((rule.logsource.category or "").lower())
     return _join("and", (category, condition)) if category else condition
-
-
-def doubts_about(rule: SigmaRule, condition: Condition) -> Iterator[str]:
-    """What is valid, but probably not meant."""
-    if (category := rule.logsource.category) and category.lower() not in CATEGORIES:
-        guess = hint(category, CATEGORIES)
-        yield f"The category `{category}` is unknown, so the rule reads every event.{guess}"
-    for test in tests_in(condition):
-        avro = event_fields().get(test.field)
-        symbols = avro.get("symbols") if isinstance(avro, dict) else None
-        if symbols and test.kind == "equals" and test.operand not in symbols:
-            yield f"`{test.field}` is never `{test.operand}`. It is one of {', '.join(symbols)}."
 
 
 def hint(typed: str, known: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """Turns pySigma's correlation rule into a `Correlation`, and refuses what it cannot evaluate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,7 @@ from sigma.correlations import SigmaCorrelationCondition, SigmaCorrelationRule
 from sealtrail.errors import ConfigError
 from sealtrail.rules.sigma.conditions import hint
 from sealtrail.rules.sigma.fields import check_field, is_content
-from sealtrail.rules.sigma.model import Correlation, Detection, Heading, Input, fields_in, key_of
+from sealtrail.rules.sigma.model import Correlation, Detection, Heading, Input, key_of
 
 TYPES = ("event_count", "value_count", "value_sum", "value_avg", "temporal", "temporal_ordered")
 MAX_SPAN_DAYS = 31
@@ -17,9 +17,6 @@ MAX_GROUP_FIELDS = 8
 MAX_INPUTS = 32
 MAX_DEPTH = 4
 _KEYS = ("type", "rules", "group-by", "timespan", "condition", "aliases", "generate")
-# A rule on one of these matches only a call's intent, or only its outcome.
-_TELL_CALLS_APART = {"execution_status", "intent_id", "arguments", "result_summary", "rejection_reason"}
-_TELL_CALLS_APART |= {"duration_ms", "cost_usd", "credential_handles_used", "destination_hosts"}
 
 Compiled = Detection | Correlation
 
@@ -27,6 +24,8 @@ Compiled = Detection | Correlation
 def check_keys(section: Any) -> None:
     """pySigma passes over a key that it does not know, and `group_by` would then group by nothing."""
     for key in section if isinstance(section, dict) else ():
+        if key == "field":
+            raise ConfigError("`field` belongs in the condition, as in `{field: tool_name, gte: 5}`.")
         if key not in _KEYS:
             raise ConfigError(f"A correlation has no key `{key}`.{hint(str(key), _KEYS)}")
 
@@ -75,19 +74,6 @@ def _hidden(names: Sequence[str], inputs: Sequence[Input], sources: Sequence[Com
                 raise ConfigError(f"`{name}` is content for one of its rules, and not for a correlation.")
             hidden.append(name)
     return tuple(hidden)
-
-
-def doubts_about(correlation: Correlation, sources: Sequence[Compiled]) -> Iterator[str]:
-    if correlation.type != "event_count":
-        return
-    for source, used in zip(sources, correlation.inputs, strict=True):
-        if isinstance(source, Detection):
-            roots = {name.split(".")[0] for name in (*fields_in(source.condition), *used.group_by)}
-            if "tool_name" in roots and not roots & _TELL_CALLS_APART:
-                yield (
-                    f'"{source.heading.title}" matches both the intent and the outcome of a call, so a call '
-                    "can count twice. Add `category: call` to that rule's logsource."
-                )
 
 
 def _condition(rule: SigmaCorrelationRule, rule_count: int) -> SigmaCorrelationCondition:

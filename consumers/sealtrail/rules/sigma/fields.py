@@ -15,6 +15,9 @@ from sealtrail.events.schema import Event, kinds, schema_of
 from sealtrail.rules.sigma.model import KEYWORDS
 
 PLACE_FIELDS = frozenset({"topic", "partition", "offset", "broker_time"})
+# A recorder writes a call that runs as two events. Only one of them has each of these fields.
+INTENT_FIELDS = frozenset({"arguments", "credential_handles_used", "destination_hosts"})
+OUTCOME_FIELDS = frozenset({"intent_id", "result_summary", "rejection_reason", "duration_ms", "cost_usd"})
 MAX_PATH_PARTS = 32
 # These are plain text, which is often JSON.
 _TEXTS_WITH_PARTS = ("result_summary", "prompt", "reply", "message")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 from sigma.correlations import SigmaCorrelationRule
-from sigma.exceptions import SigmaError, SigmaRegularExpressionError
+from sigma.exceptions import SigmaError
 from sigma.filters import SigmaFilter
 from sigma.processing.pipeline import ProcessingPipeline
 from sigma.rule import SigmaRule
@@ -17,7 +17,8 @@ from sigma.rule import SigmaRule
 from sealtrail.base.text import closest, cut
 from sealtrail.errors import ConfigError
 from sealtrail.ocsf import bounded
-from sealtrail.rules.sigma import conditions, correlations
+from sealtrail.rules.sigma import conditions, correlations, doubts
+from sealtrail.rules.sigma.advice import explained
 from sealtrail.rules.sigma.correlations import Compiled
 from sealtrail.rules.sigma.documents import Document, documents_in
 from sealtrail.rules.sigma.examples import Extension, examples_of, extension_of
@@ -120,10 +121,8 @@ def _refusing(entry: _Entry, state: State = "refused") -> Iterator[None]:
         yield
     except ConfigError as error:
         reason = str(error)
-    except SigmaRegularExpressionError as error:
-        reason = f"{error}. Patterns are RE2's, which has no lookahead, lookbehind or back reference."
     except SigmaError as error:
-        reason = f"{str(error).rstrip('.')}."
+        reason = explained(error)
     except Exception as error:  # pySigma raises whatever a value of the wrong type happens to cause
         reason = f"A value in it has the wrong form ({type(error).__name__}: {error})."
     else:
@@ -195,7 +194,7 @@ class _Compiler:
             blame = "".join(f" The filter {one.status} is a part of this rule." for one in applied)
             raise ConfigError(error.problem, fix=f"{error.fix}{blame}".strip()) from None
         if product == PRODUCT:
-            entry.status.warnings += dict.fromkeys(conditions.doubts_about(rule, condition))
+            entry.status.warnings += dict.fromkeys(doubts.about_detection(rule, condition))
         heading, extension = _heading(entry, rule)
         heading = msgspec.structs.replace(heading, key=key_of(heading.title, condition))
         entry.compiled, entry.examples = Detection(heading, condition), examples_of(heading.key, extension)
@@ -229,7 +228,7 @@ class _Compiler:
             named = [(one.names, one.compiled) for one in sources if one.compiled]
             entry.compiled = made = correlations.correlation_of(rule, heading, named)
             entry.examples = examples_of(made.heading.key, extension)
-            entry.status.warnings += correlations.doubts_about(made, [source for _, source in named])
+            entry.status.warnings += doubts.about_correlation(made, [source for _, source in named])
             for source in sources:
                 source.generates.append(rule.generate or data.get("generate") is True)
 

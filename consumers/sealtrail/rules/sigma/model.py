@@ -88,11 +88,17 @@ class Correlation(Struct, frozen=True):
     depth: int = 0  # 0 if it names no other correlation
 
 
+class ExampleEvent(NamedTuple):
+    time_ms: int
+    fields: dict[str, Any]  # with JSON fields parsed
+    is_recorded: bool  # True for a line from `cat`, which has been through a recorder already
+
+
 class Example(NamedTuple):
     key: str  # of its rule
     name: str
     should_match: bool
-    events: list[tuple[int, bytes]]  # each one's time in ms, and its encoding
+    events: list[ExampleEvent]
 
 
 @dataclass(frozen=True, eq=False)
