@@ -204,6 +204,12 @@ def test_a_marked_rule_stops_each_session_once_also_where_they_share_an_episode(
     assert [stop.session_id for stop in stream.stops] == ["1", "2", "3"]
 
 
+def test_an_alert_says_if_its_rule_had_no_session_to_stop():
+    stream = Stream(rule_set(detection({"tool_name": "a"}, sealtrail={"stop_session": True})))
+    alerts = stream.feed(event("a", session_id="")).feed(event("a")).finish()
+    assert ["none was stopped" in alert["message"] for alert in alerts] == [True, False]
+
+
 def test_the_quick_decoder_agrees_with_the_codec():
     chance, fields = random.Random(1), schema_of("tool_call").fields
     for _ in range(12):

@@ -86,6 +86,21 @@ def test_a_rule_that_counts_both_halves_fails_its_example(passes):
     assert not passes(*counting(top={"sealtrail": {"no_match": [{"tool_name": "a"}]}}))
 
 
+def test_a_correlation_joins_the_halves_of_one_call(passes):
+    others = [{"arguments": {"command": "rm"}}, {"execution_status": "failure"}]
+    assert passes(
+        detection({"arguments.command": "rm"}, name="rm", logsource=CALL),
+        detection({"execution_status": "failure"}, name="failed", logsource=OUTCOME),
+        correlation(
+            "temporal_ordered",
+            ["rm", "failed"],
+            ["call"],
+            aliases={"call": {"rm": "event_id", "failed": "intent_id"}},
+            top={"sealtrail": {"match": [RM_FAILS], "no_match": [others]}},
+        ),
+    )
+
+
 def summing(logsource):
     paid = detection({"tool_name": "pay"}, name="paid", logsource=logsource)
     return [paid, correlation("value_sum", ["paid"], condition={"field": "cost_usd", "gte": 5})]

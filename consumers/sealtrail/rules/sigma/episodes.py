@@ -27,6 +27,7 @@ _SHARED_NOTES = {
     "agent_overflow": " This agent has many alerts of this rule open, so further matches count here.",
     "overflow": " This rule has many open alerts, so its further matches by any agent are counted here.",
 }
+_NOT_STOPPED = " The event names no session, so none was stopped. `sealtrail stop --agent` stops the agent."
 
 _Key = tuple[str, str, str, str]  # the rule's key, the scope, and two parts that tell its episodes apart
 
@@ -88,6 +89,8 @@ class Episodes:
             uid = stable_uid(SIGMA, heading.key, *place)
             episode = _Episode(uid, key, heading, match.version, opening(), match.time_ms, 0, closes_ms)
             self._insert(episode)
+            if heading.stops_session and not match.session:
+                episode.opening.message += _NOT_STOPPED
         episode.count += 1
         episode.last_ms, episode.last_pointer = max(episode.last_ms, match.time_ms), pointer
         episode.closes_ms = max(episode.closes_ms, closes_ms)
