@@ -109,6 +109,13 @@ def test_roots_and_witnesses_must_both_be_met(authority, witness):
     assert (report.verdict, report.fixed.authorities) == ("intact", ("CN=Local time-stamp authority",))
 
 
+def test_time_stamps_alone_pass_two_histories_and_say_so(authority):
+    for word in ("one", "other"):
+        report = Site(authority=authority, start=recently(), word=word).run(1).verify()
+        assert report.verdict == "intact"
+        assert any("Whether another history was dated too" in line for line in report.unchecked)
+
+
 def test_openssl_alone_checks_a_stored_time_stamp(authority, tmp_path):
     site = Site(authority=authority, start=recently()).run(1)
     folder = site.download(tmp_path / "copy")

@@ -29,6 +29,17 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         assert page == README or f"(docs/{page.name})" in PAGES[README]
 
 
+def test_every_threat_names_a_test_that_exists():
+    page = ROOT / "docs" / "threats.md"
+    tables = re.findall(r"(?m)^\|.* \| outcome \|.*\n.*\n((?:\|.*\n)+)", PAGES[page])
+    assert len(tables) >= 4
+    for row in "".join(tables).splitlines():
+        named = re.findall(r"\[(test_\w+)\]\((\S+/test_\w+\.py)\)", row)
+        assert [name for name, _ in named] == re.findall(r"(?<!/)\btest_\w+", row) != [], row
+        for name, file in named:
+            assert f"\ndef {name}(" in (page.parent / file).read_text(), f"{file} has no {name}"
+
+
 def test_the_table_of_commands_has_each_with_its_extra():
     table = PAGES[ROOT / "docs" / "settings.md"].partition("## Commands")[2]
     rows = re.findall(r"(?m)^\| (`.*?) \| (?:`(\w+)` )?\|", table)

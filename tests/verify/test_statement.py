@@ -157,6 +157,12 @@ def test_a_proof_and_an_export_have_a_statement_too(archive, tmp_path):
     assert all(fact in export for fact in (f"export's SHA-256 {pin}", "10:00:00Z to 2026-03-02T11:00:00Z"))
 
 
+def test_a_backdated_folder_passes_on_the_key_alone_and_says_so(archive):
+    words = (archive.root, "--key", archive.key_file)  # written just now, and dated March 2026
+    assert "Is the archive unchanged? Yes, by the sealer's key alone" in verify(*words).stdout
+    assert verify(*words, "--tsa-root", SAMPLE / "tsa-root.pem").exit_code == 3
+
+
 def test_conduct_is_unchecked_without_the_auditors_policy(archive, deep):
     assert answers(archive) == answers(archive, "--deep") == (0, "intact", "yes", "unchecked")
     assert answers(archive, *deep) == (0, "intact", "yes", "yes")

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from secrets import token_hex
 
 import pytest
+from botocore.exceptions import ClientError
 from click.testing import CliRunner
 from msgspec.structs import replace
 
@@ -108,6 +109,18 @@ def test_a_weak_lock(store, name, mode, seconds_short):
     put(upload(store, without=KEYS[name]), KEYS[name], data, mode, until - timedelta(seconds=seconds_short))
     report = check(store, now=NOW)
     assert (report.verdict, objects_of(report, "lock-absent")) == ("tampered", [KEYS[name]])
+
+
+def test_even_the_root_user_can_neither_delete_an_object_nor_shorten_its_lock(store):
+    key, client = KEYS["segment"], upload(store).client
+    version = next(store.histories(key)).current.id
+    address = {"Bucket": store.bucket, "Key": store.root + key, "VersionId": version}
+    sooner = {"Mode": "COMPLIANCE", "RetainUntilDate": NOW + timedelta(days=1)}
+    with pytest.raises(ClientError, match="WORM"):
+        client.delete_object(**address, BypassGovernanceRetention=True)
+    with pytest.raises(ClientError, match="WORM"):
+        client.put_object_retention(**address, Retention=sooner, BypassGovernanceRetention=True)
+    assert check(store, now=NOW).verdict == "intact"
 
 
 def test_a_lock_on_another_version_does_not_count(store):
