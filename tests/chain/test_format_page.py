@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from sealtrail.base.varint import encode_long
+from sealtrail.chain.anchor import Anchor
 from sealtrail.chain.content import EMPTY_OBJECT
 from sealtrail.chain.keys import parse_keyring
 from sealtrail.chain.links import format_frame
@@ -65,6 +66,12 @@ def test_a_content_object_and_a_content_header_are_as_described():
     assert format_header(sha256(schema).digest(), schema) == EMPTY_OBJECT
     fields = bytes.fromhex(re.search(r"salt as `(.*?)`", PAGE)[1])
     assert parse_header(b"\x01" + bytes(16) + fields) == {"message": "hi"}
+
+
+def test_every_member_of_an_anchor_is_described():
+    section = PAGE.partition("## Anchors")[2].partition("### Attestations")[0]
+    described = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\| (`.*?) \|", section)))
+    assert described == [*Anchor.__struct_fields__, "signature"]
 
 
 def test_every_member_of_a_manifest_is_described():
