@@ -150,6 +150,28 @@ def test_an_event_goes_with_its_retried_copy_and_its_outcome_is_offered(site):
     assert "There is no such event" in site.run("excise", "--event", "x" * 9, *WHY, "--yes", expect=1).stderr
 
 
+def test_a_wrong_id_among_good_ones_is_named_and_an_id_may_be_a_records_hash_or_in_capitals(site):
+    site.record("typo", ({"a": (text := word())}, "ok"), ({"a": "other"}, "ok"))
+    site.record("beside", ({"a": "x"}, "ok"))
+    site.seal()
+    calls = [row for row in site.rows() if (row["session_id"], row["kind"]) == ("typo", "tool_call")]
+    good = (
+        "--event",
+        calls[0]["record_hash"],
+        "--event",
+        calls[2]["event_id"].upper(),
+        "--session",
+        "beside",
+    )
+
+    refused = site.run("excise", *good, "--event", "e-0", "--session", "tpyo", *WHY, "--yes", expect=1)
+
+    assert "nothing was excised: event e-0, session tpyo." in refused.stderr
+    assert text.encode() in site.stored()
+    assert site.excise(*good)["other_halves"] == [calls[1]["event_id"], calls[3]["event_id"]]
+    assert site.states("typo") == ["excised", "present", "excised", "present"]
+
+
 def test_what_is_locked_or_only_in_kafka_is_said_to_remain(site):
     text = word()
     site.deployment.produce(encode(call(event_id="old", arguments={"a": text})))
@@ -177,6 +199,7 @@ def test_what_is_locked_or_only_in_kafka_is_said_to_remain(site):
         (["--text-file", "-", *WHY], "abc\n", "match nearly everything"),
         (["--text-file", "-", *WHY], "hunter22".encode("utf-16"), "not UTF-8"),
         (["--text-file", "-", "--reason", "leak of hunter22"], "hunter22", "may not hold the text"),
+        (["--text-file", "-", "--reason", "leak of Hunter 22"], "hunter22", "may not hold the text"),
         (["hunter22", *WHY], "", "never an argument"),
         (["--event", " ", *WHY], "", "none of them empty"),
         (["--finish", "--event", "e", *WHY], "", "Give --event"),

@@ -28,6 +28,12 @@ SPELLINGS = {
     "html": html.escape,
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "base64": lambda text: base64.b64encode(f"user:{text}".encode()).decode(),
+    "base64 in lines": lambda text: base64.encodebytes(f"{'x' * 50}{text}".encode()).decode(),
+    "base64 in lines in json": lambda text: json.dumps(
+        base64.encodebytes(f"{'x' * 49}{text}".encode()).decode()
+    ),
+    "hex": lambda text: f"key={text}".encode().hex(),
+    "hex in capitals and lines": lambda text: text.encode().hex("\n", 5).upper(),
 }
 
 

@@ -40,7 +40,7 @@ cache_option = click.option(
 
 @click.command("excise", context_settings={"allow_extra_args": True})
 @config_option
-@click.option("--event", "ids", metavar="ID", multiple=True, help="This event. Repeat it for more.")
+@click.option("--event", "ids", metavar="ID", multiple=True, help="An event_id or record_hash. Repeatable.")
 @click.option("--session", "sessions", metavar="ID", multiple=True, help="Every event of this session.")
 @click.option(
     "--text-file",
@@ -95,7 +95,7 @@ def command(
     elif text_file:
         selector = excision.events_holding(_read_text(text_file))
     elif not finish:
-        selector = excision.events_named(deployment, ids, sessions)
+        selector = excision.events_named(deployment, ids, sessions, span, key_files)
     excising = Excising(
         deployment, current_actor(by), selector, reason, span, key_files, cache_root=cache_root
     )

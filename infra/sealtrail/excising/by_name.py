@@ -3,15 +3,30 @@
 from collections.abc import Collection
 
 from sealtrail.archive import history_of
+from sealtrail.base.times import Span
 from sealtrail.chain.content import content_headers, contents_at, fits
 from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import LINK_BYTES, Record, parse_frame
 from sealtrail.chain.manifest import MAX_SEGMENT_BYTES
 from sealtrail.chain.segment import parse_blocks
 from sealtrail.errors import FormatError
+from sealtrail.excising.selectors import Parts
 from sealtrail.reader import Archive, ChainEntry
 from sealtrail.reader.checks import UNPACK_MARGIN_BYTES
 from sealtrail.reader.objects import fetch_signed_bytes
+
+
+def ids_of_records(archive: Archive, hashes: Collection[str], span: Span) -> dict[str, str]:
+    """The event's id for each `record_hash`, which is all that a timeline shows. It reads whole segments."""
+    wanted, ids = {bytes.fromhex(each): each for each in hashes}, {}
+    for entry in archive.manifests("events", span):
+        for sealed in archive.records(entry):
+            name = wanted.pop(sealed.link, None)
+            if name and (event := Parts(sealed.record, (), archive.schemas(entry.manifest)).envelope):
+                ids[name] = str(event["event_id"])
+        if not wanted:
+            break
+    return ids
 
 
 def records_naming(

@@ -155,7 +155,10 @@ class Receipt(Struct):
             )
         for export in self.out_of_reach.exports:
             shared = f" It was shared to {', '.join(export.shared_to)}." if export.shared_to else ""
-            yield f"The export that {export.by} made at {export.at} may hold it.{shared}"
+            yield (
+                f"The export that {export.by} made at {export.at} may hold it. It is event {export.act_id} "
+                f"on the control topic.{shared}"
+            )
         if more := self.out_of_reach.export_count - len(self.out_of_reach.exports):
             yield f"So may {more:,} more exports."
         yield (

@@ -87,23 +87,52 @@ class Selector:
         """The id of an event that is not taken, but is the intent or outcome of one that is."""
         return None
 
+    def not_found(self) -> list[str]:
+        """The events and sessions that were asked for by name, and that no record has matched so far."""
+        return []
+
 
 class Named(Selector):
-    """Events by their ids or their sessions. Every copy of a retried event has the same id."""
+    """Events by their ids or their sessions. Every copy of a retried event has the same id.
 
-    def __init__(self, ids: Collection[str] = (), sessions: Collection[str] = ()) -> None:
-        self.ids, self.sessions = set(ids), set(sessions)
+    `aliases` gives, for an ("event" or "session", name), another name under which it may be recorded.
+    """
+
+    def __init__(
+        self,
+        ids: Collection[str] = (),
+        sessions: Collection[str] = (),
+        aliases: Mapping[tuple[str, str], str] | None = None,
+    ) -> None:
+        asked = [*(("event", name) for name in ids), *(("session", name) for name in sessions)]
+        self._asked = {each: {each[1], (aliases or {}).get(each, each[1])} for each in asked}
+        self._seen: dict[str, set[object]] = {"event": set(), "session": set()}
+        self.ids, self.sessions = (
+            {name for (kind, _), names in self._asked.items() if kind == wanted for name in names}
+            for wanted in ("event", "session")
+        )
         self.kind = "session" if sessions else "event"
         self.whole_segments = not sessions
         names = {name.encode() for name in (*self.ids, *self.sessions)}
         self.names = names if len(names) <= MAX_QUICK_NAMES else ()
 
     def takes(self, parts: Parts) -> bool:
-        event = parts.envelope
-        return event is not None and (event["event_id"] in self.ids or event["session_id"] in self.sessions)
+        if (event := parts.envelope) is None:
+            return False
+        if by_id := event["event_id"] in self.ids:
+            self._seen["event"].add(event["event_id"])
+        if by_session := event["session_id"] in self.sessions:
+            self._seen["session"].add(event["session_id"])
+        return by_id or by_session
+
+    def not_found(self) -> list[str]:
+        return [
+            f"{kind} {name}" for (kind, name), names in self._asked.items() if not names & self._seen[kind]
+        ]
 
     def other_half(self, parts: Parts) -> str | None:
-        if not (event := parts.envelope) or not (intent_id := event.get("intent_id")) or self.sessions:
+        event = parts.envelope
+        if not event or not (intent_id := event.get("intent_id")) or event["session_id"] in self.sessions:
             return None
         halves = {str(event["event_id"]), str(intent_id)}
         return (halves - self.ids).pop() if len(halves & self.ids) == 1 and len(halves) == 2 else None
@@ -155,7 +184,7 @@ class Holding(Selector):
         )
 
     def is_betrayed_by(self, text: str) -> bool:
-        return self._text.found_in(text)
+        return self._text.is_given_away_by(text)
 
 
 class WithPersonalData(Selector):

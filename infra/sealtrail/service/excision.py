@@ -4,6 +4,7 @@
 order that `excising/exciser.py` describes.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,6 +24,7 @@ from sealtrail.errors import (
     SealtrailError,
     UnavailableError,
 )
+from sealtrail.excising.by_name import ids_of_records
 from sealtrail.excising.exciser import Exciser
 from sealtrail.excising.reach import out_of_reach
 from sealtrail.excising.receipt import MAX_LISTED
@@ -45,6 +47,8 @@ from sealtrail.settings.sections import required
 from sealtrail.settings.topics import Topics
 
 MAX_NAMES = 10_000
+_HASH = re.compile("[0-9a-fA-F]{64}")
+_UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 WAITING = "Waiting for a sealer to seal the events that are only in Kafka."
 
 
@@ -56,12 +60,24 @@ class Outcome(msgspec.Struct):
     error: SealtrailError | None = None
 
 
-def events_named(deployment: Deployment, ids: Sequence[str] = (), sessions: Sequence[str] = ()) -> Selector:
+def events_named(
+    deployment: Deployment,
+    ids: Sequence[str] = (),
+    sessions: Sequence[str] = (),
+    span: Span = ALL_TIME,
+    key_files: Collection[Path] = (),
+) -> Selector:
+    """An id may also be a `record_hash`, which is looked for in `span`."""
     ids, sessions = [name.strip() for name in ids], [name.strip() for name in sessions]
     names = [*ids, *sessions]
     if not 0 < len(names) <= MAX_NAMES or not all(names) or not all(map(_is_utf8, names)):
         raise InvalidInputError(f"Give 1 to {MAX_NAMES:,} events or sessions, none of them empty.")
-    return Named(ids, [*sessions, *(session_as_recorded(deployment, name) for name in sessions)])
+    aliases = {("session", name): session_as_recorded(deployment, name) for name in sessions}
+    aliases |= {("event", name): name.lower() for name in ids if _UUID.fullmatch(name)}
+    if hashes := [*filter(_HASH.fullmatch, ids)]:
+        found = ids_of_records(open_archive(deployment, None, key_files), hashes, span)
+        aliases |= {("event", name): event_id for name, event_id in found.items()}
+    return Named(ids, sessions, aliases)
 
 
 def events_holding(text: str) -> Selector:
@@ -164,6 +180,8 @@ class Excising:
             wait_until_sealed(self._archive, found.unsealed_to, wait_seconds)
             found = self._search()
         receipt, left = found.receipt, found.receipt.remaining
+        if self._selector and not receipt.not_searched and (names := self._selector.not_found()):
+            raise _names_not_found(receipt, names)
         if left.held.records and not self._skips_held:
             raise ConflictError(
                 f"Records under the legal hold of {', '.join(left.cases)}: {left.held.records:,}. "
@@ -219,14 +237,24 @@ class Excising:
         return self._archive if self._searches == 1 else open_archive(self._deployment, None, self._key_files)
 
 
+def _names_not_found(receipt: Receipt, names: Sequence[str]) -> NotFoundError:
+    """A mistyped id among good ones must not end in "Excised", with its content still there."""
+    where = " in that range" if receipt.since or receipt.until else ""
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return NotFoundError(
+        f"There is no such event or session{where}, so nothing was excised: {', '.join(names[:10])}{more}.",
+        fix="Give each id whole, as `sealtrail cat` prints it. Alerts and operators' actions cannot be "
+        "excised.",
+    )
+
+
 def _nothing_found(receipt: Receipt) -> NotFoundError:
     where = " in that range" if receipt.since or receipt.until else ""
-    if receipt.selector != "text":
-        return NotFoundError(f"There is no such {receipt.selector}{where}.", fix="Check the id.")
     return NotFoundError(
         f"No record{where} holds this text.",
         fix="It may be excised already, or have been replaced when it was recorded: `sealtrail find secret` "
-        "shows that. The whole file counts as one text, and letter case matters.",
+        "and `find person` show that. The whole file counts as one text, and letter case matters. For "
+        "personal data, use `sealtrail erase`.",
     )
 
 
