@@ -252,7 +252,7 @@ def test_processes_race_to_convert_and_a_damaged_graph_is_built_again(folder, tm
     # One layer converts quickly, and any model shows that all processes run the same graph.
     config = json.loads((folder / "config.json").read_text())
     replace(folder / "config.json", json.dumps({**config, "num_hidden_layers": 1}).encode())
-    code = "f = NameFinder(sys.argv[1]); f.load(); print(f._model.classify([[2000], [3000]]))"
+    code = "f = NameFinder(sys.argv[1]); f.load(); print(f._loader.get().classify([[2000], [3000]]))"
 
     def answers(count, cache):
         started = [python(code, folder, HOME=str(cache), XDG_CACHE_HOME=str(cache)) for _ in range(count)]

@@ -39,7 +39,7 @@ class ModelFiles(NamedTuple):
     def _from_hub(self, names: tuple[str, ...]) -> Path:
         """A file that was downloaded once is used without asking the hub."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import EntryNotFoundError
 
         try:
             for name in names:
@@ -49,7 +49,7 @@ class ModelFiles(NamedTuple):
             for name in names[:-1]:
                 try:
                     return Path(hf_hub_download(self.model, name))
-                except RemoteEntryNotFoundError:
+                except EntryNotFoundError:  # a mirror may refuse a missing file in another way than the hub
                     continue
             return Path(hf_hub_download(self.model, names[-1]))
         except Exception as error:  # the hub's errors and its HTTP client's share no base class

@@ -1,5 +1,6 @@
 """A pretrained text classifier, which reads a text of any length in overlapping windows."""
 
+import json
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -15,7 +16,7 @@ WINDOW_TOKENS = 250
 OVERLAP_TOKENS = 64  # any passage of up to this length lies whole in some window
 
 _WEIGHTS = ("model.onnx", "onnx/model.onnx", "model.safetensors")
-_FILES = "config.json, tokenizer.json, and model.onnx or model.safetensors"
+_FILES = "config.json, tokenizer.json or vocab.txt, and model.onnx or model.safetensors"
 
 
 class Classifier:
@@ -68,7 +69,7 @@ class Classifier:
         return float(weights[self._wanted].sum() / weights.sum())
 
     def _load_tokenizer(self, files: ModelFiles) -> None:
-        tokenizer = Tokenizer.from_str(files.path("tokenizer.json").read_text("utf-8-sig"))
+        tokenizer = Tokenizer.from_str(_tokenizer_json(files))
         tokenizer.truncation = tokenizer.padding = None  # many files would cut each text off at 512 tokens
         self._tokenizer = tokenizer.compile()
         # Each window needs the tokens, such as [CLS] and [SEP], that this model expects around a text.
@@ -76,3 +77,27 @@ class Classifier:
         whole = list(self._tokenizer.encode("a").ids)
         start = whole.index(bare[0])
         self._opening, self._closing = whole[:start], whole[start + len(bare) :]
+
+
+def _tokenizer_json(files: ModelFiles) -> str:
+    """An older BERT model has only its vocabulary, and BERT's usual steps are put around that."""
+    text = (path := files.path("tokenizer.json", "vocab.txt")).read_text("utf-8-sig")
+    if path.name == "tokenizer.json":
+        return text
+    ids = {piece: number for number, piece in enumerate(text.removesuffix("\n").split("\n"))}
+    lower_case = files.json("tokenizer_config.json").get("do_lower_case", True)
+    cleaning = {
+        "clean_text": True,
+        "handle_chinese_chars": True,
+        "strip_accents": None,
+        "lowercase": lower_case,
+    }
+    pieces = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    ends = {"cls": ["[CLS]", ids["[CLS]"]], "sep": ["[SEP]", ids["[SEP]"]]}
+    steps = {
+        "normalizer": {"type": "BertNormalizer", **cleaning},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"type": "WordPiece", "vocab": ids, **pieces},
+        "post_processor": {"type": "BertProcessing", **ends},
+    }
+    return json.dumps({"version": "1.0", "added_tokens": [], **steps})
