@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -261,3 +262,20 @@ def test_a_kill_at_any_step_leaves_a_store_that_still_restores(root):
         if code == 0:
             break
     assert 20 < step < 199
+
+
+def test_a_store_of_version_1_is_found_and_restores(root):
+    assert SnapshotStore(Path(), Path("/srv/project"), (), 1).folder == Path("snapshots-v1/4f3f91f6b0b47e3b")
+    with tarfile.open(Path(__file__).parents[1] / "samples/snapshots-v1.tar.gz") as sample:
+        sample.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        sample.extractall(store_of(root).folder)
+    with store_of(root).locked() as store:
+        first, second = store.calls_of("coder-01", "sess-42")
+        assert (first.call_id, first.folder) == ("call-1", "/srv/project")
+        assert [change.path for change in store.changes(first.snapshot, second.snapshot)] == ["link"]
+        store.restore(store.take().id, first.snapshot)
+    found = state(root)
+    assert found["src/run.sh"][:2] == (0o100750, b"echo hello\r\n")
+    assert found["same"] == (0o100600, b"first", "notes")
+    assert (found["link"][1], found["empty"][0]) == ("src/run.sh", 0o40700)
+    assert found["src/.git/HEAD"][1] == b"ref: refs/heads/main\n"

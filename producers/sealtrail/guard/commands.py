@@ -53,19 +53,24 @@ def rule_of(command: Sequence[Argument], limits: GuardLimits) -> tuple[list[str]
         if command:
             return [command[0].text], _ANY
         raise RefusedError("the command is empty.")
-    keys = (key for key in limits.commands if command and key.lstrip().startswith(command[0].text))
-    fitting = [key for key in keys if list(command[: len(key.split())]) == [*map(Argument, key.split())]]
-    if not fitting:
+    key, words, longest = "", "", max(map(len, limits.commands), default=0)
+    for word in command:
+        if word.origin is not Origin.TYPED or not word.text or " " in word.text or len(words) > longest:
+            break
+        words = f"{words} {word.text}" if words else word.text
+        key = words if words in limits.commands else key
+    if not key:
         named = command and limits.compound_commands
         which = f"this `{command[0].text[:_MAX_SHOWN_CHARS]}`" if named else "this"
         raise RefusedError(
             f"{which} command is not allowed. Allowed commands: {_listed([*limits.commands])}."
         )
-    rule = limits.commands[key := max(fitting, key=lambda one: len(one.split()))]
+    rule = limits.commands[key]
     return key.split(), rule if isinstance(rule, CommandRule) else CommandRule(tuple(rule))
 
 
-def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: Workspace) -> None:
+def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: Workspace) -> list[Use]:
+    """Returns what it may do with each of its words."""
     key, rule = rule_of(command, limits)
     name, program = " ".join(key), os.path.basename(key[0])
     workspace.check("the command's working directory", ".")
@@ -102,12 +107,13 @@ def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: W
         for word in command[len(key) : -1]:
             if not word.text.startswith("-") and (base := os.path.basename(word.text)) not in ("", ".", ".."):
                 workspace.check(f"the copy that `{name}` makes", f"{command[-1].text}/{base}", Use.FILL)
+    return uses
 
 
 def check_word(subject: str, word: str, use: Use, workspace: Workspace) -> None:
     if _WEB_ADDRESS.match(word) and not workspace.has(word.partition("//")[0]):
         use = Use.TEXT
-    for path in filter(None, _possible_paths(word)):
+    for path in filter(None, dict.fromkeys(_possible_paths(word))):
         workspace.check(subject, path, use if path == word else min(use, Use.FILL))
 
 
@@ -168,7 +174,9 @@ def _is_allowed_operand(word: Argument, patterns: Sequence[str]) -> bool:
 
 
 def _fits(text: str, patterns: Sequence[str]) -> bool:
-    return text in patterns or any(fnmatch.fnmatchcase(text, pattern) for pattern in patterns)
+    return (
+        text in patterns or "*" in patterns or any(fnmatch.fnmatchcase(text, pattern) for pattern in patterns)
+    )
 
 
 def _possible_paths(word: str) -> Iterator[str]:

@@ -15,6 +15,7 @@ MAX_PATH_CHARS = 4096
 MAX_PATHS = 10_000  # in one call
 MAX_LISTED_NAMES = 200_000  # in the folders that one call's wildcards and removals reach
 MAX_SHOWN_NAME_CHARS = 64
+_MAX_REMEMBERED_LEVELS = 64
 
 
 class Use(IntEnum):
@@ -40,17 +41,19 @@ class Workspace:
         sandboxed: bool = False,
     ) -> None:
         """A sandboxed call may name paths outside, since the sandbox decides what it finds there."""
-        self._root = os.path.realpath(root) if root else None
-        self.starts = starts
+        self._real_paths = {"": "/", "/": "/"}
+        self._root = self._real(str(root.absolute())) if root else None
+        self.starts = [one if one.startswith("/") else f"{os.getcwd()}/{one}" for one in starts]
         self.sandboxed = sandboxed
-        self._own_files = [os.path.realpath(path) for path in own_files]
+        self._own_files = tuple(f"{self._real(str(path.absolute()))}/" for path in own_files)
         self._no_read, self._no_write = limits.protected(by_name=True)
         self._seen: dict[tuple[str, str], Use] = {}
-        self._real_folders: dict[str, str] = {}
         self._counts = Counter[str]()
 
     def at(self, folder: str) -> "Workspace":
         """The same call, after a `cd`."""
+        if self.starts == [folder]:
+            return self
         moved = copy.copy(self)
         moved.starts = [folder]
         return moved
@@ -82,7 +85,7 @@ class Workspace:
     def check(self, subject: str, path: str, use: Use = Use.READ) -> None:
         if self._root is None:
             raise RefusedError(f"{subject} cannot be used, as this role has no workspace.")
-        if "\0" in path:
+        if "\0" in path or "\0" in "".join(self.starts):
             raise RefusedError(f"{subject} holds a NUL character.")
         if not self.sandboxed and (path.startswith("~") or path.lower().startswith("file:/")):
             raise RefusedError(f"{subject} starts with `~` or `file:`. Give a path inside the workspace.")
@@ -91,16 +94,19 @@ class Workspace:
                 continue
             if (start, path) not in self._seen and len(self._seen) >= MAX_PATHS * len(self.starts):
                 raise RefusedError(f"the call names more than {MAX_PATHS:,} paths. Split it up.")
-            whole = os.path.join(start, path)
+            whole = path if path.startswith("/") else f"{start}/{path}"
             # Some tools shorten `link/..` as text, while the system follows the link. Check both places.
-            places = {self._real(one) for one in {whole, os.path.normpath(whole)}}
+            shortened = os.path.normpath(whole)
+            places = {self._real(whole), self._real(shortened)}
             for place in places:
                 if not self.sandboxed and not _within(place, self._root):
                     raise RefusedError(f"{subject} leads outside the workspace {self._root}. Stay inside it.")
-                if any(_within(place, own) for own in self._own_files):
+                if f"{place}/".startswith(self._own_files):
                     raise RefusedError(f"{subject} is one of the guard's own files. Leave it alone.")
-            folder, name = os.path.split(os.path.normpath(whole))
-            for place in {*places, os.path.join(self._real(folder), name)}:  # a link's own name counts too
+            if shortened not in places:  # a link's own name counts too
+                folder, _, name = shortened.rpartition("/")
+                places.add(os.path.join(self._real(folder), name))
+            for place in places:
                 if use > Use.TEXT and _within(place, self._root):
                     self._check_protection(subject, place, use)
             self._seen[start, path] = use
@@ -123,7 +129,7 @@ class Workspace:
                         return True
                 if entry.name not in NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
-        return any(_within(own, top) and os.path.lexists(own) for own in self._own_files)
+        return any(_within(own, top) and os.path.lexists(own[:-1]) for own in self._own_files)
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
@@ -140,12 +146,15 @@ class Workspace:
         return place[len(self._root or "") :].lstrip("/")
 
     def _real(self, path: str) -> str:
-        """As `realpath`, which is slow, but once for each folder."""
-        folder, name = os.path.split(path)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        place = os.path.normpath(os.path.join(self._real_folders[folder], name))
-        return os.path.realpath(place) if os.path.islink(place) else place
+        """As `realpath` of an absolute path, but it looks at each folder only once in a call."""
+        if path not in self._real_paths:
+            folder, _, name = path.rpartition("/")
+            if path.count("/") > _MAX_REMEMBERED_LEVELS:
+                return os.path.realpath(path)
+            place = os.path.normpath(f"{self._real(folder).removesuffix('/')}/{name}")
+            is_link = name not in ("", ".", "..") and os.path.islink(place)
+            self._real_paths[path] = os.path.realpath(place) if is_link else place
+        return self._real_paths[path]
 
 
 def _within(path: str, folder: str) -> bool:

@@ -61,8 +61,11 @@ def _limits(name: str, table: dict[str, Any], roles: Collection[str]) -> GuardLi
         if not isinstance(commands, dict) or not all(isinstance(v, list | dict) for v in commands.values()):
             example = 'commands = { ls = ["-l", "-a"], "git status" = [] }, or write commands = "any"'
             raise PolicyError(f"give each command with its options, as in {example}.", *place, "commands")
+        tidy: dict[str, Any] = {}
         for command, rule in commands.items():
+            tidy.setdefault(" ".join(command.split()), rule)
             _check_command(command, rule, (*place, "commands", command))
+        table = table | {"commands": tidy}
     if "screen" in table:
         _check_screen(table["screen"], (*place, "screen"))
     limits = convert(table, GuardLimits, *place)

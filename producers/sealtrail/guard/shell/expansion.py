@@ -13,6 +13,7 @@ from sealtrail.guard.workspace import MAX_PATH_CHARS, Use, Workspace
 
 MAX_ALTERNATIVES = 256  # from the braces of one word
 _ESCAPED = re.compile(r"\\(.)", re.S)
+_MAY_EXPAND = re.compile(r"[{~*?\[]")
 _BRACES = re.compile(r"\{(?:([^{},]*(?:,[^{},]*)+)|(0|[1-9][0-9]{0,3})\.\.([1-9][0-9]{0,3}))\}")
 _PLAIN_SET = re.compile(r"\[[!^]?[\w.][\w.-]*\]", re.ASCII)
 
@@ -21,7 +22,7 @@ def expand(word: Word, workspace: Workspace) -> list[Argument]:
     """`workspace` starts in the one folder where the command runs."""
     if not word.known:
         return [Argument(word.source, Origin.UNKNOWN)]
-    if not any(mark in _masked(word.pattern) for mark in "{~*?["):
+    if not _MAY_EXPAND.search(_masked(word.pattern)):
         return [Argument(unquoted(word.pattern))]
     patterns = _alternatives(word.pattern) if len(word.pattern) <= MAX_PATH_CHARS else []
     if not patterns or any(not one or re.search(r"^~|=(?:.*:)?~", _masked(one)) for one in patterns):
@@ -30,7 +31,7 @@ def expand(word: Word, workspace: Workspace) -> list[Argument]:
 
 
 def unquoted(pattern: str) -> str:
-    return _ESCAPED.sub(r"\1", pattern) if "\\" in pattern else pattern
+    return "".join(_ESCAPED.split(pattern)) if "\\" in pattern else pattern
 
 
 def _masked(pattern: str) -> str:

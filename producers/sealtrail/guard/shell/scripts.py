@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from sealtrail.errors import RefusedError
 from sealtrail.guard.commands import check_command, check_length, check_redirect, check_word, rule_of
-from sealtrail.guard.programs import ONLY_READ, Argument, Origin, uses_of
+from sealtrail.guard.programs import ONLY_READ, Argument, Origin
 from sealtrail.guard.shell.expansion import expand, unquoted
 from sealtrail.guard.shell.launchers import SHELLS, launched_by
 from sealtrail.guard.shell.syntax import MAX_DEPTH, RESERVED, Command, NotUnderstoodError, Script, Word, parse
@@ -131,11 +131,12 @@ class ScriptCheck:
         if self._has_linked:
             self._unknown("where paths lead after `ln`", "Make the link in a call of its own.")
         words = expand(word, workspace)
-        if any(one.origin is Origin.UNKNOWN for one in words):
-            self._unknown("the value of a variable, a substitution, `~` or nested braces")
-        for match in (one.text for one in words if one.origin is Origin.WILDCARD):
-            self._has_leading_wildcard |= match[0] in "*?["
-            self.places.update(workspace.resolve(match) if workspace.has(match) else ())
+        for text, origin in words:
+            if origin is Origin.UNKNOWN:
+                self._unknown("the value of a variable, a substitution, `~` or nested braces")
+            elif origin is Origin.WILDCARD:
+                self._has_leading_wildcard |= text[0] in "*?["
+                self.places.update(workspace.resolve(text))
         return words
 
     def _simple(self, words: Sequence[Word], workspace: Workspace) -> Ends:
@@ -206,7 +207,7 @@ class ScriptCheck:
             program in ("source", ".") and self._limits.commands != "any"
         ):
             self._unknown(f"what `{program}` does to the shell", "Leave it out.")
-        check_command(own, self._limits, workspace)
+        uses = check_command(own, self._limits, workspace)
         for inner in launched:
             while inner and inner[0].origin is Origin.TYPED and _ASSIGNMENT.match(inner[0].text):
                 self._variable(inner.pop(0), workspace)
@@ -214,7 +215,7 @@ class ScriptCheck:
                 self._unknown(f"what `{program}` runs")
             if inner:
                 self._program(inner, workspace)
-        self._note_effects(texts, program, workspace)
+        self._note_effects([word.text for word in own], uses, workspace)
         self._depth -= 1
         return None
 
@@ -233,10 +234,11 @@ class ScriptCheck:
         self._unknown_program("what this shell would run")
         return command
 
-    def _note_effects(self, texts: list[str], program: str, workspace: Workspace) -> None:
+    def _note_effects(self, texts: list[str], uses: list[Use], workspace: Workspace) -> None:
         """Later commands find the folder as this one leaves it, and not as the guard sees it now."""
+        program = os.path.basename(texts[0])
         self._has_linked |= program == "ln"
-        for number, use in enumerate(uses_of(texts)):
+        for number, use in enumerate(uses):
             if number and use is Use.TEXT and "grep" not in program:
                 self._texts.append((texts[number], workspace))
             if use >= Use.WRITE and ("/-" in texts[number] or texts[number].startswith("-")):

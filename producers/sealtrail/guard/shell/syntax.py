@@ -47,7 +47,7 @@ _QUOTED = re.compile(
     r"""(?P<quoted>[^"\\$`]+|\\(?![$`"\\\n])|\$(?![\w{(\[@*#?$!\\-]))|\\(?P<escaped>.)""", re.S
 )
 _VARIABLE = re.compile(r"\$(?:\w+|[@*#?$!-]|\{[\w#%:/*.,^@?=+ \[\]-]+\}|\(\([\w $+*/%<>=-]*\)\))", re.ASCII)
-_SPECIAL = re.compile(r"[\\*?\[\]{},~=!^.:-]")
+_ESCAPES = {ord(mark): f"\\{mark}" for mark in "\\*?[]{},~=!^.:-"}
 
 
 class NotUnderstoodError(RefusedError):
@@ -305,8 +305,8 @@ def _end_of_document(start: re.Match[str], body: int) -> re.Match[str] | None:
 
 
 def _escaped(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", text)
+    return text.translate(_ESCAPES)
 
 
 def _decoded(text: str) -> str:
-    return os.fsdecode(text.encode("latin-1"))
+    return text if text.isascii() else os.fsdecode(text.encode("latin-1"))
