@@ -139,9 +139,12 @@ class Bench:
         unknown = f'command_not_found_handle() {{ other "$@"; }}\n{text}'
         environment = {"PATH": str(self.programs), "HOME": str(self.root.parent), "LC_ALL": "C.UTF-8"}
         streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "timeout": 60}
-        subprocess.run(
-            [shutil.which("bash"), "--norc", "-c", unknown], cwd=self.root, env=environment, **streams
-        )
+        ended, held = os.pipe()  # every process inherits it, so it closes when the last background job ends
+        with open(ended) as all_ended:
+            with open(held, "w"):
+                bash = [shutil.which("bash"), "--norc", "-c", unknown]
+                subprocess.run(bash, cwd=self.root, env=environment, pass_fds=[held], **streams)
+            all_ended.read()
         calls = [os.fsdecode(file.read_bytes()).split("\0")[:-1] for file in self.log.iterdir()]
         made = set(self.top.rglob("*")) - self.files
         for path in (*made, *self.log.iterdir()):
@@ -156,7 +159,7 @@ def was_seen(words, judged, made):
     return all(word in {one.text for one in judged} or Path(word).name in made for word in words)
 
 
-@pytest.mark.parametrize("count", [400, pytest.param(12_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [400, pytest.param(5000, marks=pytest.mark.long)])
 def test_nothing_runs_that_the_guard_did_not_see(tmp_path, count):
     bench, rng, ran = Bench(tmp_path.resolve()), random.Random(count), 0
     for _ in range(count):

@@ -106,7 +106,8 @@ def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: W
     if uses[-1] is Use.FILL:  # as in `cp a/name folder`
         for word in command[len(key) : -1]:
             if not word.text.startswith("-") and (base := os.path.basename(word.text)) not in ("", ".", ".."):
-                workspace.check(f"the copy that `{name}` makes", f"{command[-1].text}/{base}", Use.FILL)
+                made = os.path.join(command[-1].text, base)
+                workspace.check(f"the copy that `{name}` makes", made, Use.FILL)
     return uses
 
 

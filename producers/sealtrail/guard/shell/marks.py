@@ -12,7 +12,7 @@ from sealtrail.errors import RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.guard.programs import Argument, Origin
 from sealtrail.policy.approvals import marks_command, rule_for
-from sealtrail.policy.model import Names, Policy
+from sealtrail.policy.model import ApprovalRule, Names, Policy
 
 _COMMAND = Names(["command"])
 
@@ -24,6 +24,7 @@ def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argumen
     names = policy.guard.arguments_of(call["tool_name"]).commands
     applied = rule_for(policy, call["agent_id"], call["tool_name"], call.get("arguments"))
     shown = [rule for rule in rules if marks_command(rule, call.get("arguments"), names)]
+    first: list[ApprovalRule] = []
     for command in commands:
         spelled = {"command": [word.text for word in command]}
         marking = [
@@ -36,7 +37,9 @@ def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argumen
                 "this may run a command that needs approval. Spell each command out, "
                 "with no variable, wildcard or braces."
             )
-        if marking and applied and applied not in marking and call["tool_name"] not in applied.tools:
+        first = first or marking
+        is_another = applied and applied not in marking and call["tool_name"] not in applied.tools
+        if marking and (marking != first or is_another):
             raise RefusedError("these commands need different approvals. Run each in a call of its own.")
 
 
