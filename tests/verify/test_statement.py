@@ -172,6 +172,11 @@ def test_conduct_is_unchecked_without_the_auditors_policy(archive, deep):
 def test_a_policy_with_nothing_for_verify_to_judge_clears_no_agent(archive, deep):
     deep[-1].write_text('[roles.r]\nagents = ["nobody"]')
     assert answers(archive, *deep) == (0, "intact", "yes", "unchecked")
+    officer = SigningKey.generate("dana").public.format()
+    deep[-1].write_text(
+        f'[officers]\nsince = "2026-01-01T00:00:00Z"\nkeys = ["{officer}"]\n[roles.r]\nagents = ["*"]'
+    )
+    assert answers(archive, *deep) == (0, "intact", "yes", "yes")
 
 
 def test_a_broken_rule_is_tampered_but_does_not_say_that_the_archive_was_changed(archive, deep, tmp_path):

@@ -199,7 +199,7 @@ def archive_statement(
 
 
 def _requirements(policy: Policy) -> tuple[str, ...]:
-    rules = {"signatures": policy.signers, "approvals": policy.approvals}
+    rules = {"signatures": policy.signers or policy.officers, "approvals": policy.approvals}
     return tuple(name for name, given in rules.items() if given)
 
 

@@ -117,8 +117,8 @@ def _print(verified: Verification) -> None:
     if newest := verified.summary().newest_manifest:
         age = timedelta(seconds=newest.age_seconds)
         say(f"The newest manifest was sealed at {newest.sealed_at}, {age} ago.")
-    for one in verified.answers():
-        say(f"{one.question} {one.text}")
+    for answer in verified.answers():
+        say(f"{answer.question} {answer.text}")
     for line in report.fixed.sentences() if report.fixed else ():
         say(line)
     say("This check:")
