@@ -197,7 +197,7 @@ REFUSED = {
     ],
     "variable": ["PATH=. ls", "export PATH=.", "PATH=.; ls", "env PATH=. ls", "CI=1 IFS=a ls"],
     "run a program": ["find . -delete", "ls && find . -exec cat {} +"],
-    "Split it up": ["ls;" * 1001],
+    "Split it up": ["ls;" * 1001, "echo" + " {1..200}" * 3000],
     "longer than": ["ls " + "a" * 40_000],
     "empty": ["", " \n"],
 }

@@ -14,6 +14,7 @@ from sealtrail.guard.workspace import Use, Workspace
 from sealtrail.policy.model import GuardLimits, Patterns
 
 MAX_COMMANDS = 1000  # each counts once for every folder in which it may run
+MAX_WORDS = 20_000  # once braces and wildcards are expanded
 
 Folders = frozenset[str]
 Ends = tuple[Folders, Folders]  # where the shell may be after success, and after failure
@@ -35,7 +36,7 @@ class ScriptCheck:
         self.commands: list[list[Argument]] = []  # all that may run
         self.places: set[str] = set()  # what its wildcards match, and where `cd` leads
         self._limits, self._workspace = limits, workspace
-        self._count = self._depth = 0
+        self._count = self._depth = self._words = 0
         self._texts: list[tuple[str, Workspace]] = []  # words that are no paths, unless `xargs` gets them
         self._has_linked = self._has_leading_wildcard = self._has_dashed_file = False
 
@@ -131,6 +132,9 @@ class ScriptCheck:
         if self._has_linked:
             self._unknown("where paths lead after `ln`", "Make the link in a call of its own.")
         words = expand(word, workspace)
+        self._words += len(words)
+        if self._words > MAX_WORDS:
+            raise RefusedError(f"the script expands to more than {MAX_WORDS:,} words. Split it up.")
         for text, origin in words:
             if origin is Origin.UNKNOWN:
                 self._unknown("the value of a variable, a substitution, `~` or nested braces")

@@ -78,8 +78,8 @@ Script = list[Command | str]  # commands, and the operators between them
 
 
 def parse(text: str, depth: int = 0) -> Script:
-    if "\0" in text:
-        raise NotUnderstoodError("a NUL character")
+    if re.search(r"[\0\ud800-\udfff]", text):
+        raise NotUnderstoodError("a NUL, or a character that is not valid Unicode")
     try:
         return _Reader(os.fsencode(text), depth).script
     except NotUnderstoodError:
