@@ -84,6 +84,8 @@ def command(rng, depth):
         return rng.choice(
             ["cd sub", "cd ..", "cd missing", "cd inner", "! cd sub", "exit", "V=a", "cd sub <no"]
         )
+    if rng.random() < 0.1:  # inside the workspace only if the `cd` works, and lasts
+        return f"cd {rng.choice(['sub', 'missing'])}{rng.choice([';', '&&', '||', '|', '&'])} yes1 ../a"
     words = [rng.choice(["yes1", "yes1", "no1", "'yes1'", "y\\es1", "V=a no1"])]
     for _ in range(rng.randrange(4)):
         words.append(rng.choice(rng.choices([WORDS, REDIRECTS, DOUBTFUL], [20, 4, 1])[0]))
