@@ -160,6 +160,8 @@ def test_the_docs_commands_run(archive, tmp_path, monkeypatch):
     ]
     assert len(lines) > 5
     for words in map(shlex.split, lines):
+        if {"--live", "--follow"} & set(words):  # these need Kafka, and test_live.py runs them
+            continue
         result = CliRunner().invoke(main, [*words[1:], "--cache", "cache"])
         assert result.exit_code == 0, (words, result.output)
     [register] = snippets("reports.md", "toml")

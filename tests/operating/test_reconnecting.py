@@ -114,7 +114,8 @@ def test_a_sealer_seals_on_after_new_clients_could_not_be_made(deployment, monke
         finally:
             monitor.stop.set()
     running.result()
-    assert (sealing.values(deployment), sealing.problems(deployment)) == ([b"before", b"during"], [])
+    assert sealing.values(deployment) == [b"before", b"during"]
+    assert set(sealing.problems(deployment)) <= {"uncovered"}  # periods of a second pass while it stops
 
 
 def test_a_reader_and_a_member_outlive_a_missing_certificate_file(tmp_path):

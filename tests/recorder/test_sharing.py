@@ -65,8 +65,9 @@ def test_a_dropped_recorders_events_outlast_an_outage(deployment, outage, spool,
     others = set(threading.enumerate())
     Recorder("dropped", config=outage.settings(mode=mode, spool_dir=spool)).log("kept")
     own = set(threading.enumerate()) - others
-    next(iter(own)).join(1.5)
-    assert all(thread.is_alive() for thread in own)
+    senders = [thread for thread in own if thread.name != "sealtrail-orders"]
+    senders[0].join(1.5)
+    assert all(thread.is_alive() for thread in senders)
     outage.end()
     wait_until(lambda: not any(thread.is_alive() for thread in own))
     assert [event["kind"] for event in events_in(deployment)] == ["log", "stream_close"]
