@@ -23,7 +23,13 @@ def snippets(page, language):
 
 
 def policy_on(page, key=REVIEWER):
-    return re.sub(r"[\w-]+\+KEYID\+KEY", key.public.format(), "\n".join(snippets(page, "toml")))
+    text = ""
+    for snippet in snippets(page, "toml"):
+        if snippet.startswith(("[", "#")):
+            text += f"{snippet}\n"
+        else:  # the pages show keys without a table only for a role's guard
+            text = text.replace("[guard.roles.coder]\n", f"[guard.roles.coder]\n{snippet}")
+    return re.sub(r"[\w-]+\+KEYID\+KEY", key.public.format(), text)
 
 
 @pytest.fixture
