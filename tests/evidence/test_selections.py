@@ -107,6 +107,6 @@ def test_a_person_is_selected_by_pseudonym_and_the_recorded_act_does_not_name_th
     exported = json.loads((tmp_path / "export" / "events.jsonl").read_text())
     assert exported["record_hash"] == json.loads(done.stdout)["record_hash"]
     assert exported["arguments"]["to"].startswith("[email:")
-    act = deployment.consume(deployment.topics.control)[-1].value()
+    act = b"".join(message.value() for message in deployment.consume(deployment.topics.control))
     assert b"Asked by [person]" in act
     assert b"Ann" not in act

@@ -263,7 +263,12 @@ def test_erase_excises_before_it_destroys_the_keys_and_can_take_the_sessions(sit
     ]
     site.seal()
     actions = [row["action"] for row in site.rows("--topic", "control")]
-    assert actions[-4:] == ["excised", "excision_receipt", "erased", "erasure_receipt"]
+    assert [action for action in actions if action != "read"][-4:] == [
+        "excised",
+        "excision_receipt",
+        "erased",
+        "erasure_receipt",
+    ]
     assert site.verify()["verdict"] == "intact"
 
 

@@ -89,7 +89,7 @@ def benches(request, tmp_path_factory):
 def assert_only(bench, *numbers):
     report = bench.verify(pinned=True)
     assert (bench.stored(), bench.shown()) == (set(numbers), set(numbers))
-    assert (report.problems, [note for note in report.notes if "unfinished" in note.kind]) == ([], [])
+    assert bench.faults_in(report) == []
 
 
 def test_killed_at_any_step_the_archive_verifies_and_any_later_run_finishes(benches):

@@ -22,7 +22,7 @@ from sealtrail.verify.archive import verify
 from tests.investigating.archives import HOUR, START, call, event, flip_a_bit
 from tests.operating.tools import invoke
 from tests.support.commands import environment
-from tests.support.recording import events_in
+from tests.support.recording import acts_in
 from tests.support.sealing import seal_once
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -99,9 +99,7 @@ def test_an_auditor_with_no_kafka_reads_the_bucket_and_sees_a_review_and_later_t
     )
     assert again.returncode == 1
     assert pin.read_text() == before
-    details = [
-        json.loads(event["details"]) for event in events_in(deployment, topic=deployment.topics.control)
-    ]
+    details = [json.loads(event["details"]) for event in acts_in(deployment)]
     assert [review["verdict"] for review in details] == ["intact", "tampered"]
     assert len(details[0]["checkpoint"]) == before.count("\u2014 ")
 

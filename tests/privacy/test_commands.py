@@ -9,7 +9,7 @@ from sealtrail.cli.main import main
 from sealtrail.recorder import Recorder
 from sealtrail.writer.control import publish_control
 from tests.privacy.test_rules import GITHUB
-from tests.support.recording import dead_broker, events_in
+from tests.support.recording import acts_in, dead_broker, events_in
 
 ROW = {"agent_id": "researcher-1", "tool_name": "web_search", "execution_status": "success"}
 
@@ -66,7 +66,7 @@ def test_from_recording_to_erasure(deployment):
     assert found("person", "bob@example.com") == ["fax"]
     assert run(*erase, "ticket 7", "--yes").exit_code == 1
     assert json.loads(run("verify", "--json").stdout)["verdict"] == "intact"
-    action, receipt = events_in(deployment, topic=deployment.topics.control)
+    action, receipt = acts_in(deployment)
     assert (action["action"], action["agent_id"], action["reason"]) == (
         "erased",
         "dpo@corp.example",

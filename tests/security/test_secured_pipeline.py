@@ -98,6 +98,8 @@ def test_the_auditor_verifies_what_was_sealed(sealed, tmp_path):
     assert report["records"] == len(sealed.root.consume()) >= 4
     assert "run_shell" in sealed.call("auditor", "cat")
     assert "CASE-1" in sealed.call("auditor", "hold", "list")
+    sealed.call("auditor", "report", "--out", tmp_path / "report.html")
+    assert "Objects flagged:" in (tmp_path / "report.html").read_text()
 
 
 def test_the_operator_reads_alerts_and_records_a_review(sealed):
@@ -294,6 +296,7 @@ def test_only_the_officer_lifts_a_hold(sealed):
     )
     sealed.call("hold-officer", "hold", "release", "CASE-1", "--reason", "Settled")
     assert sealed.root.s3.get_object_legal_hold(**segment)["LegalHold"]["Status"] == "OFF"
+    assert sealed.call("hold-officer", "hold", "list") == ""  # the act is only in Kafka
     sealed.call("hold-officer", "hold", "place", "CASE-1", "--reason", "Reopened")
 
 

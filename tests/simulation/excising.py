@@ -108,6 +108,11 @@ class ExcisingBench(Bench):
             for version in history.versions:
                 self.content.locks.lift(history.key, version)
 
+    def faults_in(self, report):
+        """The bench has no control topic, so its releases have no acts."""
+        problems = [problem for problem in report.problems if not problem.kind.startswith("release-")]
+        return problems + [note for note in report.notes if "unfinished" in note.kind]
+
     def winners(self):
         references = (entry.manifest.content_object for entry in self.archive().manifests())
         return [reference.key for reference in references if reference]

@@ -98,7 +98,7 @@ class World:
         shown, report = bench.shown(), bench.verify(pinned=True)
         assert set(self.sent) - self.asked <= shown, "content that nobody excised is lost"
         assert bench.stored() == shown, "excised content is left behind"
-        assert (report.problems, [note for note in report.notes if "unfinished" in note.kind]) == ([], [])
+        assert bench.faults_in(report) == []
         self.happened["orphan"] += len(bench.content.keys) - len(bench.winners())
 
 

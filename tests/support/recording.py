@@ -12,6 +12,12 @@ def events_in(deployment, kind=None, *, topic=None):
     return [event for event in events if kind in (None, event["kind"])]
 
 
+def acts_in(deployment):
+    """The control topic's events, without the readings."""
+    events = events_in(deployment, topic=deployment.topics.control)
+    return [event for event in events if event.get("action") != "read"]
+
+
 def assert_whole_streams(events):
     """Each stream counts from 0 in the order given, and ends with a close that dropped nothing."""
     streams = defaultdict(list)
