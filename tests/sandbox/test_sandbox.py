@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import threading
 
@@ -105,6 +106,31 @@ def test_a_secret_that_appears_between_two_commands_is_hidden_from_the_second(wo
         (work / "app" / "new.PEM").write_text("hunter2")
         (work / "app").chmod(0o755)
     assert "Permission denied" in confined(work, "cat app/new.PEM")[1]
+
+
+def test_git_commits_as_the_user_and_passes_over_hidden_files(work, monkeypatch):
+    home = work.parent / "outside"
+    (home / ".gitconfig").write_text(
+        '[user]\nname = A \\"B\\" C\nemail = a@example.com\n[a]\ntoken = hunter2\n'
+    )
+    monkeypatch.setenv("HOME", str(home))
+    shutil.rmtree(work / ".git")
+    for name in ("a.py", "odd [1].key"):
+        (work / name).write_text("1")
+    subprocess.run(["git", "init", "-q"], cwd=work, check=True)
+    script = "git add -A && git commit -qm a && git show --name-only --format=%an; git config a.token; ls -A"
+    assert confined(work, script)[1].startswith('A "B" C\n\na.py\n.git\n')
+    assert "`.git/config` is protected" in confined(work, "git config a.b c")[1]
+    subprocess.run(["git", "add", "app/.env"], cwd=work, check=True)
+    for script in ("git add -A", "git commit -am b", "git stash 2>&1 | tail"):
+        assert "git tracks a protected file" in confined(work, script)[1]
+
+
+def test_the_shell_tool_says_when_a_failed_command_was_undone(work):
+    (work.parent / "policy.toml").write_text(POLICY + "snapshots = true\nrollback_on_failure = true\n")
+    shell = MemoryRecorder("coder-01", guard=work.parent / "policy.toml").shell_tool()
+    assert "were undone" in shell("bash -c 'touch new; exit 1'") and not (work / "new").exists()
+    assert shell("bash -c 'exit 1'") == "Exit code 1."
 
 
 def test_hook_settings_that_a_command_makes_are_set_aside(work):

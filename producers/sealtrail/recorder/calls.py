@@ -34,6 +34,7 @@ class Call:
         "_finished",
         "_gate",
         "_intent_id",
+        "_rolled_back",
         "_started",
         "_stops",
         "cost_usd",
@@ -61,7 +62,7 @@ class Call:
         self._fields = fields
         self._ending: Event = {}
         self._begun = intent_id is not None
-        self._finished = False
+        self._finished = self._rolled_back = False
         self._started: float | None = None
 
     @property
@@ -179,6 +180,8 @@ class Call:
         outcome["cost_usd"] = _usable_cost(self.cost_usd)
         if self._gate and self._begun:
             outcome = self._gate.ending(self._intent_id, outcome)
+            attributes = outcome.get("attributes")
+            self._rolled_back = isinstance(attributes, dict) and bool(attributes.get("sealtrail.rolled_back"))
         ending = dict(outcome)  # the dispatcher may replace the values of what it is given
         try:
             self._dispatcher().write(outcome, ends=self._begun)

@@ -70,4 +70,6 @@ def run_shell(
         call.result = text = output.text(ending)
         if ending.exit_code:
             call.fail(f"Exit code {ending.exit_code}. {text}")
-    return ending, text
+    if call._rolled_back:
+        ending.notes.append("The command failed, so its changes to the workspace were undone.")
+    return ending, output.text(ending)

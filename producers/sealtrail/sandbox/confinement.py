@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -31,7 +31,8 @@ class Confinement(Struct, frozen=True):
         etc = [*_OF_ETC, "resolv.conf"] if self.limits.network else _OF_ETC
         return [*_SYSTEM, *(f"/etc/{name}" for name in etc), *pythons, *chosen]
 
-    def options(self) -> Iterator[str]:
+    def options(self, home_files: Mapping[str, int]) -> Iterator[str]:
+        """Each of `home_files` is copied from its descriptor."""
         yield from ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL")
         yield from ("--die-with-parent", "--new-session")
         if self.limits.network:
@@ -39,6 +40,8 @@ class Confinement(Struct, frozen=True):
         yield from ("--proc", "/proc", "--dev", "/dev")
         for scratch in ("/tmp", "/dev/shm"):
             yield from ("--size", str(self.limits.max_memory_bytes // 4), "--tmpfs", scratch)
+        for name, descriptor in home_files.items():  # before any real folder is there to be written
+            yield from ("--file", str(descriptor), f"{_PLAIN_ENVIRONMENT['HOME']}/{name}")
         for path in self.readable():
             yield from ("--ro-bind-try", path, path)
         yield from ("--bind", self.workspace, self.workspace)

@@ -31,9 +31,10 @@ class Protection:
             and not os.path.lexists(self._root / path)
             and (has_git or not path.startswith(".git/"))  # `git init` has to make them
         ]
+        self.hidden, self._read_only = self._find()
 
     def options(self) -> Iterator[str]:
-        hidden, read_only = self._find()
+        hidden, read_only = self.hidden, self._read_only
         # A folder that is a mount point cannot be renamed, and so cannot be swapped for a copy.
         for folder in sorted({p for path in read_only for p in path.parents if self._root in p.parents}):
             yield from ("--bind", str(folder), str(folder))

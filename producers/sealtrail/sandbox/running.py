@@ -17,6 +17,7 @@ from typing import IO, NamedTuple, TextIO
 from sealtrail.errors import RefusedError
 from sealtrail.policy.model import GuardLimits
 from sealtrail.sandbox.confinement import Confinement
+from sealtrail.sandbox.git_settings import git_files, notes_on
 from sealtrail.sandbox.protection import Protection
 
 EXIT_LIMIT = 124  # as from `timeout`
@@ -57,9 +58,11 @@ def run(
     if not os.path.isdir(confinement.workspace):
         raise SandboxError(f"Refused: the workspace {confinement.workspace} is missing.", fix="Create it.")
     protection = Protection(confinement)
-    options = [*confinement.options(), *protection.options(), "--chdir", cwd]
-    options += ("--remount-ro", "/dev", "--remount-ro", "/")
+    files = git_files(_find("git", confinement.workspace), Path(confinement.workspace), protection.hidden)
     with ExitStack() as cleanup:
+        home_files = {name: _in_memory(content, cleanup) for name, content in files.items()}
+        options = [*confinement.options(home_files), *protection.options(), "--chdir", cwd]
+        options += ("--remount-ro", "/dev", "--remount-ro", "/")
         (status, status_end), (gate_end, gate) = _pipe(cleanup), _pipe(cleanup)
         descriptors = status_end.fileno(), gate_end.fileno()
         options += ("--json-status-fd", str(descriptors[0]), "--block-fd", str(descriptors[1]))
@@ -73,7 +76,7 @@ def run(
                 stdout=pipes,
                 stderr=pipes,
                 env=confinement.environment(),
-                pass_fds=descriptors,
+                pass_fds=(*descriptors, *home_files.values()),
             )
         )
         cleanup.callback(process.kill)
@@ -89,6 +92,7 @@ def run(
             made = protection.set_aside_new()
         ran = b'"exit-code"' in status.read()
     notes = [f"`{path}` is protected, so what the command put there was renamed." for path in made]
+    notes += notes_on(watch.last_output)
     if exceeded:
         return Ending(EXIT_LIMIT, [f"The command was ended at its limit of {exceeded}.", *notes])
     if not ran and process.returncode > 0:
@@ -99,11 +103,21 @@ def run(
 def _bubblewrap(workspace: str) -> str:
     if sys.platform != "linux":
         raise SandboxError("Refused: the sandbox runs only on Linux.", fix="Run the agent in a Linux VM.")
-    # Never one that the agent could have written.
-    folders = [f for f in os.get_exec_path() if not Path(os.path.realpath(f)).is_relative_to(workspace)]
-    if not (program := shutil.which("bwrap", path=os.pathsep.join(filter(os.path.isabs, folders)))):
+    if not (program := _find("bwrap", workspace)):
         raise SandboxError("Refused: the sandbox needs the program bwrap.", fix=_INSTALL)
     return program
+
+
+def _find(program: str, workspace: str) -> str | None:
+    """Never one that the agent could have written."""
+    folders = [f for f in os.get_exec_path() if not Path(os.path.realpath(f)).is_relative_to(workspace)]
+    return shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, folders)))
+
+
+def _in_memory(content: bytes, cleanup: ExitStack) -> int:
+    cleanup.callback(os.close, descriptor := os.memfd_create("sandbox"))
+    os.pwrite(descriptor, content, 0)
+    return descriptor
 
 
 def _pipe(cleanup: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
@@ -114,6 +128,7 @@ def _pipe(cleanup: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
 class _Watch:
     def __init__(self, process: "subprocess.Popen[bytes]", limits: GuardLimits, is_server: bool) -> None:
         self.first_complaint = "no message"
+        self.last_output = b""
         self._process, self._limits, self._is_server = process, limits, is_server
         self._deadline = time.monotonic() + limits.command_seconds
         self._output_bytes = 0
@@ -168,6 +183,7 @@ class _Watch:
             self.first_complaint = chunk.splitlines()[0][:200].decode(errors="replace")
         room = len(chunk) if self._is_server else self._limits.max_output_bytes - self._output_bytes
         self._output_bytes += len(chunk)
+        self.last_output = (self.last_output + chunk)[-_CHUNK_BYTES:]
         write(chunk[:room])
         return len(chunk) <= room
 
