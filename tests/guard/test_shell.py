@@ -211,6 +211,71 @@ def test_each_part_is_judged(refusal, reason, command):
     assert reason in refusal(command)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git --no-pager diff", "git stash && pytest; git stash pop", "git remote -v", "git stash show -p"),
+        *("git commit -F - <<'EOF'\nMend\nEOF", ".venv/bin/python -m pytest", "command -v node", "sleep 2"),
+        *("source .venv/bin/activate && pytest", "timeout 60 pytest -q", "time pytest -q"),
+        *(
+            "nl -ba a.py | sed -n '1,20p;40,$p'",
+            "sed -n '/^def [a-z]/,+5p' src/*.py",
+            "grep -e /a -e /b a.py",
+        ),
+        "mkdir -p x && touch x/a && cp a.py x/b && mv x/b x/c && ls | tee x/d && rm -rf build",
+    ],
+)
+def test_the_sets_alone_allow_everyday_commands(refusal, command):
+    assert refusal(command, SETS.replace('"read"', '"read", "files"')) == ""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git stash drop", "git stash -a", "git remote -v add a b", "git tag v1", "git --no-pager push"),
+        *("timeout 5 curl x", "time curl x", "command curl", "git commit -F app/.env", "source a.py"),
+        *("sed -n '1e ls' a.py", "sed -n '1p;w b' a.py", "sed -n 1p -e 'w b' a.py", "sed -i 1p a.py", "sed"),
+        *(
+            "sed -n '/a/w b/p' a.py",
+            "sed -n '/[/]/w b/p' a.py",
+            "sed -n 1p app/.env",
+            "sed -n '1p\nr b' a.py",
+        ),
+        *(
+            "grep -e -e app/.env",
+            "grep -e a -- -e app/.env",
+            "jq -e . app/.env",
+            "rm -rf .git",
+            "cp -r app b",
+        ),
+    ],
+)
+def test_the_sets_go_no_further(refusal, command):
+    assert refusal(command, SETS.replace('"read"', '"read", "files"'))
+
+
+def test_a_set_gives_no_launcher_to_a_role_whose_commands_are_not_looked_into(refusal):
+    assert "not allowed" in refusal("timeout 5 curl x", 'workspace = "work"\ncommand_sets = ["read"]')
+
+
+def test_a_refusal_says_what_would_pass(refusal):
+    assert "git switch" in (said := refusal("git checkout main")) and "pytest" not in said
+    assert all(f" {name}," in refusal("curl x").replace(".", ",") for name in ("cat", "git", "node", "clean"))
+    assert "any but --output, " in refusal("git diff --no-index a b")
+    assert "a wildcard of `cat`" in refusal("cat app/.e*")
+    assert "in place of `[`" in refusal("[[ -f a.py ]] && ls")
+    assert not refusal("sed -i -e 's/a/b/' -e '/^#/d' a.py")
+
+
+@pytest.mark.parametrize("compound", ["true", "false"])
+def test_splitting_a_marked_option_does_not_spare_the_approval(refusal, compound):
+    reviewers = next(line for line in POLICY.splitlines() if line.startswith("reviewers"))
+    role = ANY.replace("true", compound) + f'[approvals.remove]\ncommands = ["rm -rf"]\n{reviewers}\n'
+    assert "as one word" in refusal("rm -f build -r", role)
+    assert "awaits a reviewer" in refusal("rm -v -fr build", role)
+    assert not refusal("rm -v -r build", role)
+
+
 def test_a_role_that_does_not_ask_for_it_gains_nothing(refusal):
     released = 'workspace = "work"\ncommands = { ls = ["*"], grep = ["-A"], echo = [] }'
     for command in (

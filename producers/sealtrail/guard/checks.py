@@ -9,7 +9,7 @@ from sealtrail.events.schema import Event
 from sealtrail.guard.commands import check_command, plain_words
 from sealtrail.guard.gate import Sandboxed, Unnamed
 from sealtrail.guard.local_paths import LocalPaths
-from sealtrail.guard.shell.marks import check_marks
+from sealtrail.guard.shell.marks import check_marks, check_split_options
 from sealtrail.guard.workspace import Use, Workspace
 from sealtrail.policy.arguments import commands_in, members_of, parts_of, values_named
 from sealtrail.policy.guard import DIRECTORY_ARGUMENTS
@@ -51,7 +51,7 @@ def _judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowe
     use = Use.READ if policy.guard.only_reads(tool_name) else Use.FILL
     for name, value in values_named(arguments, names.paths):
         places.update(workspace.check_argument(name, value, Use.READ if name in _DIRECTORIES else use))
-    scripts = []
+    in_scripts, simple = [], []
     for command, further in commands_in(arguments, names.commands):
         if limits.sandbox and not isinstance(arguments, Sandboxed):
             raise RefusedError("this role's commands run only in the sandbox, and this tool does not use it.")
@@ -59,13 +59,16 @@ def _judge(policy: Policy, role: Role, call: Event, paths: LocalPaths) -> Allowe
             from sealtrail.guard.shell.scripts import ScriptCheck  # other roles need not load the parser
 
             is_text = isinstance(command, str) and not further
-            scripts.append(script := ScriptCheck(limits, workspace))
+            script = ScriptCheck(limits, workspace)
             script.check(command if is_text else plain_words([command, *further]))
             places.update(script.places)
+            in_scripts += script.commands
         else:
-            check_command(plain_words([command, *further]), limits, workspace)
+            simple.append(plain_words([command, *further]))
+            check_command(simple[-1], limits, workspace)
         places.update(workspace.resolve("."))
-    check_marks(policy, call, [one for script in scripts for one in script.commands])
+    check_marks(policy, call, in_scripts)
+    check_split_options(policy, call, in_scripts + simple)
     return Allowed(handles, sorted(places), workspace)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from sealtrail.errors import RefusedError
 from sealtrail.guard.programs import FIND_ACTIONS, Argument, Origin, uses_of
 from sealtrail.guard.workspace import Use, Workspace
+from sealtrail.policy.command_sets import PRINTING_SED
 from sealtrail.policy.model import CommandRule, GuardLimits
 
 MAX_COMMAND_CHARS = 32_768
@@ -31,6 +32,9 @@ _NAMES_OF_MARKS = {"\n": "a line break", "\r": "a line break", "`": "a backtick"
 _ASSIGNMENT = re.compile(r"\w+=")
 _WEB_ADDRESS = re.compile(r"(?:--?[\w-]+=)?https?://")
 _STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+_SED_LINE = r"(?:[0-9]+|\$|/(?:[^/\\\[\n]|\\[^\n]|\[[\w ^-]*\w\])*/)"
+_SED_PRINT = rf"{_SED_LINE}(?:,(?:{_SED_LINE}|\+[0-9]+))?p"
+_SED_PRINTS = re.compile(rf"{_SED_PRINT}(?:; ?{_SED_PRINT})*")
 _ANY = CommandRule(options=("*",))
 
 
@@ -60,11 +64,12 @@ def rule_of(command: Sequence[Argument], limits: GuardLimits) -> tuple[list[str]
         words = f"{words} {word.text}" if words else word.text
         key = words if words in limits.commands else key
     if not key:
-        named = command and limits.compound_commands
-        which = f"this `{command[0].text[:_MAX_SHOWN_CHARS]}`" if named else "this"
-        raise RefusedError(
-            f"{which} command is not allowed. Allowed commands: {_listed([*limits.commands])}."
-        )
+        program = command[0].text if command and limits.compound_commands else ""
+        which = f"this `{program[:_MAX_SHOWN_CHARS]}`" if program else "this"
+        allowed = [one for one in limits.commands if one.split()[0] == program] or [*limits.commands]
+        if len(allowed) > _MAX_LISTED:
+            allowed = [*dict.fromkeys(one.split()[0] for one in allowed)]
+        raise RefusedError(f"{which} command is not allowed. Allowed commands: {_listed(allowed)}.")
     rule = limits.commands[key]
     return key.split(), rule if isinstance(rule, CommandRule) else CommandRule(tuple(rule))
 
@@ -74,10 +79,16 @@ def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: W
     key, rule = rule_of(command, limits)
     name, program = " ".join(key), os.path.basename(key[0])
     workspace.check("the command's working directory", ".")
+    if rule is PRINTING_SED and not _only_prints(command[1:]):
+        raise RefusedError(
+            "`sed` may only print lines, as in `sed -n '10,20p' FILE`. Edit with another tool."
+        )
     uses, options_ended = uses_of([word.text for word in command]), False
     for number, word in list(enumerate(command, 1))[len(key) :]:
         text, use = word.text, uses[number - 1]
         subject = f"word {number} of " + (f"`{name}`" if limits.compound_commands else "the command")
+        if word.origin is Origin.WILDCARD:  # what it matches has no number in the command as it was typed
+            subject = f"what a wildcard of `{name}` matches"
         is_operand = options_ended or not text.startswith("-")
         options_ended = options_ended or text == "--"
         if rule.operands is not None and is_operand and not _is_allowed_operand(word, rule.operands):
@@ -93,10 +104,11 @@ def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: W
                     f"word {number} makes `{name}` write files or run a program. Leave it out."
                 )
         elif text.startswith("-") and not _is_allowed_option(text, rule.options, limits.compound_commands):
-            raise RefusedError(
-                f"word {number} is an option that `{name}` may not have. "
-                f"Allowed options, spelled in full: {_listed(rule.options)}."
-            )
+            refused = [option[1:] for option in rule.options if option.startswith("!")]
+            cure = f"Allowed options, spelled in full: {_listed(rule.options)}."
+            if refused and "*" in rule.options:
+                cure = f"It may have any but {_listed(refused)}."
+            raise RefusedError(f"word {number} is an option that `{name}` may not have. {cure}")
         if word.origin is Origin.WILDCARD:
             if not workspace.sandboxed:  # there, protected files are out of reach whatever matches
                 may_be_last = uses[-1] if command[-1].origin is Origin.WILDCARD else use
@@ -142,6 +154,13 @@ def _words(part: object) -> list[str]:
             "substitution or wildcard, and put special characters in single quotes."
         )
     return shlex.split(text)
+
+
+def _only_prints(words: Sequence[Argument]) -> bool:
+    """A word that is not known yet could be an option that adds a script."""
+    is_known = all(word.origin in (Origin.TYPED, Origin.WILDCARD) for word in words)
+    scripts = [word for word in words if word.text != "-n"][:1]
+    return is_known and any(one.origin is Origin.TYPED and _SED_PRINTS.fullmatch(one.text) for one in scripts)
 
 
 def _is_allowed_option(word: str, options: Sequence[str], with_numbers: bool) -> bool:
@@ -192,4 +211,4 @@ def _possible_paths(word: str) -> Iterator[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_LISTED]) or "none"
+    return (", ".join(names[:_MAX_LISTED]) or "none") + (" and more" if names[_MAX_LISTED:] else "")

@@ -58,6 +58,7 @@ _TEXT_FIRST = {
     "awk": re.compile(r"-F.+"),
     "jq": re.compile(r"-[rcseS]+"),
 }
+_TAKE_E = frozenset({"grep", "egrep", "fgrep", "git grep", "rg", "sed"})
 _TEXT_AFTER = {
     "find": {"-name", "-iname", "-path", "-ipath", "-regex"},
     "git commit": {"-m", "-am", "--message"},
@@ -83,8 +84,8 @@ def uses_of(words: Sequence[str]) -> list[Use]:
     for n in range(first, end):
         if words[n - 1] in _TEXT_AFTER.get(name, ()) or _EXCLUSION.match(words[n]):
             uses[n] = Use.TEXT
-    if name in _TEXT_FIRST and all(map(_TEXT_FIRST[name].fullmatch, options)):
-        for n in [n for n in operands if not re.fullmatch(r"-\w*[ABCm]", words[n - 1])][:1]:
+    if name in _TEXT_FIRST:
+        for n in _patterns_among(words, operands, options, name):
             uses[n] = Use.TEXT
     if name == "cp" and all(re.fullmatch("-[rRapvfn]+", option) for option in options):
         for n in operands[:-1]:
@@ -92,3 +93,14 @@ def uses_of(words: Sequence[str]) -> list[Use]:
     if name == "mv" and not options and len(operands) > 1:  # what is in the last one stays there
         uses[operands[-1]] = Use.FILL
     return uses
+
+
+def _patterns_among(words: Sequence[str], operands: list[int], options: list[str], name: str) -> list[int]:
+    """The operands that follow `-e`, or else the first. With an unfamiliar option, nobody can tell."""
+    if not all(_TEXT_FIRST[name].fullmatch(one) or (one == "-e" and name in _TAKE_E) for one in options):
+        return []
+    if "-e" not in options:
+        return [n for n in operands if not re.fullmatch(r"-\w*[ABCm]", words[n - 1])][:1]
+    end = words.index("--") if "--" in words else len(words)
+    after = [n for n in operands if n < end and words[n - 1] == "-e"]
+    return [n for n in after if not re.fullmatch(r"-e|-\w*[ABCm]", words[n - 2])]  # there, `-e` is a value

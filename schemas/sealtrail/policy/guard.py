@@ -93,7 +93,9 @@ def _with_sets(limits: GuardLimits, place: tuple[str, ...]) -> GuardLimits:
             raise PolicyError(f"there is no command set `{name}`. {suggestion(name, COMMAND_SETS)}", *place)
         if isinstance(limits.commands, str):
             raise PolicyError('commands = "any" allows all that a set would. Remove one of the two.', *place)
-        commands, variables = COMMAND_SETS[name]
+        commands, variables, launchers = COMMAND_SETS[name]
+        if limits.compound_commands:
+            commands = commands | dict.fromkeys(launchers, CommandRule())
         variables = tuple(dict.fromkeys(limits.variables + variables))
         limits = replace(limits, commands={**commands, **limits.commands}, variables=variables)
     return limits

@@ -6,6 +6,7 @@ may run a marked command that its text does not show.
 
 import fnmatch
 import os
+import re
 from collections.abc import Sequence
 
 from sealtrail.errors import RefusedError
@@ -35,12 +36,27 @@ def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argumen
         if any(rule not in shown for rule in marking):
             raise RefusedError(
                 "this may run a command that needs approval. Spell each command out, "
-                "with no variable, wildcard or braces."
+                "with no variable, wildcard or braces, and no `eval`, `[[`, array, function or `case`."
             )
         first = first or marking
         is_another = applied and applied not in marking and call["tool_name"] not in applied.tools
         if marking and (marking != first or is_another):
             raise RefusedError("these commands need different approvals. Run each in a call of its own.")
+
+
+def check_split_options(policy: Policy, call: Event, commands: Sequence[Sequence[Argument]]) -> None:
+    """`rm -r -f` does what `rm -rf` does, but its text does not have the marked option."""
+    names = policy.guard.arguments_of(call["tool_name"]).commands
+    for rule in (rule for rule in policy.approvals if rule.commands and call["agent_id"] in rule.agents):
+        for words in ([word.text for word in command] for command in commands):
+            letters = [word[1:] for word in words if re.fullmatch("-[A-Za-z]+", word)]
+            joined = {"command": [*words, "-" + "".join(letters)]}
+            is_marked = len(letters) > 1 and marks_command(rule, joined, _COMMAND)
+            if is_marked and not marks_command(rule, call.get("arguments"), names):
+                raise RefusedError(
+                    "this command needs approval. To ask for it, write its short options as one word, "
+                    "as in `-rf`."
+                )
 
 
 def _may_become(command: Sequence[Argument], marked: Sequence[str]) -> bool:

@@ -19,6 +19,7 @@ MAX_WORDS = 20_000  # once braces and wildcards are expanded
 Folders = frozenset[str]
 Ends = tuple[Folders, Folders]  # where the shell may be after success, and after failure
 _NOWHERE: Folders = frozenset()
+_NO_PAGER = [Argument("git"), Argument("--no-pager")]  # it would hide the words that a key names
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.S | re.ASCII)
 _NEEDS_NO_RULE = re.compile(r"true|false|:|wait|exit(?: \d+)?|set(?: [-+][eux]+| [-+][eux]*o pipefail)+")
 # These change what later words mean, or run text as commands.
@@ -192,6 +193,8 @@ class ScriptCheck:
     def _program(self, command: list[Argument], workspace: Workspace) -> None:
         if command and command[0].origin is not Origin.TYPED:
             return self._unknown_program("which program runs")
+        if command[:2] == _NO_PAGER and not any("--no-pager" in key for key in self._limits.commands):
+            command = [command[0], *command[2:]]
         key, _ = rule_of(command, self._limits)
         self.commands.append(command)
         self._depth += 1

@@ -141,6 +141,8 @@ class _Reader:
             self._at += 1
         elif kind in ("case_statement", "function_definition", "c_style_for_statement"):
             raise NotUnderstoodError("a function, `case` or a counting loop")
+        elif kind == "test_command" and self._text.startswith("[[", self._at):
+            raise NotUnderstoodError("`[[`, in place of `[` or `test`")
         else:
             self._add_word(kind)
             while kind == "test_command" and self._at < node.end_byte:
