@@ -258,6 +258,15 @@ def test_a_set_gives_no_launcher_to_a_role_whose_commands_are_not_looked_into(re
     assert "not allowed" in refusal("timeout 5 curl x", 'workspace = "work"\ncommand_sets = ["read"]')
 
 
+def test_a_protected_file_may_be_looked_at_but_not_opened(refusal, workspace):
+    (workspace / ".ssh").mkdir()
+    for command in ("ls -la app/.env", "du -sh app/*", "[ -f app/.env ] && git check-ignore -v app/.env"):
+        assert refusal(command) == ""
+    for command in ("ls app/.env | xargs cat", "du -X app/.env", "ls .ssh", "ls > app/.env", "echo app/*"):
+        assert "protected" in refusal(command)
+    assert "outside" in refusal("ls ../x")
+
+
 def test_a_refusal_says_what_would_pass(refusal):
     assert "git switch" in (said := refusal("git checkout main")) and "pytest" not in said
     assert all(f" {name}," in refusal("curl x").replace(".", ",") for name in ("cat", "git", "node", "clean"))

@@ -112,7 +112,7 @@ def check_command(command: Sequence[Argument], limits: GuardLimits, workspace: W
         if word.origin is Origin.WILDCARD:
             if not workspace.sandboxed:  # there, protected files are out of reach whatever matches
                 may_be_last = uses[-1] if command[-1].origin is Origin.WILDCARD else use
-                check_word(subject, text, max(use, may_be_last, Use.READ), workspace)
+                check_word(subject, text, max(use, may_be_last) or Use.READ, workspace)
         elif not limits.compound_commands or not (use is Use.TEXT or (text in _STREAMS and use < Use.FILL)):
             check_word(subject, text, use, workspace)
     if uses[-1] is Use.FILL:  # as in `cp a/name folder`

@@ -46,6 +46,11 @@ _READ_UNLESS = {
     "sort": re.compile(r"--o|-\w*o"),
     "tree": re.compile(r"-\w*o"),
 }
+# With only such options, these open no file.
+_LOOK = {
+    **dict.fromkeys(("ls", "stat", "test", "[", "git check-ignore"), re.compile(r"-[A-Za-z0-9]+")),
+    "du": re.compile(r"-[achkms]+"),
+}
 _ALL_TEXT = frozenset({"echo", "printf", "tr"})
 # The first operand is a pattern or a script, provided that every option is one of these.
 _GREP_FLAGS = (
@@ -80,6 +85,8 @@ def uses_of(words: Sequence[str]) -> list[Use]:
     operands = [n for n in range(first, len(words)) if n > end or not words[n].startswith("-")]
     reads = name in _READ or (name in _READ_UNLESS and not any(map(_READ_UNLESS[name].match, options)))
     use = Use.REMOVE if name in _REMOVE else Use.FILL if name in _COPY else Use.READ if reads else Use.WRITE
+    if name in _LOOK and all(map(_LOOK[name].fullmatch, options)):
+        use = Use.LOOK
     uses = [Use.TEXT if name in _ALL_TEXT else use] * len(words)
     for n in range(first, end):
         if words[n - 1] in _TEXT_AFTER.get(name, ()) or _EXCLUSION.match(words[n]):

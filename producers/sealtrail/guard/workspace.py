@@ -22,10 +22,11 @@ class Use(IntEnum):
     """What a call may do with a path. Each is checked as the one before it, and further."""
 
     TEXT = 0  # it is not opened
-    READ = 1
-    WRITE = 2
-    FILL = 3  # it may become a folder with any files in it
-    REMOVE = 4  # with all that lies under it
+    LOOK = 1  # at a file's name, size and times
+    READ = 2
+    WRITE = 3
+    FILL = 4  # it may become a folder with any files in it
+    REMOVE = 5  # with all that lies under it
 
 
 class Workspace:
@@ -107,7 +108,9 @@ class Workspace:
                 folder, _, name = shortened.rpartition("/")
                 places.add(os.path.join(self._real(folder), name))
             for place in places:
-                if use > Use.TEXT and _within(place, self._root):
+                if (use > Use.LOOK or (use is Use.LOOK and os.path.isdir(place))) and _within(
+                    place, self._root
+                ):
                     self._check_protection(subject, place, use)
             self._seen[start, path] = use
 

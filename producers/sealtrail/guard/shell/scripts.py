@@ -38,7 +38,7 @@ class ScriptCheck:
         self.places: set[str] = set()  # what its wildcards match, and where `cd` leads
         self._limits, self._workspace = limits, workspace
         self._count = self._depth = self._words = 0
-        self._texts: list[tuple[str, Workspace]] = []  # words that are no paths, unless `xargs` gets them
+        self._texts: list[tuple[str, Workspace]] = []  # words that nothing opens, unless `xargs` gets them
         self._has_linked = self._has_leading_wildcard = self._has_dashed_file = False
 
     def check(self, command: str | list[Argument]) -> None:
@@ -246,7 +246,7 @@ class ScriptCheck:
         program = os.path.basename(texts[0])
         self._has_linked |= program == "ln"
         for number, use in enumerate(uses):
-            if number and use is Use.TEXT and "grep" not in program:
+            if number and use <= Use.LOOK and "grep" not in program:
                 self._texts.append((texts[number], workspace))
             if use >= Use.WRITE and ("/-" in texts[number] or texts[number].startswith("-")):
                 self._has_dashed_file |= "/-" in texts[number] or "--" in texts[:number]
