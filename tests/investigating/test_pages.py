@@ -94,7 +94,7 @@ def test_a_report_shows_its_period_and_nothing_else(archive, show):
     assert page.locator("#activity .bar-cost_usd title").all_text_contents() == ["2026-03-02 10:00:00: $3.75"]
     assert (hours(page, 0, 2), hours(page, 1, 2)) == (["sealed", "empty"], ["empty", "empty"])
     assert page.locator("#alerts td.number").all_inner_texts() == ["7"]
-    assert page.locator("#reviews td.name").all_inner_texts() == ["auditor"]
+    assert page.locator("#reviews td.name").all_inner_texts() == ["auditor (claimed)"]
     assert page.locator("#retention td.name").all_inner_texts() == ["case-17"]
     assert "36,500 days" in page.locator("#retention").inner_text()
     assert page.pdf().startswith(b"%PDF")

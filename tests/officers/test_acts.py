@@ -58,6 +58,7 @@ def test_any_stop_counts_and_agents_heed_only_a_signed_resume(office, monkeypatc
         wait_until(lambda: call(agent) == RAN)
 
 
+@pytest.mark.long
 def test_a_policy_is_signed_under_the_one_before(office, tmp_path):
     def publish(key, *officers, expect=0):
         (tmp_path / "next.toml").write_text(ROLES + table(*officers))
@@ -76,6 +77,7 @@ def test_a_policy_is_signed_under_the_one_before(office, tmp_path):
     assert office.deep_findings() == ["act-unsigned"]
 
 
+@pytest.mark.long
 def test_an_unsigned_excision_is_refused_never_finished_and_excuses_nothing(office, monkeypatch):
     office.deployment.make_erasable()
     office.record_mail()

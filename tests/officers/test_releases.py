@@ -41,6 +41,7 @@ def test_a_forged_release_ends_no_hold_and_is_a_finding(held):
     assert held.findings() == ["release-invalid"]
 
 
+@pytest.mark.long
 def test_a_release_needs_its_lock_and_an_act_that_names_it(held):
     held.write_act("The CEO", "hold_released", {"case": "C-1", "entry": held.write_release(locked=False)})
     held.write_release()
@@ -56,6 +57,7 @@ def test_a_release_needs_its_lock_and_an_act_that_names_it(held):
     ]
 
 
+@pytest.mark.long
 def test_with_officers_only_a_signed_release_counts_and_any_hold_does(held):
     held.name_officers(DANA)
     assert "officer's signature" in held.act("hold", "release", "C-1", "--by", "dana", expect=1).stderr
@@ -75,6 +77,7 @@ def test_with_officers_only_a_signed_release_counts_and_any_hold_does(held):
     assert (held.held(), held.deep_findings()) == (["C-2", "C-3"], ["act-unsigned", "release-invalid"])
 
 
+@pytest.mark.long
 def test_a_release_of_the_first_form_counts_but_its_act_ends_no_later_hold(held):
     held.write_release("counsel")
     held.write_act("counsel", "hold_released", {"case": "C-1"})
@@ -86,6 +89,7 @@ def test_a_release_of_the_first_form_counts_but_its_act_ends_no_later_hold(held)
     assert held.held() == ["C-1"]
 
 
+@pytest.mark.long
 def test_an_unsealed_release_is_not_flagged_again_and_does_not_count_without_kafka(held, monkeypatch):
     held.act("hold", "release", "C-1")
     with dead_broker() as variables, monkeypatch.context() as patch:
