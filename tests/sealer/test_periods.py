@@ -135,6 +135,24 @@ def test_a_changed_period_leaves_no_time_uncovered():
     assert (bench.verify().verdict, len(bench.values())) == ("intact", 4)
 
 
+def test_a_period_that_is_shortened_in_mid_hour_applies_at_once():
+    bench = Bench()
+    bench.produce(b"a")
+    bench.seal_once()
+    sealer = bench.sealer(bench.context(period_seconds=60))
+    bench.run(sealer)
+    for value in (b"b", b"c"):
+        bench.produce(value)
+        bench.run(sealer, seconds=95)
+        assert bench.values()[-1] == value
+    for seconds in (300, HOUR):  # idle, within the old hour and past its end
+        bench.run(sealer, seconds=seconds)
+        newest = bench.manifests()[-1]
+        assert bench.context().clock.now() - newest.covered_until <= timedelta(seconds=95)
+        assert bench.verify().verdict == "intact"
+    assert len(bench.manifests()) < 70
+
+
 def test_the_hours_in_which_records_were_lost_are_not_called_empty():
     bench = Bench()
     bench.seal_once()

@@ -60,6 +60,16 @@ class OpenLog:
                 period = Period(period.start, period_at(moment, seconds).start)
             self.commit(period.end, period=period)
 
+    @property
+    def due_at(self) -> datetime:
+        """The open period's end, or sooner if the setting was shortened while the period was open."""
+        return min(self.period.end, period_at(self.period.start, self._context.settings.period_seconds).end)
+
+    def follow_shorter_period(self, moment: datetime) -> None:
+        """A signed period's end cannot move back, so commit the rest of it in steps of the new length."""
+        if self.due_at <= moment < self.period.end:
+            self.commit(period_at(moment, self._context.settings.period_seconds).start)
+
     def cover(self, moment: datetime) -> None:
         """Commit up to a moment in the open period, unless a manifest of that period has all there is."""
         head, current = self._writer.head, period_at(moment, self._context.settings.period_seconds)

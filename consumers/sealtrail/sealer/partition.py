@@ -185,7 +185,7 @@ class PartitionSealer:
 
     @property
     def wants_end_offset(self) -> bool:
-        due = self._once or self._context.clock.now() >= self.open.period.end + self._context.grace
+        due = self._once or self._context.clock.now() >= self.open.due_at + self._context.grace
         return due and self.reading and self.end_offset is None and not self.finished
 
     def tick(self) -> None:
@@ -197,6 +197,8 @@ class PartitionSealer:
             if self._once:
                 self.open.cover(complete_until)
                 self.finished = True
+            else:
+                self.open.follow_shorter_period(complete_until)
         self.open.cut_if_clock_is_behind()
 
     @property
