@@ -1,11 +1,13 @@
 """Keys that stay in AWS KMS, Vault and a PKCS#11 token."""
 
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import pytest
 
 from sealtrail.chain.keys import PublicKey
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.settings.load import load_settings
 from sealtrail.signers import open_key_uri, remote
 from tests.signers.services import ARN, use_key
 from tests.support import sealing, wait_until
@@ -54,6 +56,23 @@ def test_a_sealer_waits_for_a_signer_that_is_away_at_its_start_and_later(deploym
     assert sealer.stop() == 0
     sealing.seal_once(deployment)
     assert (sealing.values(deployment), sealing.problems(deployment)) == (sealing.numbered(0, 200), [])
+
+
+def test_a_relative_file_in_a_keys_uri_starts_from_the_settings_folder(transit_key, tmp_path, monkeypatch):
+    (folder := tmp_path / "a & b").mkdir()
+    (folder / "token").write_text(transit_key.env["VAULT_TOKEN"])
+    monkeypatch.delenv("VAULT_TOKEN")
+    (config := folder / "sealtrail.toml").write_text(
+        f'[sealer]\nsigning_key_uri = "{transit_key.uri}?token-file=token"\n'
+        '[officer]\nsigning_key_uri = "pkcs11:token=a;object=b?pin-source=file:pin&module-path=c.so"'
+    )
+    settings = load_settings(config)
+    signer = open_key_uri(settings.sealer.signing_key_uri)
+    assert signer.public.signed(b"a", signer.sign(b"a"))
+    assert unquote(settings.officer.signing_key_uri).endswith(f"?pin-source={folder}/pin&module-path=c.so")
+    uri = "pkcs11:object=b?pin-source=file:/pin"
+    config.write_text(f'[sealer]\nsigning_key_uri = "{uri}"')
+    assert load_settings(config).sealer.signing_key_uri == uri
 
 
 def test_a_moved_alias_does_not_change_the_key_of_a_running_sealer(kms):

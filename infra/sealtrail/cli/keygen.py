@@ -22,7 +22,10 @@ def command(out: Path, name: str, uri: str | None) -> None:
         from sealtrail.service.keys import fetch_public_key
 
         public = fetch_public_key(uri, name, Path(f"{stem}.pub"))
-        warn(f"Wrote {stem}.pub. Give it to whoever checks the signatures, and set sealer.signing_key_uri.")
+        warn(
+            f"Wrote {stem}.pub. Give it to whoever checks the signatures, and set sealer.signing_key_uri, "
+            "or officer.signing_key_uri for an officer's key."
+        )
         say(public.format())
         return
     try:

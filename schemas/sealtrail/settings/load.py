@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ _FREE_TEXT = {"secret", "secret_key", "password", "client", "file", "database", 
 
 CLIENT_VARIABLES = "SEALTRAIL_KAFKA_CLIENT_"
 _PATH_ENDINGS = (".location", ".file", ".keytab")
+_RELATIVE_FILE_IN_URI = re.compile(r"(?i)([?&](?:pin-source|token-file)=)(?:file:)?+(?!/|%2F)(?=[^&])")
 # librdkafka has settings of these names plus ".file", which TOML reads as a table when it is not in quotes.
 _STEMS_OF_FILE_SETTINGS = {
     "sasl.oauthbearer.assertion",
@@ -48,6 +50,8 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
                 tables.setdefault(section, {})[key] = value
             elif key in tables.get(section, ()) and key != "client":
                 tables[section][key] = resolved(f"{section}.{key}", tables[section][key], path.parent)
+                if key == "signing_key_uri" and isinstance(uri := tables[section][key], str):
+                    tables[section][key] = _with_absolute_files(uri, path.parent)
             if Path in get_args(kind):
                 check_path(tables.get(section, {}).get(key), f"setting {section}.{key}")
     if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
@@ -97,6 +101,11 @@ def _override(section: str, key: str, kind: Any) -> str | list[str]:
     if get_origin(kind) is tuple:
         return [item.strip() for item in text.split(",") if item.strip()]
     return str(Path(os.path.expanduser(text)).absolute()) if Path in get_args(kind) else text
+
+
+def _with_absolute_files(uri: str, folder: Path) -> str:
+    escaped = re.sub("[%&#]", lambda char: f"%{ord(char[0]):X}", str(folder.absolute()))
+    return _RELATIVE_FILE_IN_URI.sub(lambda found: f"{found[1]}{escaped}/", uri)
 
 
 def _read_tables(path: Path) -> dict[str, Any]:
