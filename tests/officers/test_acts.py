@@ -1,6 +1,7 @@
 """Signed acts and readings, as operators and auditors meet them."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -38,6 +39,33 @@ def test_a_reviewers_name_is_proven_or_shown_as_only_claimed(office):
     reviews, _, actions = office.report().partition("Operators' actions")
     assert "The CEO (claimed)" in reviews and "dana signed" in reviews and "The CFO" not in reviews
     assert "The CFO (claimed) reviewed does not count" in actions
+
+
+def test_a_verdict_says_whose_signatures_it_required_and_from_when(office):
+    def verified(expect=0):
+        deep = ("--deep", "--policy", office.deployment.policy_file)
+        return json.loads(office.run("verify", "--json", *deep, expect=expect).stdout)
+
+    office.write_act("dana", "resume", {})
+    office.name_officers(DANA, since=datetime.now(UTC).isoformat())
+    office.seal()
+    found = verified()
+    assert found["conduct"]["text"].startswith("Those on signed acts, yes.")
+    assert [one["key"] for one in found["statement"]["officers"]["keys"]] == [DANA.public.format()]
+    assert any("older than the officers' `since`: 1" in line for line in found["unchecked"])
+
+    office.name_officers(DANA, since="2200-01-01")
+    assert verified()["conduct"]["answer"] == "unchecked"
+    warnings = office.run("policy", "check").stderr
+    assert "still to come" in warnings and "one key" in warnings
+
+    office.name_officers(DANA, ELI)
+    assert office.run("policy", "check").stderr == ""
+    office.write_act("dana", "resume", {}, MAX)
+    office.seal()
+    unsigned, by_another = (one["message"] for one in verified(expect=1)["problems"])
+    assert re.search(r"dana at \S+Z has no officer's signature", unsigned)
+    assert "has a signature, but" in by_another
 
 
 def test_any_stop_counts_and_agents_heed_only_a_signed_resume(office, monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """What does not end a legal hold, and what the report says of its flags."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -55,6 +56,28 @@ def test_a_release_needs_its_lock_and_an_act_that_names_it(held):
         *["no act on the control topic records it."] * 2,
         "no act records it, and it is dated before its hold.",
     ]
+
+
+def test_a_release_dated_beyond_its_lock_is_told_so(held):
+    held.write_release(age=-timedelta(days=4000))
+    assert "its lock does not last a day beyond its own date" in held.run("hold", "list").stderr
+
+
+def test_a_list_without_the_sealers_key_does_not_say_that_no_hold_is_in_force(held):
+    held.write_release()
+    config = held.deployment.config
+    config.write_text(re.sub(r"(?m)^public_key_file.*$", "", config.read_text()))
+    listed = held.run("hold", "list").stderr
+    assert "may still be held: 1" in listed and "No hold is in force" not in listed
+
+
+def test_a_review_and_a_report_go_by_the_officers_and_the_report_names_them(held):
+    held.name_officers(DANA)
+    held.write_act("dana", "hold_released", {"case": "C-1", "entry": held.write_release("dana")})
+    held.seal()
+    period = ("--since", "1d", "--until", datetime.now(UTC).isoformat())
+    assert "no officer signed its act" in held.act("review", *period, key=DANA, expect=1).stderr
+    assert f"must sign from 2020-01-01T00:00:00Z on {DANA.public.format()}" in held.report(expect=1)
 
 
 @pytest.mark.long

@@ -86,6 +86,7 @@ def test_json_text_and_the_report_name_all_that_the_verdict_rests_on(archive, de
         "deep": True,
         "policy_sha256": load_policy(deep[-1]).sha256,
         "policy_requires": ["signatures"],
+        "officers": None,
     }
     for text in (archive.run("verify", *options).stdout, page_of(archive, *options)):
         for fact in (

@@ -48,7 +48,8 @@ class _Judge:
     def rule(self, stored: StoredEntry, ended: Collection[Placing]) -> Ruling:
         at = stored.entry.act.at
         if self._archive.store.has_locks and (stored.locked_until or at) - at < LEAST_LOCK:
-            return _invalid(stored, "it has no COMPLIANCE lock")
+            too_short = "its lock does not last a day beyond its own date"
+            return _invalid(stored, too_short if stored.locked_until else "it has no COMPLIANCE lock")
         readings, unsealed = self._readings(stored, RELEASED), None
         acts = _recording(stored, ended, [act for reading in readings for act in reading.acts])
         if not any(act.counts(self._officers()) for act in acts):

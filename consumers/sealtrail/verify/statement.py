@@ -12,10 +12,11 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sealtrail.base.times import ALL_TIME, NS_PER_SECOND, Span, format_ns, format_time, to_ns
+from sealtrail.base.times import ALL_TIME, NS_PER_MS, NS_PER_SECOND, Span, format_ns, format_time, to_ns
 from sealtrail.chain.checkpoint import parse_checkpoint
 from sealtrail.chain.keys import Keyring, PublicKey
 from sealtrail.chain.note import Note, format_notes
+from sealtrail.officers import Officers
 from sealtrail.policy.model import Policy
 from sealtrail.reader import Archive
 from sealtrail.reader.coverage import sealed_until
@@ -23,7 +24,7 @@ from sealtrail.reader.coverage import sealed_until
 if TYPE_CHECKING:
     from sealtrail.notaries.trust import AnchorTrust
 
-MAX_LINES = 20  # of pins, and of roots, for a person. JSON has all.
+MAX_LINES = 20  # of pins, roots and officers each, for a person. JSON has all.
 
 Subject = Literal["archive", "export", "proof"]
 
@@ -82,6 +83,14 @@ class RequiredAnchors(Struct, frozen=True):
         return lines + [f"witness {key}" for key in self.witnesses]
 
 
+class TrustedOfficers(Struct, frozen=True):
+    since: str
+    keys: tuple[TrustedKey, ...]
+
+    def lines(self) -> list[str]:
+        return [f"must sign from {self.since} on", *_first(self.keys)]
+
+
 class Statement(Struct, frozen=True):
     """Times are RFC 3339. The fields from `endpoint` on are null, false or empty for a proof or an export."""
 
@@ -104,6 +113,7 @@ class Statement(Struct, frozen=True):
     deep: bool = False
     policy_sha256: str | None = None
     policy_requires: tuple[str, ...] = ()  # of what `verify` can judge
+    officers: TrustedOfficers | None = None  # a report judges releases by them even if it is not deep
 
     def facts(self) -> Iterator[tuple[str, list[str]]]:
         """Labels, each with its lines. The text and the page both show these."""
@@ -118,6 +128,8 @@ class Statement(Struct, frozen=True):
             yield "Retention", [self._retention()]
         if self.deep:
             yield "Policy", [f"SHA-256 {self.policy_sha256}" if self.policy_sha256 else "none"]
+        if self.officers:
+            yield "Officers", self.officers.lines()
         yield "Checked", [f"at {self.checked_at} by sealtrail {self.version}"]
 
     def _range(self) -> list[str]:
@@ -194,13 +206,20 @@ def archive_statement(
         personal_data_days=archive.content.personal_data_days,
         deep=deep,
         policy_sha256=policy.sha256 if deep and policy else None,
-        policy_requires=_requirements(policy) if deep and policy else (),
+        policy_requires=_requirements(policy, archive.report.newest_sealed_at) if deep and policy else (),
+        officers=_officers(policy.officers) if policy and policy.officers else None,
     )
 
 
-def _requirements(policy: Policy) -> tuple[str, ...]:
-    rules = {"signatures": policy.signers or policy.officers, "approvals": policy.approvals}
+def _requirements(policy: Policy, newest: datetime | None) -> tuple[str, ...]:
+    """Officers whose `since` lies after all that was checked required nothing."""
+    signed_acts = newest and policy.officers.govern(to_ns(newest) // NS_PER_MS)
+    rules = {"signatures": policy.signers, "approvals": policy.approvals, "signed acts": signed_acts}
     return tuple(name for name, given in rules.items() if given)
+
+
+def _officers(officers: Officers) -> TrustedOfficers:
+    return TrustedOfficers(_exact(officers.since_ms * NS_PER_MS), tuple(map(_key, officers.keys)))
 
 
 def _key(key: PublicKey) -> TrustedKey:

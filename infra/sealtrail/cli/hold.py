@@ -109,7 +109,8 @@ def release(case: str, by: str | None, reason: str, key_files: tuple[Path, ...])
 @json_option
 def list_(location: str | None, key_files: tuple[Path, ...], released_too: bool, as_json: bool) -> None:
     """Print the holds in force. It needs read access alone."""
-    holds = Holds(current_deployment(), key_files).rows(location, released_too=released_too)
+    service = Holds(current_deployment(), key_files)
+    holds = service.rows(location, released_too=released_too)
     for hold in holds:
         if as_json:
             print_json(msgspec.to_builtins(hold))
@@ -121,7 +122,8 @@ def list_(location: str | None, key_files: tuple[Path, ...], released_too: bool,
         if hold.release_awaits_act:
             say("  A release is written, and counts once its act is found.")
     if not holds:
-        warn("No hold was ever placed." if released_too else "No hold is in force.")
+        none = "No hold is in force." if service.can_judge_releases else "No hold is without a release."
+        warn("No hold was ever placed." if released_too else none)
 
 
 @command.command()

@@ -141,14 +141,19 @@ class Holds:
                 applier.lift(holds)
         return applier.lifted
 
+    @property
+    def can_judge_releases(self) -> bool:
+        return bool(self._key_files or self._settings.archive.public_key_file)
+
     def rows(self, location: str | None = None, *, released_too: bool = False) -> list[HoldRow]:
         """At another `location`, only the sealed acts and this host's policy file are taken into account."""
         deployment = self._deployment
-        if not (self._key_files or self._settings.archive.public_key_file):
+        if not self.can_judge_releases:
             register = HoldRegister(open_store(location, self._settings.archive))
-            if any(hold.released for hold in register.holds()):
+            if cases := {hold.case for hold in register.holds() if hold.released}:
                 deployment.warn(
-                    "Whether the releases count was not checked. Give the sealer's key with --key."
+                    f"Cases whose release was not checked, and that may still be held: {len(cases):,}. "
+                    "Give the sealer's key with --key."
                 )
         elif location:
             archive = open_archive(deployment, location, self._key_files)

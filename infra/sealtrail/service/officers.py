@@ -72,7 +72,7 @@ def require_key_among(officers: Officers, actor: Actor, need: str, time_ms: int)
         )
     if not _has_key_among(officers, actor, time_ms):
         raise NotAnOfficerError(
-            f"{need}, and this key of {actor.name} is no officer's now. So nothing was done.",
+            f"{need}, and the key that signs here is no officer's now. So nothing was done.",
             fix="Ask an officer, or have one add the key to [officers] in the policy.",
         )
 

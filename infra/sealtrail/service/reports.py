@@ -19,7 +19,7 @@ from sealtrail.service.audit import verify_archive
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.hold_register import open_register
-from sealtrail.service.officers import require_officer
+from sealtrail.service.officers import officers_of, require_officer
 from sealtrail.service.readings import record_reading
 from sealtrail.settings.sections import required
 from sealtrail.verify import verify
@@ -114,6 +114,7 @@ def record_review(
 ) -> Review:
     """The review is recorded whatever the verdict."""
     since, until = check_review(deployment, actor, reason, span)
+    archive.acts.officers = officers_of(deployment)  # or it would call a release good that no officer signed
     with deployment.progress("Verifying") as advance:
         report = verify(archive, span, read_pins(pin_files), advance, workers=workers, trust=trust)
     for line in (*report.problems, *report.notes, *(f"Not checked: {gap}" for gap in report.unchecked)):

@@ -1,7 +1,9 @@
 """Warns of lines in a valid policy that probably do not say what their author meant."""
 
+import time
 from collections.abc import Iterator
 
+from sealtrail.base.times import NS_PER_MS
 from sealtrail.policy.model import Policy, Role
 from sealtrail.policy.validate import Lines, Place
 
@@ -29,6 +31,10 @@ def _warnings(policy: Policy) -> Iterator[tuple[Place, str]]:
             if not any(mark in tool for mark in "*?[") and not any(tool in one.tools for one in policy.roles):
                 warning = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."
                 yield ("approvals", rule.name, "tools", index), warning
+    if policy.officers.since_ms > time.time_ns() // NS_PER_MS:
+        yield ("officers", "since"), "this is still to come, and until then no act needs a signature."
+    if len(policy.officers.keys) == 1:
+        yield ("officers", "keys"), "if this one key is lost, no policy can be published again. Add another."
     if 0 < (percent := policy.rejections.max_percent) < 1:
         yield (
             ("rejections", "max_percent"),

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sealtrail.base.times import NS_PER_MS, format_time, from_ns
 from sealtrail.errors import ConfigError
 from sealtrail.officers import NO_OFFICERS, Officers
 from sealtrail.officers.acts import NEED_OFFICER, POLICY_PUBLISHED
 from sealtrail.officers.roster import officers_in
 from sealtrail.reader import Finding, SealedEvent
 from sealtrail.verify.events.check import finding_at, shortened
+
+_OTHER_SIGNATURE = "has a signature, but none of a key that your policy lists for that name and time"
 
 
 class Acts:
@@ -23,9 +26,11 @@ class Acts:
         act, event = found.act, found.event
         if event["kind"] != "operator_action" or (what := NEED_OFFICER.get(event.get("action", ""))) is None:
             return
-        subject = f"The {what} in the name of {shortened(event['agent_id'])}"
+        at = format_time(from_ns(act.time_ms * NS_PER_MS))
+        subject = f"The {what} in the name of {shortened(event['agent_id'])} at {at}"
         if not act.counts(self._officers):
-            yield finding_at(found, "act-unsigned", f"{subject} has no officer's signature.")
+            lack = _OTHER_SIGNATURE if act.signature else "has no officer's signature"
+            yield finding_at(found, "act-unsigned", f"{subject} {lack}.")
         elif not act.is_signed(self._officers):
             self.claimed += 1
         elif event["action"] == POLICY_PUBLISHED and event["event_id"] not in self._policy_ids:

@@ -79,9 +79,11 @@ class EventChecks:
                 f"Outcomes that may have needed an approval, and whose intent was not found: {alone:,}."
             )
         if claimed := self._acts.claimed:
-            report.unchecked.append(
-                f"Reviews and loosening acts whose name no officer's key in a --policy proves: {claimed:,}."
+            has_officers = self._policy and self._policy.officers
+            why = (
+                "they are older than the officers' `since`" if has_officers else "no --policy names officers"
             )
+            report.unchecked.append(f"Reviews and loosening acts with a claimed name, as {why}: {claimed:,}.")
         if self._policy is None:
             report.unchecked.append(
                 "Agents' signatures. Give the policy that lists their keys with --policy."
