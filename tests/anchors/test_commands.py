@@ -68,6 +68,7 @@ def test_an_operator_anchors_and_an_auditor_verifies_reports_and_proves(deployme
     assert (proven.returncode, by in proven.stdout) == (0, True)
 
 
+@pytest.mark.long
 @pytest.mark.partitions(1)
 def test_run_seals_through_an_authoritys_outage_and_then_catches_up(deployment, authority):
     authority.instead = lambda *_: (503, b"")

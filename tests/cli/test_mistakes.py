@@ -3,11 +3,12 @@
 import errno
 from unittest import mock
 
-import click
 from click.testing import CliRunner
 
 from sealtrail.cli.main import main
-from sealtrail.cli.options import by_option
+from sealtrail.service.actors import own_actor
+from sealtrail.service.deployment import Deployment
+from sealtrail.settings.sections import Settings
 
 
 def test_a_misspelt_command_is_guessed():
@@ -24,6 +25,5 @@ def test_a_full_disk_is_named_and_is_not_the_exit_code_for_tampering():
 
 
 def test_a_user_with_no_name_goes_by_its_number():
-    command = click.command("act")(by_option(lambda by: click.echo(by)))
     with mock.patch("getpass.getuser", side_effect=KeyError):
-        assert CliRunner().invoke(command).stdout.startswith("uid-")
+        assert own_actor(Deployment(Settings())).name.startswith("uid-")

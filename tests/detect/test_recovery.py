@@ -130,6 +130,7 @@ def test_a_record_with_no_value_or_a_header_name_that_is_not_text_stops_no_rule(
     assert_each_alert_once(watched, "allowlist", [1])
 
 
+@pytest.mark.long
 def test_a_running_detector_outlives_a_broker_that_is_killed(own_stack, make_deployment):
     own_stack.up()
     deployment = make_deployment(1, stack=own_stack)

@@ -4,6 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import run_shell
 
 ROOT = Path(__file__).parents[2]
@@ -27,6 +29,7 @@ def test_the_extras_that_it_installs_exist():
     assert set(extras) <= set(project["optional-dependencies"])
 
 
+@pytest.mark.long
 def test_each_step_prints_what_the_page_shows(deployment, tmp_path):
     desk = tmp_path / "desk"
     desk.mkdir()

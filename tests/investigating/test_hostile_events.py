@@ -60,6 +60,7 @@ def test_a_report_survives_a_long_text_beside_a_long_list(archive):
     assert counted == [{"n": 6000}]
 
 
+@pytest.mark.long
 def test_a_timeline_larger_than_the_memory_is_whole_in_json_and_cut_elsewhere(archive, tmp_path):
     texts = [f"{number:04}" * 200_000 for number in range(100)]
     for number, text in enumerate(texts):

@@ -81,6 +81,7 @@ def test_every_command_serves_what_the_rules_name_logs_json_and_stops_cleanly(de
     assert values(deployment) == [forbidden]
 
 
+@pytest.mark.long
 def test_a_forwarder_delivers_and_is_ready_again_after_an_outage_that_ends_its_session(
     own_stack, make_deployment
 ):

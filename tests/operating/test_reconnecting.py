@@ -186,6 +186,7 @@ def test_a_client_that_never_closes_holds_nobody_up():
     released.set()
 
 
+@pytest.mark.long
 def test_an_admin_client_finds_the_leader_again(own_stack, make_deployment):
     own_stack.up()
     deployment = make_deployment(1, stack=own_stack)
@@ -204,6 +205,7 @@ def test_an_admin_client_finds_the_leader_again(own_stack, make_deployment):
         assert wait_until(ends) == {partition: 1}
 
 
+@pytest.mark.long
 def test_recorder_sealer_detectors_and_forwarder_work_on_after_the_only_broker_was_fenced(
     own_stack, make_deployment
 ):

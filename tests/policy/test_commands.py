@@ -76,7 +76,7 @@ def test_a_pasted_token_alerts_once_recorded_and_a_password_or_a_result_does_not
     assert reasons(arguments={"query": "a"}, result_summary=TOKEN) == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_calls_raise_nothing_under_a_plain_policy_of_the_tools_that_they_used(shared_data, tmp_path):
     source = shared_data / "tool-calls.jsonl"
     text = checked(tmp_path, run("policy", "suggest", source))

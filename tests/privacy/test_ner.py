@@ -248,6 +248,7 @@ except Exception as error:
     assert refusal.startswith("ConfigError") and "[names] extra" in refusal
 
 
+@pytest.mark.long
 def test_processes_race_to_convert_and_a_damaged_graph_is_built_again(folder, tmp_path):
     # One layer converts quickly, and any model shows that all processes run the same graph.
     config = json.loads((folder / "config.json").read_text())

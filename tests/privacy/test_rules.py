@@ -403,7 +403,7 @@ ALL_HINTS = " ann@example.com 555-123-2002 123456789012 DE89 3704 token=x eyJ cu
 
 
 @pytest.mark.parametrize("unit", UNITS)
-@pytest.mark.slow
+@pytest.mark.long
 def test_work_grows_no_faster_than_the_text(unit):
     def cost(size):
         started = time.thread_time()  # the machine's load does not count

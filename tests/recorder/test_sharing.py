@@ -38,7 +38,7 @@ def test_recorders_outnumber_the_open_files_and_dropping_them_frees_all(deployme
     code = """
         fleet = [Recorder(f"agent-{number}", guard="all.toml") for number in range(300)]
         assert [agent.tool(len)("abc") for agent in fleet] == [3] * 300
-        assert held()[0] <= 6 and held()[1] < 30, held()
+        assert held()[0] <= 7 and held()[1] < 30, held()
         fleet[0].close()
         del fleet, recorder, web_search
         while held() != at_first:

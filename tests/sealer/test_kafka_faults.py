@@ -169,6 +169,7 @@ def test_a_record_with_more_headers_than_a_verifier_reads_is_sealed_without_them
     assert [(r.headers, r.value) for r in sealing.records(deployment)] == [((), b"crowded")]
 
 
+@pytest.mark.long
 def test_a_sealer_cut_off_across_a_periods_end_calls_no_period_empty_that_had_records(
     own_stack, make_deployment
 ):

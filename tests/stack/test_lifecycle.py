@@ -51,6 +51,7 @@ def test_servers_listen_on_loopback_only(stack):
         assert addresses - {"::1"} == {"127.0.0.1"}
 
 
+@pytest.mark.long
 def test_up_repairs_and_down_loses_nothing(own_stack, make_deployment):
     stack_command(own_stack, "up")
     first = status(own_stack)
@@ -102,6 +103,7 @@ def test_a_failed_start_says_why_and_leaves_no_server(own_stack):
     assert [server.pid for server in own_stack.servers] == [None, None]
 
 
+@pytest.mark.long
 def test_three_brokers_outlive_the_loss_of_one(own_stack, make_deployment):
     own_stack.up(brokers=3)
     deployment = make_deployment(1, stack=own_stack)

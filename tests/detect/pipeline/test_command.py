@@ -26,6 +26,7 @@ def test_the_demos_fleet_gives_no_finding(deployment):
     assert watch(deployment) == []
 
 
+@pytest.mark.long
 def test_importing_real_calls_gives_no_finding(shared_data, deployment):
     assert deployment.run("ingest", shared_data / "tool-calls.jsonl").returncode == 0
     assert watch(deployment) == []
