@@ -83,7 +83,7 @@ class Replay:
             for rule in self._rules:
                 self._compare(rule)
                 if rule.content_use:
-                    self._results.mark_doubtful(rule.name, rule.content_use.kinds, self._most_quiet_ms)
+                    self._results.mark_unconfirmable(rule.name, rule.content_use.kinds, self._most_quiet_ms)
 
     def alerts(self) -> Iterator[tuple[Status, Alert]]:
         """Each alert once, at its latest state, the oldest first."""
@@ -137,7 +137,7 @@ class Replay:
             if use and any(use.matters_for(envelope, policy) for policy in self._policies):
                 self.without_content[rule.name] += time_ms >= self._since_ms
                 with suppress(FormatError):
-                    self._results.add_doubt(rule.name, bounded(decode(envelope)["agent_id"]), time_ms)
+                    self._results.add_unjudged(rule.name, bounded(decode(envelope)["agent_id"]), time_ms)
 
     def _count_in_range(self, records: list[Record]) -> int:
         return sum(time_ms >= self._since_ms for _, time_ms, *_ in records)

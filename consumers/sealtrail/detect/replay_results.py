@@ -33,8 +33,8 @@ class ReplayResults:
                 uid TEXT PRIMARY KEY, rule TEXT, subject TEXT, first_ms INTEGER, last_ms INTEGER,
                 status TEXT, value BLOB
             );
-            CREATE TABLE doubts (rule TEXT, agent TEXT, time_ms INTEGER);
-            CREATE INDEX doubts_by_agent ON doubts (rule, agent, time_ms);
+            CREATE TABLE unjudged (rule TEXT, agent TEXT, time_ms INTEGER);
+            CREATE INDEX unjudged_by_agent ON unjudged (rule, agent, time_ms);
             CREATE INDEX by_subject ON alerts (subject, first_ms);
             CREATE INDEX by_status ON alerts (rule, status);
             """
@@ -87,25 +87,25 @@ class ReplayResults:
                 (Status.OTHER_ID, _subject(seen), *was_open, info.uid, rule.name, Status.MISSING),
             )
 
-    def add_doubt(self, rule: str, agent: str, time_ms: int) -> None:
-        self._db.execute("INSERT INTO doubts VALUES (?, ?, ?)", (rule, agent, time_ms))
+    def add_unjudged(self, rule: str, agent: str, time_ms: int) -> None:
+        self._db.execute("INSERT INTO unjudged VALUES (?, ?, ?)", (rule, agent, time_ms))
 
-    def mark_doubtful(self, rule: str, kinds: Collection[str], quiet_ms: int) -> None:
+    def mark_unconfirmable(self, rule: str, kinds: Collection[str], quiet_ms: int) -> None:
         """Mark the alerts that no sealed one confirms, if an event without content may have shaped them."""
         unconfirmed = (rule, Status.MISSING, Status.PENDING, Status.WOULD_FIRE)
         rows = self._db.execute(
             "SELECT value FROM alerts WHERE rule = ? AND status IN (?, ?, ?)", unconfirmed
         )
-        query = "SELECT 1 FROM doubts WHERE rule = ? AND agent = ? AND time_ms BETWEEN ? AND ?"
-        doubtful = []
+        query = "SELECT 1 FROM unjudged WHERE rule = ? AND agent = ? AND time_ms BETWEEN ? AND ?"
+        unconfirmable = []
         for (value,) in rows:
             alert = msgspec.json.decode(value, type=Alert)
             if alert.unmapped["kind"] in kinds and any(
                 self._db.execute(query, (rule, agent, alert.first_ms - quiet_ms, alert.last_ms)).fetchone()
                 for agent in alert.named("agent")
             ):
-                doubtful.append((Status.NO_CONTENT, alert.uid))
-        self._db.executemany("UPDATE alerts SET status = ? WHERE uid = ?", doubtful)
+                unconfirmable.append((Status.NO_CONTENT, alert.uid))
+        self._db.executemany("UPDATE alerts SET status = ? WHERE uid = ?", unconfirmable)
 
     def mark_pending_after(self, rule: str, time_ms: int) -> None:
         query = "UPDATE alerts SET status = ? WHERE rule = ? AND status = ? AND first_ms > ?"

@@ -24,20 +24,20 @@ from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
 from sealtrail.rules.processor import Processor, Record, Source
 from sealtrail.rules.sigma.correlator import Correlator
 from sealtrail.rules.sigma.hits import Batch, Sighting, parse_message
-from sealtrail.rules.sigma.lanes import in_order
 from sealtrail.rules.sigma.matcher import Matcher
 from sealtrail.rules.sigma.model import RuleSet
+from sealtrail.rules.sigma.ordering import in_order
 from sealtrail.settings.topics import SIGMA
 
 _BATCH_RECORDS = 500
 _TABLES = """
-    CREATE TABLE batches (lane INTEGER, batch BLOB);
-    CREATE INDEX by_lane ON batches (lane);
+    CREATE TABLE batches (partition_index INTEGER, batch BLOB);
+    CREATE INDEX by_partition ON batches (partition_index);
     CREATE TABLE alerts (
         uid TEXT PRIMARY KEY, rule TEXT, first_ms INTEGER, last_ms INTEGER, status TEXT, value BLOB
     );
     CREATE INDEX by_status ON alerts (status);
-    CREATE TABLE doubts (rule TEXT, time_ms INTEGER, PRIMARY KEY (rule, time_ms));
+    CREATE TABLE unjudged (rule TEXT, time_ms INTEGER, PRIMARY KEY (rule, time_ms));
     CREATE TABLE evidence (
         topic TEXT, number INTEGER, at INTEGER, event_id TEXT, row TEXT,
         PRIMARY KEY (topic, number, at, event_id)
@@ -126,12 +126,12 @@ class SigmaReplay:
                     matcher = matcher or Matcher(rules, source, {}, self._hash_key)
                     matcher.use_rules(rules)
                     self._feed(matcher, run, gone)
-                    self._drain(matcher, source.lane)
+                    self._drain(matcher, source.partition_index)
                 on_progress(len(batch))
         if matcher:
             matcher.close_quiet(min(self._until_ms, covered_ms(self._archive, [partition])))
             matcher.report_counts()
-            self._drain(matcher, source.lane)
+            self._drain(matcher, source.partition_index)
 
     def _records(self, sealed: ChainEntry) -> Iterator[tuple[Record, bool]]:
         has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
@@ -151,21 +151,24 @@ class SigmaReplay:
             for record in run:
                 for title in {heading.title for heading in matcher.feed_without_content(record)}:
                     self.without_content[title] += record[1] >= self._since_ms
-                    self._db.execute("INSERT OR IGNORE INTO doubts VALUES (?, ?)", (title, record[1]))
+                    self._db.execute("INSERT OR IGNORE INTO unjudged VALUES (?, ?)", (title, record[1]))
 
     def _count_in_range(self, records: Iterable[Record]) -> int:
         return sum(record[1] >= self._since_ms for record in records)
 
     def _correlate(self, end_ms: int) -> None:
-        def sightings(lane: int) -> Iterator[tuple[Batch, Sighting]]:
+        def sightings(partition_index: int) -> Iterator[tuple[Batch, Sighting]]:
             for (value,) in self._db.execute(
-                "SELECT batch FROM batches WHERE lane = ? ORDER BY rowid", (lane,)
+                "SELECT batch FROM batches WHERE partition_index = ? ORDER BY rowid", (partition_index,)
             ):
                 if isinstance(batch := parse_message(value), Batch):
                     yield from ((batch, sighting) for sighting in batch.sightings)
 
-        lanes = [lane for (lane,) in self._db.execute("SELECT DISTINCT lane FROM batches")]
-        correlator, merged = Correlator(Source(""), {}), in_order(map(sightings, lanes))
+        indexes = [
+            partition_index
+            for (partition_index,) in self._db.execute("SELECT DISTINCT partition_index FROM batches")
+        ]
+        correlator, merged = Correlator(Source(""), {}), in_order(map(sightings, indexes))
         while some := list(islice(merged, 10 * _BATCH_RECORDS)):
             correlator.judge(some)
             self._drain(correlator)
@@ -173,9 +176,11 @@ class SigmaReplay:
         correlator.report_counts()
         self._drain(correlator)
 
-    def _drain(self, processor: Processor, lane: int = 0) -> None:
+    def _drain(self, processor: Processor, partition_index: int = 0) -> None:
         output, status = processor.drain(), Status.MISSING if self._is_as_live else Status.WOULD_FIRE
-        self._db.executemany("INSERT INTO batches VALUES (?, ?)", ((lane, one) for one in output.tallies))
+        self._db.executemany(
+            "INSERT INTO batches VALUES (?, ?)", ((partition_index, one) for one in output.tallies)
+        )
         rows = ((one.uid, one.rule, one.first_ms, one.last_ms, status, one.encode()) for one in output.alerts)
         self._db.executemany("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?)", rows)
 
@@ -189,11 +194,11 @@ class SigmaReplay:
                 query = "UPDATE alerts SET status = ? WHERE uid = ? AND +status = ?"
                 self._db.execute(query, (Status.SEALED, seen.uid, Status.MISSING))
         # Live, an event whose content is now gone may have opened the episode, or kept an earlier one open.
-        is_doubtful = (
-            "EXISTS (SELECT 1 FROM doubts WHERE doubts.rule = alerts.rule "
+        is_near_unjudged = (
+            "EXISTS (SELECT 1 FROM unjudged WHERE unjudged.rule = alerts.rule "
             "AND time_ms BETWEEN first_ms - ? AND first_ms)"
         )
-        self._db.execute(change + is_doubtful, (Status.NO_CONTENT, Status.MISSING, self._memory_ms))
+        self._db.execute(change + is_near_unjudged, (Status.NO_CONTENT, Status.MISSING, self._memory_ms))
         # A partition that is not sealed yet may hold earlier events of the same group.
         known_ms = covered_ms(self._archive, [*alert_partitions(self._archive, SIGMA), *events])
         self._db.execute(change + "first_ms > ?", (Status.PENDING, Status.MISSING, known_ms - ALERT_GRACE_MS))

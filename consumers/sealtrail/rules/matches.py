@@ -118,7 +118,9 @@ class MatchRule(Processor):
             message = f"Agent {agent} {description}."
             match = Match(agent, role.name if role else None, kind, resources, message, evidence, denied)
             # The time tells apart equal offsets of a topic that was made anew.
-            self._episodes.add(match, self._clock_ms, (self._source.lane, offset, time_ms), count=1)
+            self._episodes.add(
+                match, self._clock_ms, (self._source.partition_index, offset, time_ms), count=1
+            )
 
     def _await_outcome(self, call: bytes) -> None:
         self._awaited[call] = None

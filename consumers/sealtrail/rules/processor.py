@@ -32,7 +32,7 @@ class Source(NamedTuple):
     erasable_partition_count: int = 0  # `partition_count` is always that of the first events topic
 
     @property
-    def lane(self) -> int:
+    def partition_index(self) -> int:
         """Tells apart the partitions of both topics. Those of the erasable one count down from -1."""
         return ~self.partition if self.erasable else self.partition
 

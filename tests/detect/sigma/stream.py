@@ -68,8 +68,8 @@ class Stream:
             Matcher(self.rules, one, self.state[one.partition], self.key) for one in self.sources
         ]
         count = len(self.sources)
-        lanes = Source("events", 0, 0, erasable_partition_count=count) if self.erasable else self.sources[0]
-        self.correlator = Correlator(lanes, self.state["judge"], self.max_bytes)
+        source = Source("events", 0, 0, erasable_partition_count=count) if self.erasable else self.sources[0]
+        self.correlator = Correlator(source, self.state["judge"], self.max_bytes)
 
     def record(self, fields, seconds=0, partition=0):
         offset = self.offsets[partition]

@@ -8,7 +8,7 @@ from sealtrail.events.codec import decode, encode
 from sealtrail.events.content import split
 from sealtrail.events.schema import schema_of
 from sealtrail.policy.model import EpisodeLimits
-from sealtrail.rules.sigma import lanes
+from sealtrail.rules.sigma import ordering
 from sealtrail.rules.sigma.decoding import CallDecoder
 from tests.detect.events import named
 from tests.detect.ocsf import valid_finding
@@ -54,7 +54,7 @@ def test_repeats_are_one_episode_until_it_is_quiet(rules):
     assert {entry.split("/")[0] for saved in stream.state.values() for entry in saved} <= {
         "clock",
         "seen",
-        "lanes",
+        "bookmarks",
     }
 
 
@@ -102,11 +102,11 @@ def test_a_partition_far_ahead_is_read_again_and_loses_nothing(monkeypatch):
     timed = [(n, n % 3, event("a", session_id=str(n % 7))) for n in range(600)]
     expected = Stream(counting(9), 3).feed_shuffled(timed, 0)
     expected.finish()
-    monkeypatch.setattr(lanes, "MAX_WAITING_BYTES", 3000)
+    monkeypatch.setattr(ordering, "MAX_WAITING_BYTES", 3000)
     stream = Stream(counting(9), 3)
     for seconds, partition, fields in sorted(timed, key=lambda one: one[1]):
         stream.feed(fields, seconds, partition).commit()
-        assert all(lane.waiting_bytes < 2000 for lane in stream.correlator._lanes._lanes.values())
+        assert all(backlog.waiting_bytes < 2000 for backlog in stream.correlator._backlogs._backlogs.values())
     stream.finish()
     assert stream.rereads > 5 and len(stream.latest) == 7 and stream.latest == expected.latest
 

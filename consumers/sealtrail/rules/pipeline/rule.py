@@ -53,7 +53,7 @@ class PipelineRule(Processor):
         self._clock_ms = entry_of(saved, "clock", 0)
         self._begun: set[int] | None = (
             None if self._clock_ms else set()
-        )  # in a first run, the lanes read so far
+        )  # in a first run, the partitions read so far
         self._saved_switch_ms = entry_of(saved, "switch", 0)
         self._switch_ms = _NEVER_MS  # the earliest time at which the erasable topic is known to have existed
         self._episodes = PipelineEpisodes(policy, source.partition, self.output, saved)
@@ -80,8 +80,8 @@ class PipelineRule(Processor):
         if not records:
             return
         self._source, last_ms, locked_from_ms = source, None, self._switch_ms + SWITCH_GRACE_MS
-        if self._begun is not None and source.lane not in self._begun:
-            self._begun.add(source.lane)
+        if self._begun is not None and source.partition_index not in self._begun:
+            self._begun.add(source.partition_index)
             if records[0][0]:  # the log's start has expired
                 self._streams.missed_records_before(records[0][1])
         if source.erasable:

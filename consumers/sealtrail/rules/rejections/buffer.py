@@ -33,7 +33,7 @@ class _Progress(msgspec.Struct):
     taken: list[int] = []  # the offset after each partition's last tally that was taken
     passed_over: dict[int, int] = {}  # the offset of a partition's first tally that was not
     requests: int = 0  # the offset after the last request that was answered
-    # How many of the lists' items are for the erasable topic. They come last, where a negative lane points.
+    # How many of the lists' items are for the erasable topic. They come last, where a negative index points.
     erasable: int | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -42,7 +42,7 @@ class TallyBuffer:
         self._output = output
         self._share_bytes = MAX_WAITING_BYTES // (partition_count + erasable_count)
         self._progress = entry_of(saved, "progress", _Progress())
-        self._lanes = range(-erasable_count, partition_count)
+        self._partition_indexes = range(-erasable_count, partition_count)
         for numbers in (self._progress.reached, self._progress.taken):
             end = len(numbers) - (self._progress.erasable or 0)
             first, erasable = numbers[:end], numbers[end:][::-1]
@@ -63,11 +63,14 @@ class TallyBuffer:
         return min(self._progress.reached)
 
     def goes_back(self, tally: Tally) -> bool:
-        return tally.partition in self._lanes and tally.bucket < self._progress.reached[tally.partition]
+        return (
+            tally.partition in self._partition_indexes
+            and tally.bucket < self._progress.reached[tally.partition]
+        )
 
     def wants(self, offset: int, tally: Tally) -> bool:
         progress, partition = self._progress, tally.partition
-        if partition not in self._lanes:
+        if partition not in self._partition_indexes:
             return True  # of a partition just added, which the group will soon hear of
         if offset < progress.taken[partition] or partition in progress.passed_over:
             return False
@@ -93,7 +96,7 @@ class TallyBuffer:
             heapq.heappush(self._parts, part)
             self._bytes[part.partition] += _size(part)
             self._output.state[f"{_ENTRY}{offset}"] = part
-        if tally.partition in self._lanes:
+        if tally.partition in self._partition_indexes:
             self._progress.reached[tally.partition] = tally.bucket
             self._progress.taken[tally.partition] = offset + 1
             self._output.state["progress"] = self._progress
@@ -120,7 +123,7 @@ class TallyBuffer:
     def _is_held_up(self) -> bool:
         """Whether the slowest partition is now one that was passed over."""
         reached, slowest = self._progress.reached, self.open_bucket
-        return any(n in self._lanes and reached[n] == slowest for n in self._progress.passed_over)
+        return any(n in self._partition_indexes and reached[n] == slowest for n in self._progress.passed_over)
 
     def _date_back(self, partition: int, bucket: int) -> None:
         for index, part in enumerate(self._parts):

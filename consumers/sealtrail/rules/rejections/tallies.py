@@ -31,7 +31,7 @@ class Tally(msgspec.Struct, tag="tally/1"):
     A bucket before the partition's last says that the broker's clock was set back.
     """
 
-    partition: int  # its `Source.lane`
+    partition: int  # its `Source.partition_index`
     bucket: int
     rows: list[Row]
 
@@ -46,7 +46,7 @@ class CallCounter(Processor):
     def __init__(self, policy: Policy, source: Source, saved: Saved) -> None:
         super().__init__()
         self._policy = policy
-        self._partition = source.lane
+        self._partition = source.partition_index
         self._bucket = entry_of(saved, "bucket", 0)
         self._announced_bucket = self._bucket
         self._rows: dict[str, Row] = {}

@@ -12,8 +12,8 @@ from sealtrail.rules.processor import STEP_BACK_MS, Aggregator, Output, Record, 
 from sealtrail.rules.sigma.episodes import LATE_MS, Episodes, Match, Opening, pointer_to
 from sealtrail.rules.sigma.hits import SEPARATOR, Batch, Hit, JudgeNow, Sighting, parse_message
 from sealtrail.rules.sigma.index import COMPARISONS
-from sealtrail.rules.sigma.lanes import Lanes
 from sealtrail.rules.sigma.model import Correlation, Heading
+from sealtrail.rules.sigma.ordering import Backlogs
 from sealtrail.rules.sigma.windows import SCALE, Kept, Shape, Window, new_window, saved_windows
 
 MAX_WINDOWS_BYTES = 256 << 20  # past this, the largest window loses its oldest hits, and an alert says so
@@ -61,7 +61,7 @@ class Correlator(Aggregator):
     def __init__(self, source: Source, saved: Saved, max_bytes: int = MAX_WINDOWS_BYTES) -> None:
         super().__init__()
         self._max_bytes = max_bytes
-        self._lanes = Lanes(
+        self._backlogs = Backlogs(
             range(-source.erasable_partition_count, source.partition_count), self.output, saved
         )
         self._episodes = Episodes(self.output, saved)
@@ -71,13 +71,13 @@ class Correlator(Aggregator):
 
     @property
     def is_waiting(self) -> bool:
-        return self._lanes.has_waiting
+        return self._backlogs.has_waiting
 
     def rewind(self) -> int | None:
-        return self._lanes.rewind()
+        return self._backlogs.rewind()
 
     def forget_offsets(self) -> None:
-        self._lanes.forget_offsets()
+        self._backlogs.forget_offsets()
 
     def feed(self, records: Sequence[Record]) -> None:
         for offset, _, value, _, _ in records:
@@ -86,14 +86,14 @@ class Correlator(Aggregator):
     def take(self, offset: int, value: bytes) -> None:
         message = parse_message(value)
         if isinstance(message, JudgeNow):
-            self._lanes.pass_all_to(message.time_ms + 1, offset)
-            self._judge_before(self._lanes.reached_ms)
+            self._backlogs.pass_all_to(message.time_ms + 1, offset)
+            self._judge_before(self._backlogs.reached_ms)
             self.report_counts()
-        elif message and self._lanes.wants(offset, message):
+        elif message and self._backlogs.wants(offset, message):
             if message.went_back:
                 self._set_back_to(message.sightings[0].time_ms if message.sightings else message.reached_ms)
-            self._lanes.add(offset, len(value), message)
-            self._judge_before(self._lanes.reached_ms)
+            self._backlogs.add(offset, len(value), message)
+            self._judge_before(self._backlogs.reached_ms)
 
     def judge(self, sightings: Iterable[tuple[Batch, Sighting]]) -> None:
         """Take sightings that are in order already."""
@@ -118,7 +118,7 @@ class Correlator(Aggregator):
         self._episodes.report_counts()
 
     def drain(self) -> Output:
-        self._lanes.save()
+        self._backlogs.save()
         for window in self._windows.values():
             window.save()
         if self.output.state:
@@ -126,7 +126,7 @@ class Correlator(Aggregator):
         return super().drain()
 
     def _judge_before(self, time_ms: int) -> None:
-        self.judge(self._lanes.take_before(time_ms))
+        self.judge(self._backlogs.take_before(time_ms))
         if time_ms > self._clock_ms:
             self._clock_ms = time_ms
             self._episodes.close_quiet(time_ms - LATE_MS)
@@ -142,7 +142,7 @@ class Correlator(Aggregator):
         """Move the windows and the episodes back with the broker's clock, so that neither lasts longer."""
         if self._clock_ms - time_ms < STEP_BACK_MS // 2:  # another partition has told of this step already
             return
-        self.judge(self._lanes.take_before(math.inf))
+        self.judge(self._backlogs.take_before(math.inf))
         step_ms, self._clock_ms = self._clock_ms - time_ms, time_ms
         self._episodes.set_back_by(step_ms)
         for key, old in self._windows.items():

@@ -31,7 +31,7 @@ class Batch(Struct, tag="hits/1"):
 
     topic: str
     partition: int
-    lane: int
+    partition_index: int
     reached_ms: int  # the partition has no further sighting before this
     sightings: list[Sighting] = []
     correlations: dict[int, Correlation] = {}

@@ -17,7 +17,7 @@ from sigma.rule import SigmaRule
 from sealtrail.base.text import closest, cut
 from sealtrail.errors import ConfigError
 from sealtrail.ocsf import bounded
-from sealtrail.rules.sigma import conditions, correlations, doubts
+from sealtrail.rules.sigma import conditions, correlations, suspect
 from sealtrail.rules.sigma.advice import explained
 from sealtrail.rules.sigma.correlations import Compiled
 from sealtrail.rules.sigma.documents import Document, documents_in
@@ -194,7 +194,7 @@ class _Compiler:
             blame = "".join(f" The filter {one.status} is a part of this rule." for one in applied)
             raise ConfigError(error.problem, fix=f"{error.fix}{blame}".strip()) from None
         if product == PRODUCT:
-            entry.status.warnings += dict.fromkeys(doubts.about_detection(rule, condition))
+            entry.status.warnings += dict.fromkeys(suspect.about_detection(rule, condition))
         heading, extension = _heading(entry, rule)
         heading = msgspec.structs.replace(heading, key=key_of(heading.title, condition))
         entry.compiled, entry.examples = Detection(heading, condition), examples_of(heading.key, extension)
@@ -228,7 +228,7 @@ class _Compiler:
             named = [(one.names, one.compiled) for one in sources if one.compiled]
             entry.compiled = made = correlations.correlation_of(rule, heading, named)
             entry.examples = examples_of(made.heading.key, extension)
-            entry.status.warnings += doubts.about_correlation(made, [source for _, source in named])
+            entry.status.warnings += suspect.about_correlation(made, [source for _, source in named])
             for source in sources:
                 source.generates.append(rule.generate or data.get("generate") is True)
 

@@ -283,7 +283,9 @@ class Matcher(Processor):
         if not self._sightings and reached_ms == self._sent_ms and not self._went_back:
             return
         source, rules = self._source, self._program.rules
-        batch = Batch(source.topic, source.partition, source.lane, reached_ms, went_back=self._went_back)
+        batch = Batch(
+            source.topic, source.partition, source.partition_index, reached_ms, went_back=self._went_back
+        )
         if self._sightings:
             used = {hit[0] for sighting in self._sightings for hit in sighting.hits}
             batch.sightings, batch.correlations = self._sightings, self._program.with_parents(used)

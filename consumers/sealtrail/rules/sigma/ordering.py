@@ -29,7 +29,7 @@ class _Bookmark(NamedTuple):
 
 
 @dataclass
-class _Lane:
+class _Backlog:
     next_offset: int = 0
     done: int = 0  # of the first waiting batch, or else of the batch at `next_offset`
     reached_ms: int = 0
@@ -55,68 +55,79 @@ class _Lane:
             self.done, self.waiting_bytes = 0, self.waiting_bytes - size
 
 
-def in_order(lanes: Iterable[Iterator[tuple[Batch, Sighting]]]) -> Iterator[tuple[Batch, Sighting]]:
+def in_order(partitions: Iterable[Iterator[tuple[Batch, Sighting]]]) -> Iterator[tuple[Batch, Sighting]]:
     """Sightings of one millisecond go by their partition's number, and within it by offset."""
-    return heapq.merge(*lanes, key=lambda one: (one[1].time_ms, one[0].lane))
+    return heapq.merge(*partitions, key=lambda one: (one[1].time_ms, one[0].partition_index))
 
 
-class Lanes:
+class Backlogs:
     def __init__(self, numbers: range, output: Output, saved: Saved) -> None:
         self._output = output
         self._share_bytes = MAX_WAITING_BYTES // len(numbers)
-        stored = msgspec.convert(entry_of(saved, "lanes", []), list[tuple[int, _Bookmark]])
+        stored = msgspec.convert(entry_of(saved, "bookmarks", []), list[tuple[int, _Bookmark]])
         self._saved = dict(stored)
-        self._lanes = {number: _Lane(*self._saved.get(number, ())) for number in numbers}
+        self._backlogs = {number: _Backlog(*self._saved.get(number, ())) for number in numbers}
 
     @property
     def reached_ms(self) -> int:
-        return min(lane.reached_ms for lane in self._lanes.values())
+        return min(backlog.reached_ms for backlog in self._backlogs.values())
 
     @property
     def has_waiting(self) -> bool:
-        return any(lane.waiting for lane in self._lanes.values())
+        return any(backlog.waiting for backlog in self._backlogs.values())
 
     def wants(self, offset: int, batch: Batch) -> bool:
-        lane = self._lanes.setdefault(batch.lane, _Lane())  # it may be a partition that was just added
-        if offset < lane.next_offset or lane.is_passed_over:
+        backlog = self._backlogs.setdefault(
+            batch.partition_index, _Backlog()
+        )  # it may be a partition that was just added
+        if offset < backlog.next_offset or backlog.is_passed_over:
             return False
-        if lane.waiting_bytes > self._share_bytes and lane.reached_ms > self.reached_ms:
-            lane.next_offset, lane.is_passed_over = offset, True
-        return not lane.is_passed_over
+        if backlog.waiting_bytes > self._share_bytes and backlog.reached_ms > self.reached_ms:
+            backlog.next_offset, backlog.is_passed_over = offset, True
+        return not backlog.is_passed_over
 
     def add(self, offset: int, size: int, batch: Batch) -> None:
-        lane = self._lanes[batch.lane]
-        lane.next_offset = offset + 1
-        lane.reached_ms = batch.reached_ms if batch.went_back else max(lane.reached_ms, batch.reached_ms)
-        if batch.sightings and (lane.waiting or lane.done < len(batch.sightings)):
-            lane.waiting.append((offset, size, batch))
-            lane.waiting_bytes += size
-        elif not lane.waiting:
-            lane.done = 0
+        backlog = self._backlogs[batch.partition_index]
+        backlog.next_offset = offset + 1
+        backlog.reached_ms = (
+            batch.reached_ms if batch.went_back else max(backlog.reached_ms, batch.reached_ms)
+        )
+        if batch.sightings and (backlog.waiting or backlog.done < len(batch.sightings)):
+            backlog.waiting.append((offset, size, batch))
+            backlog.waiting_bytes += size
+        elif not backlog.waiting:
+            backlog.done = 0
 
     def pass_all_to(self, time_ms: int, offset: int) -> None:
         """Learn from the record at this offset that no later batch holds a sighting before this time."""
-        for lane in self._lanes.values():
-            if not lane.is_passed_over and lane.next_offset <= offset:
-                lane.reached_ms = max(lane.reached_ms, time_ms)
+        for backlog in self._backlogs.values():
+            if not backlog.is_passed_over and backlog.next_offset <= offset:
+                backlog.reached_ms = max(backlog.reached_ms, time_ms)
 
     def take_before(self, time_ms: float) -> list[tuple[Batch, Sighting]]:
         """In the order of `in_order`. A sort that keeps equals in their order is quicker here."""
-        runs = (run for _, lane in sorted(self._lanes.items()) for run in lane.take_before(time_ms))
+        runs = (run for _, backlog in sorted(self._backlogs.items()) for run in backlog.take_before(time_ms))
         return sorted(chain.from_iterable(runs), key=lambda one: one[1].time_ms)
 
     def rewind(self) -> int | None:
         """Where to read again, if a partition that was passed over now holds up the others."""
-        passed, slowest_ms = [lane for lane in self._lanes.values() if lane.is_passed_over], self.reached_ms
-        if not any(lane.reached_ms == slowest_ms for lane in passed):
+        passed, slowest_ms = (
+            [backlog for backlog in self._backlogs.values() if backlog.is_passed_over],
+            self.reached_ms,
+        )
+        if not any(backlog.reached_ms == slowest_ms for backlog in passed):
             return None
-        for lane in passed:
-            lane.is_passed_over = False
-        return min(lane.next_offset for lane in passed)
+        for backlog in passed:
+            backlog.is_passed_over = False
+        return min(backlog.next_offset for backlog in passed)
 
     def forget_offsets(self) -> None:
-        self._lanes = {number: _Lane(reached_ms=lane.reached_ms) for number, lane in self._lanes.items()}
+        self._backlogs = {
+            number: _Backlog(reached_ms=backlog.reached_ms) for number, backlog in self._backlogs.items()
+        }
 
     def save(self) -> None:
-        if (bookmarks := {number: lane.bookmark() for number, lane in self._lanes.items()}) != self._saved:
-            self._saved, self._output.state["lanes"] = bookmarks, list(bookmarks.items())
+        if (
+            bookmarks := {number: backlog.bookmark() for number, backlog in self._backlogs.items()}
+        ) != self._saved:
+            self._saved, self._output.state["bookmarks"] = bookmarks, list(bookmarks.items())
