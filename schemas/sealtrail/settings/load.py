@@ -26,7 +26,9 @@ _FREE_TEXT = {"secret", "secret_key", "password", "client", "file", "database", 
 
 CLIENT_VARIABLES = "SEALTRAIL_KAFKA_CLIENT_"
 _PATH_ENDINGS = (".location", ".file", ".keytab")
-_RELATIVE_FILE_IN_URI = re.compile(r"(?i)([?&](?:pin-source|token-file)=)(?:file:)?+(?!/|%2F)(?=[^&])")
+_RELATIVE_FILE_IN_URI = re.compile(
+    r"(?i)([?&](?:pin-source|token-file)=)(?:file:|(?!file:))(?!/|%2F)(?=[^&])"
+)
 # librdkafka has settings of these names plus ".file", which TOML reads as a table when it is not in quotes.
 _STEMS_OF_FILE_SETTINGS = {
     "sasl.oauthbearer.assertion",
