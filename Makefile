@@ -23,9 +23,9 @@ pytest: setup
 test-fast: setup
 	$(BIN)/pytest --fast --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# The tests that wait out outages, or take most of a minute each.
+# The tests that wait out outages, or run many commands in a row.
 test-long: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m long
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder -m long
 
 # The pages in a browser, and the alert rules. It needs chromium and promtool on PATH.
 test-system: setup

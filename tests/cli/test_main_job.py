@@ -94,6 +94,7 @@ def test_real_calls_are_sealed_once_each_and_verify_in_the_bucket_and_in_a_copy(
 
 
 @pytest.mark.parametrize("taken_away", [None, "send_money"])
+@pytest.mark.long
 def test_real_calls_alert_only_for_a_tool_that_is_taken_away(deployment, real_calls, taken_away):
     calls, imported = real_calls
     tools = defaultdict(set)

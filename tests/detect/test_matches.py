@@ -85,14 +85,14 @@ def test_a_day_of_one_breach_is_one_alert_with_the_same_id_in_every_run():
     assert steady.findings == restarted.findings
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_looping_agent_raises_one_alert():
     template = call(tool="shell", event_id="000000")
     values = (template.replace(b"000000", b"%06d" % n) for n in range(100_000))
     assert counts(Driver("allowlist").feed(*values)) == [100_000]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_made_up_agents_share_one_alert_and_leave_little_state():
     template = call("ghost-000000")
     driver = Driver("allowlist").feed(*(template.replace(b"000000", b"%06d" % n) for n in range(100_000)))

@@ -6,6 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.investigating.archives import FolderArchive, event
 from tests.support.commands import run_shell
 
@@ -17,6 +19,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
+@pytest.mark.long
 def test_the_page_leads_from_an_alert_through_the_response_to_an_export_that_verifies(deployment, tmp_path):
     *at_home, abroad = blocks("sh")
     desk, elsewhere = tmp_path / "desk", tmp_path / "elsewhere"

@@ -196,6 +196,7 @@ def test_a_secret_that_was_sealed_in_clear_is_found(office):
     assert office.found("secret", input=secret) == ["encoded", "plain"]
 
 
+@pytest.mark.long
 def test_a_hold_on_a_person_or_a_session_stops_only_their_erasure(office):
     ann, bob, eve = (office.mark(f"{name}@example.org") for name in ("ann", "bob", "eve"))
     office.seal(about(ann, bob, office.mark("Lee", "name")), about(eve, session_id="s-1"), about(bob))
@@ -215,6 +216,7 @@ def test_a_hold_on_a_person_or_a_session_stops_only_their_erasure(office):
     assert office.erase("ann@example.org").exit_code == 0
 
 
+@pytest.mark.long
 def test_a_hold_covers_the_time_that_imported_events_claim(office, deployment):
     ann, bob, eve = (office.mark(f"{name}@example.org") for name in ("ann", "bob", "eve"))
     claimed = {"timestamp": to_ns(hour(0) - 1000 * HOUR), "captured": "imported"}
@@ -232,6 +234,7 @@ def test_a_hold_covers_the_time_that_imported_events_claim(office, deployment):
     assert not any(locks.is_held(h.key, h.current) for h in office.store.histories("segments/"))
 
 
+@pytest.mark.long
 def test_find_and_erase_reach_what_old_privacy_keys_sealed(office, deployment):
     privacy = deployment.settings.privacy
     for id in ("first", "second", "third"):
@@ -257,6 +260,7 @@ def test_find_and_erase_reach_what_old_privacy_keys_sealed(office, deployment):
 
 
 @pytest.mark.parametrize("past", ["held", "sealed", "deleted"])
+@pytest.mark.long
 def test_an_archive_with_no_manifest_passes_only_for_a_new_deployments(deployment, past, monkeypatch):
     def sealtrail(*words):
         return run("--config", deployment.config, *words)

@@ -159,6 +159,7 @@ def test_a_new_hold_does_not_hide_what_an_older_one_still_has_to_flag(bucket):
     assert bucket.hours() == ([*range(6)], [*range(6)])
 
 
+@pytest.mark.long
 def test_sealers_flag_what_they_seal_under_an_open_ended_hold(bucket, deployment):
     bucket.place("open")
     deployment.produce(encode(call()))
@@ -203,6 +204,7 @@ def test_officers_who_act_at_once_lose_no_hold(bucket):
 
 
 @pytest.mark.parametrize("then_fails", [False, True])
+@pytest.mark.long
 def test_a_hold_placed_in_the_middle_of_a_release_keeps_its_flags(bucket, monkeypatch, then_fails):
     bucket.seal(3).place("A")
     lift, raced = Locks.lift, []

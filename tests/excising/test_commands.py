@@ -150,6 +150,7 @@ def test_an_event_goes_with_its_retried_copy_and_its_outcome_is_offered(site):
     assert "There is no such event" in site.run("excise", "--event", "x" * 9, *WHY, "--yes", expect=1).stderr
 
 
+@pytest.mark.long
 def test_a_wrong_id_among_good_ones_is_named_and_an_id_may_be_a_records_hash_or_in_capitals(site):
     site.record("typo", ({"a": (text := word())}, "ok"), ({"a": "other"}, "ok"))
     site.record("beside", ({"a": "x"}, "ok"))
@@ -172,6 +173,7 @@ def test_a_wrong_id_among_good_ones_is_named_and_an_id_may_be_a_records_hash_or_
     assert site.states("typo") == ["excised", "present", "excised", "present"]
 
 
+@pytest.mark.long
 def test_what_is_locked_or_only_in_kafka_is_said_to_remain(site):
     text = word()
     site.deployment.produce(encode(call(event_id="old", arguments={"a": text})))
@@ -214,6 +216,7 @@ def test_a_wrong_request_is_refused_without_echoing_the_text(site, words, given,
     assert b"hunter22" not in done.stderr
 
 
+@pytest.mark.long
 def test_a_hold_on_one_session_keeps_only_that_and_the_rewritten_object_keeps_its_flag_and_lock(site):
     since, until = datetime.now(UTC), datetime.now(UTC).replace(microsecond=0) + timedelta(days=3)
     site.record("held", ({"a": (kept := word())}, "ok"))
@@ -240,6 +243,7 @@ def test_a_hold_on_one_session_keeps_only_that_and_the_rewritten_object_keeps_it
     assert site.excise("--session", "held")["complete"]
 
 
+@pytest.mark.long
 def test_erase_excises_before_it_destroys_the_keys_and_can_take_the_sessions(site):
     site.record(
         "ann-1",
@@ -272,6 +276,7 @@ def test_erase_excises_before_it_destroys_the_keys_and_can_take_the_sessions(sit
     assert site.verify()["verdict"] == "intact"
 
 
+@pytest.mark.long
 def test_the_schedule_takes_old_personal_data_and_skips_a_person_who_is_held(site):
     since = datetime.now(UTC)
     site.record("aged", ({"to": "cy@example.com"}, ""), ({"to": "di@example.com"}, ""), ({"a": "nobody"}, ""))

@@ -4,6 +4,8 @@ import os
 import shutil
 from collections import Counter
 
+import pytest
+
 from sealtrail.base.times import parse_ns
 from sealtrail.gateway.tokens import editing
 from sealtrail.privacy.rotation import retire, rotate
@@ -16,6 +18,7 @@ def line(**fields):
     return json.dumps({"agent_id": "a", "tool_name": "t", "execution_status": "success", **fields}) + "\n"
 
 
+@pytest.mark.long
 def test_the_shared_calls_arrive_once_each_and_intact(deployment, shared_data):
     source = shared_data / "tool-calls.jsonl"
     result = deployment.run("ingest", source)

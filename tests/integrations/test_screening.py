@@ -70,6 +70,7 @@ def guarding(tmp_path):
     }
 
 
+@pytest.mark.long
 def test_the_hook_screens_prompts_results_and_answers(deployment, policy_with, guarding):
     lines = 'input = "block"\nresults = "block"\nanswers = "block"\nmask_personal = true'
     variables = guarding(policy_with(lines))
@@ -96,7 +97,7 @@ def test_the_hook_screens_prompts_results_and_answers(deployment, policy_with, g
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_kafka_away_the_hook_still_withholds_and_tells_the_user(policy_with, guarding):
     with dead_broker() as away:
         variables = away | guarding(policy_with('results = "block"'))

@@ -36,6 +36,7 @@ def seal(deployment):
     assert deployment.run("seal", "--once").returncode == 0
 
 
+@pytest.mark.long
 def test_live_adds_each_unsealed_event_once_and_leaves_nothing_in_the_cache(deployment):
     def timeline(*flags):
         found = rows(deployment, "timeline", "--session", "s", "--clock", "broker", *flags)

@@ -52,6 +52,7 @@ def test_a_report_right_after_sealing_has_every_call_and_its_advice_works(deploy
     assert "proven complete" not in said and "Everything in this period holds" in page
 
 
+@pytest.mark.long
 def test_an_auditor_with_no_kafka_reads_the_bucket_and_sees_a_review_and_later_tampering(
     deployment, tmp_path
 ):
@@ -127,7 +128,7 @@ def test_the_committed_review_is_still_read_and_a_newer_one_is_named(archive, tm
     assert (page.count(sample["checkpoint_sha256"]), "a newer sealtrail recorded: 1." in page) == (1, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_daily_script_reads_only_what_is_new_and_keeps_its_pin_on_failure(archive, tmp_path):
     [script] = [text for text in snippets("reports.md", "sh") if text.startswith("#!/bin/sh")]
     (tmp_path / "daily").write_text(script)

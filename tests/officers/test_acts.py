@@ -21,6 +21,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.partitions(1)
 
 
+@pytest.mark.long
 def test_a_reviewers_name_is_proven_or_shown_as_only_claimed(office):
     office.record_mail()
     office.seal()

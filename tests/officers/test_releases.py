@@ -133,6 +133,7 @@ def test_an_unsealed_release_is_not_flagged_again_and_does_not_count_without_kaf
     assert (held.held(), flagged(held), held.findings()) == ([], set(), [])
 
 
+@pytest.mark.long
 def test_the_report_finds_lifted_flags_and_waits_for_those_of_new_objects(held, monkeypatch):
     assert f"in force Objects flagged: {len(flagged(held))}." in held.report()
     segment = next(held.store.histories("segments/"))

@@ -36,6 +36,7 @@ def sealed_topics(deployment):
     return {entry["Key"].split("/")[1] for entry in listing.get("Contents", ())}
 
 
+@pytest.mark.long
 def test_running_processes_follow_the_switch_and_miss_nothing(make_deployment):
     deployment = make_deployment(1, optional_topics=False)
     topics = deployment.topics

@@ -84,6 +84,7 @@ def test_a_sealers_dead_reader_fails_its_partitions_and_is_replaced(deployment):
         assert wait_until(source.poll)[partition].records.values == [b"one"]
 
 
+@pytest.mark.long
 def test_a_sealer_seals_on_after_new_clients_could_not_be_made(deployment, monkeypatch, caplog):
     clients, refusing = [], threading.Event()
 

@@ -25,6 +25,7 @@ def rows_of(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+@pytest.mark.long
 @pytest.mark.partitions(1)
 def test_from_recording_to_erasure(deployment):
     def run(*args, **options):

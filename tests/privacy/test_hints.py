@@ -29,7 +29,7 @@ def without_hints(monkeypatch):
     return Redactor()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_hint_keeps_a_rule_from_what_it_would_find(without_hints):
     templates = test_personal.OBJECTS + test_personal.TEXTS + test_personal.CUT_OFF
     wholes = [

@@ -33,6 +33,7 @@ def spool(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["block", "spool", "observe"])
+@pytest.mark.long
 def test_recorders_outnumber_the_open_files_and_dropping_them_frees_all(deployment, mode):
     (deployment.folder / "all.toml").write_text(POLICY)
     code = """

@@ -69,6 +69,7 @@ def test_a_topic_created_again_and_then_widened_is_reported_and_nothing_is_skipp
     assert [alert["reason"] for alert in pipeline_alerts(deployment)] == ["recreated"]
 
 
+@pytest.mark.long
 def test_a_running_sealer_follows_a_topic_that_is_created_again_and_widened(deployment):
     deployment.produce(*numbered(0, 3))
     quick = {"SEALTRAIL_SEALER_CHECKPOINT_SECONDS": 0.2, "SEALTRAIL_SEALER_PERIOD_SECONDS": 3}

@@ -75,6 +75,7 @@ def test_a_sealer_frozen_through_a_rebalance_has_its_commit_refused(deployment, 
     assert_one_clean_chain(deployment, numbered(0, 200))
 
 
+@pytest.mark.long
 def test_an_upload_that_outlasts_the_poll_interval_neither_forks_nor_stalls(deployment, proxy):
     impatient_group(deployment)
     slowed = threading.Event()
@@ -97,6 +98,7 @@ def test_an_upload_that_outlasts_the_poll_interval_neither_forks_nor_stalls(depl
     assert_one_clean_chain(deployment, numbered(0, 200))
 
 
+@pytest.mark.long
 @pytest.mark.partitions(4)
 def test_sealers_share_partitions_close_silent_periods_and_raise_no_false_alarm_meanwhile(deployment):
     quick = {
@@ -126,6 +128,7 @@ def test_sealers_share_partitions_close_silent_periods_and_raise_no_false_alarm_
     assert sorted(values(deployment)) == sorted(numbered(0, 400) + [b"while one is frozen"] * 2)
 
 
+@pytest.mark.long
 def test_a_backlog_of_many_times_its_memory_is_sealed_through_a_slow_store(deployment, proxy):
     megabytes = int(os.environ.get("BACKLOG_MEGABYTES", 600))
     for _ in range(megabytes // 50):

@@ -90,7 +90,7 @@ def test_an_added_partition_is_uncovered_until_it_is_sealed():
     assert (bench.verify().verdict, bench.values(1)) == ("intact", [b"a"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_resuming_and_verifying_a_day_cost_requests_logarithmic_in_the_logs_length():
     bench, costs = Bench(), {}
     sealer = bench.sealer()

@@ -5,6 +5,7 @@ from tests.officers.office import Office
 pytestmark = pytest.mark.partitions(1)
 
 
+@pytest.mark.long
 def test_an_officer_signs_with_a_key_in_vault_and_can_stop_without_it(deployment, transit_key, monkeypatch):
     office = Office(deployment)
     made = office.run(

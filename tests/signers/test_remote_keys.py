@@ -40,6 +40,7 @@ def test_many_threads_can_sign_at_once(key):
         assert all(map(signer.public.signed, messages, pool.map(signer.sign, messages)))
 
 
+@pytest.mark.long
 def test_a_sealer_waits_for_a_signer_that_is_away_at_its_start_and_later(deployment, kms):
     env = use_key(deployment, kms)
     kms.error = (500, "KMSInternalException")

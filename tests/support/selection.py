@@ -12,7 +12,7 @@ SERVER_FIXTURES = {"stack", "own_stack", "make_deployment", "postgres", "secured
 # These fixtures need a program that conda-forge lacks, so their tests are left to `make test-system`.
 SYSTEM_FIXTURES = {"browser", "promtool", "softhsm"}
 MARKS = {
-    "long": "waits out outages or takes most of a minute, so it is left to `make test-long`",
+    "long": "waits out outages or runs many commands in a row, so it is left to `make test-long`",
     "server": "needs Kafka, MinIO or PostgreSQL",
     "slow": "takes seconds, so `make test-fast` leaves it out",
     "system": "needs a program that the tests cannot fetch",

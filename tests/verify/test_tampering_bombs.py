@@ -52,7 +52,9 @@ BOMBS = {
 }
 
 
-@pytest.mark.parametrize("signed", [False, True], ids=["tampered", "signed"])
+@pytest.mark.parametrize(
+    "signed", [pytest.param(False, marks=pytest.mark.long), True], ids=["tampered", "signed"]
+)
 @pytest.mark.parametrize("bomb", BOMBS)
 @pytest.mark.slow
 def test_a_bomb_is_refused_in_bounded_memory(tmp_path, bomb, signed):

@@ -64,6 +64,7 @@ def shell(scene):
     return finding
 
 
+@pytest.mark.long
 def test_filters_combine(scene, shell):
     def rules(*filters):
         return sorted(finding["finding_info"]["analytic"]["name"] for finding in listed(scene, *filters))

@@ -109,6 +109,7 @@ def test_no_content_is_in_the_topics_that_cannot_be_excised(story):
         assert values and not any(b"marmot" in value for value in values)
 
 
+@pytest.mark.long
 def test_replay_finds_the_version_in_force_and_says_what_it_cannot_judge_after_an_excision(story):
     result = story.run("replay", "--json")
     assert result.returncode == 0, result.stderr
