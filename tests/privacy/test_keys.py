@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -170,8 +170,8 @@ def test_with_the_store_away_values_are_masked(state, keyed_settings, caplog):
     assert "hunter2" not in caplog.text
 
 
-def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_location, keyed_settings):
-    redactor = open_redactor(keyed_settings(database=database_location, timeout_seconds=60))
+def pseudonyms_of_child_and_parent(settings):
+    redactor = open_redactor(settings)
     assert redacted(redactor, "ann@example.com").startswith("[email:")
     context = multiprocessing.get_context("fork")
     answers = context.SimpleQueue()
@@ -179,7 +179,16 @@ def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_locatio
     child.start()
     child.join()
     assert child.exitcode == 0
-    assert answers.get() == redacted(redactor, "bob@example.com") != "[email]"
+    return answers.get(), redacted(redactor, "bob@example.com")
+
+
+@pytest.mark.slow
+def test_a_forked_child_shares_the_pseudonyms_and_no_connection(database_location, keyed_settings):
+    settings = keyed_settings(database=database_location, timeout_seconds=60)
+    # In a new interpreter, since a thread that another test left could hold a lock at the fork.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        child, parent = pool.submit(pseudonyms_of_child_and_parent, settings).result()
+    assert child == parent != "[email]"
 
 
 def test_a_key_of_a_newer_format_is_called_that(tmp_path):

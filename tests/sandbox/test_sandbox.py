@@ -157,11 +157,12 @@ def test_hook_settings_that_a_command_makes_are_set_aside(work):
     ],
 )
 def test_a_command_is_ended_at_its_limit_with_all_its_children(work, script, limit, said):
-    code, output = confined(work, script, **limit)
+    seconds = f"86017.{os.getpid()}"  # other workers run the other cases meanwhile
+    code, output = confined(work, script.replace("86017", seconds), **limit)
     # For any user but root, the kernel refuses the process before the sandbox has to end the command.
     assert (code == 124 and said in output) or "fork: retry" in output
     assert len(output) < 2000
-    assert not [one for one in psutil.process_iter(["cmdline"]) if one.info["cmdline"] == ["sleep", "86017"]]
+    assert not [one for one in psutil.process_iter(["cmdline"]) if one.info["cmdline"] == ["sleep", seconds]]
 
 
 def test_the_shell_tool_records_each_ending_and_keeps_both_ends_of_long_output(work):
