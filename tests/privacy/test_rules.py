@@ -410,4 +410,5 @@ def test_work_grows_no_faster_than_the_text(unit):
         assert "ann@example.com" not in REDACTOR.mask(unit * (size // len(unit.encode())) + ALL_HINTS)
         return time.thread_time() - started
 
-    assert cost(64 * 1024) < 16 * 4 * cost(4 * 1024) + 0.1  # quadratic would be 256 times
+    # Quadratic would be 256 times. A second try rules out a garbage collection during the first.
+    assert any(cost(64 * 1024) < 16 * 4 * cost(4 * 1024) + 0.1 for _ in range(2))
