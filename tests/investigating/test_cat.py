@@ -72,9 +72,10 @@ def test_a_damaged_segment_is_left_out(archive):
 
 def test_deduplication_stays_exact_past_its_memory():
     with closing(Deduplicator(memory_kib=16)) as duplicates:
-        tracemalloc.start()
+        tracemalloc.start(10)
         assert all(duplicates.see({"event_id": str(number)}) == "first" for number in range(5000))
-        held, _ = tracemalloc.get_traced_memory()
+        # Only what this test's calls hold, and not the threads that other tests left.
+        own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, __file__, all_frames=True)])
         tracemalloc.stop()
-        assert held < 100_000
+        assert sum(trace.size for trace in own.traces) < 100_000
         assert duplicates.see({"event_id": "0"}) == "resent"
