@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 from contextlib import closing
 
@@ -72,10 +73,10 @@ def test_a_damaged_segment_is_left_out(archive):
 
 def test_deduplication_stays_exact_past_its_memory():
     with closing(Deduplicator(memory_kib=16)) as duplicates:
-        tracemalloc.start(10)
+        tracemalloc.start()
         assert all(duplicates.see({"event_id": str(number)}) == "first" for number in range(5000))
-        # Only what this test's calls hold, and not the threads that other tests left.
-        own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, __file__, all_frames=True)])
+        gc.collect()  # empties the interpreter's store of free tuples, which would count as held
+        held, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert sum(trace.size for trace in own.traces) < 100_000
+        assert held < 100_000
         assert duplicates.see({"event_id": "0"}) == "resent"
