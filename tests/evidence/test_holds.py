@@ -3,22 +3,27 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import pytest
 from botocore.exceptions import ClientError
+from msgspec.structs import replace
 
 from sealtrail.archive.folder import FolderStore
 from sealtrail.archive.s3 import Locks, S3Store
 from sealtrail.base.times import Span
 from sealtrail.errors import FormatError, UnavailableError
 from sealtrail.events.codec import encode
-from sealtrail.holds.flags import HoldApplier
+from sealtrail.holds.flags import BackgroundApplier, HoldApplier
 from sealtrail.holds.register import Attribution, HoldRegister
+from sealtrail.officers import Officers
 from tests.evidence.archives import HOUR, Sealing, call, hour, run, verdict
 from tests.privacy.test_rules import GITHUB
 from tests.simulation.bench import KEY
 from tests.support.recording import dead_broker, events_in
+from tests.support.s3_proxy import S3Proxy
+from tests.support.sealing import seal_once
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.partitions(1)
@@ -189,6 +194,37 @@ def test_a_sealer_that_may_not_flag_seals_on_and_alerts_and_readers_can_list(buc
     (alert,) = deployment.consume(deployment.topics.alerts("pipeline"))
     assert b"hold_not_applied" in alert.value()
     assert deployment.run("hold", "list", env=as_reader).stdout.startswith("open: from the start on")
+
+
+@pytest.mark.parametrize(("status", "alerts"), [(500, 0), (403, 1)])
+def test_a_sealer_alerts_if_it_may_not_look_for_holds_and_not_for_an_outage(deployment, status, alerts):
+    deployment.produce(encode(call()))
+    with S3Proxy(deployment.settings.archive.endpoint_url) as proxy:
+        proxy.before = lambda _, path: status if "prefix=holds" in path else None
+        seal_once(deployment, endpoint_url=proxy.url)
+        assert any("prefix=holds" in path for _, path, _ in proxy.requests)
+    raised = [alert.value() for alert in deployment.consume(deployment.topics.alerts("pipeline"))]
+    assert [b"hold_not_applied" in alert for alert in raised] == [True] * alerts
+
+
+def test_an_outage_is_a_failure_once_a_hold_is_known_or_it_has_lasted(bucket, monkeypatch):
+    monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
+    with S3Proxy(bucket.store.endpoint) as proxy:
+        store, failures = S3Store(replace(bucket.store.settings, endpoint_url=proxy.url)), []
+        applier = BackgroundApplier(store, lambda: [KEY.public], failures.append, Officers)
+
+        def failures_after(status):
+            proxy.before = lambda *_: status
+            applier.catch_up()
+            return len(failures)
+
+        assert (failures_after(None), failures_after(503)) == (0, 0)
+        assert "SlowDown" in applier.problem
+        with monkeypatch.context() as later:
+            later.setattr("sealtrail.holds.flags.MAX_QUIET_OUTAGE_SECONDS", 0)
+            assert failures_after(503) == 1
+        HoldRegister(bucket.store).place("open", Span(), ACT, 1)
+        assert (failures_after(None), failures_after(503)) == (1, 2)
 
 
 def test_officers_who_act_at_once_lose_no_hold(bucket):

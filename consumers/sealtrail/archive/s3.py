@@ -16,7 +16,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError, SSLError
 
-from sealtrail.archive.store import ColdError, History, Stored, Version, history_of
+from sealtrail.archive.store import ColdError, History, OutageError, Stored, Version, history_of
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.settings.sections import ArchiveSettings, required
 
@@ -233,7 +233,8 @@ class S3Store:
                 raise ConfigError(
                     f"{store} has no bucket {self.bucket}.", fix=f"Correct archive.{self.setting}."
                 ) from None
-            raise UnavailableError(
+            family = OutageError if _status(error) >= 500 else UnavailableError
+            raise family(
                 f"{store} answered {error_code(error)} while {action}.",
                 fix=_advice(error),
                 code=error_code(error),
@@ -244,7 +245,7 @@ class S3Store:
                 fix="Check archive.endpoint_url, and name a private authority's file in AWS_CA_BUNDLE.",
             ) from None
         except BotoCoreError as error:
-            raise UnavailableError(
+            raise OutageError(
                 f"{store} could not be reached while {action} ({type(error).__name__}).",
                 fix="Check that it is up and that archive.endpoint_url is right, then try again.",
             ) from None
@@ -266,9 +267,13 @@ def _in_worker(kind: type[S3Store], archive: ArchiveSettings) -> S3Store:
 def _advice(error: ClientError) -> str:
     if "kms" in f"{error_code(error)} {error.response.get('Error', {}).get('Message')}".lower():
         return "Check archive.kms_key_id, that the key is enabled, and that these credentials may use it."
-    if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403:
+    if _status(error) == 403:
         return "Check the S3 credentials and their permissions."
     return "Try again shortly."
+
+
+def _status(error: ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
 def error_code(reply: Any) -> str:

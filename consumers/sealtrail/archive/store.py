@@ -8,6 +8,10 @@ from typing import Protocol, Self
 from sealtrail.errors import UnavailableError
 
 
+class OutageError(UnavailableError):
+    """The store is away or failing. It has not refused, so the same request may work later."""
+
+
 class ColdError(UnavailableError):
     """A version is there, but in a storage class from which it must be restored to be read."""
 

@@ -3,13 +3,16 @@
 A version has one flag, however many cases hold it, so the register is written first and the flags follow.
 """
 
+import logging
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
 from sealtrail.archive import History, Manifests, history_of
 from sealtrail.archive.s3 import Locks, S3Store
+from sealtrail.archive.store import OutageError
 from sealtrail.base.partition import Partition
 from sealtrail.chain import names
 from sealtrail.chain.keys import Keyring
@@ -20,6 +23,8 @@ from sealtrail.holds.register import Hold, HoldRegister, Ruling
 from sealtrail.holds.releases import register_of
 from sealtrail.officers import Officers
 from sealtrail.reader import Archive
+
+log = logging.getLogger(__name__)
 
 
 class HoldApplier:
@@ -168,6 +173,7 @@ class HoldApplier:
 
 MAX_INTERVAL_SECONDS = 3600
 LAST_ROUND_SECONDS = 10
+MAX_QUIET_OUTAGE_SECONDS = 12 * 3600  # half of the shortest lock
 
 
 class BackgroundApplier:
@@ -175,6 +181,9 @@ class BackgroundApplier:
 
     A new object is locked for at least a day, so it is safe to flag it up to an hour later. This runs apart
     from the sealer's commit, so that sealing goes on even if a hold cannot be applied.
+
+    `on_failure` is told of each round that may have left a held object without its flag. An outage of the
+    store is only logged while no hold is known, unless the register stays unread for long.
     """
 
     def __init__(
@@ -187,6 +196,7 @@ class BackgroundApplier:
         self._store, self._load_keyring, self._on_failure = store, load_keyring, on_failure
         self._officers = officers
         self._counting: dict[str, Ruling] = {}  # so that each round need not look for their acts again
+        self._has_holds, self._read_at = False, time.monotonic()  # at the register's last reading
         self.problem = ""  # why the last round failed
 
     def catch_up(self) -> None:
@@ -194,12 +204,18 @@ class BackgroundApplier:
             keyring = self._load_keyring()
             register = register_of(Archive(self._store, keyring), self._officers)
             register.rulings |= self._counting
-            HoldApplier(self._store, keyring, register).apply()
+            self._has_holds, self._read_at = bool(register.active()), time.monotonic()
+            if self._has_holds:
+                HoldApplier(self._store, keyring, register).apply()
             self._counting = {id: one for id, one in register.rulings.items() if one.state == "counts"}
             self.problem = ""
         except SealtrailError as error:
             self.problem = str(error)
-            self._on_failure(error)
+            is_overdue = time.monotonic() - self._read_at > MAX_QUIET_OUTAGE_SECONDS
+            if self._has_holds or is_overdue or not isinstance(error, OutageError):
+                self._on_failure(error)
+            else:
+                log.warning("The next round looks for legal holds again. %s", error)
 
     @contextmanager
     def running(self, period_seconds: float) -> Iterator[None]:
