@@ -68,6 +68,8 @@ def test_a_path_is_relative_to_where_it_was_written(tmp_path, monkeypatch):
         (b'[kafka.client]\n"sasl.password" = ["private"]', "kafka.client"),
         (b'[kafka]\nmsk_iam_region = "private"', "kafka.msk_iam_region"),
         (b"[policy]\nfile = 3", "policy.file"),
+        (b'[gateway]\ntokens_file = ""', "gateway.tokens_file is empty"),
+        (b'[console]\ntokens_file = " "', "console.tokens_file is empty"),
         ("[kafka]".encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -76,6 +78,13 @@ def test_a_mistake_is_named_without_its_value(tmp_path, content, message):
     with pytest.raises(ConfigError, match=message) as refusal:
         load_settings()
     assert "private" not in str(refusal.value)
+
+
+def test_another_empty_path_stops_only_whoever_needs_the_file(tmp_path):
+    (tmp_path / "sealtrail.toml").write_text('[sealer]\nsigning_key_file = ""')
+    settings = load_settings()
+    with pytest.raises(ConfigError, match=r"it is a folder.*An empty path"):
+        read_signing_key(settings.sealer.signing_key_file)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,11 @@ def read_text(path: Path, what: str) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_CHARS + 1)
+    except IsADirectoryError:
+        raise ConfigError(
+            f"Cannot read the {what} {path}: it is a folder.",
+            fix="Name a file. An empty path in the settings stands for their folder.",
+        ) from None
     except OSError as error:
         raise ConfigError(
             f"Cannot read the {what} {path}: {error.strerror}.", fix="Check the path."

@@ -55,7 +55,12 @@ def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
                 if key == "signing_key_uri" and isinstance(uri := tables[section][key], str):
                     tables[section][key] = _with_absolute_files(uri, path.parent)
             if Path in get_args(kind):
-                check_path(tables.get(section, {}).get(key), f"setting {section}.{key}")
+                check_path(given := tables.get(section, {}).get(key), f"setting {section}.{key}")
+                # Other empty paths fail where they are used, so that they stop no agent that shares the file.
+                if key == "tokens_file" and not str(given).strip():
+                    raise ConfigError(
+                        f"{path}: {section}.{key} is empty.", fix="Name a file, or remove the line."
+                    )
     if isinstance(client := tables.setdefault("kafka", {}).get("client", {}), dict):
         tables["kafka"]["client"] = client_table(client, path.parent)
 
