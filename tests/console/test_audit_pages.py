@@ -2,14 +2,17 @@
 
 import json
 import re
+import socket
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from sealtrail.ocsf.alert import EvidenceItem
 from sealtrail.orders.book import names_work
 from sealtrail.orders.format import Stop
 from tests.console.auditing import ANN, HOSTILE, alert, control_bytes, ok, publish, record_mail
+from tests.console.consoles import running_console
 from tests.officers.office import DANA, Office
 from tests.support import sealing
 
@@ -187,3 +190,15 @@ def test_a_persons_request_goes_from_search_to_receipt(deployment, console, brow
     assert receipt["receipt"]["content"]["records"] == 1
     assert receipt["receipt_id"].encode() in control_bytes(deployment)
     assert "example" not in page.url
+
+
+def test_coverage_says_that_the_store_is_silent(deployment, browser):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        archive = replace(deployment.settings.archive, endpoint_url=url, timeout_seconds=1)
+        with running_console(replace(deployment.settings, archive=archive)) as console:
+            page = console.page(browser, "auditor")
+            page.goto("/audit/coverage")
+            expect(page.get_by_role("progressbar", name="Reading manifests")).to_be_visible()
+            expect(page.get_by_text(f"The S3 store at {url} could not be reached")).to_be_visible()
+            expect(page.get_by_text("Nothing is sealed yet")).to_have_count(0)
