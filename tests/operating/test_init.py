@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from sealtrail.events.codec import decode
@@ -33,6 +35,32 @@ def test_it_shows_what_lasts_asks_creates_and_may_be_repeated(deployment, unmade
     assert (again.exit_code, "Nothing was changed" in again.stdout) == (0, True)
     [action] = deployment.consume(f"{unmade['SEALTRAIL_KAFKA_TOPIC_PREFIX']}.control")
     assert decode(action.value())["action"] == "provisioned"
+
+
+def test_a_missing_table_bucket_is_reported_and_made_with_nothing_called_lasting(deployment):
+    env = {"SEALTRAIL_ARCHIVE_TABLE_BUCKET": f"{deployment.bucket}.table"}
+    refused = invoke(deployment, "table", env=env)
+    assert (refused.exit_code, "`sealtrail init`" in refused.stderr) == (2, True)
+    assert "`sealtrail init`" in doctor(deployment, env)[1]["table_bucket", "failed"]
+
+    created = invoke(deployment, "init", "--yes", env=env)
+    assert (created.exit_code, "Parquet table" in created.stdout) == (0, True)
+    assert "cannot be undone" not in created.stdout
+    assert "table_bucket" not in {check for check, _ in doctor(deployment, env)[1]}
+
+
+def test_doctor_fails_a_table_bucket_that_has_object_lock(deployment):
+    name = f"{deployment.bucket}.table"
+    deployment.s3.create_bucket(Bucket=name, ObjectLockEnabledForBucket=True)
+    _, problems = doctor(deployment, {"SEALTRAIL_ARCHIVE_TABLE_BUCKET": name})
+    assert "has Object Lock" in problems["table_bucket", "failed"]
+
+
+def test_the_lock_that_cannot_be_turned_off_is_that_of_the_new_bucket(deployment):
+    name = f"{deployment.bucket}.content"
+    env = {"SEALTRAIL_ARCHIVE_CONTENT_BUCKET": name, "SEALTRAIL_PRIVACY_CONTENT": "erasable"}
+    shown = invoke(deployment, "init", env=env, input="n\n").stdout
+    assert re.findall(r"never be turned off in (\S+)\.", shown) == [name]
 
 
 def test_the_retention_must_be_stated_and_agree_with_the_settings(deployment, unmade):

@@ -67,6 +67,7 @@ class S3Store:
     has_locks = True
     lock_mode: Literal["COMPLIANCE", "GOVERNANCE"] = "COMPLIANCE"
     setting = "bucket"  # under [archive]
+    how_to_create = ""  # only for a bucket that holds no evidence, since a new one would hide a loss
 
     def __init__(self, archive: ArchiveSettings) -> None:
         self.settings = archive
@@ -230,9 +231,8 @@ class S3Store:
             ) from None
         except ClientError as error:
             if error_code(error) == "NoSuchBucket":
-                raise ConfigError(
-                    f"{store} has no bucket {self.bucket}.", fix=f"Correct archive.{self.setting}."
-                ) from None
+                fix = f"Correct archive.{self.setting}. {self.how_to_create}".strip()
+                raise ConfigError(f"{store} has no bucket {self.bucket}.", fix=fix) from None
             family = OutageError if _status(error) >= 500 else UnavailableError
             raise family(
                 f"{store} answered {error_code(error)} while {action}.",

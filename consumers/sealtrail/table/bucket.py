@@ -14,6 +14,7 @@ _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", *GONE}
 class TableBucket(S3Store):
     has_locks = False
     setting = "table_bucket"
+    how_to_create = "If the name is right, create the bucket with `sealtrail init`."
 
     def refuse_object_lock(self) -> None:
         with self.wrap_errors("asking whether the table's bucket has Object Lock"):

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -76,19 +77,30 @@ def _show_plan(plan: Plan) -> None:
         )
     for topic in plan.topics:
         say(f"  topic {topic.name} (partitions: {topic.partitions}, replicas: {plan.replicas})")
-    until = datetime.now(UTC) + timedelta(days=plan.retain_days)
-    days = _days(plan.retain_days)
-    say("What cannot be undone:")
-    say(f"  Object Lock and versioning can never be turned off in {plan.bucket}.")
-    say(f"  Each sealed object is locked for {days}: one sealed now, until {until:%Y-%m-%d}.")
-    say("  Until then nobody can delete it or the bucket, not even the account's owner, and you pay for it.")
-    say("  Partitions can be added, but never removed.")
-    if plan.switches:
-        say(f"  New free text stays in {plan.content_bucket} for {_days(plan.content_days)}.")
-        say("  An excision can remove it sooner. What is sealed already stays locked.")
-        say(
-            "  There is no way back. First upgrade every sealer and detector, and grant each role its rights."
+    if consequences := list(_consequences(plan)):
+        say("What cannot be undone:")
+        for line in consequences:
+            say(f"  {line}")
+
+
+def _consequences(plan: Plan) -> Iterator[str]:
+    if plan.creates_bucket:
+        yield f"Object Lock and versioning can never be turned off in {plan.bucket}."
+    if plan.creates_bucket or plan.topics:  # Terraform may have made the bucket
+        until = datetime.now(UTC) + timedelta(days=plan.retain_days)
+        days = _days(plan.retain_days)
+        yield f"Each sealed object is locked for {days}: one sealed now, until {until:%Y-%m-%d}."
+        yield (
+            "Until then nobody can delete it or the bucket, not even the account's owner, and you pay for it."
         )
+    if plan.topics:
+        yield "Partitions can be added, but never removed."
+    if plan.creates_content_bucket:
+        yield f"Object Lock and versioning can never be turned off in {plan.content_bucket}."
+    if plan.switches:
+        yield f"New free text stays in {plan.content_bucket} for {_days(plan.content_days)}."
+        yield "An excision can remove it sooner. What is sealed already stays locked."
+        yield "There is no way back. First upgrade every sealer and detector, and grant each role its rights."
 
 
 def _days(count: int) -> str:

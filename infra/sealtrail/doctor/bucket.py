@@ -67,6 +67,19 @@ def _exists(store: S3Store) -> bool:
     return True
 
 
+def table_problems(store: S3Store, lock: Lock) -> Iterator[CheckResult]:
+    check = "table_bucket"
+    if not lock.bucket_exists:
+        fix = "Run `sealtrail init`, or correct archive.table_bucket."
+        yield failed(check, f"There is no bucket {store.bucket}.", fix)
+    elif lock.configuration is None:
+        problem = f"Not checked: the store would not show whether {store.bucket} has Object Lock."
+        yield warning(check, problem, "Use credentials with s3:GetBucketObjectLockConfiguration.")
+    elif lock.configuration.get("ObjectLockEnabled") == "Enabled":
+        problem = f"The bucket {store.bucket} has Object Lock, which would keep excised content in the table."
+        yield failed(check, problem, "Name a bucket without it in archive.table_bucket.")
+
+
 def lock_problems(store: S3Store, lock: Lock) -> Iterator[CheckResult]:
     if not lock.bucket_exists:
         fix = "Run `sealtrail init`, or correct archive.bucket."

@@ -21,7 +21,7 @@ from sealtrail.monitoring.watches import SEALER
 from sealtrail.policy.load import load_policy
 from sealtrail.policy.model import Policy
 from sealtrail.privacy.ner.finder import NameFinder
-from sealtrail.provision.bucket import content_settings
+from sealtrail.provision.bucket import content_settings, table_settings
 from sealtrail.provision.topics import plan_topics
 from sealtrail.settings.key_files import read_keyring
 from sealtrail.settings.load import misspelt_variables
@@ -79,6 +79,7 @@ class Doctor:
         for server, checks in (
             ("store", self._store()),
             ("content_bucket", self._content_bucket()),
+            ("table_bucket", self._table_bucket()),
             ("kafka", self._kafka()),
             ("registry", self._registry()),
         ):
@@ -132,6 +133,12 @@ class Doctor:
             yield from or_ok(
                 "content_bucket", problems, f"{store.bucket} locks content, and then expires it."
             )
+
+    def _table_bucket(self) -> Iterator[CheckResult]:
+        if self._settings.archive.table_bucket:
+            store = S3Store(table_settings(self._settings.archive))
+            problems = bucket.table_problems(store, bucket.read_lock(store))
+            yield from or_ok("table_bucket", problems, f"{store.bucket} exists, and has no Object Lock.")
 
     def _kafka(self) -> Iterator[CheckResult]:
         kafka = LagReader(self._settings.kafka)
