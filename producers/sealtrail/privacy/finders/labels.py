@@ -91,12 +91,26 @@ _WRITTEN: dict[Meaning, re.Pattern[str]] = {
 }
 
 
-def quoted_values(text: str, names: FieldNames) -> Iterator[Found]:
+class Labels:
+    """The telling labels of a text. Two rules read them, and the text is often the same for both."""
+
+    def __init__(self, names: FieldNames) -> None:
+        self.names = names
+        self._text = ""
+        self._labels: list[tuple[re.Match[str], Meaning]] = []
+
+    def of(self, text: str) -> list[tuple[re.Match[str], Meaning]]:
+        if text is not self._text:
+            self._text, self._labels = text, list(_labels(text, self.names))
+        return self._labels
+
+
+def quoted_values(text: str, labels: Labels) -> Iterator[Found]:
     """These are read before escapes are decoded, while it is still clear where each ends."""
     if not any(quote in text for quote in "\"'`"):
         return
     position = 0
-    for label, meaning in _labels(text, names):
+    for label, meaning in labels.of(text):
         start = label.end()
         if start < position or (not label["quoted"] and _ENDS_A_STRING.match(text, start)):
             continue
@@ -112,9 +126,9 @@ def quoted_values(text: str, names: FieldNames) -> Iterator[Found]:
                 yield found
 
 
-def bare_values(text: str, names: FieldNames) -> Iterator[Found]:
-    position = 0
-    for label, meaning in _labels(text, names):
+def bare_values(text: str, labels: Labels) -> Iterator[Found]:
+    position, names = 0, labels.names
+    for label, meaning in labels.of(text):
         start = label.end()
         if start < position or _QUOTED.match(text, start, start + 2):
             continue

@@ -91,16 +91,17 @@ class Scanner:
         elif hints is None:
             hints = self._hints_in(text, declared)
         outer = Scope("exempt" if scope.meaning == "exempt" else None, scope.of_people)
+        labelled = labels.Labels(names)
         for _ in range(MAX_ESCAPE_LAYERS):
-            _take_quoted(view, hints, outer, names)
+            _take_quoted(view, hints, outer, labelled)
             if not view.decode_backslashes():
-                self._take_bare(view, hints, outer, names)
+                self._take_bare(view, hints, outer, labelled)
                 if not view.decode_percents() and not view.decode_entities():
                     break
             view.take(marks_and_handles(view.text))
             hints = self._hints_in(view.text, declared)
         else:
-            self._take_bare(view, hints, outer, names)
+            self._take_bare(view, hints, outer, labelled)
         _take_personal(view, hints, key, names)
         if find_names:
             spans = find_names(view.text, key)
@@ -112,9 +113,10 @@ class Scanner:
         return {*hints, Hint.PERSONAL_NAME} if declared else hints
 
     def _take_bare(
-        self, view: NormalizedText, hints: Collection[int], scope: Scope, names: FieldNames
+        self, view: NormalizedText, hints: Collection[int], scope: Scope, labelled: labels.Labels
     ) -> None:
         """The rules that need the escapes decoded. Those that know best where a value ends come first."""
+        names = labelled.names
         if Hint.PEM in hints:
             view.take(secrets.private_keys(view.text))
         if Hint.COMMAND in hints:
@@ -127,7 +129,7 @@ class Scanner:
                 view.take(values_in(aligned_tables(view.text, names.meaning_of), view.text, scope, names))
                 view.take(values_in(tables(view.text, names.meaning_of), view.text, scope, names))
                 view.take(values_in(outlines(view.text), view.text, scope, names))
-            view.take(labels.bare_values(view.text, names))
+            view.take(labels.bare_values(view.text, labelled))
         if Hint.PLACE in hints:
             view.take(secrets.placed_secrets(view.text))
         if Hint.SHAPE in hints:
@@ -160,14 +162,15 @@ def _by_its_field(text: str, scope: Scope) -> Found | None:
     return judge(scope.meaning, text, 0, len(text)) if scope.meaning else None
 
 
-def _take_quoted(view: NormalizedText, hints: Collection[int], scope: Scope, names: FieldNames) -> None:
+def _take_quoted(view: NormalizedText, hints: Collection[int], scope: Scope, labelled: labels.Labels) -> None:
     """The rules that read quotes, while escapes still show which of those end a value."""
+    names = labelled.names
     if Hint.COMMAND in hints or not _NAME_HINTS.isdisjoint(hints):
         view.take(values_in(bracketed(view.text), view.text, scope, names))
     if Hint.INSERT in hints:
         view.take(values_in(inserted_rows(view.text), view.text, scope, names))
     if not _NAME_HINTS.isdisjoint(hints):
-        view.take(labels.quoted_values(view.text, names))
+        view.take(labels.quoted_values(view.text, labelled))
 
 
 def _take_personal(view: NormalizedText, hints: Collection[int], name: str, names: FieldNames) -> None:

@@ -8,13 +8,14 @@ Style = Literal["literal", "bare"]  # a bare value may be code, such as a variab
 
 
 class Value(str):
+    __slots__ = ("cut", "end", "start", "style")
     start: int
     end: int
     style: Style
     cut: bool
 
     def __new__(cls, text: str, start: int, end: int, style: Style = "literal", *, cut: bool = False) -> Self:
-        value = super().__new__(cls, text)
+        value = str.__new__(cls, text)
         value.start, value.end, value.style, value.cut = start, end, style, cut
         return value
 
