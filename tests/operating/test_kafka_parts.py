@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from sealtrail.base.backoff import Backoff, call_with_deadline
@@ -98,3 +98,21 @@ def test_an_offset_that_is_refused_for_its_leader_epoch_is_asked_for_again(deplo
     monkeypatch.setattr(AdminClient, "list_offsets", refusing_once)
     first, second = (Partition(deployment.topics.events, number) for number in range(2))
     assert Admin(deployment.settings.kafka).ends(iter([first, second])) == {first: 1, second: 0}
+
+
+@pytest.mark.partitions(2)
+def test_the_negative_offset_that_stands_for_a_silent_leader_is_no_answer(deployment, monkeypatch):
+    list_offsets = AdminClient.list_offsets
+
+    def with_a_silent_leader(*arguments, **options):
+        answers = dict(list_offsets(*arguments, **options))
+        answers[min(answers, key=lambda at: at.partition)].result().offset = OFFSET_INVALID
+        return answers
+
+    monkeypatch.setattr(AdminClient, "list_offsets", with_a_silent_leader)
+    admin = Admin(deployment.settings.kafka)
+    partitions = admin.partitions(deployment.topics.events)
+    assert admin.ends_with_leader(partitions, lambda _: False) == {partitions[1]: 0}
+    for ask in (admin.starts, admin.ends):
+        with pytest.raises(UnavailableError, match="leader did not answer"), admin.wrap_errors("asking"):
+            ask(partitions)

@@ -1,5 +1,6 @@
 """When Kafka no longer holds what was signed, the sealer says so and opens a generation."""
 
+from sealtrail.kafka import Batch
 from sealtrail.reader.findings import Report
 from tests.simulation.bench import Bench
 
@@ -31,6 +32,19 @@ def test_a_successor_reproduces_the_published_checkpoint_and_keeps_the_generatio
     bench.seal_once()
     assert (restarts(bench), bench.values()) == ([], numbered(0, 6))
     assert bench.verify(pinned=True).verdict == "intact"
+
+
+def test_a_manifest_that_readers_would_refuse_is_never_locked():
+    bench = Bench()
+    bench.produce(b"0")
+    bench.seal_once()
+    context = bench.context()
+    context.source.earliest_offset = lambda _: -1001
+    context.source.end_offsets = lambda partitions: dict.fromkeys(partitions, -1001)
+    context.source.poll = lambda: dict.fromkeys(bench.partitions, Batch(read_to=1))
+    bench.run(sealer := bench.sealer(context))
+    assert "readers would refuse it" in str(sealer.errors[0])
+    assert bench.verify().verdict == "intact"
 
 
 def test_records_replaced_behind_a_checkpoint_open_a_generation():

@@ -7,11 +7,13 @@ import time
 import fastavro
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
+from msgspec.structs import replace
 
 from sealtrail.chain.links import MAX_HEADERS
 from sealtrail.chain.note import parse_notes
 from sealtrail.events.codec import encode
 from sealtrail.events.schema import Schema, known_schemas, schema_of
+from sealtrail.kafka.admin import Admin
 from tests.support import broker_faults, sealing, wait_until
 from tests.support.sealing import numbered, problems, seal_once, values
 
@@ -179,3 +181,15 @@ def test_a_sealer_cut_off_across_a_periods_end_calls_no_period_empty_that_had_re
     sealing.wait_for_values(deployment, 1)
     [period] = [manifest.period for manifest in sealing.manifests(deployment) if manifest.record_count]
     assert period.start.timestamp() <= sent.timestamp()[1] / 1000 < period.end.timestamp()
+
+
+@pytest.mark.long
+def test_a_partition_whose_leader_has_died_has_no_offsets(own_stack, make_deployment):
+    own_stack.up(brokers=3)
+    deployment = make_deployment(3, stack=own_stack)
+    admin = Admin(replace(deployment.settings.kafka, timeout_seconds=2))
+    partitions = admin.partitions(deployment.topics.events)
+    leader = admin.describe(deployment.topics.events).partitions[0].leader.id
+    assert admin.ends(partitions) == dict.fromkeys(partitions, 0)
+    own_stack.brokers[leader - 1].kill()
+    assert set(admin.ends_with_leader(partitions, lambda _: False).values()) == {0}

@@ -175,9 +175,17 @@ class Admin:
             if not (wanted := {TopicPartition(*partition): which for partition in partitions}):
                 break
             answers = self.client.list_offsets(wanted, isolation_level=level, request_timeout=self.timeout)
-            found |= {Partition(at.topic, at.partition): answer for at, answer in answers.items()}
+            found |= {Partition(at.topic, at.partition): _checked(answer) for at, answer in answers.items()}
             partitions = [partition for partition, answer in found.items() if _has_wrong_epoch(answer)]
         return found
+
+
+def _checked(answer: Future[Any]) -> Future[Any]:
+    """If a partition's leader does not answer, librdkafka reports success, with a negative offset."""
+    if answer.exception() or answer.result().offset >= 0:
+        return answer
+    (failed := Future[Any]()).set_exception(timed_out("a partition's leader did not answer"))
+    return failed
 
 
 def _has_wrong_epoch(answer: Future[Any]) -> bool:

@@ -147,7 +147,10 @@ class _Service:
         return self._consumer.get_watermark_offsets(TopicPartition(topic, number), timeout)[0]
 
     def offset_at(self, topic: str, number: int, time_ms: int, timeout: float) -> int:
-        return self._consumer.offsets_for_times([TopicPartition(topic, number, time_ms)], timeout)[0].offset
+        [found] = self._consumer.offsets_for_times([TopicPartition(topic, number, time_ms)], timeout)
+        if found.error:  # its offset is then none, and must not pass for one
+            raise KafkaException(found.error)
+        return found.offset
 
     def leader(self, topic: str, number: int, timeout: float) -> tuple[str, int] | None:
         cluster = self._consumer.list_topics(topic, timeout)

@@ -24,9 +24,10 @@ from sealtrail.chain.manifest import (
     SchemaRef,
     SegmentRef,
     SignedManifest,
+    parse_manifest,
     sign_manifest,
 )
-from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.kafka.registry import NoAnswerError
 from sealtrail.sealer import notices
 from sealtrail.sealer.commit import Attachment, Committer, ContentUpload
@@ -151,6 +152,7 @@ class ManifestWriter:
             content_object=content_object,
         )
         signed = sign_manifest(manifest, context.key)
+        _check_readable(signed, self._partition)
         if not self._committer.commit(signed, self._head, attachments, upload):
             raise OvertakenError
         context.stored_schemas.update(schema.key for schema in schemas if schema.key)
@@ -198,6 +200,17 @@ class ManifestWriter:
                 "archive.public_key_file, so nobody would accept what it signs.",
                 fix="Add its public key there, or correct sealer.signing_key_file.",
             )
+
+
+def _check_readable(signed: SignedManifest, partition: Partition) -> None:
+    """A manifest that readers refuse would be locked in the archive as damage."""
+    try:
+        parse_manifest(signed.data)
+    except FormatError as error:
+        raise UnavailableError(
+            f"The next manifest of {partition} was not written, as readers would refuse it: {error.problem}.",
+            fix="Check this host's clock and Kafka's brokers.",
+        ) from None
 
 
 def _lock_end(sealed_at: datetime, days: int) -> datetime:

@@ -162,8 +162,7 @@ def _are_served(admin: AdminClient, names: list[str], timeout_seconds: float) ->
             for name in names
             for partition in known[name].partitions
         }
-        for answer in admin.list_offsets(ends, request_timeout=timeout_seconds).values():
-            answer.result()
+        answers = admin.list_offsets(ends, request_timeout=timeout_seconds).values()
+        return all(answer.result().offset >= 0 for answer in answers)  # a silent leader gives a negative one
     except KafkaException:
         return False
-    return True
