@@ -47,7 +47,7 @@ def _kept(statement: Statement, *, is_whole: bool) -> tuple[Word, str]:
     if statement.subject != "archive":
         return "unchecked", "Not checked. That takes the whole archive."
     if not statement.policy_sha256:
-        return "unchecked", "Not checked. That takes --deep and --policy."
+        return "unchecked", "Not checked. That takes --policy, together with --deep."
     if not statement.policy_requires:
         return "unchecked", f"Not checked. The policy requires no signature or approval. {_OTHER_RULES}"
     if not is_whole:

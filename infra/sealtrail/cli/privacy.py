@@ -31,7 +31,8 @@ def keygen(out: Path) -> None:
     """Make the key behind fingerprints and pseudonyms."""
     privacy.write_privacy_key(out)
     say(
-        f"Wrote {out}. Keep it secret, back it up, and name it as `key_file` under [privacy] on every way in."
+        f"Wrote {out}. Keep it secret, and back it up. Name it as `key_file` under [privacy] wherever events "
+        "are recorded: in agents, gateways and imports."
     )
 
 
@@ -45,7 +46,7 @@ def rotate(by: str | None, reason: str) -> None:
     rotated = privacy.rotate(deployment, current_actor(by), reason)
     say(f"{deployment.settings.privacy.key_file} holds the new key, number {rotated.key_number}.")
     say(f"The old one is {rotated.old_key_file}. Back up both.")
-    say("Give the new key to every way in, and restart them. Then run `sealtrail privacy retire`.")
+    say("Give the new key to all agents and gateways, and restart them. Then run `sealtrail privacy retire`.")
 
 
 @command.command("retire")
@@ -58,7 +59,7 @@ def retire(by: str | None, reason: str, yes: bool) -> None:
     deployment = current_deployment()
     if not yes:
         warn("An agent that still has an old key will record masks, which `find` cannot look for.")
-        click.confirm("Has every way in got the new key?", abort=True, err=True)
+        click.confirm("Have all agents, gateways and imports got the new key?", abort=True, err=True)
     privacy.retire(deployment, current_actor(by), reason)
     say("The old keys are retired. Keep their files: `find` and `erase` need them.")
     say("With an old key, earlier backups of the key store still confirm a guess at a person.")
