@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 
 import click
 from msgspec import structs
@@ -13,16 +12,14 @@ from sealtrail.cli.options import (
     current_deployment,
     optional_reason_option,
     parse_end,
-    settings_file,
 )
-from sealtrail.cli.output import say, warn
+from sealtrail.cli.output import say
 from sealtrail.cli.signals import stop_on_signals
+from sealtrail.cli.tokens import print_token, token_commands, tokens_path
 from sealtrail.console.server import Console
 from sealtrail.service import tokens
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.sections import CONSOLE_ROLES, ConsoleRole
-
-TOKENS_FILE = "console-tokens.json"
 
 
 @click.group("console", invoke_without_command=True)
@@ -42,7 +39,7 @@ def command(ctx: click.Context, host: str | None, port: int | None, by: str | No
         own,
         host=host or own.host,
         port=own.port if port is None else port,
-        tokens_file=_tokens_file(deployment),
+        tokens_file=tokens_path(deployment, "console"),
     )
     settings = structs.replace(deployment.settings, console=own)
     owner = current_actor(by)
@@ -51,9 +48,13 @@ def command(ctx: click.Context, host: str | None, port: int | None, by: str | No
     console.serve(stop, say, ctx.with_resource(monitoring(settings, stop)))
 
 
-@command.group("token")
-def token() -> None:
-    """Say which scripts may call the console's API. A running console follows at once."""
+token = token_commands(
+    "console",
+    tokens.console_tokens,
+    lambda grant: f"{', '.join(grant.roles)}, until {format_time(grant.expires)}",
+    "Say which scripts may call the console's API.",
+)
+command.add_command(token)
 
 
 @token.command("add")
@@ -80,30 +81,6 @@ def token() -> None:
 @optional_reason_option
 def add(name: str, roles: tuple[ConsoleRole, ...], end_ns: int, by: str | None, reason: str) -> None:
     """Make a token, and print it this once."""
-    path = _tokens_file(deployment := current_deployment())
-    say(tokens.add_console_token(deployment, current_actor(by), path, name, roles, from_ns(end_ns), reason))
-    warn(f"Keep this token now: {path} holds only its hash.")
-
-
-@token.command("remove")
-@config_option
-@click.argument("name")
-@by_option
-@optional_reason_option
-def remove(name: str, by: str | None, reason: str) -> None:
-    """Revoke a token."""
-    file = tokens.console_tokens(_tokens_file(deployment := current_deployment()))
-    tokens.remove_grant(deployment, current_actor(by), file, name, reason)
-    say(f"Removed {name}.")
-
-
-@token.command("list")
-@config_option
-def list_tokens() -> None:
-    """Print each token's name, roles and end."""
-    for name, grant in tokens.console_tokens(_tokens_file(current_deployment())).read().items():
-        say(f"{name}: {', '.join(grant.roles)}, until {format_time(grant.expires)}")
-
-
-def _tokens_file(deployment: Deployment) -> Path:
-    return deployment.settings.console.tokens_file or settings_file().parent / TOKENS_FILE
+    path = tokens_path(deployment := current_deployment(), "console")
+    actor, expires = current_actor(by), from_ns(end_ns)
+    print_token(tokens.add_console_token(deployment, actor, path, name, roles, expires, reason), path)

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 
 import click
 from msgspec import structs
@@ -11,14 +10,11 @@ from sealtrail.cli.options import (
     current_actor,
     current_deployment,
     optional_reason_option,
-    settings_file,
 )
-from sealtrail.cli.output import print_json, say, warn
+from sealtrail.cli.output import print_json, say
 from sealtrail.cli.signals import stop_on_signals
+from sealtrail.cli.tokens import print_token, token_commands, tokens_path
 from sealtrail.service import gateway
-from sealtrail.service.deployment import Deployment
-
-TOKENS_FILE = "gateway-tokens.json"
 
 
 @click.group("gateway", invoke_without_command=True)
@@ -36,7 +32,8 @@ def command(ctx: click.Context, host: str | None, port: int | None) -> None:
     monitor = ctx.with_resource(monitoring(settings, stop))
     own = structs.replace(own, host=host or own.host, port=own.port if port is None else port)
     deployment = replace(deployment, settings=structs.replace(settings, gateway=own))
-    gateway.serve(deployment, _tokens_file(deployment), monitor, stop, lambda url: say(f"Listening on {url}"))
+    path = tokens_path(deployment, "gateway")
+    gateway.serve(deployment, path, monitor, stop, lambda url: say(f"Listening on {url}"))
 
 
 @command.command("openapi")
@@ -45,9 +42,10 @@ def openapi() -> None:
     print_json(gateway.openapi_description())
 
 
-@command.group("token")
-def token() -> None:
-    """Say who may call the gateway. A running gateway follows at once."""
+token = token_commands(
+    "gateway", gateway.token_file, lambda grant: ", ".join(grant.agents), "Say who may call the gateway."
+)
+command.add_command(token)
 
 
 @token.command("add")
@@ -60,30 +58,5 @@ def token() -> None:
 @optional_reason_option
 def add(name: str, agents: tuple[str, ...], by: str | None, reason: str) -> None:
     """Make a token, and print it this once."""
-    path = _tokens_file(deployment := current_deployment())
-    say(gateway.add_token(deployment, current_actor(by), path, name, agents, reason))
-    warn(f"Keep this token now: {path} holds only its hash.")
-
-
-@token.command("remove")
-@config_option
-@click.argument("name")
-@by_option
-@optional_reason_option
-def remove(name: str, by: str | None, reason: str) -> None:
-    """Revoke a token."""
-    deployment = current_deployment()
-    gateway.remove_token(deployment, current_actor(by), _tokens_file(deployment), name, reason)
-    say(f"Removed {name}.")
-
-
-@token.command("list")
-@config_option
-def list_tokens() -> None:
-    """Print each token's name and agents."""
-    for name, agents in gateway.list_tokens(_tokens_file(current_deployment())).items():
-        say(f"{name}: {', '.join(agents)}")
-
-
-def _tokens_file(deployment: Deployment) -> Path:
-    return deployment.settings.gateway.tokens_file or settings_file().parent / TOKENS_FILE
+    path = tokens_path(deployment := current_deployment(), "gateway")
+    print_token(gateway.add_token(deployment, current_actor(by), path, name, agents, reason), path)

@@ -15,13 +15,15 @@ from sealtrail.monitoring import Monitor
 from sealtrail.monitoring.metrics import Metric, Sample
 from sealtrail.privacy.factory import check_name_model, open_redactor
 from sealtrail.service.deployment import Actor, Deployment
-from sealtrail.service.tokens import add_grant, remove_grant
+from sealtrail.service.tokens import add_grant
 from sealtrail.settings.key_files import open_signer
 from sealtrail.writer.event_writer import EventWriter
 from sealtrail.writer.events_sink import EventsSink
 
 if TYPE_CHECKING:
     from sealtrail.gateway.otlp_events import Telemetry
+
+__all__ = ["add_token", "openapi_description", "serve", "token_file"]
 
 
 def serve(
@@ -83,12 +85,3 @@ def add_token(
     token, grant = new_token(agents)
     add_grant(deployment, actor, token_file(tokens_file), name, grant, reason)
     return token
-
-
-def remove_token(deployment: Deployment, actor: Actor, tokens_file: Path, name: str, reason: str) -> None:
-    remove_grant(deployment, actor, token_file(tokens_file), name, reason)
-
-
-def list_tokens(tokens_file: Path) -> dict[str, list[str]]:
-    """Each token's name, with its agent patterns."""
-    return {name: grant.agents for name, grant in token_file(tokens_file).read().items()}

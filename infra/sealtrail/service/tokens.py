@@ -13,6 +13,8 @@ from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.serving.tokens import NAME_PATTERN, G, Grant, TokenFile, new_secret
 from sealtrail.settings.sections import ConsoleRole
 
+__all__ = ["G", "TokenFile"]  # for front ends, which import nothing below the services
+
 
 class RoleGrant(Grant):
     roles: tuple[ConsoleRole, ...]
