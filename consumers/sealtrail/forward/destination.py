@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from urllib3.exceptions import LocationParseError
-from urllib3.util import Url, parse_url
+from urllib3.util import Url
 
 from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
@@ -12,6 +11,7 @@ from sealtrail.forward.otlp import Otlp
 from sealtrail.forward.slack import Slack
 from sealtrail.forward.splunk import Splunk
 from sealtrail.forward.webhook import Webhook
+from sealtrail.http_client import parse_http_url
 from sealtrail.ocsf.alert import stable_uid
 from sealtrail.settings.sections import ForwardSettings
 
@@ -41,7 +41,7 @@ def destination_of(settings: ForwardSettings) -> Destination:
             f"Say where to forward: pass --to ({', '.join(EXPORTERS)}) and --url, or set `to` and `url` "
             "under [forward] in sealtrail.toml."
         )
-    url = _url(address.strip(), settings.allow_plaintext)
+    url = _url(address, settings.allow_plaintext)
     if protocol == "slack" and settings.events:
         raise ConfigError("Slack takes no events.", fix="Pass --no-events.")
     if not (settings.alerts or settings.events or settings.approvals):
@@ -59,11 +59,7 @@ def destination_of(settings: ForwardSettings) -> Destination:
 
 
 def _url(text: str, allow_plaintext: bool) -> Url:
-    try:
-        url = parse_url(text)
-    except LocationParseError:
-        url = Url()
-    if url.scheme not in ("http", "https") or not url.host:
+    if (url := parse_http_url(text)) is None:
         raise ConfigError(
             "The URL to forward to is not valid.", fix="Write it like https://siem.example.com:8088."
         )
@@ -71,7 +67,7 @@ def _url(text: str, allow_plaintext: bool) -> Url:
         raise ConfigError(
             "The URL holds a user or password.", fix="Take it out, and give the secret on its own."
         )
-    if url.scheme == "http" and not (allow_plaintext or is_loopback(url.host)):
+    if url.scheme == "http" and not (allow_plaintext or is_loopback(url.host or "")):
         raise ConfigError(
             "Plain http would show alerts and secrets to the network.",
             fix="Use https, or on a network that you trust set forward.allow_plaintext = true.",

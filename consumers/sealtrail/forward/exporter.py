@@ -1,6 +1,5 @@
 """What the protocols share: one POST, and what its answer means."""
 
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from urllib3 import exceptions
 
 from sealtrail.errors import ConfigError
 from sealtrail.forward.outgoing import Outgoing
+from sealtrail.http_client import open_pool, read_at_most
 from sealtrail.settings.sections import ForwardSettings
 
 MAX_ANSWER_BYTES = 64 << 10
@@ -66,13 +66,7 @@ class Exporter(ABC):
     def __init__(self, url: urllib3.util.Url, secret: str, settings: ForwardSettings) -> None:
         self._url = url if url.path not in (None, "/") else url._replace(path=self.default_path)
         self._settings = settings
-        try:
-            trust = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError:
-            raise ConfigError(
-                f"Cannot read PEM certificates from {settings.ca_file}.", fix="Check it."
-            ) from None
-        self._pool = urllib3.PoolManager(ssl_context=trust, timeout=settings.timeout_seconds, retries=False)
+        self._pool = open_pool(settings.ca_file, settings.timeout_seconds)
         self._user_agent = f"sealtrail/{version('sealtrail')}"
 
     def wants(self, item: Outgoing) -> bool:
@@ -89,10 +83,7 @@ class Exporter(ABC):
             response = self._pool.request(
                 "POST", url, body=body, headers=headers, redirect=False, preload_content=False
             )
-            content = response.read(MAX_ANSWER_BYTES)
-            if len(content) == MAX_ANSWER_BYTES:
-                response.close()
-            response.release_conn()
+            content = read_at_most(response, MAX_ANSWER_BYTES)
         except exceptions.HTTPError as error:
             raise NotAcceptedError(_cause(error)) from None
         return Answer(response.status, response.headers, content)

@@ -1,6 +1,5 @@
 """The read-only part of a Schema Registry's REST API."""
 
-import ssl
 from base64 import b64encode
 from collections.abc import Iterator
 from typing import TypeVar
@@ -12,6 +11,7 @@ from urllib3 import exceptions
 
 from sealtrail.base.hosts import is_loopback
 from sealtrail.errors import ConfigError
+from sealtrail.http_client import open_pool, parse_http_url, read_at_most
 from sealtrail.settings.sections import RegistrySettings
 
 MAX_ANSWER_BYTES = 16 << 20  # the names of 100,000 subjects fit
@@ -56,15 +56,7 @@ class RegistryClient:
                     "Plain http would show the password to all.", fix="Use https in registry.url."
                 )
             headers["Authorization"] = f"Basic {b64encode(credentials.encode()).decode()}"
-        try:
-            trust = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError:
-            raise ConfigError(
-                f"Cannot read PEM certificates from {settings.ca_file}.", fix="Check it."
-            ) from None
-        self._pool = urllib3.PoolManager(
-            headers=headers, ssl_context=trust, timeout=settings.timeout_seconds, retries=False
-        )
+        self._pool = open_pool(settings.ca_file, settings.timeout_seconds, headers)
 
     def schema(self, number: int) -> str | None:
         """None only if the registry itself says that it has no such id."""
@@ -89,10 +81,7 @@ class RegistryClient:
             response = self._pool.request(
                 "GET", f"{self._root}/{path}", redirect=False, preload_content=False
             )
-            body = response.read(MAX_ANSWER_BYTES)
-            if len(body) == MAX_ANSWER_BYTES:
-                response.close()
-            response.release_conn()
+            body = read_at_most(response, MAX_ANSWER_BYTES)
         except exceptions.SSLError:
             raise RequestError("TLS failed: check its certificate, or set registry.ca_file") from None
         except exceptions.HTTPError:
@@ -111,11 +100,7 @@ class RegistryClient:
 
 
 def _url(text: str) -> urllib3.util.Url:
-    try:
-        url = urllib3.util.parse_url(text.strip())
-    except exceptions.LocationParseError:
-        url = urllib3.util.Url()
-    if url.scheme not in ("http", "https") or not url.host or url.query or "," in text:
+    if (url := parse_http_url(text)) is None or url.query or "," in text:
         raise ConfigError(
             "registry.url is not valid.", fix="Give one URL, like https://registry.example.com:8081."
         )

@@ -10,6 +10,7 @@ from urllib3 import exceptions
 from sealtrail.archive.anchors import MAX_ATTESTATION_BYTES
 from sealtrail.base.backoff import call_with_deadline
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.http_client import parse_http_url
 
 
 class NotaryError(UnavailableError):
@@ -27,11 +28,7 @@ class Address:
     """A URL. A login in it is sent by basic authentication. The login and the query are never shown."""
 
     def __init__(self, url: str, timeout_seconds: float) -> None:
-        try:
-            parts = urllib3.util.parse_url(url.strip())
-        except exceptions.LocationParseError:
-            parts = urllib3.util.Url()
-        if parts.scheme not in ("http", "https") or not parts.host:
+        if (parts := parse_http_url(url)) is None:
             raise ConfigError(
                 "The URL of a time-stamp authority or a witness is not understood.",
                 fix="Write it like https://HOST/PATH.",

@@ -12,13 +12,13 @@ from urllib.parse import SplitResult, quote
 
 import msgspec
 import urllib3
-from urllib3.exceptions import HTTPError, LocationParseError
-from urllib3.util import Url, parse_url
+from urllib3.exceptions import HTTPError
 
 from sealtrail.base.files import read_text
 from sealtrail.base.hosts import is_loopback
 from sealtrail.chain.keys import PARALLEL_SIGNATURES
 from sealtrail.errors import ConfigError, UnavailableError
+from sealtrail.http_client import parse_http_url
 from sealtrail.signers.remote import TIMEOUT_SECONDS, parse_attributes
 
 T = TypeVar("T")
@@ -106,12 +106,8 @@ class TransitKey:
         return token
 
     def _server(self) -> str:
-        try:
-            url = parse_url(self._variable("ADDR"))
-        except LocationParseError:
-            url = Url()
-        private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host or ""))
-        if not (url.host and private) or url.auth:
+        url = parse_http_url(self._variable("ADDR"))
+        if url is None or url.auth or (url.scheme == "http" and not is_loopback(url.host or "")):
             raise ConfigError(
                 f"{self._prefix}_ADDR does not name a server.",
                 fix="Set it like https://vault.example.com:8200. Plain http is accepted only on loopback.",
