@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from sealtrail.base.hosts import is_loopback
+from sealtrail.base.hosts import is_loopback, url_of
 from sealtrail.errors import ConfigError
 
 DEFAULT_PORT = 8786
@@ -26,4 +26,4 @@ def scheduler_address(text: str, *, allow_plaintext: bool) -> str:
             "Over tcp://, anybody on the network could answer in a worker's place.",
             fix="Use tls://, or set dask.allow_plaintext if something else protects that network.",
         )
-    return f"{url.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+    return url_of(url.scheme, host, port)

@@ -3,9 +3,9 @@
 from aiohttp import web
 from yarl import URL
 
+from sealtrail.base.hosts import OWN_NAMES
 from sealtrail.console.messages import JSON, HttpError
 
-_OWN_NAMES = ("localhost", "127.0.0.1", "[::1]")
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -24,7 +24,7 @@ HEADERS = {
 def check_host(request: web.Request, origin: str) -> None:
     """Another site can point its own name at this address, and would then count as the same origin."""
     own = URL(origin)
-    names = _OWN_NAMES if own.host_subcomponent in _OWN_NAMES else (own.host_subcomponent,)
+    names = OWN_NAMES if own.host_subcomponent in OWN_NAMES else (own.host_subcomponent,)
     ports = [f":{own.port}", *[""] * own.is_default_port()]
     if request.headers.get("Host", "").lower() not in {f"{name}{port}" for name in names for port in ports}:
         raise HttpError(421, "foreign_host", "The console does not answer to that name.", f"Open {origin}.")
@@ -43,5 +43,5 @@ def check_sender(request: web.Request, origin: str) -> None:
 def add_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(HEADERS)
     response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"
-    if request.secure and request.url.host not in _OWN_NAMES:  # or it would bind every port of localhost
+    if request.secure and request.url.host not in OWN_NAMES:  # or it would bind every port of localhost
         response.headers["Strict-Transport-Security"] = "max-age=31536000"

@@ -13,6 +13,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
+from sealtrail.base.hosts import url_of
 from sealtrail.monitoring.metrics import Metric
 from sealtrail.monitoring.monitor import Monitor
 
@@ -33,7 +34,7 @@ class MonitorServer(ThreadingTCPServer):
         self.registry = CollectorRegistry()
         self.registry.register(_Samples(monitor))
         ProcessCollector(registry=self.registry)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+        self.url = url_of("http", host, self.server_address[1])
         threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
 
     def __exit__(self, *_: object) -> None:

@@ -63,6 +63,10 @@ class GatewayRequest(NamedTuple):
     idempotency_key: str | None
     conversations: ConversationFilter
 
+    def require_json(self) -> None:
+        if self.content_type != JSON:
+            raise HttpError(415, f"Send `Content-Type: {JSON}`.")
+
 
 class Reply(NamedTuple):
     status: int

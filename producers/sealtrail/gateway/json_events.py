@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, defstruct
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event, schema_of
-from sealtrail.gateway.admission import AGENT_KINDS, JSON, SET_BY_GATEWAY, Accepted, GatewayRequest, admit
+from sealtrail.gateway.admission import AGENT_KINDS, SET_BY_GATEWAY, Accepted, GatewayRequest, admit
 from sealtrail.gateway.limits import HttpError, check_count
 from sealtrail.ingest.lines import parse_json
 from sealtrail.ingest.rows import to_event
@@ -29,8 +29,7 @@ _SPECIAL: dict[str, Any] = {
 
 
 def accept_events(request: GatewayRequest) -> Accepted:
-    if request.content_type != JSON:
-        raise HttpError(415, f"Send `Content-Type: {JSON}`.")
+    request.require_json()
     key = request.idempotency_key
     if key is not None and not 1 <= len(key) <= MAX_KEY_CHARS:
         raise HttpError(400, f"An Idempotency-Key has 1 to {MAX_KEY_CHARS} characters.")

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
-from sealtrail.gateway.admission import JSON, GatewayRequest, admit
+from sealtrail.gateway.admission import GatewayRequest, admit
 from sealtrail.gateway.json_events import MAX_KEY_CHARS, read_event
 from sealtrail.gateway.limits import HttpError
 from sealtrail.guard.gate import Remote, Unnamed
@@ -34,8 +34,7 @@ class Text(NamedTuple):
 
 
 def identity_of(request: GatewayRequest, route: str) -> bytes:
-    if request.content_type != JSON:
-        raise HttpError(415, f"Send `Content-Type: {JSON}`.")
+    request.require_json()
     if not 1 <= len(key := request.idempotency_key or "") <= MAX_KEY_CHARS:
         raise HttpError(
             400,

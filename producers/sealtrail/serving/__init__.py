@@ -1,1 +1,1 @@
-"""What the gateway and the console share as HTTP servers."""
+"""What the gateway, the console and the MCP proxy share as HTTP servers."""

@@ -4,10 +4,13 @@ import asyncio
 import logging
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
 
 from aiohttp import web
 
+from sealtrail.base.hosts import url_of
 from sealtrail.errors import ConfigError
 from sealtrail.settings.sections import ConsoleSettings, GatewaySettings
 
@@ -36,6 +39,17 @@ def tls_context(settings: GatewaySettings | ConsoleSettings, section: str) -> ss
     return context
 
 
+@asynccontextmanager
+async def running(application: web.Application, **options: Any) -> AsyncIterator[web.AppRunner]:
+    """A runner that logs no request, and listens nowhere yet. `options` are aiohttp's."""
+    runner = web.AppRunner(application, access_log=None, logger=_unheard, **options)
+    await runner.setup()
+    try:
+        yield runner
+    finally:
+        await runner.cleanup()
+
+
 async def serve(
     application: web.Application,
     settings: GatewaySettings | ConsoleSettings,
@@ -45,15 +59,7 @@ async def serve(
     *,
     drain_seconds: float,
 ) -> None:
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        logger=_unheard,
-        keepalive_timeout=IDLE_SECONDS,
-        shutdown_timeout=drain_seconds,
-    )
-    await runner.setup()
-    try:
+    async with running(application, keepalive_timeout=IDLE_SECONDS, shutdown_timeout=drain_seconds) as runner:
         try:
             await web.TCPSite(
                 runner, settings.host, settings.port, ssl_context=tls, backlog=_MAX_WAITING_CONNECTIONS
@@ -63,9 +69,6 @@ async def serve(
                 f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}.",
                 fix="Choose another --host or --port.",
             ) from None
-        host, port = runner.addresses[0][:2]
-        on_listening(f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")
+        on_listening(url_of("https" if tls else "http", *runner.addresses[0][:2]))
         while not stop.is_set():
             await asyncio.sleep(_STOP_CHECK_SECONDS)
-    finally:
-        await runner.cleanup()

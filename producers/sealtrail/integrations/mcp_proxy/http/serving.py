@@ -1,7 +1,6 @@
 """Serves any number of clients at http://127.0.0.1:PORT/mcp."""
 
 import asyncio
-import logging
 import re
 import socket
 from collections.abc import Awaitable, Callable
@@ -9,14 +8,14 @@ from http import HTTPStatus
 
 from aiohttp import web
 
+from sealtrail.base.hosts import OWN_NAMES
 from sealtrail.integrations.mcp_proxy.http.endpoint import JSON
 from sealtrail.integrations.mcp_proxy.http.exchange import Exchange
 from sealtrail.integrations.mcp_proxy.messages import MAX_MESSAGE_BYTES
+from sealtrail.serving.server import running
 
 _DRAIN_SECONDS = 1
-_LOCAL = re.compile(r"(https?://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-# aiohttp logs a malformed request with its bytes, which may hold a token.
-_unheard = logging.Logger("sealtrail.mcp.http", logging.CRITICAL)
+_LOCAL = re.compile(rf"(https?://)?({'|'.join(map(re.escape, OWN_NAMES))})(:\d+)?", re.IGNORECASE)
 
 
 async def serve_http(handle: Callable[[Exchange], Awaitable[None]], listener: socket.socket) -> None:
@@ -39,16 +38,6 @@ async def serve_http(handle: Callable[[Exchange], Awaitable[None]], listener: so
     application.add_routes(
         web.route(method, path, respond) for method in ("GET", "POST", "DELETE") for path in ("/mcp", "/mcp/")
     )
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        logger=_unheard,
-        handler_cancellation=True,
-        shutdown_timeout=_DRAIN_SECONDS,
-    )
-    await runner.setup()
-    try:
+    async with running(application, handler_cancellation=True, shutdown_timeout=_DRAIN_SECONDS) as runner:
         await web.SockSite(runner, listener).start()
         await asyncio.Event().wait()
-    finally:
-        await runner.cleanup()
