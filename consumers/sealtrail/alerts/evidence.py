@@ -10,7 +10,7 @@ import msgspec
 
 from sealtrail.alerts.sources import ALL_OFFSETS, Found, Sources
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, Span, from_ns, parse_ns
+from sealtrail.base.times import NS_PER_MS, Span, from_ms, from_ns, parse_ns
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import schema_for
 from sealtrail.events.content import join
@@ -88,7 +88,7 @@ def _around_record(
 ) -> Evidence:
     partition, offset = place
     evidence = Evidence(f"{title}: offset {offset} of {partition.topic}, partition {partition.number}")
-    span = Span(*(from_ns((time_ms + step) * NS_PER_MS) for step in (-AROUND_MS, AROUND_MS)))
+    span = Span(*(from_ms(time_ms + step) for step in (-AROUND_MS, AROUND_MS)))
     alone = [_row(found) for found in sources.records(partition, span, range(offset, offset + 1), b"")]
     if not alone:
         evidence.note = "Neither the verified archive nor Kafka gave this record."

@@ -49,7 +49,6 @@ class AlertFilter:
     ) -> None:
         self.span = span
         self._rules, self._agents = Rules(rules), Names(agents)
-        self._from, self._to = Span(span.since, None), Span(None, span.until)
         self._too_low = range(1, ALERT_SEVERITIES.index(min_severity) + 1 if min_severity else 1)
 
     def __contains__(self, alert: Alert) -> bool:
@@ -57,6 +56,5 @@ class AlertFilter:
             self._rules.holds(alert)
             and alert.severity_id not in self._too_low
             and self._agents.hold_any(alert.named("agent"))
-            and self._from.holds(alert.last_ms)
-            and self._to.holds(alert.first_ms)
+            and self.span.meets(alert.first_ms, alert.last_ms)
         )

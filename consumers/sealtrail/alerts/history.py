@@ -8,7 +8,7 @@ from pathlib import Path
 from sealtrail.alerts.sealed_days import Published, read_days
 from sealtrail.alerts.triage import Ledger
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, from_ns
+from sealtrail.base.times import from_ms
 from sealtrail.chain.links import Record
 from sealtrail.chain.manifest import Content, Manifest
 from sealtrail.errors import FormatError
@@ -67,8 +67,8 @@ class TopicHistory:
                 self.topic_ids.add(last.log.topic_id)
                 until_ms = self._read_from_ms(last)
             if until_ms is None or since_ms < until_ms:
-                until = None if until_ms is None else from_ns(until_ms * NS_PER_MS)
-                yield from read_days(archive, partition, from_ns(since_ms * NS_PER_MS), until, cache)
+                until = None if until_ms is None else from_ms(until_ms)
+                yield from read_days(archive, partition, from_ms(since_ms), until, cache)
         self._reached_ms = since_ms
 
     def _read_from_ms(self, last: Manifest) -> int | None:

@@ -2,7 +2,6 @@
 
 import bisect
 import logging
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from sealtrail.alerts.silences import Silence
 from sealtrail.alerts.topics import PublishedAlert, latest_of
 from sealtrail.alerts.triage import Status, Triage
 from sealtrail.archive.manifests import partitions_in
-from sealtrail.base.times import NS_PER_MS, to_ns
+from sealtrail.base.times import now_ms, to_ms
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.kafka import KafkaClient
 from sealtrail.ocsf import Alert, parse_alert
@@ -144,7 +143,7 @@ class AlertQueue:
         if wanted.needs_triage:
             self.require_acts()
         since = wanted.alerts.span.since
-        since_ms = to_ns(since) // NS_PER_MS if since else default_since_ms()
+        since_ms = to_ms(since) if since else default_since_ms()
         self._reach_back(since_ms)
         older = (one for one in self._from_archive.values() if one.alert.last_ms >= since_ms)
         known = latest_of((*older, *self._from_kafka.values()))
@@ -154,7 +153,7 @@ class AlertQueue:
 
     def take_changed(self, since_ms: int | None = None) -> list[TriagedAlert]:
         """The alerts that are new, or may stand otherwise, since the last call. Outages go into `gaps`."""
-        self._reach_back(min(default_since_ms(), _now_ms() if since_ms is None else since_ms))
+        self._reach_back(min(default_since_ms(), now_ms() if since_ms is None else since_ms))
         touched = self._acts.ledger.touched
         if (silences := self.silences()) != self._taken_silences:
             self._untaken.update(self._from_archive, self._from_kafka)
@@ -168,7 +167,7 @@ class AlertQueue:
 
     def silences(self) -> list[Silence]:
         """Those that stand."""
-        return self._acts.ledger.silences.standing(_now_ms())
+        return self._acts.ledger.silences.standing(now_ms())
 
     def is_recent(self, alert: Alert) -> bool:
         """Whether a selection that names no time may hold it."""
@@ -195,7 +194,7 @@ class AlertQueue:
     def with_triage(self, published: Collection[PublishedAlert]) -> list[TriagedAlert]:
         if self._acts_outage or not published:
             return [TriagedAlert(one, None) for one in published]
-        now_ms, ledger = _now_ms(), self._acts.ledger
+        now, ledger = now_ms(), self._acts.ledger
         since_ms = min(default_since_ms(), *(one.alert.first_ms for one in published))
         with self._usable_archive() as archive:
             if archive:
@@ -206,7 +205,7 @@ class AlertQueue:
             self._note("A newer sealtrail recorded acts of triage. Upgrade this one to read them.")
         triaged = []
         for one in published:
-            silence = ledger.silences.covering(one.alert, now_ms)
+            silence = ledger.silences.covering(one.alert, now)
             triaged.append(TriagedAlert(one, ledger.triage_of(one.alert), silence.id if silence else None))
         return triaged
 
@@ -246,11 +245,7 @@ def _only_id(sorted_ids: list[str], prefix: str) -> str | None:
     return ids[0] if ids else None
 
 
-def _now_ms() -> int:
-    return time.time_ns() // NS_PER_MS
-
-
 def default_since_ms() -> int:
     """A whole day, so that the next call finds that range read already."""
     day_ms = 86_400_000
-    return (_now_ms() // day_ms - DEFAULT_DAYS) * day_ms
+    return (now_ms() // day_ms - DEFAULT_DAYS) * day_ms

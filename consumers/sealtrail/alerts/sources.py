@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sealtrail.alerts.topics import PublishedAlert, latest_alerts, latest_of
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, Span, format_ns, to_ns
+from sealtrail.base.times import NS_PER_MS, Span, format_ns, to_ms
 from sealtrail.errors import InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.events.content import content_in
 from sealtrail.events.schema import Schema, known_schemas
@@ -118,7 +118,7 @@ class Sources:
             with Reader(client.kafka, group=client.topics.group("alerts"), committed_only=False) as reader:
 
                 def offset_at(moment: datetime | None) -> int:
-                    offset = reader.offset_at(partition, to_ns(moment) // NS_PER_MS if moment else 0)
+                    offset = reader.offset_at(partition, to_ms(moment) if moment else 0)
                     return log_end if offset is None else offset
 
                 start = max(offsets.start, offset_at(span.since))

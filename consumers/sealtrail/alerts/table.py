@@ -12,7 +12,7 @@ from sealtrail.alerts.acts import Resolution
 from sealtrail.alerts.queue import NOBODY, TriagedAlert
 from sealtrail.alerts.triage import Status
 from sealtrail.base.text import cut
-from sealtrail.base.times import ALL_TIME, NS_PER_MS, Span, to_ns
+from sealtrail.base.times import ALL_TIME, Span, to_ms
 from sealtrail.errors import InvalidInputError
 from sealtrail.ocsf import Alert, bounded
 from sealtrail.ocsf.alert import MAX_MESSAGE_CHARS
@@ -178,13 +178,9 @@ def _first(table: pa.Table, count: int, order: list[tuple[str, str]]) -> list[di
 def _tests(table: pa.Table, query: AlertQuery) -> dict[str, Any]:
     """For each criterion, which rows pass it."""
     since, until = query.span.since, query.span.until
-    tests = {
-        "since": pc.greater_equal(table["last_ms"], to_ns(since) // NS_PER_MS)
-        if since
-        else table["is_recent"]
-    }
+    tests = {"since": pc.greater_equal(table["last_ms"], to_ms(since)) if since else table["is_recent"]}
     if until:
-        tests["until"] = pc.less(table["first_ms"], to_ns(until) // NS_PER_MS)
+        tests["until"] = pc.less(table["first_ms"], to_ms(until))
     assignees = [name.strip().casefold() for name in query.assignee]
     whole = {"status": query.status, "severity": query.severity, "rule": query.rule, "assignee": assignees}
     for name, values in whole.items():

@@ -3,13 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import islice
 from typing import cast
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors
-from sealtrail.base.times import NS_PER_MS, Span, from_ns, to_ns
+from sealtrail.base.times import Span, from_ms, to_ms_ceiling
 from sealtrail.chain.checkpoint import Log
 from sealtrail.detect.activations import History, Schedule
 from sealtrail.detect.replay_results import ReplayResults
@@ -63,10 +62,10 @@ class Replay:
         self._most_quiet_ms = 1000 * max(one.episodes.quiet_seconds for one in policies)
         # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
         memory_ms = 1000 * max(one.episodes.quiet_seconds + one.rejections.window_seconds for one in policies)
-        self._since_ms = ms_of(span.since) if span.since else 0
-        self._until_ms = ms_of(span.until) if span.until else NEVER_MS
+        self._since_ms = to_ms_ceiling(span.since) if span.since else 0
+        self._until_ms = to_ms_ceiling(span.until) if span.until else NEVER_MS
         lead_in_ms = self._since_ms - memory_ms - HORIZON_MS - 2 * PAGE_MS
-        self._read_span = Span(from_ns(lead_in_ms * NS_PER_MS) if lead_in_ms > 0 else None, span.until)
+        self._read_span = Span(from_ms(lead_in_ms) if lead_in_ms > 0 else None, span.until)
         self._topic = ""
         self._results = ReplayResults()
 
@@ -200,8 +199,4 @@ class Replay:
 def covered_ms(archive: Archive, partitions: list[Partition]) -> int:
     """The time up to which all these partitions are sealed."""
     heads = (archive.heads[partition] for partition in partitions)
-    return min((ms_of(head.manifest.covered_until) if head else 0 for head in heads), default=0)
-
-
-def ms_of(moment: datetime) -> int:
-    return -(-to_ns(moment) // NS_PER_MS)
+    return min((to_ms_ceiling(head.manifest.covered_until) if head else 0 for head in heads), default=0)

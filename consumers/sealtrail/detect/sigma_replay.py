@@ -11,9 +11,9 @@ import msgspec
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
-from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.base.times import Span, from_ms, to_ms_ceiling
 from sealtrail.detect.activations import History, Schedule
-from sealtrail.detect.replay import ALERT_GRACE_MS, NEVER_MS, Status, covered_ms, ms_of
+from sealtrail.detect.replay import ALERT_GRACE_MS, NEVER_MS, Status, covered_ms
 from sealtrail.events.confluent import reframe
 from sealtrail.events.schema import ID_BYTES
 from sealtrail.ocsf import Activity, Alert, bounded, parse_alert
@@ -73,10 +73,10 @@ class SigmaReplay:
         self._is_as_live = rules is None or live == {rules.sha256}
         versions = [rules] if rules else filter(None, map(history.rule_set, live))
         self._memory_ms = max((one.memory_ms for one in versions), default=0)
-        self._since_ms = ms_of(span.since) if span.since else 0
-        self._until_ms = ms_of(span.until) if span.until else NEVER_MS
+        self._since_ms = to_ms_ceiling(span.since) if span.since else 0
+        self._until_ms = to_ms_ceiling(span.until) if span.until else NEVER_MS
         lead_in_ms = self._since_ms - self._memory_ms - HORIZON_MS - 2 * PAGE_MS
-        self._read_span = Span(from_ns(lead_in_ms * NS_PER_MS) if lead_in_ms > 0 else None, span.until)
+        self._read_span = Span(from_ms(lead_in_ms) if lead_in_ms > 0 else None, span.until)
         self._hash_key = os.urandom(32)
         self._db = open_scratch(_TABLES)
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from sealtrail.base.partition import Partition
+from sealtrail.base.times import now_ms
 from sealtrail.chain.links import Records
 from sealtrail.errors import UnavailableError
 from sealtrail.events.schema import Schema
@@ -214,7 +215,7 @@ class Forwarder:
             kind="unforwarded_records",
             identity=f"{self._name}/{self._topic_ids[partition.topic]}/{partition.number}/{offset}",
             message=message,
-            time_ms=time.time_ns() // 1_000_000,
+            time_ms=now_ms(),
             details={"destination": self._name, "topic": partition.topic, "partition": partition.number},
         )
         self._client.notify(notice)

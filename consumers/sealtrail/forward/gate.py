@@ -7,7 +7,7 @@ import msgspec
 
 from sealtrail.alerts.filters import AlertFilter
 from sealtrail.alerts.history import ActHistory
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.base.times import now_ms
 from sealtrail.errors import SealtrailError
 from sealtrail.forward.outgoing import Outgoing
 from sealtrail.kafka import KafkaClient
@@ -36,8 +36,7 @@ class Gate:
             return False
         if time.monotonic() - self._tried_at > REFRESH_SECONDS:
             self.refresh()
-        now_ms = time.time_ns() // NS_PER_MS
-        return self._acts.ledger.silences.covering(alert, now_ms, item.place.time_ms) is None
+        return self._acts.ledger.silences.covering(alert, now_ms(), item.place.time_ms) is None
 
     def refresh(self) -> None:
         if self._failing and time.monotonic() - self._tried_at < RETRY_SECONDS:

@@ -77,7 +77,7 @@ class Cache:
         with self._locked():
             drop_expired(self.folder.parent, self._archive.retention.now)
             index = Index.load(self.folder)
-            last = next((refresh for refresh in index.checks if refresh.covers(span)), None)
+            last = next((refresh for refresh in index.checks if refresh.span.covers(span)), None)
             parts = [part for part in index.parts if part.has_records_in(wide)]
             if last is None or not all(part.file.is_untouched(self.folder, read=False) for part in parts):
                 raise ConfigError(

@@ -64,8 +64,7 @@ class CachedSegment(Struct, frozen=True):
         return (span.since is None or span.since < end) and (span.until is None or start < span.until)
 
     def has_records_in(self, span: Span) -> bool:
-        least, greatest = self.times_ms
-        return Span(span.since, None).holds(greatest) and Span(None, span.until).holds(least)
+        return span.meets(*self.times_ms)
 
 
 class Wanted(NamedTuple):
@@ -104,11 +103,6 @@ class Refresh(Struct, frozen=True):
     time: datetime
     problems: tuple[Finding, ...]
 
-    def covers(self, span: Span) -> bool:
-        since, until = self.span.since, self.span.until
-        starts = since is None or (span.since is not None and since <= span.since)
-        return starts and (until is None or (span.until is not None and span.until <= until))
-
 
 class Index(Struct):
     parts: list[Part] = []
@@ -146,7 +140,9 @@ class Index(Struct):
     def note_refresh(self, new: Refresh) -> None:
         """An older refresh is forgotten if this one covers its range, or found a problem that it missed."""
         older = [
-            old for old in self.checks if not new.covers(old.span) and set(new.problems) <= set(old.problems)
+            old
+            for old in self.checks
+            if not new.span.covers(old.span) and set(new.problems) <= set(old.problems)
         ]
         self.checks = [new, *older][:MAX_REFRESHES]
 

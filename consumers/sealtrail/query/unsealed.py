@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, to_ns
+from sealtrail.base.times import to_ms
 from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import Record
 from sealtrail.errors import FormatError
@@ -85,7 +85,7 @@ class Unsealed:
             with Reader(client.kafka, group=client.topics.group("alerts"), committed_only=False) as reader:
                 if since:
                     for partition, start in starts.items():
-                        first = reader.offset_at(partition, to_ns(since) // NS_PER_MS)
+                        first = reader.offset_at(partition, to_ms(since))
                         starts[partition] = ends[partition] if first is None else max(start, first)
                 for partition, records in reader.read_range(starts, ends):
                     read_at = time.monotonic()

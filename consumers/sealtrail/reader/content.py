@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from sealtrail.archive import History, Store, Stored, history_of
 from sealtrail.base.text import cut
-from sealtrail.base.times import NS_PER_MS, format_time, to_ns
+from sealtrail.base.times import format_time, to_ms
 from sealtrail.chain import names
 from sealtrail.chain.blocks import LISTED_BYTES, computed_hashes, hashes_in, sealed_hashes
 from sealtrail.chain.content import EMPTY_OBJECT, Content, content_headers, fits, parse_content_object
@@ -255,7 +255,7 @@ class _Check:
         self.excised[record.offset] = record._replace(key=None, value=None)
         if days := self._terms.personal_data_days:
             for key, at, offsets in self._terms.scheduled:
-                is_early = to_ns(at + MAX_CLOCK_SKEW) // NS_PER_MS < record.time_ms + days * _MS_PER_DAY
+                is_early = to_ms(at + MAX_CLOCK_SKEW) < record.time_ms + days * _MS_PER_DAY
                 if is_early and record.offset in offsets:
                     self._early.setdefault(key, []).append(record.offset)
 

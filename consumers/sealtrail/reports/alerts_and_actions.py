@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sealtrail.alerts.acts import Seen
 from sealtrail.alerts.triage import Ledger
 from sealtrail.base.text import cut
-from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.base.times import Span, from_ms
 from sealtrail.ocsf import parse_alert
 from sealtrail.officers import Officers
 from sealtrail.officers.readings import Reading, read_reading
@@ -124,7 +124,7 @@ def read_control(archive: Archive, span: Span) -> Control:
 
 
 def _action(found: SealedEvent, officers: Officers) -> Action:
-    event, time = found.event, from_ns(found.sealed.record.time_ms * NS_PER_MS)
+    event, time = found.event, from_ms(found.sealed.record.time_ms)
     action = event.get("action") or event.get("step") or event["kind"]
     by, reason = str(event.get("agent_id")), str(event.get("reason", ""))
     signed, counts = found.act.is_signed(officers), found.act.counts(officers)

@@ -16,7 +16,7 @@ import jinja2
 from markupsafe import Markup
 
 from sealtrail.base.text import cut, visible
-from sealtrail.base.times import NS_PER_MS, format_time, from_ns
+from sealtrail.base.times import format_time, from_ms
 from sealtrail.errors import ConfigError, InvalidInputError
 from sealtrail.query import Timeline
 from sealtrail.query.descriptions import describe, dollars
@@ -108,7 +108,7 @@ def _environment() -> jinja2.Environment:
         wait=describe_wait,
         number=lambda value: f"{value or 0:,}",
         time=_time,
-        time_of_ms=lambda time_ms: _time(from_ns(time_ms * NS_PER_MS)),
+        time_of_ms=lambda time_ms: _time(from_ms(time_ms)),
         length_of_time=_length_of_time,
     )
     return environment

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, format_time, from_ns
+from sealtrail.base.times import format_time, from_ms
 from sealtrail.chain.manifest import Manifest
 from sealtrail.reader import ChainEntry, Finding
 
@@ -21,7 +21,7 @@ def due_at(manifest: Manifest) -> datetime:
     """
     oldest = manifest.period.start
     if manifest.record_times:
-        oldest = min(oldest, from_ns(manifest.record_times.least_ms * NS_PER_MS))
+        oldest = min(oldest, from_ms(manifest.record_times.least_ms))
     return min(manifest.sealed_at, oldest + timedelta(seconds=manifest.period_seconds) + MAX_GRACE)
 
 

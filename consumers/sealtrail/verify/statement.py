@@ -12,7 +12,16 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sealtrail.base.times import ALL_TIME, NS_PER_MS, NS_PER_SECOND, Span, format_ns, format_time, to_ns
+from sealtrail.base.times import (
+    ALL_TIME,
+    NS_PER_MS,
+    NS_PER_SECOND,
+    Span,
+    format_ns,
+    format_time,
+    to_ms,
+    to_ns,
+)
 from sealtrail.chain.checkpoint import parse_checkpoint
 from sealtrail.chain.keys import Keyring, PublicKey
 from sealtrail.chain.note import Note, format_notes
@@ -213,7 +222,7 @@ def archive_statement(
 
 def _requirements(policy: Policy, newest: datetime | None) -> tuple[str, ...]:
     """Officers whose `since` lies after all that was checked required nothing."""
-    signed_acts = newest and policy.officers.govern(to_ns(newest) // NS_PER_MS)
+    signed_acts = newest and policy.officers.govern(to_ms(newest))
     rules = {"signatures": policy.signers, "approvals": policy.approvals, "signed acts": signed_acts}
     return tuple(name for name, given in rules.items() if given)
 

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 import msgspec
 
-from sealtrail.base.times import NS_PER_MS, Span, format_ms, from_ns
+from sealtrail.base.times import Span, format_ms, from_ms
 from sealtrail.evidence.export.layout import Selection
 from sealtrail.excising.receipt import MAX_LISTED, Export, KafkaCopy, OutOfReach
-from sealtrail.excising.search import meets
 from sealtrail.kafka.admin import Admin
 from sealtrail.officers.acts import RecordedAct
 from sealtrail.people.unsealed import unsealed_acts
@@ -36,7 +35,7 @@ def out_of_reach(archive: Archive, kafka: KafkaSettings, times_ms: Collection[in
     with admin.wrap_errors(f"asking how long {topic} keeps its records"):
         configs = admin.configs([topic])
     reach = OutOfReach([_kafka_copy(name, config, last_ms) for name, config in configs.items()])
-    acts = control_events(archive, kafka, Span(from_ns(first_ms * NS_PER_MS)), "export")
+    acts = control_events(archive, kafka, Span(from_ms(first_ms)), "export")
     _add_exports(reach, acts, first_ms, last_ms)
     return reach
 
@@ -62,7 +61,7 @@ def _add_exports(reach: OutOfReach, acts: Iterable[RecordedAct], first_ms: int, 
             elif (
                 act["action"] == "exported"
                 and time_ms >= first_ms
-                and meets(_span_of(details), first_ms, last_ms)
+                and _span_of(details).meets(first_ms, last_ms)
             ):
                 reach.export_count += 1
                 if len(reach.exports) < MAX_LISTED:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sealtrail.archive.manifests import Slot
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, Span, format_ms, format_time, to_ns
+from sealtrail.base.times import Span, format_ms, format_time
 from sealtrail.chain.content import content_headers
 from sealtrail.chain.excision import Offsets
 from sealtrail.chain.links import Record
@@ -81,7 +81,7 @@ class Search:
         """A busy period has many segments, of which a short span meets only a few."""
         times = manifest.record_times
         is_wanted = manifest.erasable or self._selector.counts_what_stays
-        return is_wanted and times is not None and meets(self._span, times.least_ms, times.greatest_ms)
+        return is_wanted and times is not None and self._span.meets(times.least_ms, times.greatest_ms)
 
     def _records(
         self, archive: Archive, entry: ChainEntry
@@ -161,9 +161,3 @@ class Search:
         """Agents choose their events' ids, so an id can itself hold what is to be removed."""
         is_short = 0 < len(name) <= MAX_LISTED_ID_CHARS and name.isascii() and name.isprintable()
         return is_short and not self._selector.is_betrayed_by(name)
-
-
-def meets(span: Span, first_ms: int, last_ms: int) -> bool:
-    """Whether any time from the first to the last is in the span."""
-    starts_in_time = span.since is None or to_ns(span.since) <= last_ms * NS_PER_MS
-    return starts_in_time and Span(None, span.until).holds(first_ms)

@@ -14,7 +14,7 @@ from sealtrail.alerts.queue import AlertQueue, TriagedAlert, default_since_ms
 from sealtrail.alerts.silences import Silence
 from sealtrail.alerts.table import AlertQuery, AlertRow, AlertTable, Count, Order, Severity, row_of
 from sealtrail.alerts.triage import Entry, Status
-from sealtrail.base.times import NS_PER_MS, to_ns
+from sealtrail.base.times import now_ms, to_ms
 from sealtrail.errors import SealtrailError, UnavailableError
 from sealtrail.service.alerts import unread_queue
 from sealtrail.service.archive import damage_in
@@ -145,24 +145,24 @@ class AlertBoard:
     def _publish(self, view: _View) -> None:
         queue, rows = self._queue, []
         changed = queue.take_changed(view.since_ms)
-        now_ms = max(time.time_ns() // NS_PER_MS, self._view.as_of + 1)
+        as_of = max(now_ms(), self._view.as_of + 1)
         for one in changed:
             before = view.alerts.get(uid := one.alert.uid)
             if before is None or (one != before and one.triage):
                 if before and _is_closed(before) and not _is_closed(one):
-                    view.known_ms[uid] = now_ms  # back in the queue, where nobody has seen it yet
+                    view.known_ms[uid] = as_of  # back in the queue, where nobody has seen it yet
                 view.alerts[uid] = one
-                rows.append((one, view.known_ms.setdefault(uid, now_ms), queue.is_recent(one.alert)))
+                rows.append((one, view.known_ms.setdefault(uid, as_of), queue.is_recent(one.alert)))
         gaps = [*queue.gaps, *(damage_in(queue.archive.report) if queue.archive else ())]
         if self._outage:
             gaps.insert(0, f"Kafka is away, so newer alerts and triage may be missing. {self._outage}")
         table = view.table.with_rows(rows)
-        self._view = replace(view, table=table, silences=queue.silences(), gaps=gaps, as_of=now_ms)
+        self._view = replace(view, table=table, silences=queue.silences(), gaps=gaps, as_of=as_of)
 
     def _view_for(self, deployment: Deployment, query: AlertQuery | None = None) -> _View:
         self._wait_until_read()
         if query and query.span.since:
-            since_ms, reached_ms = to_ns(query.span.since) // NS_PER_MS, self._view.since_ms
+            since_ms, reached_ms = to_ms(query.span.since), self._view.since_ms
             if since_ms < (default_since_ms() if reached_ms is None else reached_ms):
                 with self._using_queue():
                     self._view = replace(self._view, since_ms=since_ms)

@@ -23,7 +23,7 @@ from sealtrail.alerts.text import (
     standing,
 )
 from sealtrail.alerts.triage import STATUSES
-from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.base.times import Span, from_ms
 from sealtrail.errors import ConfigError
 from sealtrail.kafka import KafkaClient, registry_of
 from sealtrail.monitoring import Metric
@@ -148,7 +148,7 @@ def _read_evidence(deployment: Deployment, alert: Alert, sources: Sources, conte
     if policy_file := deployment.settings.policy.file:
         with suppress(ConfigError):  # the evidence has a note wherever it needed the policy
             policy = load_policy(policy_file)
-    first, last = (from_ns(ms * NS_PER_MS) for ms in (alert.first_ms, alert.last_ms + 1000))
+    first, last = (from_ms(ms) for ms in (alert.first_ms, alert.last_ms + 1000))
     record_reading(deployment, "alerts show", Span(first, last))
     return gather_evidence(alert, sources, context, policy)
 

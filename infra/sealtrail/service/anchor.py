@@ -11,7 +11,7 @@ from msgspec import Struct
 from sealtrail.archive.anchors import AnchorLog
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.backoff import Backoff
-from sealtrail.base.times import format_time
+from sealtrail.base.times import format_time, now_ms
 from sealtrail.chain.anchor import SignedAnchor
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
@@ -220,7 +220,7 @@ class _Rounds:
             kind="anchoring_failed",
             identity=identity,
             message=message,
-            time_ms=int(time.time() * 1000),
+            time_ms=now_ms(),
             details={},
         )
         topic = Topics(kafka.topic_prefix).alerts(PIPELINE)

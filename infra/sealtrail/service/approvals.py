@@ -16,8 +16,8 @@ from msgspec.structs import asdict, replace
 from sealtrail.approvals import review
 from sealtrail.approvals.location import database_exists, database_location
 from sealtrail.approvals.review import flattened, that_ran
-from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now_ms
-from sealtrail.base.times import NS_PER_MS, format_ns
+from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling
+from sealtrail.base.times import NS_PER_MS, format_ns, now_ms
 from sealtrail.chain.keys import PublicKey
 from sealtrail.errors import ConfigError, ConflictError, FormatError, InvalidInputError, NotFoundError
 from sealtrail.policy.decisions import Decision, Verdict, parse_decisions, reason_hash

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from sealtrail.base.times import NS_PER_MS, Span, from_ns
+from sealtrail.base.times import Span, from_ms
 from sealtrail.chain.excision import ACTION, MAX_CLOCK_SKEW, ExcisionFile
 from sealtrail.errors import ConfigError
 from sealtrail.excising.reach import control_events
@@ -26,7 +26,7 @@ class ControlActs:
         """A verifier finds the act by the excision's time, so a wrong one would look forged for good."""
         self.record_exactly(ACTION, file.act_details, file.excision.act_id)
         times = [act.time_ms for act in self._since(file.excision.at) if file.is_recorded_by(act.event)]
-        if not times or abs(from_ns(times[0] * NS_PER_MS) - file.excision.at) > MAX_CLOCK_SKEW / 2:
+        if not times or abs(from_ms(times[0]) - file.excision.at) > MAX_CLOCK_SKEW / 2:
             raise ConfigError(
                 "This machine's clock and Kafka's are too far apart, so nothing was excised.",
                 fix="Set the clock that is wrong.",

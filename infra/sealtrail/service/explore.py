@@ -3,13 +3,12 @@
 The front end records these readings, since it asks again and again while a page is open.
 """
 
-import time
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from sealtrail.base.times import NS_PER_MS, NS_PER_SECOND, Span, from_ns, to_ns
+from sealtrail.base.times import NS_PER_SECOND, Span, from_ns, now_ms, to_ms_ceiling
 from sealtrail.errors import NotFoundError
 from sealtrail.query.explore import activity, search, steps
 from sealtrail.query.explore.activity import Activity
@@ -53,8 +52,8 @@ class SessionSteps(Struct):
 
 
 def read_overview(explorer: Explorer, span: Span) -> Overview:
-    now_ms = time.time_ns() // NS_PER_MS
-    return Overview(*explorer.answer(lambda asking: activity.read_activity(asking, *_in_ms(span), now_ms)))
+    now = now_ms()
+    return Overview(*explorer.answer(lambda asking: activity.read_activity(asking, *_in_ms(span), now)))
 
 
 def read_names(explorer: Explorer) -> Names:
@@ -120,5 +119,5 @@ def _results(found: search.Found[T], basis: Basis) -> Results[T]:
 
 
 def _in_ms(span: Span) -> tuple[int | None, int | None]:
-    since, until = (None if end is None else -(-to_ns(end) // NS_PER_MS) for end in (span.since, span.until))
+    since, until = (None if end is None else to_ms_ceiling(end) for end in (span.since, span.until))
     return since, until

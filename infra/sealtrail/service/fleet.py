@@ -1,11 +1,11 @@
 """What the agents' newest events say about them: who obeys orders, under which policy, and for whom."""
 
-import time
 from dataclasses import dataclass, field
 
 import msgspec
 
 from sealtrail.base.partition import Partition
+from sealtrail.base.times import now_ms
 from sealtrail.errors import FormatError
 from sealtrail.events.codec import decode
 from sealtrail.events.schema import Event
@@ -57,7 +57,7 @@ class Fleet:
         self.is_cut = False  # whether there were too many events to read the whole hour
         self.unreadable = 0
         self._senders: dict[tuple[str, str], Sender] = {}
-        since_ms = time.time_ns() // 1_000_000 - ACTIVE_SECONDS * 1000
+        since_ms = now_ms() - ACTIVE_SECONDS * 1000
         read_from: dict[Partition, int] = {}
         for partition, records, is_cut in read_newest(
             client, client.topics.all_events, since_ms, MAX_RECORDS

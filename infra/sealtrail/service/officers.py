@@ -1,9 +1,8 @@
 """Who the deployment's officers are, and whether an actor is one of them."""
 
-import time
 from contextlib import suppress
 
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.base.times import now_ms
 from sealtrail.errors import ConfigError, SealtrailError
 from sealtrail.kafka import KafkaClient
 from sealtrail.kafka.orders import OrdersLog
@@ -52,16 +51,14 @@ def known_officers(deployment: Deployment) -> Officers:
 
 def shown_name(deployment: Deployment, actor: Actor) -> str:
     """As the acts of this actor show from now on."""
-    now_ms = time.time_ns() // NS_PER_MS
-    return shown(actor.name, bool(actor.signer) and _has_key_among(known_officers(deployment), actor, now_ms))
+    now = now_ms()
+    return shown(actor.name, bool(actor.signer) and _has_key_among(known_officers(deployment), actor, now))
 
 
 def require_officer(deployment: Deployment, actor: Actor, action: str) -> None:
     """Refuses an act that nobody would heed. It is the readers' own checks that stop a forger."""
-    if (officers := officers_of(deployment)).govern(now_ms := time.time_ns() // NS_PER_MS):
-        require_key_among(
-            officers, actor, f"This {NEED_OFFICER[action]} needs an officer's signature", now_ms
-        )
+    if (officers := officers_of(deployment)).govern(now := now_ms()):
+        require_key_among(officers, actor, f"This {NEED_OFFICER[action]} needs an officer's signature", now)
 
 
 def require_key_among(officers: Officers, actor: Actor, need: str, time_ms: int) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from sealtrail.base.text import closest
-from sealtrail.base.times import NS_PER_MS, format_ms
+from sealtrail.base.times import NS_PER_MS, format_ms, now_ms
 from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError, SealtrailError
 from sealtrail.kafka import KafkaClient
 from sealtrail.kafka.orders import orders_place
@@ -263,7 +263,7 @@ def _handed_on(order: Stop, handed_from: dict[Work, Work]) -> Iterator[Work]:
 
 def _rows(book: OrderBook) -> dict[str, OrderRow]:
     rows: dict[str, OrderRow] = {}
-    for entry in sorted(book.standing(time.time_ns() // NS_PER_MS), key=lambda entry: entry.since_ms):
+    for entry in sorted(book.standing(now_ms()), key=lambda entry: entry.since_ms):
         rows.setdefault(entry.order.id, _row(entry, book.is_signed(entry.order, entry.since_ms)))
     return rows
 

@@ -1,13 +1,12 @@
 """Publishes a policy for the fleet, and reads the one that is published."""
 
-import time
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.base.times import now_ms
 from sealtrail.errors import ConfigError
 from sealtrail.kafka import KafkaClient
 from sealtrail.officers.acts import POLICY_PUBLISHED
@@ -33,13 +32,13 @@ def publish_policy(deployment: Deployment, actor: Actor, path: Path, reason: str
     policy = PolicyFile(path, refuse_secrets).load(patient=True)
     client = KafkaClient(deployment.settings.kafka)
     with client.wrap_errors("publishing the policy"):
-        book, now_ms = read_orders(deployment, client), time.time_ns() // NS_PER_MS
+        book, now = read_orders(deployment, client), now_ms()
         replaces = book.policy.sha256 if book.policy else None
         if replaces != policy.sha256:
             # Asking this of the first policy to name officers keeps a wrong key from locking everybody out.
             if officers := book.officers or policy.officers:
-                require_key_among(officers, actor, "This policy needs an officer's signature", now_ms)
-            by, issued_ms = checked_name("name", actor.name), max(now_ms, book.issued_ms + 1)
+                require_key_among(officers, actor, "This policy needs an officer's signature", now)
+            by, issued_ms = checked_name("name", actor.name), max(now, book.issued_ms + 1)
             order = PublishedPolicy(policy.sha256, policy.text, by, replaces, issued_ms)
             signed = signed_order(client, actor, order) if officers else order
             details = msgspec.to_builtins(order)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sealtrail.archive.s3 import ContentStore, S3Store
 from sealtrail.base.garbage import collecting_rarely
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import NS_PER_MS, to_ns
+from sealtrail.base.times import to_ms
 from sealtrail.chain.keys import PARALLEL_SIGNATURES, Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
 from sealtrail.events.schema import known_schemas
@@ -175,7 +175,7 @@ def _alert(source: KafkaSource, watch: SealerWatch, topic: str, notice: Notice) 
         kind=notice.kind,
         identity=notice.identity,
         message=notice.message,
-        time_ms=to_ns(Clock().now()) // NS_PER_MS,
+        time_ms=to_ms(Clock().now()),
         details=notice.details,
     )
     source.publish(topic, uid, finding, wait=True)

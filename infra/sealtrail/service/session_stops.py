@@ -1,10 +1,8 @@
 """The one order that a detector can give: to stop the session on which a rule has fired."""
 
-import time
-
 import msgspec
 
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.base.times import now_ms
 from sealtrail.kafka import KafkaClient
 from sealtrail.ocsf.alert import bounded, stable_uid
 from sealtrail.orders.format import MAX_NAME_CHARS, SESSION_STOP_MS, SESSION_STOP_PREFIX, SessionStop
@@ -29,7 +27,7 @@ def stop_session(
     if not all(0 < len(name) <= MAX_NAME_CHARS for name in (agent_id, session_id)):
         passed_over("its event names none")
         return None
-    if (until_ms := time_ms + SESSION_STOP_MS) <= time.time_ns() // NS_PER_MS:
+    if (until_ms := time_ms + SESSION_STOP_MS) <= now_ms():
         passed_over("its event is over a week old")
         return None
     order_id = SESSION_STOP_PREFIX + stable_uid(alert_uid, agent_id, session_id)[:16]

@@ -3,7 +3,6 @@
 Each of these is only a record on the control topic. Readers work out the state from those records.
 """
 
-import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from sealtrail.alerts.history import ActHistory
 from sealtrail.alerts.queue import NOBODY, AlertQueue, Selection, TriagedAlert
 from sealtrail.alerts.silences import MAX_SILENCE_DAYS, MAX_SILENCE_MS, Silence
 from sealtrail.alerts.triage import STATUSES, Triage
-from sealtrail.base.times import NS_PER_MS, format_ms
+from sealtrail.base.times import format_ms, now_ms
 from sealtrail.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
 from sealtrail.kafka import KafkaClient
 from sealtrail.privacy.redactor import Redactor
@@ -153,21 +152,21 @@ def place_silence(
             f"A silence needs from 1 to {MAX_PATTERNS} rules, agents or tools.",
             fix="To silence every alert, give the rule '*'.",
         )
-    reason, now_ms = _not_blank(reason, "reason"), _now_ms()
-    if until_ms <= now_ms:
-        raise InvalidInputError(f"That time has passed: it is now {format_ms(now_ms)}.")
-    if until_ms - now_ms > MAX_SILENCE_MS:
+    reason, now = _not_blank(reason, "reason"), now_ms()
+    if until_ms <= now:
+        raise InvalidInputError(f"That time has passed: it is now {format_ms(now)}.")
+    if until_ms - now > MAX_SILENCE_MS:
         raise InvalidInputError(
             f"A silence lasts at most {MAX_SILENCE_DAYS} days.",
             fix="For longer, change the rule, or the rules that `forward` sends.",
         )
-    _check_retention(deployment, until_ms - now_ms)
+    _check_retention(deployment, until_ms - now)
     rules, agents, tools = (list(map(_sealable, names)) for names in (rules, agents, tools))
     details = SilenceDetails(acts.FORMAT, until_ms, list(rules), list(agents), list(tools))
     silence_id = _record(deployment, actor, acts.SILENCE_PLACED, reason, details)
     masked = Redactor().mask(reason)
     return Silence(
-        silence_id, actor.name, masked, now_ms, until_ms, details.rules, details.agents, details.tools
+        silence_id, actor.name, masked, now, until_ms, details.rules, details.agents, details.tools
     )
 
 
@@ -176,7 +175,7 @@ def list_silences(deployment: Deployment) -> list[Silence]:
     client = KafkaClient(deployment.settings.kafka)
     history = ActHistory(client, client.topics.group("alerts"), lambda: known_officers(deployment))
     history.refresh()
-    return history.ledger.silences.standing(_now_ms())
+    return history.ledger.silences.standing(now_ms())
 
 
 def lift_silence(deployment: Deployment, actor: Actor, id_prefix: str, reason: str = "") -> Silence:
@@ -223,7 +222,3 @@ def _not_blank(text: str, what: str) -> str:
     if not text.strip():
         raise InvalidInputError(f"The {what} cannot be blank.")
     return text
-
-
-def _now_ms() -> int:
-    return time.time_ns() // NS_PER_MS

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling, now_ms
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.approvals.store import OPEN, ApprovalStore, Request, Sibling
+from sealtrail.base.times import NS_PER_MS, now_ms
 from sealtrail.chain.keys import PublicKey
 from sealtrail.errors import ConflictError, FormatError, SealtrailError
 from sealtrail.events.content import MAX_QUORUM

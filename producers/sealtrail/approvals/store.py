@@ -8,7 +8,6 @@ Nothing read from here is trusted to allow a call: only a reviewer's signature d
 """
 
 import os
-import time
 import weakref
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from msgspec import Struct
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
 
 from sealtrail.approvals.location import database_location
+from sealtrail.base.times import now_ms
 from sealtrail.database import Database
 from sealtrail.settings.sections import Settings
 
@@ -237,7 +237,3 @@ def _is_in(states: Collection[str]) -> sql.ColumnElement[bool]:
 
 def _is_approved() -> sql.ColumnElement[bool]:
     return (_COLUMNS.state == "approved") & (_COLUMNS.expires_ms > now_ms())
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sealtrail.approvals.review import Terms, fingerprint_of, id_of, is_rewording, terms_of
-from sealtrail.approvals.store import Request, now_ms, shared_store
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.approvals.store import Request, shared_store
+from sealtrail.base.times import NS_PER_MS, now_ms
 from sealtrail.errors import FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
 from sealtrail.guard.checks import Allowed

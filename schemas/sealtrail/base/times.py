@@ -1,6 +1,7 @@
 """Times as people write them, and as sealtrail prints them."""
 
 import re
+import time
 import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,6 +52,23 @@ def from_ns(ns: int) -> datetime:
     return _EPOCH + min(max(ns, _FIRST_NS), _LAST_NS) // 1000 * _MICROSECOND
 
 
+def to_ms(moment: datetime) -> int:
+    return to_ns(moment) // NS_PER_MS
+
+
+def to_ms_ceiling(moment: datetime) -> int:
+    """The first whole millisecond that is not before it, as for either end of a span."""
+    return -(-to_ns(moment) // NS_PER_MS)
+
+
+def from_ms(time_ms: int) -> datetime:
+    return from_ns(time_ms * NS_PER_MS)
+
+
+def now_ms() -> int:
+    return time.time_ns() // NS_PER_MS
+
+
 def format_ns(ns: int) -> str:
     """RFC 3339 in UTC, with nanoseconds only where there are any."""
     text = from_ns(ns).replace(tzinfo=None).isoformat(timespec="microseconds")
@@ -59,12 +77,12 @@ def format_ns(ns: int) -> str:
 
 def format_time(moment: datetime) -> str:
     """RFC 3339 in UTC, to the second."""
-    return format_ms(to_ns(moment) // NS_PER_MS)
+    return format_ms(to_ms(moment))
 
 
 def format_ms(time_ms: int) -> str:
     """RFC 3339 in UTC, to the second."""
-    return from_ns(time_ms * NS_PER_MS).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
+    return from_ms(time_ms).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
 
 
 def parse_ns(text: str) -> int:
@@ -149,6 +167,10 @@ class Span:
     def holds(self, time_ms: int) -> bool:
         started = self.since is None or to_ns(self.since) <= time_ms * NS_PER_MS
         return started and (self.until is None or time_ms * NS_PER_MS < to_ns(self.until))
+
+    def meets(self, first_ms: int, last_ms: int) -> bool:
+        """Whether it holds any time from the first to the last."""
+        return Span(self.since, None).holds(last_ms) and Span(None, self.until).holds(first_ms)
 
     def covers(self, other: "Span") -> bool:
         starts = self.since is None or (other.since is not None and self.since <= other.since)

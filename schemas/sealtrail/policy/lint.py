@@ -1,9 +1,8 @@
 """Warns of lines in a valid policy that probably do not say what their author meant."""
 
-import time
 from collections.abc import Iterator
 
-from sealtrail.base.times import NS_PER_MS
+from sealtrail.base.times import now_ms
 from sealtrail.policy.model import Policy, Role
 from sealtrail.policy.validate import Lines, Place
 
@@ -31,7 +30,7 @@ def _warnings(policy: Policy) -> Iterator[tuple[Place, str]]:
             if not any(mark in tool for mark in "*?[") and not any(tool in one.tools for one in policy.roles):
                 warning = f"no role may use `{tool}`. If it is misspelt, the real tool needs no approval."
                 yield ("approvals", rule.name, "tools", index), warning
-    if policy.officers.since_ms > time.time_ns() // NS_PER_MS:
+    if policy.officers.since_ms > now_ms():
         yield ("officers", "since"), "this is still to come, and until then no act needs a signature."
     if len(policy.officers.keys) == 1:
         yield ("officers", "keys"), "if this one key is lost, no policy can be published again. Add another."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sealtrail.base.times import NS_PER_MS, format_time, from_ns
+from sealtrail.base.times import format_time, from_ms
 from sealtrail.errors import ConfigError
 from sealtrail.officers import NO_OFFICERS, Officers
 from sealtrail.officers.acts import NEED_OFFICER, POLICY_PUBLISHED
@@ -26,7 +26,7 @@ class Acts:
         act, event = found.act, found.event
         if event["kind"] != "operator_action" or (what := NEED_OFFICER.get(event.get("action", ""))) is None:
             return
-        at = format_time(from_ns(act.time_ms * NS_PER_MS))
+        at = format_time(from_ms(act.time_ms))
         subject = f"The {what} in the name of {shortened(event['agent_id'])} at {at}"
         if not act.counts(self._officers):
             lack = _OTHER_SIGNATURE if act.signature else "has no officer's signature"

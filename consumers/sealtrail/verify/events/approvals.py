@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sealtrail.base.times import NS_PER_MS, from_ns
+from sealtrail.base.times import from_ms
 from sealtrail.events.schema import Event
 from sealtrail.policy.approvals import may_mark
 from sealtrail.policy.decisions import ATTRIBUTE, Decision
@@ -153,7 +153,7 @@ class Approvals:
         for (_, own_rule, time_ms, finding), has_intent, intents_rule in self._pairing.unpaired():
             if finding is None:
                 continue
-            ended = from_ns(time_ms * NS_PER_MS)
+            ended = from_ms(time_ms)
             if not has_intent and (not own_rule or self._earlier.may_hide_intent_of(ended)):
                 self.without_intent += 1
             elif rule := own_rule or intents_rule:
