@@ -13,7 +13,7 @@ from sealtrail.alerts.queue import NOBODY, TriagedAlert
 from sealtrail.alerts.triage import Status
 from sealtrail.base.text import cut
 from sealtrail.base.times import ALL_TIME, Span, to_ms
-from sealtrail.errors import InvalidInputError
+from sealtrail.errors import unknown_cursor
 from sealtrail.ocsf import Alert, bounded
 from sealtrail.ocsf.alert import MAX_MESSAGE_CHARS
 from sealtrail.settings.sections import ALERT_SEVERITIES
@@ -144,9 +144,7 @@ class Matches:
             try:
                 place = pa.scalar(int(after), pa.int64())
             except (ValueError, OverflowError):
-                raise InvalidInputError(
-                    "That is no cursor of this list.", fix="Use `next` of the page before."
-                ) from None
+                raise unknown_cursor() from None
             tied = pc.and_(pc.equal(key, place), pc.greater(rows["id"], after_id))
             rows = rows.filter(pc.or_(pc.greater(key, place), tied))
         first = _first(rows, limit, [("key", "ascending"), ("id", "ascending")])

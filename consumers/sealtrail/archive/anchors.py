@@ -20,7 +20,7 @@ from sealtrail.chain.anchor import MAX_ANCHOR_BYTES, SignedAnchor, distrust, par
 from sealtrail.chain.keys import Keyring
 from sealtrail.chain.manifest import NewerFormatError
 from sealtrail.chain.tree import Prover
-from sealtrail.errors import ConfigError, FormatError
+from sealtrail.errors import FormatError, newer_format
 
 LOG = "anchors/log/"
 ATTESTATIONS = "anchors/attestations/"
@@ -102,7 +102,5 @@ class AnchorLog(Chain[SignedAnchor]):
             return parse_anchor(data)
         except NewerFormatError as error:
             if error.note.signers(self.keyring):  # a stranger's claim is no reason to upgrade
-                raise ConfigError(
-                    f"{key} was written by a newer sealtrail.", fix="Upgrade this one."
-                ) from None
+                raise newer_format(key) from None
             raise

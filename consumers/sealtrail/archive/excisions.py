@@ -16,7 +16,7 @@ from sealtrail.chain.excision import (
     parse_excision,
     parse_excision_key,
 )
-from sealtrail.errors import ConfigError, FormatError
+from sealtrail.errors import FormatError, newer_format
 
 HIDDEN = "it has a delete marker"
 
@@ -79,9 +79,7 @@ class Excisions:
                     if until := stored.locked_until:
                         self.locked_until[history.key] = max(until, self.locked_until.get(history.key, until))
                 except NewerExcisionError:
-                    raise ConfigError(
-                        f"{history.key} was written by a newer sealtrail.", fix="Upgrade this one."
-                    ) from None
+                    raise newer_format(history.key) from None
                 except FormatError as error:
                     self.faults[history.key] = error.problem
 

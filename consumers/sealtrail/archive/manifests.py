@@ -16,7 +16,7 @@ from sealtrail.chain.manifest import (
     UntrustedKeyError,
     check_manifest_trust,
 )
-from sealtrail.errors import ConfigError, FormatError
+from sealtrail.errors import FormatError, newer_format
 
 Slot = winners.Slot[SignedManifest]
 
@@ -41,7 +41,7 @@ class Manifests(Chain[SignedManifest]):
         except UntrustedKeyError as error:
             signed, fault = error.signed, f"its {error}"
         except NewerFormatError:
-            raise ConfigError(f"{key} was written by a newer sealtrail.", fix="Upgrade this one.") from None
+            raise newer_format(key) from None
         except FormatError as error:
             return Candidate(version, stored, fault=str(error))
         if (signed.manifest.partition, signed.manifest.sequence) != (self.partition, sequence):

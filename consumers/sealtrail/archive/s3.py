@@ -72,7 +72,7 @@ class S3Store:
     def __init__(self, archive: ArchiveSettings) -> None:
         self.settings = archive
         self.bucket: str = required(getattr(archive, self.setting), f"archive.{self.setting}")
-        self.root = f"{archive.prefix.strip('/')}/".lstrip("/")
+        self.root = archive.root
         self.location = f"s3://{self.bucket}/{self.root}".rstrip("/")
         self.client = s3_client(archive)
         server = urlsplit(self.client.meta.endpoint_url)

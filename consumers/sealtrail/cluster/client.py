@@ -6,18 +6,18 @@ Dask gives a dead worker's jobs to the others. This only has to notice when no a
 import asyncio
 import logging
 import pickle
-import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from distributed import Client, KilledWorker
 
+from sealtrail.base.backoff import call_with_deadline
 from sealtrail.cluster.address import scheduler_address
 from sealtrail.cluster.tasks import SAME_RELEASE, Answer, pack, run_task, source_sha256
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
@@ -43,7 +43,10 @@ def _connect(address: str, seconds: float) -> Any:
     for name in ("distributed", "distributed.client"):  # they log tracebacks of what we report
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        return _open_client(address, seconds)
+        # Dask would wait for ever for a server that accepts the connection and then says nothing.
+        return call_with_deadline(
+            lambda: Client(address, timeout=seconds, set_as_default=False), seconds + CLOSE_SECONDS
+        )
     except OSError:
         raise UnavailableError(
             f"No Dask scheduler answered at {address}.",
@@ -54,20 +57,6 @@ def _connect(address: str, seconds: float) -> Any:
             f"Dask cannot connect to {address} ({type(error).__name__}).",
             fix="For tls://, name the authority, certificate and key in Dask's distributed.comm.tls.",
         ) from None
-
-
-def _open_client(address: str, seconds: float) -> Any:
-    """Dask would wait for ever for a server that accepts the connection and then says nothing."""
-    opened = Future[Any]()
-
-    def attempt() -> None:
-        try:
-            opened.set_result(Client(address, timeout=seconds, set_as_default=False))
-        except Exception as error:
-            opened.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    return opened.result(seconds + CLOSE_SECONDS)
 
 
 class DaskCluster:

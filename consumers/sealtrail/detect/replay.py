@@ -60,12 +60,10 @@ class Replay:
         self._policies = policies
         self._least_quiet_ms = 1000 * min(one.episodes.quiet_seconds for one in policies)
         self._most_quiet_ms = 1000 * max(one.episodes.quiet_seconds for one in policies)
-        # Reading starts this much earlier, so that the rules enter the range in the state that they had live.
         memory_ms = 1000 * max(one.episodes.quiet_seconds + one.rejections.window_seconds for one in policies)
         self._since_ms = to_ms_ceiling(span.since) if span.since else 0
         self._until_ms = to_ms_ceiling(span.until) if span.until else NEVER_MS
-        lead_in_ms = self._since_ms - memory_ms - HORIZON_MS - 2 * PAGE_MS
-        self._read_span = Span(from_ms(lead_in_ms) if lead_in_ms > 0 else None, span.until)
+        self._read_span = with_lead_in(span, memory_ms)
         self._topic = ""
         self._results = ReplayResults()
 
@@ -116,18 +114,13 @@ class Replay:
             self._drain(rule, processor)
 
     def _records(self, sealed: ChainEntry) -> Iterator[Record]:
-        has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
-        schemas = self._archive.schemas(sealed.manifest) if has_ids else {}
-        for entry in self._archive.records(sealed):
-            offset, time_ms, _, headers, value = entry.delivered
-            if self._read_span.holds(time_ms):
-                sent = value or b""
-                schema = schemas.get(sent[:ID_BYTES])
-                value = reframe(sent, schema) if schema else sent
-                if entry.state != "present":
-                    self._note_gone_content(value, time_ms)
-                    headers = ()  # they hold only the content's hash
-                yield offset, time_ms, value, headers, sent
+        for record, has_content in delivered_records(self._archive, sealed, self._read_span):
+            offset, time_ms, value, _, sent = record
+            if has_content:
+                yield record
+            else:
+                self._note_gone_content(value, time_ms)
+                yield offset, time_ms, value, (), sent  # its headers hold only the content's hash
 
     def _note_gone_content(self, envelope: bytes, time_ms: int) -> None:
         """The rules still judge the envelope."""
@@ -194,6 +187,24 @@ class Replay:
         if self._given:
             return Schedule([(0, self._given)])
         return self._history.of_partition(rule.name, log.partition, log.topic_id)
+
+
+def with_lead_in(span: Span, memory_ms: int) -> Span:
+    """Reading starts earlier, so that the rules enter the range in the state that they had live."""
+    start_ms = (to_ms_ceiling(span.since) if span.since else 0) - memory_ms - HORIZON_MS - 2 * PAGE_MS
+    return Span(from_ms(start_ms) if start_ms > 0 else None, span.until)
+
+
+def delivered_records(archive: Archive, sealed: ChainEntry, span: Span) -> Iterator[tuple[Record, bool]]:
+    """A segment's records as a live rule is fed them, each with whether its content is still there."""
+    has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
+    schemas = archive.schemas(sealed.manifest) if has_ids else {}
+    for entry in archive.records(sealed):
+        offset, time_ms, _, headers, value = entry.delivered
+        if span.holds(time_ms):
+            schema = schemas.get((sent := value or b"")[:ID_BYTES])
+            value = reframe(sent, schema) if schema else sent
+            yield (offset, time_ms, value, headers, sent), entry.state == "present"
 
 
 def covered_ms(archive: Archive, partitions: list[Partition]) -> int:

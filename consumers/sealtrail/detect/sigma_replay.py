@@ -11,16 +11,20 @@ import msgspec
 
 from sealtrail.base.partition import Partition
 from sealtrail.base.scratch import explaining_scratch_errors, open_scratch
-from sealtrail.base.times import Span, from_ms, to_ms_ceiling
+from sealtrail.base.times import Span, to_ms_ceiling
 from sealtrail.detect.activations import History, Schedule
-from sealtrail.detect.replay import ALERT_GRACE_MS, NEVER_MS, Status, covered_ms
-from sealtrail.events.confluent import reframe
-from sealtrail.events.schema import ID_BYTES
+from sealtrail.detect.replay import (
+    ALERT_GRACE_MS,
+    NEVER_MS,
+    Status,
+    covered_ms,
+    delivered_records,
+    with_lead_in,
+)
 from sealtrail.ocsf import Activity, Alert, bounded, parse_alert
 from sealtrail.policy.model import EpisodeLimits
-from sealtrail.reader import Archive, ChainEntry, read_sealed_alerts
+from sealtrail.reader import Archive, read_sealed_alerts
 from sealtrail.reader.events import alert_partitions, decode_records
-from sealtrail.rules.duplicates import HORIZON_MS, PAGE_MS
 from sealtrail.rules.processor import Processor, Record, Source
 from sealtrail.rules.sigma.correlator import Correlator
 from sealtrail.rules.sigma.hits import Batch, Sighting, parse_message
@@ -75,8 +79,7 @@ class SigmaReplay:
         self._memory_ms = max((one.memory_ms for one in versions), default=0)
         self._since_ms = to_ms_ceiling(span.since) if span.since else 0
         self._until_ms = to_ms_ceiling(span.until) if span.until else NEVER_MS
-        lead_in_ms = self._since_ms - self._memory_ms - HORIZON_MS - 2 * PAGE_MS
-        self._read_span = Span(from_ms(lead_in_ms) if lead_in_ms > 0 else None, span.until)
+        self._read_span = with_lead_in(span, self._memory_ms)
         self._hash_key = os.urandom(32)
         self._db = open_scratch(_TABLES)
 
@@ -115,7 +118,7 @@ class SigmaReplay:
             schedule = Schedule([(0, self._given)]) if self._given else self._history.of_rule_sets(log)
             # Before its first activation, nobody ran Sigma rules on the partition.
             start = schedule.changes[0][0] if schedule.changes else NEVER_MS
-            entries = self._records(sealed)
+            entries = delivered_records(self._archive, sealed, self._read_span)
             while batch := list(islice(entries, _BATCH_RECORDS)):
                 gone = {record[0] for record, has_content in batch if not has_content}
                 self.records += self._count_in_range(record for record, _ in batch)
@@ -132,16 +135,6 @@ class SigmaReplay:
             matcher.close_quiet(min(self._until_ms, covered_ms(self._archive, [partition])))
             matcher.report_counts()
             self._drain(matcher, source.partition_index)
-
-    def _records(self, sealed: ChainEntry) -> Iterator[tuple[Record, bool]]:
-        has_ids = any(reference.registry_prefix for reference in sealed.manifest.schemas)
-        schemas = self._archive.schemas(sealed.manifest) if has_ids else {}
-        for entry in self._archive.records(sealed):
-            offset, time_ms, _, headers, value = entry.delivered
-            if self._read_span.holds(time_ms):
-                schema = schemas.get((sent := value or b"")[:ID_BYTES])
-                value = reframe(sent, schema) if schema else sent
-                yield (offset, time_ms, value, headers, sent), entry.state == "present"
 
     def _feed(self, matcher: Matcher, records: list[Record], gone: set[int]) -> None:
         for is_gone, run in groupby(records, lambda record: record[0] in gone):

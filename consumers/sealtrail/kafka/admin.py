@@ -73,8 +73,6 @@ class Admin:
             self._admin.failed = True
             raise kafka_unavailable(self.kafka, action, error.args[0].str(), self.client) from None
 
-    doing = wrap_errors
-
     def describe(self, topic: str) -> Any:
         answers = self.client.describe_topics(TopicCollection([topic]), request_timeout=self.timeout)
         try:

@@ -118,6 +118,11 @@ class Archive:
         """`heads` without the partitions that have no valid manifest."""
         return {partition: head.manifest for partition, head in self.heads.items() if head}
 
+    def sealed_until(self, content: Content | None = None) -> datetime | None:
+        """Every partition of this content that has a manifest is sealed up to this time."""
+        heads = self.last_manifests.values()
+        return min((head.covered_until for head in heads if content in (None, head.content)), default=None)
+
     def partitions(self, content: Content | None = None) -> list[Partition]:
         """A partition with no valid manifest could hold any content, so it is always included."""
         return [p for p, head in self.heads.items() if not head or content in (None, head.manifest.content)]
@@ -246,8 +251,7 @@ class Archive:
                     with suppress(FormatError):
                         event = schema_for(record.value, schemas).read(record.value)
                         acts.append(RecordedAct(event, record.time_ms, entry.manifest.log.topic_id))
-        ends = (head.covered_until for head in self.last_manifests.values() if head.content == "control")
-        return ControlReading(acts, min(ends, default=None), gap_in(again.report))
+        return ControlReading(acts, self.sealed_until("control"), gap_in(again.report))
 
 
 def choose_schemas(signed: Mapping[bytes, Schema], *, for_evidence: bool) -> dict[bytes, Schema]:

@@ -41,11 +41,6 @@ def check_coverage(archive: Archive, until: datetime | None) -> Iterator[Finding
                 )
 
 
-def sealed_until(archive: Archive) -> datetime | None:
-    """Every partition that has a manifest is sealed up to this time."""
-    return min((head.covered_until for head in archive.last_manifests.values()), default=None)
-
-
 def _expected(heads: list[Manifest]) -> Iterator[Partition]:
     """The partitions that there should be, by each topic's newest manifest."""
     counts = {topic: 1 for head in heads for topic in head.topics}

@@ -112,6 +112,8 @@ CONDUCT = {
 }
 MAX_LISTED = {"note": 100, "incomplete": 10_000, "tampered": 10_000}  # of each kind; the rest are counted
 MAX_LISTED_COLD = 100  # years of segments may be, and `Report.cold` sums them up
+# For a list of what was not searched.
+UNVERIFIED_PART = "the part of the archive that does not verify, which `sealtrail verify` names"
 _ID = re.compile(r"[0-9a-f]{32}")
 
 

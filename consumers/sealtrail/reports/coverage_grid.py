@@ -14,7 +14,6 @@ from sealtrail.base.times import Span
 from sealtrail.chain import names
 from sealtrail.chain.manifest import Manifest
 from sealtrail.reader import Archive, Finding
-from sealtrail.reader.coverage import sealed_until
 
 HOUR = timedelta(hours=1)
 MAX_COLUMNS = 31 * 24  # past a month, a column is several hours
@@ -130,7 +129,7 @@ def _unproven_from(archive: Archive, span: Span) -> datetime | None:
     before it ran, and writes no second manifest in one period for a partition that has nothing new.
     An open span ends with the newest period that sealing has begun.
     """
-    reached = sealed_until(archive)
+    reached = archive.sealed_until()
     if reached is None:
         return None
     end = span.until or max(head.period.end for head in archive.last_manifests.values())

@@ -12,7 +12,6 @@ from sealtrail.chain.note import format_notes
 from sealtrail.errors import FormatError
 from sealtrail.events.schema import Event
 from sealtrail.reader import Archive, Verdict
-from sealtrail.reader.coverage import sealed_until
 
 ACTION = "reviewed"
 FORMAT = 1
@@ -66,7 +65,7 @@ def review_of(archive: Archive, since: datetime, until: datetime) -> Review:
         accepted=[finding.id for finding in report.accepted[:MAX_LISTED_PROBLEMS]],
         notes=sorted({note.kind for note in report.notes}),
         unchecked=report.unchecked,
-        sealed_until=sealed_until(archive),
+        sealed_until=archive.sealed_until(),
         checkpoint_sha256=sha256(pin_of(archive)).hexdigest(),
         checkpoint=[
             Head(*m.partition, m.log.generation, m.sequence, m.end.tree_size, m.end.tree.root.hex())

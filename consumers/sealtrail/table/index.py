@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from sealtrail.archive import history_of
+from sealtrail.base.files import format_version
 from sealtrail.base.partition import Partition
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, newer_format
 from sealtrail.reader.copies import Copy
 from sealtrail.table.bucket import TableBucket, changed_meanwhile
 
@@ -83,11 +84,8 @@ def place_of(key: str) -> Place | None:
     return (Partition(match[1], int(match[2])), int(match[3])) if match else None
 
 
-class _Version(Struct):
+class _Stored(Struct):
     format: int
-
-
-class _Stored(_Version):
     archive: str
     days: int | None
     heads: list[Source]
@@ -120,8 +118,8 @@ class Index:
         table = f"The table in {self._bucket.location}"
         try:
             text = gzip.decompress(data)
-            if msgspec.json.decode(text, type=_Version).format > FORMAT:
-                raise ConfigError(f"{table} was written by a newer sealtrail.", fix="Upgrade this one.")
+            if format_version(text) > FORMAT:
+                raise newer_format(table)
             stored = msgspec.json.decode(text, type=_Stored)
         except (OSError, EOFError, zlib.error, ValueError):
             raise ConfigError(

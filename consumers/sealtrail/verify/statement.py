@@ -28,7 +28,6 @@ from sealtrail.chain.note import Note, format_notes
 from sealtrail.officers import Officers
 from sealtrail.policy.model import Policy
 from sealtrail.reader import Archive
-from sealtrail.reader.coverage import sealed_until
 
 if TYPE_CHECKING:
     from sealtrail.notaries.trust import AnchorTrust
@@ -202,7 +201,7 @@ def archive_statement(
     policy: Policy | None = None,
 ) -> Statement:
     """Call it once the archive has been verified."""
-    store, start, end = archive.store, archive.report.oldest_period_start, sealed_until(archive)
+    store, start, end = archive.store, archive.report.oldest_period_start, archive.sealed_until()
     heads = [head.note for head in archive.heads.values() if head]
     return replace(
         statement_of("archive", store.location, archive.retention.now, archive.keyring, pins, trust, span),

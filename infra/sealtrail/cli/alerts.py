@@ -101,9 +101,7 @@ def _list(one: TriagedAlert, as_json: bool) -> None:
     "--context", type=click.IntRange(0, 100), default=5, show_default=True, help="Calls on each side."
 )
 @range_options
-@click.pass_context
 def show(
-    ctx: click.Context,
     prefix: str,
     as_json: bool,
     key_files: tuple[Path, ...],
@@ -117,7 +115,7 @@ def show(
     """
     explained = explain_alert(current_deployment(), prefix, span_of(since_ns, until_ns), context, key_files)
     found, evidence, notes, report = explained
-    if as_json or (ctx.parent and ctx.parent.params["as_json"]):
+    if triage.wants_json(as_json):
         print_json({"finding": found.fields(), "evidence": list(map(asdict, evidence))})
     else:
         for line in (*describe_alert(found.alert), *describe_triage(found), *describe_evidence(evidence)):

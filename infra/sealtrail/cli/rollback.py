@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from sealtrail.base.times import format_time
 from sealtrail.cli.options import (
     by_option,
     config_option,
@@ -74,7 +75,7 @@ def _print_points(points: list[RestorePoint], as_json: bool) -> None:
             print_json(msgspec.to_builtins(point))
         else:
             gone = "" if point.available else "  (given up for room)"
-            time = f"{point.time:%Y-%m-%dT%H:%M:%SZ}"
+            time = format_time(point.time)
             say(f"{time}  {point.call_id}  {point.session_id}  {point.tool_name}{gone}")
 
 
@@ -84,7 +85,7 @@ def _print_plan(plan: Plan, tell: Callable[[str], None]) -> None:
     if not plan.changes:
         tell(f"There is nothing to put back in {plan.workspace}.")
         return
-    tell(f"To put {plan.workspace} back as it was at {plan.before.time:%Y-%m-%dT%H:%M:%SZ}:")
+    tell(f"To put {plan.workspace} back as it was at {format_time(plan.before.time)}:")
     for change in plan.changes[:MAX_PRINTED_PATHS]:
         tell(f"  {_VERBS[change.kind]:<11}  {change.path}")
     if (more := len(plan.changes) - MAX_PRINTED_PATHS) > 0:

@@ -4,6 +4,7 @@ from datetime import datetime
 import click
 import msgspec
 
+from sealtrail.base.text import first_few
 from sealtrail.cli.options import config_option, current_deployment, json_option
 from sealtrail.cli.output import print_json, print_table, say
 from sealtrail.errors import UnavailableError
@@ -72,8 +73,7 @@ def _print_policy(status: PolicyStatus) -> None:
         for one in status.detectors
     ]
     for cells, names in alike.items():
-        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-        rows.append((", ".join(names[:_MAX_NAMED]) + more, *cells))
+        rows.append((first_few(names, _MAX_NAMED), *cells))
     print_table(("WHO", "POLICY", "OBEYS STOPS"), rows)
     if not status.all_agents_read:
         say("Some of the last hour's events were not read, so agents may be missing.")

@@ -34,7 +34,7 @@ def report_gaps(queue: AlertQueue) -> None:
         exit_if_tampered(queue.archive.report)
 
 
-def _wants_json(as_json: bool) -> bool:
+def wants_json(as_json: bool) -> bool:
     parent = click.get_current_context().parent
     return as_json or bool(parent and parent.params["as_json"])
 
@@ -67,7 +67,7 @@ def _step(name: str, done: str) -> Callable[[Callable[..., triage.Changed]], cli
                 deployment, current_actor(by), triage.Target(queue, ids or selection or Selection()), **own
             )
             for one in changed.alerts:
-                if _wants_json(as_json):
+                if wants_json(as_json):
                     print_json(one.fields())
                 else:
                     say(f"{headline(one.alert)} {standing(one)}")
@@ -147,7 +147,7 @@ def silence(until_ns: int, reason: str, by: str | None, as_json: bool, **pattern
     """Stop forwarding the alerts that match, and print the silence's id. They are still raised and sealed."""
     until_ms = until_ns // NS_PER_MS
     placed = triage.place_silence(current_deployment(), current_actor(by), reason, until_ms, **pattern)
-    if _wants_json(as_json):
+    if wants_json(as_json):
         print_json(placed.fields())
     else:
         say(placed.id)
@@ -160,7 +160,7 @@ def silence(until_ns: int, reason: str, by: str | None, as_json: bool, **pattern
 def silences(as_json: bool) -> None:
     """List the silences that stand."""
     found = [one.fields() for one in triage.list_silences(current_deployment())]
-    if _wants_json(as_json):
+    if wants_json(as_json):
         for fields in found:
             print_json(fields)
     elif found:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 from msgspec import Meta, Struct
 
 from sealtrail.console.users import User
-from sealtrail.errors import InvalidInputError
+from sealtrail.errors import unknown_cursor
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.sections import ConsoleRole
 
@@ -62,7 +62,7 @@ def page_of(items: Iterable[T], given: Paged) -> Page[T]:
 def position_of(cursor: str | None) -> int:
     cursor = cursor or "0"
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= _MAX_POSITION_DIGITS):
-        raise InvalidInputError("That is no cursor of this list.", fix="Use `next` of the page before.")
+        raise unknown_cursor()
     return int(cursor)
 
 

@@ -154,4 +154,4 @@ def _enforcement(store: S3Store, key: str, until: datetime) -> Iterator[CheckRes
 
 def _delete(store: S3Store, key: str, version: Version) -> None:
     with store.wrap_errors(f"deleting {key}"), suppress(ClientError):
-        store.client.delete_object(Bucket=store.bucket, Key=store.root + key, VersionId=version.id)
+        store.client.delete_object(**store.address(key, version))

@@ -21,7 +21,7 @@ def sealer_problems(
         yield failed(
             "sealer",
             f"Kafka has deleted {sum(entry.backlog.deleted for entry in lost):,} offsets that are in no "
-            f"manifest, first in {_name(lost[0])}.",
+            f"manifest, first in {lost[0].partition}.",
             "Run `sealtrail seal --once`, to seal the rest and declare the loss. Then raise retention.ms.",
         )
     waiting = [entry for entry in partitions if entry.backlog.records and not entry.backlog.deleted]
@@ -32,7 +32,7 @@ def sealer_problems(
         waiting, key=lambda entry: entry.backlog.age_seconds(now) / max(entry.retention_seconds, 1e-3)
     )
     age = worst.backlog.age_seconds(now)
-    oldest = f"The oldest unsealed record of {_name(worst)} is {duration(age)} old."
+    oldest = f"The oldest unsealed record of {worst.partition} is {duration(age)} old."
     if worst.seconds_to_loss < MIN_RETENTION_LEFT * worst.retention_seconds:
         problem = f"{oldest} Kafka may delete it in {duration(worst.seconds_to_loss)}."
         yield failed(
@@ -57,7 +57,3 @@ def group_problems(groups: Sequence[GroupStatus]) -> Iterator[CheckResult]:
                 f"{entry.job} is {entry.lag.records:,} records and {duration(entry.lag.seconds)} behind."
             )
             yield warning("groups", problem, "Read its log. If it is only slow, start more of it.")
-
-
-def _name(entry: PartitionStatus) -> str:
-    return f"{entry.partition.topic}[{entry.partition.number}]"

@@ -19,6 +19,7 @@ from sealtrail.excising.receipt import MAX_LISTED, Receipt
 from sealtrail.excising.selectors import Parts, Selector
 from sealtrail.holds import Hold
 from sealtrail.reader import Archive, ChainEntry
+from sealtrail.reader.findings import UNVERIFIED_PART
 
 MAX_LISTED_ID_CHARS = 128
 
@@ -61,9 +62,7 @@ class Search:
                 self._note_searched(entry.manifest)
             advance(1)
         if archive.report.verdict != "intact":
-            self._receipt.not_searched.append(
-                "the part of the archive that does not verify, which `sealtrail verify` names"
-            )
+            self._receipt.not_searched.append(UNVERIFIED_PART)
 
     def unsealed(self, records: Iterable[tuple[Partition, Record]], erasable_topic: str) -> None:
         schemas = known_schemas()

@@ -15,8 +15,7 @@ from sealtrail.base.times import format_time, now_ms
 from sealtrail.chain.anchor import SignedAnchor
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import ConfigError, SealtrailError, UnavailableError
-from sealtrail.kafka.admin import Admin
-from sealtrail.kafka.publisher import Publisher
+from sealtrail.kafka.client import KafkaClient
 from sealtrail.monitoring import Heartbeat, Metric, Monitor
 from sealtrail.monitoring.metrics import Sample
 from sealtrail.notaries.attesting import AuthorityClient, Outcome, WitnessClient, attest
@@ -27,7 +26,7 @@ from sealtrail.service.deployment import Deployment
 from sealtrail.service.notaries import notary_clients
 from sealtrail.service.seal import load_trust
 from sealtrail.settings.sections import SealerSettings, Settings, required
-from sealtrail.settings.topics import PIPELINE, Topics
+from sealtrail.settings.topics import PIPELINE
 from sealtrail.signers import open_sealer_key
 
 PART = "anchorer"
@@ -216,16 +215,16 @@ class _Rounds:
         kafka = self._settings.kafka
         if not kafka.bootstrap_servers:
             return
-        uid, alert = pipeline_notice(
+        notice = pipeline_notice(
             kind="anchoring_failed",
             identity=identity,
             message=message,
             time_ms=now_ms(),
             details={},
         )
-        topic = Topics(kafka.topic_prefix).alerts(PIPELINE)
-        with Admin(kafka).wrap_errors(f"writing to {topic}"):
-            Publisher(kafka, streaming=False).append(topic, uid.encode(), alert)
+        client = KafkaClient(kafka)
+        with client.wrap_errors(f"writing to {client.topics.alerts(PIPELINE)}"):
+            client.notify(notice)
 
 
 def _problem(outcome: Outcome) -> str | None:

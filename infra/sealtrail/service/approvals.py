@@ -99,14 +99,6 @@ def listed_summary(deployment: Deployment, store: ApprovalStore, request: Reques
         return _summary(store, request._replace(decision=None))
 
 
-def count_waiting(deployment: Deployment) -> int:
-    """How many requests wait for a reviewer now."""
-    if not database_exists(deployment.settings):
-        return 0
-    with open_store(deployment) as store:
-        return store.count(["pending"])
-
-
 def find_request(deployment: Deployment, id_prefix: str) -> Request:
     with open_store(deployment) as store:
         if not (prefix := id_prefix.strip().lower()):

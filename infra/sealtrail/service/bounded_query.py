@@ -57,14 +57,14 @@ def _best_session(
         return cleanup.enter_context(open_session(deployment.impatient(), source, archive, span))
 
     try:
-        heads = [head for head in archive.last_manifests.values() if head.content == "events"]
+        sealed = archive.sealed_until("events")
     except UnavailableError as outage:
         deployment.warn(f"The store is away. {outage}")
         try:
             return session(QuerySource(cached=True)), archive, None
         except ConfigError:
             raise outage from None
-    sealed_until = format_time(min(head.covered_until for head in heads)) if heads else None
+    sealed_until = format_time(sealed) if sealed else None
     if live:
         try:
             return session(QuerySource(live=True)), archive, sealed_until

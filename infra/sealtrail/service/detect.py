@@ -42,19 +42,18 @@ from sealtrail.rules.processor import SessionStop
 from sealtrail.rules.registry import Version, sigma_rule
 from sealtrail.service.control_log import record_act
 from sealtrail.service.daemons import Monitor, supervise
-from sealtrail.service.deployment import Actor, Deployment
+from sealtrail.service.deployment import Deployment
 from sealtrail.service.policy import refuse_secrets
 from sealtrail.service.published_policy import policy_source
 from sealtrail.service.readings import record_reading
 from sealtrail.service.rule_folder import RuleFolder
-from sealtrail.service.session_stops import stop_session
+from sealtrail.service.session_stops import DETECTORS, stop_session
 from sealtrail.settings.topics import ALL_RULES, PIPELINE, RULES, SIGMA
 
 __all__ = ["Alert", "ReplaySummary", "Status", "load_policy", "replay", "run_detectors"]
 
 POLICY_POLL_SECONDS = 1.0
 _ACTIVATIONS_PER_EVENT = 1000
-_DETECTORS = Actor("sealtrail-detect")
 
 
 def run_detectors(
@@ -246,7 +245,7 @@ class _Announcer:
         stop_session(self._deployment, **stop._asdict())
 
     def _record(self, action: str, details: msgspec.Struct) -> None:
-        record_act(self._deployment, _DETECTORS, action, "", msgspec.to_builtins(details), exact_details=True)
+        record_act(self._deployment, DETECTORS, action, "", msgspec.to_builtins(details), exact_details=True)
 
 
 class _Kind(NamedTuple):

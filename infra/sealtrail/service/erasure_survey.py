@@ -12,6 +12,7 @@ from sealtrail.people.search import Match
 from sealtrail.people.unsealed import refuse_wrong_archive
 from sealtrail.privacy.spellings import ANY_MARK
 from sealtrail.reader import Archive
+from sealtrail.reader.findings import UNVERIFIED_PART
 from sealtrail.service.deployment import Deployment
 from sealtrail.settings.topics import Topics
 
@@ -37,7 +38,7 @@ class Survey:
         self.has_erasable_topic = any(manifest.erasable for manifest in archive.last_manifests.values())
         self.is_damaged = archive.report.verdict == "tampered" or bool(archive.report.cold)
         if archive.report.verdict != "intact":
-            gaps.append("the part of the archive that does not verify, which `sealtrail verify` names")
+            gaps.append(UNVERIFIED_PART)
         try:
             self._count(search.unsealed(archive, kafka), sealed=False)
         except SealtrailError as error:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from sealtrail.base.text import is_utf8
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.errors import ConfigError, InvalidInputError, UnavailableError
@@ -130,9 +131,7 @@ def _check_request(
         )
     if not all(text.strip() for text in (actor.name, *agents, *sessions)):
         raise InvalidInputError("Your name, an agent or a session is empty.", fix="Give it, or leave it out.")
-    if any(
-        text != text.encode(errors="replace").decode() for text in (actor.name, reason, *agents, *sessions)
-    ):
+    if not all(map(is_utf8, (actor.name, reason, *agents, *sessions))):
         raise InvalidInputError("The ids, your name and the reason must be UTF-8.", fix="Check your locale.")
 
 

@@ -14,6 +14,7 @@ import msgspec
 
 from sealtrail.archive.rewriting import RewritableContentStore
 from sealtrail.archive.s3 import ContentStore
+from sealtrail.base.text import first_few, is_utf8
 from sealtrail.base.times import ALL_TIME, Span
 from sealtrail.chain.excision import ACTION, MAX_TEXT_CHARS
 from sealtrail.chain.manifest import ContentRef
@@ -70,7 +71,7 @@ def events_named(
     """An id may also be a `record_hash`, which is looked for in `span`."""
     ids, sessions = [name.strip() for name in ids], [name.strip() for name in sessions]
     names = [*ids, *sessions]
-    if not 0 < len(names) <= MAX_NAMES or not all(names) or not all(map(_is_utf8, names)):
+    if not 0 < len(names) <= MAX_NAMES or not all(names) or not all(map(is_utf8, names)):
         raise InvalidInputError(f"Give 1 to {MAX_NAMES:,} events or sessions, none of them empty.")
     aliases = {("session", name): session_as_recorded(deployment, name) for name in sessions}
     aliases |= {("event", name): name.lower() for name in ids if _UUID.fullmatch(name)}
@@ -241,9 +242,8 @@ class Excising:
 def _names_not_found(receipt: Receipt, names: Sequence[str]) -> NotFoundError:
     """A mistyped id among good ones must not end in "Excised", with its content still there."""
     where = " in that range" if receipt.since or receipt.until else ""
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
     return NotFoundError(
-        f"There is no such event or session{where}, so nothing was excised: {', '.join(names[:10])}{more}.",
+        f"There is no such event or session{where}, so nothing was excised: {first_few(names, 10)}.",
         fix="Give each id whole, as `sealtrail cat` prints it. Alerts and operators' actions cannot be "
         "excised.",
     )
@@ -257,7 +257,3 @@ def _nothing_found(receipt: Receipt) -> NotFoundError:
         "and `find person` show that. The whole file counts as one text, and letter case matters. For "
         "personal data, use `sealtrail erase`.",
     )
-
-
-def _is_utf8(text: str) -> bool:
-    return text == text.encode(errors="replace").decode()

@@ -193,8 +193,7 @@ class Explorer:
     def _take(self, archive: Archive, snapshot: Snapshot, anchored: Anchored | None) -> None:
         """`anchored` is None if the store is away. Kafka is then not read: it may hold what was excised."""
         report, advance = archive.report, self._counting(f"of {len(snapshot.files):,} files summarized")
-        heads = archive.last_manifests.values() if anchored else ()
-        sealed_until = min((head.covered_until for head in heads if head.content == "events"), default=None)
+        sealed_until = archive.sealed_until("events") if anchored else None
         problems = [problem.message for problem in report.problems[:MAX_LISTED]]
         with self._changing, self._summaries.changing():
             for count in self._summaries.take(snapshot):

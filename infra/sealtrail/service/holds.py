@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sealtrail.archive.s3 import S3Store
+from sealtrail.base.text import is_utf8
 from sealtrail.base.times import ALL_TIME, Span, format_time
 from sealtrail.errors import InvalidInputError, UnavailableError
 from sealtrail.holds import Hold, HoldRegister, register_of
@@ -30,6 +31,7 @@ from sealtrail.privacy.factory import open_redactor
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.redactor import Redactor
 from sealtrail.privacy.spellings import ANY_MARK
+from sealtrail.reader.findings import UNVERIFIED_PART
 from sealtrail.service.archive import open_archive, open_store, trusted_keys
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
@@ -125,7 +127,7 @@ class Holds:
                     place_entry(events.arrivals, replace(scope, arrivals=True))
         gaps = list(person.not_searched) if person else []
         if archive.report.verdict != "intact":
-            gaps.append("the part of the archive that does not verify, which `sealtrail verify` names")
+            gaps.append(UNVERIFIED_PART)
         return Placed(_row(hold), applier.flagged, events, gaps)
 
     def release(self, actor: Actor, case: str, reason: str) -> int:
@@ -287,7 +289,7 @@ def _half_done(state: str) -> Iterator[None]:
 
 
 def _checked(text: str, what: str, limit: int) -> str:
-    if not 0 < len(text.strip()) <= limit or text != text.encode(errors="replace").decode():
+    if not 0 < len(text.strip()) <= limit or not is_utf8(text):
         raise InvalidInputError(f"{what} takes 1 to {limit:,} characters of text.")
     return text.strip()
 

@@ -48,12 +48,12 @@ def with_progress(deployment: Deployment, events: Iterator[UnsealedEvent]) -> It
 
 def note_unsealed(deployment: Deployment, archive: Archive, until: datetime | None) -> None:
     """Warns if an answer from the archive may lack events that Kafka received before `until`."""
-    kafka = deployment.settings.kafka
-    heads = [head for head in archive.last_manifests.values() if head.content == "events"]
-    sealed_until = min((head.covered_until for head in heads), default=None)
+    kafka, sealed_until = deployment.settings.kafka, archive.sealed_until("events")
     if until and sealed_until and until <= sealed_until:
         return
-    if kafka.bootstrap_servers and (not heads or _is_of_these_topics(archive, Topics(kafka.topic_prefix))):
+    if kafka.bootstrap_servers and (
+        not sealed_until or _is_of_these_topics(archive, Topics(kafka.topic_prefix))
+    ):
         with suppress(SealtrailError):
             impatient = replace(kafka, timeout_seconds=min(kafka.timeout_seconds, ASKING_SECONDS))
             if count := Unsealed(impatient, archive, deployment.warn).count():

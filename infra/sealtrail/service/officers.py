@@ -11,6 +11,8 @@ from sealtrail.officers.acts import NEED_OFFICER
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.settings.sections import Settings
 
+ENABLE_ORDERS = "Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints."
+
 
 class NotAnOfficerError(SealtrailError):
     """The act needs an officer's signature, and the actor cannot give one."""
@@ -33,7 +35,7 @@ def officers_of(deployment: Deployment) -> Officers:
     if settings.policy.follow and not orders.can_read(topic := client.topics.orders):
         raise ConfigError(
             f"The officers are not known, as the topic {topic} is missing or forbidden.",
-            fix="Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+            fix=ENABLE_ORDERS,
         )
     return officers
 

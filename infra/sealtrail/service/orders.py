@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from sealtrail.base.text import closest
+from sealtrail.base.text import closest, first_few
 from sealtrail.base.times import NS_PER_MS, format_ms, now_ms
 from sealtrail.errors import ConfigError, InvalidInputError, NotFoundError, SealtrailError
 from sealtrail.kafka import KafkaClient
@@ -29,7 +29,7 @@ from sealtrail.privacy.redactor import Redactor
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.fleet import ActiveAgent, Fleet
-from sealtrail.service.officers import open_orders
+from sealtrail.service.officers import ENABLE_ORDERS, open_orders
 
 STOP_ACTION = "stop"
 RESUME_ACTION = "resume"
@@ -136,8 +136,7 @@ def pursue(deployment: Deployment, actor: Actor, order: Stop) -> Reach:
 def describe_reach(reach: Reach) -> Iterator[str]:
     def names(*states: str) -> str:
         found = list(dict.fromkeys(agent.agent_id for agent in reach.agents if agent.orders in states))
-        more = f" and {len(found) - _MAX_NAMED:,} more" if len(found) > _MAX_NAMED else ""
-        return ", ".join(found[:_MAX_NAMED]) + more
+        return first_few(found, _MAX_NAMED)
 
     if not reach.agents:
         yield "No agent that it names has called a tool in the last hour. Letter case matters."
@@ -201,7 +200,7 @@ def require_orders_topic(client: KafkaClient) -> None:
         case "absent":
             raise ConfigError(
                 f"This deployment has no topic {topic}, so it cannot carry orders yet.",
-                fix="Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+                fix=ENABLE_ORDERS,
             )
         case "hidden":
             raise _forbidden(client)
@@ -219,7 +218,7 @@ def signed_order(client: KafkaClient, actor: Actor, order: OperatorsOrder) -> Op
 def _forbidden(client: KafkaClient) -> ConfigError:
     return ConfigError(
         f"This login may not use the topic {client.topics.orders}.",
-        fix="Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+        fix=ENABLE_ORDERS,
     )
 
 

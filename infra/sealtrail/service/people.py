@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from sealtrail.base.text import is_utf8
 from sealtrail.base.times import Span
 from sealtrail.chain.manifest import Content as Content
 from sealtrail.errors import InvalidInputError
@@ -95,7 +96,7 @@ def checked_identifiers(typed: Sequence[str]) -> list[str]:
             f"Give 1 to {MAX_IDENTIFIERS} identifiers, such as an address and a phone number."
         )
     for number, value in enumerate(values, 1):
-        readable = any(map(str.isalnum, value)) and value == value.encode(errors="replace").decode()
+        readable = any(map(str.isalnum, value)) and is_utf8(value)
         if not readable or len(value) > MAX_IDENTIFIER_CHARS:
             raise InvalidInputError(
                 f"Identifier {number} must be text with a letter or digit, of at most "

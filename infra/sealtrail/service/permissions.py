@@ -53,7 +53,7 @@ def _bucket(archive: ArchiveSettings, bucket: str) -> Bucket:
     region = archive.region or ""
     partition = next((name for start, name in _AWS_PARTITIONS.items() if region.startswith(start)), "aws")
     arn = f"arn:{partition}:s3:::{bucket}"
-    return Bucket(arn, f"{archive.prefix.strip('/')}/".lstrip("/"))
+    return Bucket(arn, archive.root)
 
 
 def _key_arn(archive: ArchiveSettings) -> str | None:

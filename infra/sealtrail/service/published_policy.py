@@ -16,7 +16,7 @@ from sealtrail.policy.model import Policy
 from sealtrail.policy.sources import Check, PolicyFile, PolicySource, PublishedSource, no_policy
 from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
-from sealtrail.service.officers import open_orders, require_key_among
+from sealtrail.service.officers import ENABLE_ORDERS, open_orders, require_key_among
 from sealtrail.service.orders import checked_name, publish_order, read_orders, signed_order
 from sealtrail.service.policy import refuse_secrets
 
@@ -65,7 +65,7 @@ def policy_source(
                 raise no_policy()
             raise no_policy(
                 f"the topic {client.topics.orders} is missing or forbidden",
-                "Run `sealtrail init`, and grant each role what `sealtrail permissions ROLE` prints.",
+                ENABLE_ORDERS,
             )
 
         return PublishedSource(newest_text, check)

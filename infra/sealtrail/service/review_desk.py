@@ -12,7 +12,14 @@ from sealtrail.approvals import review
 from sealtrail.approvals.location import database_exists
 from sealtrail.approvals.store import ApprovalStore, Request, Sibling
 from sealtrail.base.text import cut
-from sealtrail.errors import ConflictError, FormatError, InvalidInputError, RefusedError, SealtrailError
+from sealtrail.errors import (
+    ConflictError,
+    FormatError,
+    InvalidInputError,
+    RefusedError,
+    SealtrailError,
+    unknown_cursor,
+)
 from sealtrail.policy.decisions import Verdict, parse_decisions, person_of, reviewer_name
 from sealtrail.policy.model import ApprovalRule, Policy
 from sealtrail.policy.passkeys import Passkey, challenge_of, format_signature
@@ -96,7 +103,7 @@ def list_group(
     with approvals.open_store(deployment) as store:
         before = store.get(after) if after else None
         if after and before is None:
-            raise InvalidInputError("That is no cursor of this list.", fix="Use `next` of the page before.")
+            raise unknown_cursor()
         found, items = store.latest(_STATES[group], limit + 1, before), []
         for request in found[:limit]:
             try:

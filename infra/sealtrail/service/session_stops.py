@@ -10,7 +10,7 @@ from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.orders import STOP_ACTION, publish_order
 
-_DETECTORS = Actor("sealtrail-detect")
+DETECTORS = Actor("sealtrail-detect")
 
 
 def stop_session(
@@ -42,6 +42,6 @@ def stop_session(
             return None
         # The ids come from an event, so they are redacted already.
         details = msgspec.to_builtins(order)
-        record_act(deployment, _DETECTORS, STOP_ACTION, order.rule, details, exact_details=True)
+        record_act(deployment, DETECTORS, STOP_ACTION, order.rule, details, exact_details=True)
         publish_order(client, order)
     return order_id

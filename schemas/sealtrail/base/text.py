@@ -1,6 +1,6 @@
 """Prepares text for a person to read. An agent's text may be huge, or hold control characters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def visible(text: str) -> str:
@@ -12,6 +12,16 @@ def visible(text: str) -> str:
 
 def cut(text: str, max_chars: int) -> str:
     return text if len(text) <= max_chars else f"{text[:max_chars]}... ({len(text):,} characters)"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as `a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def is_utf8(text: str) -> bool:
+    """False if it has a lone surrogate, which is how Python keeps an argument's bytes that are no UTF-8."""
+    return text == text.encode(errors="replace").decode()
 
 
 def closest(typed: str, known: Iterable[str]) -> str | None:

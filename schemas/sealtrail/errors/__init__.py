@@ -64,3 +64,11 @@ class RefusedError(SealtrailError):
     """The guard stopped a call, and the tool must not run. The text is for the model to read."""
 
     code = "refused"
+
+
+def newer_format(what: str) -> ConfigError:
+    return ConfigError(f"{what} was written by a newer sealtrail.", fix="Upgrade this one.")
+
+
+def unknown_cursor() -> InvalidInputError:
+    return InvalidInputError("That is no cursor of this list.", fix="Use `next` of the page before.")

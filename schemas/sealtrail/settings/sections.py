@@ -60,6 +60,11 @@ class ArchiveSettings(Section, frozen=True, kw_only=True):
     table_days: Annotated[int, Meta(ge=1, le=MAX_RETAIN_DAYS)] | None = None
 
     @property
+    def root(self) -> str:
+        """What every key starts with. It is empty, or ends in a slash."""
+        return f"{self.prefix.strip('/')}/".lstrip("/")
+
+    @property
     def content_days(self) -> int | None:
         return self.content_retain_days or self.retain_days
 

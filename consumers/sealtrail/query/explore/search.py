@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from sealtrail.errors import InvalidInputError
+from sealtrail.errors import unknown_cursor
 from sealtrail.query.columns import event_columns
 from sealtrail.query.explore.steps import Step, steps_by_record
 from sealtrail.query.explore.summaries import COUNTED, RECEIVED_MS, Question, key, short
@@ -284,5 +284,5 @@ def _received(since_ms: int, until_ms: int) -> str:
 
 def _parse(cursor: str) -> _Place:
     if not _CURSOR.fullmatch(cursor):
-        raise InvalidInputError("That is no cursor of this list.", fix="Use `next` of the page before.")
+        raise unknown_cursor()
     return _Place(*map(int, cursor.split(".")))
