@@ -48,7 +48,8 @@ def get_build_hook():
 
     class KernelHook(BuildHookInterface):
         def initialize(self, version, build_data):
-            if os.environ.get("SEALTRAIL_PLAIN_PYTHON") == "1":
+            if runpy.run_path(str(PACKAGE / "switch.py"))["plain_python_wanted"]():
+                self.app.display_info("sealtrail will run in plain Python: SEALTRAIL_PLAIN_PYTHON is set.")
                 return
             try:
                 library = compile_library()

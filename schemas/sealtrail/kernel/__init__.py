@@ -7,13 +7,13 @@
 The two give the same results and raise the same errors, so no caller asks which it has.
 """
 
-import os
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from sealtrail.kernel.sources import sources_sha256
+from sealtrail.kernel.switch import plain_python_wanted
 
 __all__ = ["REFERENCES", "WHY_ABSENT", "compiled"]
 
@@ -21,12 +21,12 @@ Reference = TypeVar("Reference", bound=Callable[..., Any])
 
 
 def _load() -> tuple[ModuleType | None, str | None]:
-    if os.environ.get("SEALTRAIL_PLAIN_PYTHON", "").lower() not in ("", "0", "false"):
+    if plain_python_wanted():
         return None, "SEALTRAIL_PLAIN_PYTHON is set"
     try:
         native = import_module("sealtrail.kernel._native")
     except ModuleNotFoundError:
-        return None, "no Rust compiler built it when it was installed"
+        return None, "it was installed without its compiled part"
     except ImportError:
         return None, "its compiled part does not load on this host"
     if sources_sha256() not in (None, native.SOURCES):
