@@ -16,8 +16,8 @@ from sealtrail.chain import blocks, tree
 from sealtrail.chain.content import CONTENT_HEADER, format_content_record
 from sealtrail.chain.links import MAX_HEADERS, Record, format_frame
 from sealtrail.events.codec import encode
-from sealtrail.events.content import split
-from sealtrail.events.schema import PREFIX_BYTES, kinds, schema_of
+from sealtrail.events.content import ENVELOPE_FIELDS, only_fill_blanks, split
+from sealtrail.events.schema import PREFIX_BYTES, kinds, known_decoders, schema_of
 from sealtrail.kernel import REFERENCES, WHY_ABSENT
 from tests.chain.test_blocks import records
 from tests.events.test_fast_codec import ODD_VALUES, events_of
@@ -135,6 +135,15 @@ def test_damaged_events_and_content_give_the_same_columns():
     assert pairs.joining(pairs.SPLIT)
     for value, headers in records[-7:-1]:
         assert not pairs.joining(pairs.SEPARATOR.join([value, *headers]))
+
+
+@pytest.mark.parametrize(("name", "other"), [("purpose", "other"), ("recipients", ["other"])])
+def test_content_cannot_replace_what_the_envelope_holds(name, other):
+    value, _ = split(pairs.CALL, locked=[name])
+    _, header = split(pairs.CALL | {name: other})
+    fits = only_fill_blanks([pairs.VALUE, value], [[header]] * 2, known_decoders(), ENVELOPE_FIELDS)
+    assert fits == [True, False]
+    assert pairs.same_columns([(value, [header], "present")], erasable=True) == 0
 
 
 def test_json_is_taken_only_where_python_takes_it():
