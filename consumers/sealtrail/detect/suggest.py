@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from sealtrail.base.scratch import open_scratch
+from sealtrail.base.text import counted
 from sealtrail.errors import ConfigError
 from sealtrail.events.held_calls import awaits_approval
 from sealtrail.events.marks import CUT_MARK
@@ -110,8 +111,10 @@ class Draft:
         if (peak := self._peak_percent(roles)) > _LIMITS.max_percent:
             note = f"the most that these calls reached; the default is {_LIMITS.max_percent:g}"
             limits = f"\n[rejections]\nmax_percent = {min(100, math.floor(peak) + 1)}  # just over {note}\n"
-        for counted in (True, False):  # the counts give way if only they make it too large
-            tables = "".join(self._role(name, members[name], counted=counted) for name in sorted(members))
+        for with_counts in (True, False):  # the counts give way if only they make it too large
+            tables = "".join(
+                self._role(name, members[name], with_counts=with_counts) for name in sorted(members)
+            )
             if len((text := _HEADER + tables + limits).encode()) <= MAX_POLICY_BYTES:
                 return text
         raise ConfigError(_TOO_LARGE)
@@ -152,18 +155,18 @@ class Draft:
         self.left_out += 1
         return None
 
-    def _role(self, name: str, agents: list[str], *, counted: bool) -> str:
+    def _role(self, name: str, agents: list[str], *, with_counts: bool) -> str:
         def used(key: str) -> set[str]:
             return {name for agent in agents for name in getattr(self._agents[agent], key)}
 
         notes = dict.fromkeys(used("tools") - used("unrefused_tools"), "  # never seen to run")
         calls = Counter[str]()
-        for agent in agents if counted else ():
+        for agent in agents if with_counts else ():
             # A range may hold a call's outcome and not its intent, or the other way round.
             calls.update(self._agents[agent].begun | self._agents[agent].ended)
         for tool, count in calls.items():
             start = f"{notes[tool]}; " if tool in notes else "  # "
-            notes[tool] = f"{start}{count:,} call{'s' * (count != 1)}"
+            notes[tool] = f"{start}{counted(count, 'call')}"
         text = f"\n[roles.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _quoted(name)}]\n"
         text += _list("agents", agents, {}) + _list("tools", used("tools"), notes)
         denied = dict.fromkeys(used("credentials") - used("granted_credentials"), "  # was denied every time")

@@ -37,7 +37,9 @@ class Retention:
             return Finding("retention-unknown", message, partition=partition)
         return Finding("expired", "Objects past their retention are gone or hidden.", partition=partition)
 
-    def markers(self, history: History, partition: Partition, of: Manifest | None) -> Iterator[Finding]:
+    def markers(
+        self, history: History, partition: Partition | None, of: Manifest | Previous | None
+    ) -> Iterator[Finding]:
         what = "A delete marker hides it" if history.hidden else "A delete marker once hid it"
         for marker in history.delete_markers:
             yield self.absence("object-hidden", what, history.key, partition, of, marker)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from itertools import islice
 
@@ -11,7 +11,6 @@ from sealtrail.archive import Manifests, Store
 from sealtrail.archive.anchors import ANCHORED_EXCISIONS, AnchorLog
 from sealtrail.archive.manifests import partitions_in
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import to_ns
 from sealtrail.chain.anchor import (
     FORMAT,
     MAX_LEAVES,
@@ -28,7 +27,7 @@ from sealtrail.chain.keys import Keyring, PublicKey, Signer
 from sealtrail.chain.manifest import Previous
 from sealtrail.chain.tree import Tree
 from sealtrail.errors import ConfigError
-from sealtrail.sealer.commit import Attachment, ChainCommitter, PausedError, Trust
+from sealtrail.sealer.commit import Attachment, ChainCommitter, PausedError, Trust, lock_end
 
 PARALLEL_READS = 8
 
@@ -90,8 +89,7 @@ class Anchorer:
     def _collect(
         self, head: SignedAnchor | None, sealed_at: datetime, advance: Callable[[int], None]
     ) -> tuple[_Batch, list[PausedError]]:
-        # S3 keeps whole seconds; rounding down would lock for less than was promised.
-        until = sealed_at.replace(microsecond=0) + timedelta(days=self.retain_days, seconds=1)
+        until = lock_end(sealed_at, self.retain_days)
         partitions, paused = partitions_in(self.store), []
         share = max(1, self.max_leaves // max(1, len(partitions)))
         read = partial(self._new_manifests, head.newest_leaves if head else {}, share, until)
@@ -143,7 +141,7 @@ class Anchorer:
         self, origin: str, head: SignedAnchor | None, batch: _Batch, sealed_at: datetime
     ) -> SignedAnchor:
         own = self.key.public
-        if not any(key.id == own.id and key.valid_at(to_ns(sealed_at)) for key in self.trust.keyring):
+        if not self.trust.lists(own, sealed_at):
             raise ConfigError(
                 f"The signing key {own.name}+{own.id.hex()} is not listed as valid now in "
                 "archive.public_key_file, so nobody would accept its anchors.",

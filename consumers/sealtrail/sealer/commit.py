@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Generic
 
@@ -11,7 +11,8 @@ from sealtrail.archive import ColdError, Manifests, Store, history_of
 from sealtrail.archive.store import Version
 from sealtrail.archive.winners import Chain, S, Slot, links_to
 from sealtrail.base.partition import Partition
-from sealtrail.chain.keys import Keyring
+from sealtrail.base.times import to_ns
+from sealtrail.chain.keys import Keyring, PublicKey
 from sealtrail.chain.manifest import SignedManifest
 from sealtrail.errors import ConfigError, UnavailableError
 
@@ -22,6 +23,9 @@ MAX_ATTEMPTS = 5
 class Trust:
     keyring: Keyring
     junk: Collection[str] = ()
+
+    def lists(self, own: PublicKey, at: datetime) -> bool:
+        return any(key.id == own.id and key.valid_at(to_ns(at)) for key in self.keyring)
 
 
 class PausedError(ConfigError):
@@ -186,6 +190,11 @@ class ChainCommitter(Generic[S]):
 class Committer(ChainCommitter[SignedManifest]):
     def __init__(self, store: Store, partition: Partition, trust: Trust) -> None:
         super().__init__(Manifests(store, partition, trust.keyring), trust.junk)
+
+
+def lock_end(sealed_at: datetime, days: int) -> datetime:
+    """S3 keeps whole seconds; rounding down would lock for less than was promised."""
+    return sealed_at.replace(microsecond=0) + timedelta(days=days, seconds=1)
 
 
 def _contested(key: str) -> UnavailableError:

@@ -2,13 +2,12 @@
 
 import secrets
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
 from sealtrail.archive import Manifests
 from sealtrail.base.partition import Partition
-from sealtrail.base.times import to_ns
 from sealtrail.chain import names
 from sealtrail.chain.checkpoint import Log
 from sealtrail.chain.manifest import (
@@ -30,7 +29,7 @@ from sealtrail.chain.manifest import (
 from sealtrail.errors import ConfigError, FormatError, UnavailableError
 from sealtrail.kafka.registry import NoAnswerError
 from sealtrail.sealer import notices
-from sealtrail.sealer.commit import Attachment, Committer, ContentUpload
+from sealtrail.sealer.commit import Attachment, Committer, ContentUpload, lock_end
 from sealtrail.sealer.context import Context
 from sealtrail.sealer.interfaces import TopicState
 from sealtrail.sealer.open_segment import MAX_UNKNOWN_SCHEMAS, OpenContent, OpenSegment
@@ -115,7 +114,7 @@ class ManifestWriter:
         now = context.clock.now()
         sealed_at = max(now, period.start, covered_until, last.sealed_at if last else now)
         self._check_own_key(sealed_at)
-        retain_until = _lock_end(sealed_at, context.retain_days)
+        retain_until = lock_end(sealed_at, context.retain_days)
         schemas, attachments = self._schemas(listing, retain_until)
         reference = None
         if segment.record_count:
@@ -164,7 +163,7 @@ class ManifestWriter:
     ) -> tuple[ContentRef, ContentUpload] | tuple[None, None]:
         if not content.record_count or (bucket := self._context.content_bucket) is None:
             return None, None
-        offsets, until = content.offsets, _lock_end(sealed_at, bucket.retain_days)
+        offsets, until = content.offsets, lock_end(sealed_at, bucket.retain_days)
         key = names.content_key(self._partition, sequence, offsets[0], offsets[-1], secrets.token_hex(8))
         data, digest = content.blocks.packed()
         return (
@@ -194,7 +193,7 @@ class ManifestWriter:
 
     def _check_own_key(self, sealed_at: datetime) -> None:
         own = self._context.key.public
-        if not any(key.id == own.id and key.valid_at(to_ns(sealed_at)) for key in self.trust.keyring):
+        if not self.trust.lists(own, sealed_at):
             raise ConfigError(
                 f"The signing key {own.name}+{own.id.hex()} is not listed as valid now in "
                 "archive.public_key_file, so nobody would accept what it signs.",
@@ -211,11 +210,6 @@ def _check_readable(signed: SignedManifest, partition: Partition) -> None:
             f"The next manifest of {partition} was not written, as readers would refuse it: {error.problem}.",
             fix="Check this host's clock and Kafka's brokers.",
         ) from None
-
-
-def _lock_end(sealed_at: datetime, days: int) -> datetime:
-    """S3 keeps whole seconds; rounding down would lock for less than was promised."""
-    return sealed_at.replace(microsecond=0) + timedelta(days=days, seconds=1)
 
 
 def _first_of_generation(chain: Manifests, manifest: Manifest) -> Manifest | None:

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from sealtrail.base.text import counted
 from sealtrail.reader import Report
 from sealtrail.reader.findings import Question
 from sealtrail.verify.statement import Statement
@@ -65,7 +66,7 @@ def _answer(report: Report, question: Question, asked: str, otherwise: tuple[Wor
     if problems:
         word = "no" if any(one.level == "tampered" for one in problems) else "unproven"
         lead = "No" if word == "no" else "Not proven"
-        text = f"{lead}: {count:,} problem{'s' * (count != 1)} ({', '.join(kinds)})."
+        text = f"{lead}: {counted(count, 'problem')} ({', '.join(kinds)})."
     if accepted:
-        text += f" This leaves out {accepted:,} accepted finding{'s' * (accepted != 1)}."
+        text += f" This leaves out {counted(accepted, 'accepted finding')}."
     return Answer(asked, word, text, count, accepted)

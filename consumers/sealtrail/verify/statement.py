@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sealtrail.base.text import counted
 from sealtrail.base.times import (
     ALL_TIME,
     NS_PER_MS,
@@ -64,7 +65,7 @@ class GivenPin(Struct, frozen=True):
     def __str__(self) -> str:
         if not (count := len(self.checkpoints)):
             return f"the export's SHA-256 {self.sha256}"
-        return f"{self.given_as}: {count:,} checkpoint{'s' * (count != 1)}, SHA-256 {self.sha256}"
+        return f"{self.given_as}: {counted(count, 'checkpoint')}, SHA-256 {self.sha256}"
 
 
 class TrustedRoot(Struct, frozen=True):
@@ -154,7 +155,7 @@ class Statement(Struct, frozen=True):
             "content": self.content_retain_days != self.retain_days and self.content_retain_days,
             "personal data": self.personal_data_days,
         }
-        given = (f"{what} {days:,} day{'s' * (days != 1)}" for what, days in figures.items() if days)
+        given = (f"{what} {counted(days, 'day')}" for what, days in figures.items() if days)
         return ", ".join(given) or "none given"
 
 

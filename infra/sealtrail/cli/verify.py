@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from sealtrail.base.text import counted
 from sealtrail.base.times import format_time
 from sealtrail.cli.anchor_options import anchor_options, current_trust
 from sealtrail.cli.options import (
@@ -114,9 +115,9 @@ def command(
 def _print(verified: Verification) -> None:
     report = verified.report
     say(
-        f"{report.verdict}: verified {_counted(report.records, 'event record')} "
-        f"and {_counted(report.other_records, 'other')}, "
-        f"in {_counted(report.segments, 'segment')} and {_counted(report.manifests, 'manifest')}"
+        f"{report.verdict}: verified {counted(report.records, 'event record')} "
+        f"and {counted(report.other_records, 'other')}, "
+        f"in {counted(report.segments, 'segment')} and {counted(report.manifests, 'manifest')}"
     )
     if newest := verified.summary().newest_manifest:
         age = timedelta(seconds=newest.age_seconds)
@@ -137,7 +138,7 @@ def _print(verified: Verification) -> None:
     for one in report.excisions:
         by = shown(one.by, one.signed)
         marks = ", on a schedule" * one.scheduled + f" ({one.standing})" * (one.standing != "sealed")
-        say(f"  {one.at}  {by} excised {_counted(one.records, 'record')}{marks}: {one.reason}  {one.key}")
+        say(f"  {one.at}  {by} excised {counted(one.records, 'record')}{marks}: {one.reason}  {one.key}")
     for title, findings in (("Problems", report.problems), ("Accepted", report.accepted)):
         if findings:
             say(f"{title}:")
@@ -174,7 +175,3 @@ def _describe_export(manifest: ExportManifest) -> str:
         whose += " that are about one person,"
     exported_at = format_time(manifest.exported_at)
     return f"{manifest.exported_by} exported the events of {whose} from {since} {until}, at {exported_at}."
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sealtrail.archive.s3 import S3Store
 from sealtrail.base.partition import Partition
+from sealtrail.base.text import counted
 from sealtrail.chain.keys import Keyring
 from sealtrail.doctor import bucket, content, keys, lag, lifecycle
 from sealtrail.doctor.kernel import check_kernel
@@ -195,7 +196,7 @@ class Doctor:
 
 
 def _retention(days: int) -> CheckResult:
-    locked = f"Objects are locked for {days:,} day{'s' * (days != 1)}"
+    locked = f"Objects are locked for {counted(days, 'day')}"
     if days >= ADVISED_RETAIN_DAYS:
         return CheckResult("retain_days", "ok", f"{locked}.")
     return warning(

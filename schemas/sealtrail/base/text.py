@@ -19,6 +19,10 @@ def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def is_utf8(text: str) -> bool:
     """False if it has a lone surrogate, which is how Python keeps an argument's bytes that are no UTF-8."""
     return text == text.encode(errors="replace").decode()

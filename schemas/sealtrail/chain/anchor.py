@@ -15,7 +15,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from hashlib import sha256
 from typing import Annotated, NamedTuple
 
@@ -27,7 +27,7 @@ from sealtrail.base.partition import Partition
 from sealtrail.base.times import to_ns
 from sealtrail.chain.checkpoint import Count
 from sealtrail.chain.keys import NAME, Keyring, PublicKey, Signer
-from sealtrail.chain.manifest import Hash, NewerFormatError, Previous, StrictStruct, Time
+from sealtrail.chain.manifest import Hash, NewerFormatError, Previous, StrictStruct, Time, is_storable
 from sealtrail.chain.note import Note, parse_base64, parse_note, sign_note
 from sealtrail.chain.tree import Tree
 from sealtrail.errors import FormatError
@@ -35,7 +35,6 @@ from sealtrail.errors import FormatError
 FORMAT = 1
 MAX_LEAVES = 20_000  # in one anchor
 MAX_ANCHOR_BYTES = 48 << 20  # those leaves and 100,000 idle partitions, with the longest names
-_YEARS = range(1900, 9000)
 _SEPARATOR = b',"signature":'
 _END = b"}\n"
 _NUMBER = r"0|[1-9][0-9]{0,17}"
@@ -181,7 +180,7 @@ def parse_anchor(data: bytes) -> SignedAnchor:
         raise FormatError("it is wrong about being the first")
     dated = (anchor, anchor.previous or anchor)
     times = [moment for one in dated for moment in (one.sealed_at, one.retain_until)]
-    if not all(moment.utcoffset() == timedelta(0) and moment.year in _YEARS for moment in times):
+    if not all(map(is_storable, times)):
         raise FormatError("one of its times is not in UTC, or is far out of range")
     idle = list(map(parse_leaf, anchor.idle))
     return SignedAnchor(anchor, data, sha256(data).hexdigest(), signature, note, leaves, idle, end)

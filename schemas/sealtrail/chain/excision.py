@@ -21,7 +21,7 @@ from msgspec import Meta
 from sealtrail.base.files import format_version
 from sealtrail.base.partition import Partition
 from sealtrail.chain.checkpoint import Count, Name
-from sealtrail.chain.manifest import StrictStruct, Time
+from sealtrail.chain.manifest import StrictStruct, Time, is_storable
 from sealtrail.errors import FormatError
 
 FORMAT = 1
@@ -34,7 +34,6 @@ MAX_RUNS = 50_000
 MAX_TARGETS = 4000
 MAX_CLOCK_SKEW = timedelta(hours=1)  # between `at` and the broker time of the act
 MAX_UNSEALED = timedelta(days=2)  # twice the longest period that a sealer can be set to
-_YEARS = range(1900, 9000)
 _KEY = re.compile(rf"{EXCISIONS}([0-9a-f]{{64}})\.json")
 _RUN = re.compile(r"(0|[1-9][0-9]{0,18})(?:-([1-9][0-9]{0,18}))?")
 _SEPARATOR = b',"signatures":'
@@ -167,7 +166,7 @@ def parse_excision(data: bytes) -> ExcisionFile:
         raise FormatError("it is not an excision") from None
     if excision.format != FORMAT or msgspec.json.encode(excision) + b"\n" != data:
         raise FormatError("it is not an excision as sealtrail writes one")
-    if excision.at.utcoffset() != timedelta(0) or excision.at.year not in _YEARS:
+    if not is_storable(excision.at):
         raise FormatError("its time is not in UTC, or is far out of range")
     count = sum(Offsets.parse(target.offsets).count for target in excision.targets)
     return ExcisionFile(excision, data, sha256(data).hexdigest(), count)

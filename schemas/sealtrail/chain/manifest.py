@@ -243,7 +243,7 @@ def parse_manifest(data: bytes) -> SignedManifest:
         raise FormatError("it is not a manifest as a sealer writes one") from None
     if checkpoint != _checkpoint(manifest, body):
         raise FormatError("its checkpoint is for another tree")
-    if not all(moment.utcoffset() == timedelta(0) and moment.year in _YEARS for moment in _times(manifest)):
+    if not all(map(is_storable, _times(manifest))):
         raise FormatError("one of its times is not in UTC, or is far out of range")
     return SignedManifest(manifest, note, data)
 
@@ -264,6 +264,11 @@ def check_manifest_trust(data: bytes, keyring: Keyring) -> SignedManifest:
         status = "was not valid at the time" if signers else "is not among the trusted keys"
         raise UntrustedKeyError(signed, status)
     return signed
+
+
+def is_storable(moment: datetime) -> bool:
+    """Whether a manifest, an anchor or an excision may hold this time."""
+    return moment.utcoffset() == timedelta(0) and moment.year in _YEARS
 
 
 def _times(m: Manifest) -> list[datetime]:

@@ -12,7 +12,7 @@ from sealtrail.policy.arguments import commands_in, parts_of
 from sealtrail.policy.conditions import Condition, is_hidden
 from sealtrail.policy.model import AgentKeys, ApprovalRule, Names, Pattern, Patterns, Policy
 from sealtrail.policy.passkeys import parse_reviewer_key
-from sealtrail.policy.validate import PolicyError, convert, refuse_unknown_keys
+from sealtrail.policy.validate import PolicyError, are_tables, convert, refuse_unknown_keys
 
 MAX_EXPIRY_SECONDS = 30 * 86_400
 _QUOTING = str.maketrans("", "", "\"'\\")
@@ -158,7 +158,7 @@ def _spells(option: str, wanted: str) -> bool:
 
 
 def approval_rules(tables: object, signers: Collection[AgentKeys]) -> Sequence[ApprovalRule]:
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+    if not are_tables(tables):
         raise PolicyError(
             'write each rule as [approvals.NAME] with tools = ["..."] and reviewers = ["..."].', "approvals"
         )

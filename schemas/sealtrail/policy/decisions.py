@@ -15,13 +15,13 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from sealtrail.base.times import NS_PER_MS
 from sealtrail.chain.keys import PublicKey, Signer
 from sealtrail.errors import FormatError
-from sealtrail.events.content import MAX_PASSKEY_SIGNATURE_BYTES, MAX_QUORUM
+from sealtrail.events.content import APPROVAL_ATTRIBUTE, MAX_PASSKEY_SIGNATURE_BYTES, MAX_QUORUM
 from sealtrail.events.schema import Event
 from sealtrail.policy.canonical import canonical
 from sealtrail.policy.model import ApprovalRule
 from sealtrail.policy.passkeys import Passkey
 
-ATTRIBUTE = "sealtrail.approval"  # in `attributes` of the intent that used it
+ATTRIBUTE = APPROVAL_ATTRIBUTE  # in `attributes` of the intent that used it
 # Beside it. Unlike the decision it is content, so after an excision `call_hash` confirms no guess.
 SALT_ATTRIBUTE = "sealtrail.call_salt"
 MAX_CLOCK_LEAD_MS = 300_000  # how far the reviewer's clock may be ahead of the agent's

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sealtrail.policy.command_sets import COMMAND_SETS
 from sealtrail.policy.model import Arguments, CommandRule, GuardLimits, GuardRules, Names, Pattern, Patterns
 from sealtrail.policy.screen import Action, Screen, Stage
-from sealtrail.policy.validate import PolicyError, convert, refuse_unknown_keys
+from sealtrail.policy.validate import PolicyError, are_tables, convert, refuse_unknown_keys
 from sealtrail.settings.load import suggestion
 
 DIRECTORY_ARGUMENTS = ("cwd", "workdir", "working_directory")
@@ -47,7 +47,7 @@ def guard_rules(table: Any, roles: Collection[str]) -> GuardRules:
 
 def _tables(guard: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
     tables = guard.get(key, {})
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+    if not are_tables(tables):
         raise PolicyError(f"write each of these as a table, [guard.{key}.NAME].", "guard", key)
     return tables
 

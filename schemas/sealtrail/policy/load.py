@@ -28,7 +28,7 @@ from sealtrail.policy.model import (
     Role,
 )
 from sealtrail.policy.privacy import privacy_rules
-from sealtrail.policy.validate import Lines, PolicyError, convert, inside, refuse_unknown_keys
+from sealtrail.policy.validate import Lines, PolicyError, are_tables, convert, inside, refuse_unknown_keys
 from sealtrail.settings.typos import explain_disguise, syntax_error
 
 MAX_POLICY_BYTES = 250_000  # even escaped as JSON, it fits the one event that seals it
@@ -143,7 +143,7 @@ def _role(name: str, table: object) -> Role:
 
 
 def _scopes(tables: object, roles: list[Role]) -> dict[str, CredentialScope]:
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+    if not are_tables(tables):
         raise PolicyError(
             "approve a credential inside a role. To tie it, write [credentials.HANDLE] with tools or hosts.",
             "credentials",
@@ -177,7 +177,7 @@ def _scopes(tables: object, roles: list[Role]) -> dict[str, CredentialScope]:
 
 
 def _signers(tables: object) -> list[AgentKeys]:
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+    if not are_tables(tables):
         raise PolicyError(
             'write each signer as [signers.NAME] with agents = ["..."] and keys = ["..."].', "signers"
         )

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 
@@ -116,6 +116,10 @@ def _fix(problem: str, table: Any, within: list[Any]) -> str:
     if problem.startswith(("Expected `int`, got", "Expected `float`, got")):
         return "Write a plain number, with no quotes or unit."
     return "Put it in quotes." if problem.startswith("Expected `str`, got") else "Correct it."
+
+
+def are_tables(tables: object) -> TypeGuard[dict[str, dict[str, Any]]]:
+    return isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())
 
 
 def refuse_unknown_keys(table: dict[str, Any], known: Collection[str], place: Place) -> None:

@@ -129,9 +129,7 @@ class LogReader:
 
     def _check_kept(self, history: History, copies: list[Stored], dates: Previous) -> None:
         retention, until = self._archive.retention, dates.retain_until
-        for marker in history.delete_markers:
-            what = "A delete marker hides it" if history.hidden else "A delete marker once hid it"
-            self._report.add([retention.absence("object-hidden", what, history.key, None, dates, marker)])
+        self._report.add(retention.markers(history, None, dates))
         if retention.has_locks and retention.now < until and not any(_locked(one, until) for one in copies):
             message = f"It has no COMPLIANCE lock until {format_time(until)}, as its anchor says."
             self._report.add([Finding("lock-absent", message, history.key)])
