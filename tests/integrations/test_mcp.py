@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import aiohttp
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -101,6 +102,28 @@ def test_a_new_client_reaches_a_server_of_an_older_protocol():
     recorder = MemoryRecorder()
     asyncio.run(converse())
     assert [call["result_summary"] for call in recorder.calls] == ["1", "2", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 415),
+        ({"Host": "LocalHost:80", "Origin": "http://[::1]:3000"}, 415),
+        ({"Host": "localhost.example"}, 403),
+        ({"Host": "127.0.0.2"}, 403),
+        ({"Origin": "https://example.com"}, 403),
+    ],
+)
+def test_only_this_hosts_own_names_get_as_far_as_the_check_of_the_body(headers, status):
+    async def post():
+        async with (
+            served(bridging(recording_of(MemoryRecorder()), partial(Program, SERVER))) as url,
+            aiohttp.ClientSession() as session,
+            session.post(url, data="text", headers=headers) as response,
+        ):
+            return response.status
+
+    assert asyncio.run(post()) == status
 
 
 def lines_of(*messages):
