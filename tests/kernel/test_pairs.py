@@ -15,6 +15,7 @@ from sealtrail.base.varint import encode_long
 from sealtrail.chain import blocks, tree
 from sealtrail.chain.content import CONTENT_HEADER, format_content_record
 from sealtrail.chain.links import MAX_HEADERS, Record, format_frame
+from sealtrail.errors import FormatError
 from sealtrail.events.codec import encode
 from sealtrail.events.content import ENVELOPE_FIELDS, only_fill_blanks, split
 from sealtrail.events.schema import PREFIX_BYTES, kinds, known_decoders, schema_of
@@ -88,6 +89,13 @@ def test_the_limit_on_headers_and_a_count_that_lies_are_met_alike():
 def test_trees_grow_alike(size, count):
     hashes = [bytes([number]) * 32 for number in range(140)]
     pairs.agree(tree.grow_frontier, size, hashes[: size.bit_count()], b"".join(hashes[70:][:count]))
+
+
+@pytest.mark.parametrize("roots", [1, 3])
+def test_a_frontier_with_too_few_or_too_many_roots_is_refused(roots):
+    for grow in (tree.grow_frontier, REFERENCES["grow_frontier"]):
+        with pytest.raises(FormatError, match="wrong number"):
+            grow(0b101, [pairs.LINK] * roots, pairs.LINK)
 
 
 @pytest.mark.slow
