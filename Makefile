@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
-CARGO := $(shell command -v cargo)
+CARGO := $(shell command -v cargo || command -v ~/.cargo/bin/cargo)
 
 # Without cached bytecode every command that a test starts compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -97,7 +97,7 @@ lint: setup lint-rust
 
 lint-rust: kernel
 ifdef CARGO
-	cd schemas/kernel && cargo fmt --check && cargo clippy --quiet --release --locked -- --deny warnings
+	cd schemas/kernel && $(CARGO) fmt --check && $(CARGO) clippy --quiet --release --locked -- --deny warnings
 endif
 
 setup: .venv/.installed-dev kernel
