@@ -26,7 +26,7 @@ from sealtrail.query import batches
 from sealtrail.reader.records import SealedRecord
 from sealtrail.rules import duplicates
 from sealtrail.writer import prepare
-from tests.events.test_fast_codec import whole
+from tests.events.test_codec_agreement import whole
 
 LINK = bytes(range(32))
 SEPARATOR = b"||"  # between the parts of an input

@@ -21,7 +21,7 @@ from sealtrail.events.content import ENVELOPE_FIELDS, only_fill_blanks, split
 from sealtrail.events.schema import PREFIX_BYTES, kinds, known_decoders, schema_of
 from sealtrail.kernel import REFERENCES, WHY_ABSENT
 from tests.chain.test_blocks import records
-from tests.events.test_fast_codec import ODD_VALUES, events_of
+from tests.events.test_codec_agreement import ODD_VALUES, events_of
 from tests.kernel import pairs
 from tests.privacy import rule_texts
 
