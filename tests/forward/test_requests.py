@@ -12,6 +12,8 @@ from sealtrail.events.content import CONTENT_HEADER, split
 from sealtrail.forward import slack
 from sealtrail.forward.outgoing import Place
 from sealtrail.forward.requests import request_item
+from sealtrail.kafka.lag import LagReader
+from sealtrail.monitoring.progress import group_statuses
 from sealtrail.recorder import Recorder
 from tests.approvals.desk import RefundDesk, request_in
 from tests.approvals.test_commands import runner
@@ -57,6 +59,9 @@ def test_each_format_announces_a_waiting_call_without_its_arguments(deployment, 
     [record] = ExportLogsServiceRequest.FromString(otlp.body).resource_logs[0].scope_logs[0].log_records
     assert (record.event_name, record.severity_text) == ("sealtrail.approval.requested", "INFO")
     run("forward", "--to", "webhook", "--url", receiver.url, "--no-alerts", "--once", code=2)
+    kafka = LagReader(deployment.settings.kafka)
+    forwarders = [one for one in group_statuses(kafka, kafka.groups()) if one.job.startswith("forward.")]
+    assert [one.lag.records for one in forwarders] == [0] * 4  # the alert is not theirs to forward
 
 
 @pytest.mark.parametrize(

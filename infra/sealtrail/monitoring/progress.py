@@ -97,7 +97,7 @@ def group_statuses(client: LagReader, groups: Mapping[str, bool]) -> list[GroupS
     if (sigma := f"detect.{SIGMA}") in groups:
         jobs[sigma] = topics.all_events
     for job in sorted(job for job in groups if job.startswith("forward.")):
-        jobs[job] = topics.all_events if job.endswith(".events") else topics.alerts_and_sigma
+        jobs[job] = topics.alerts_and_sigma if job.endswith(".alerts") else topics.all_events
     return [GroupStatus(job, groups.get(job, False), client.lag(job, read)) for job, read in jobs.items()]
 
 
