@@ -1,7 +1,9 @@
 """The parts that every long-running job is built from."""
 
+import gc
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 
 import pytest
 from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException
@@ -47,6 +49,28 @@ def test_a_call_with_a_deadline_answers_fails_or_is_left_behind():
     with pytest.raises(TimeoutError):
         call_with_deadline(released.wait, 0.01)
     released.set()
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_call_that_failed_frees_its_client_without_a_collection(is_late):
+    released, freed = threading.Event(), threading.Event()
+
+    class Client:
+        def fail(self):
+            released.wait(60 * is_late)
+            raise ZeroDivisionError
+
+        def __del__(self):
+            freed.set()
+
+    gc.disable()
+    try:
+        with suppress(TimeoutError, ZeroDivisionError):
+            call_with_deadline(Client().fail, 0.01 if is_late else 60)
+        released.set()
+        assert freed.wait(10)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("failing", ["job", "tick"])

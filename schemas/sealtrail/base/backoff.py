@@ -29,12 +29,17 @@ class Backoff:
 def call_with_deadline(call: Callable[[], T], seconds: float) -> T:
     """Return or raise what `call` does. After `seconds`, raise TimeoutError and leave it running."""
     outcome: Future[T] = Future()
+    threading.Thread(target=_settle, args=(outcome, call), name="sealtrail-call", daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    finally:
+        del outcome  # as in `_settle`
 
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
 
-    threading.Thread(target=run, name="sealtrail-call", daemon=True).start()
-    return outcome.result(seconds)
+def _settle(outcome: Future[T], call: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(call())
+    except BaseException as error:
+        outcome.set_exception(error)
+        # The error refers to this frame. A cycle would keep a failed Kafka client open until a collection.
+        del outcome
