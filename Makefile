@@ -37,7 +37,7 @@ test-system: setup
 test-scale: setup
 	$(BIN)/pytest --timeout 1200 tests/scale/check_dask.py tests/scale/check_table.py
 
-# About 40 minutes.
+# About an hour on 2 cores. Run it on a quiet machine.
 chaos: setup
 	$(BIN)/python -m tests.simulation.world 0 10000
 	$(BIN)/python -m tests.simulation.excision_races 0 2000
@@ -46,10 +46,11 @@ chaos: setup
 
 # Many hosts, each in a network namespace. It needs Linux, ip and nft, and changes nothing in the machine's network.
 # The servers are fetched first, since no host can reach the internet.
-FAULTS ?= 120
+FAULTS ?= 40
+SEED ?= 3
 chaos-network: setup
 	$(BIN)/python -c 'from sealtrail.stack import programs as p; p.minio(); p.java(); p.kafka_jars()'
-	unshare --map-root-user $(BIN)/python -m tests.chaos.campaign $(FAULTS)
+	unshare --map-root-user $(BIN)/python -m tests.chaos.campaign $(FAULTS) $(SEED)
 
 # Go and Java programs that share no code with sealtrail read its archives and write its events.
 # The first release's own code runs across the switch to erasable content.

@@ -3,7 +3,7 @@
 Processes are killed and frozen, and hosts are cut off, lose packets one way, or are slow. Agents record with
 erasable content, some of which `excise` takes meanwhile. Two more producers write raw records.
 
-`make chaos-network` runs it, as: python -m tests.chaos.campaign [FAULTS [SEED]]
+`make chaos-network` runs it, as: python -m tests.chaos.campaign FAULTS SEED
 """
 
 import io
@@ -126,7 +126,7 @@ class Campaign:
         return False
 
 
-def main(fault_count=120, seed=1):
+def main(fault_count, seed):
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     started, network = time.monotonic(), Network(HOSTS, seed)
     with ExitStack() as cleanup:
