@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
+from sealtrail.base.text import counted
 from sealtrail.cli.doctor import name_settings, show
 from sealtrail.cli.options import by_option, config_option, current_actor, current_deployment, yes_option
 from sealtrail.cli.output import say, warn
@@ -88,7 +89,7 @@ def _consequences(plan: Plan) -> Iterator[str]:
         yield f"Object Lock and versioning can never be turned off in {plan.bucket}."
     if plan.creates_bucket or plan.topics:  # Terraform may have made the bucket
         until = datetime.now(UTC) + timedelta(days=plan.retain_days)
-        days = _days(plan.retain_days)
+        days = counted(plan.retain_days, "day")
         yield f"Each sealed object is locked for {days}: one sealed now, until {until:%Y-%m-%d}."
         yield (
             "Until then nobody can delete it or the bucket, not even the account's owner, and you pay for it."
@@ -98,13 +99,9 @@ def _consequences(plan: Plan) -> Iterator[str]:
     if plan.creates_content_bucket:
         yield f"Object Lock and versioning can never be turned off in {plan.content_bucket}."
     if plan.switches:
-        yield f"New free text stays in {plan.content_bucket} for {_days(plan.content_days)}."
+        yield f"New free text stays in {plan.content_bucket} for {counted(plan.content_days, 'day')}."
         yield "An excision can remove it sooner. What is sealed already stays locked."
         yield "There is no way back. First upgrade every sealer and detector, and grant each role its rights."
-
-
-def _days(count: int) -> str:
-    return "1 day" if count == 1 else f"{count:,} days"
 
 
 def _agreed() -> bool:

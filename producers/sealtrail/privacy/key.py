@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sealtrail.base.files import read_text
-from sealtrail.errors import ConfigError
+from sealtrail.errors import ConfigError, newer_format
 from sealtrail.privacy.finders.secrets import normal_secret
 from sealtrail.privacy.marks import Identifier
 
@@ -62,7 +62,7 @@ def read_privacy_key(path: Path) -> PrivacyKey:
     if match := _FILE.fullmatch(text):
         return PrivacyKey(bytes.fromhex(match[1] or match[2]), (match[3] or "").split(":")[1:])
     if re.match(rf"{_PREFIX}(?![12]:)\d+:", text):
-        raise ConfigError(f"{path} was written by a newer sealtrail.", fix="Upgrade this one.")
+        raise newer_format(str(path))
     raise ConfigError(
         f"{path} is not a privacy key.", fix="Use the file that `sealtrail privacy keygen` wrote."
     )

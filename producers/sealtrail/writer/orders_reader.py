@@ -13,6 +13,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec.structs import asdict
 
+from sealtrail.base.times import now_ms
 from sealtrail.errors import FormatError
 from sealtrail.kafka_client import ReplaceableClient, consumer_config
 from sealtrail.officers import OfficersFile
@@ -244,7 +245,7 @@ class OrdersReader:
                 kept, tidy_at = self.changes, time.monotonic() + 100 * (time.monotonic() - started)
 
     def _keep(self, book: OrderBook) -> None:
-        self.book = book.only_standing(time.time_ns() // 1_000_000)
+        self.book = book.only_standing(now_ms())
         self._known.save(self.book)
 
     def _poll(self, client: ReplaceableClient[Consumer]) -> Any:
