@@ -136,7 +136,7 @@ class Judge:
                     "decision": "run",
                     "intent_id": intent["event_id"],
                     "not_checked": sorted(arguments.not_checked),
-                    "screen_result": bool(guard and guard.screens_results),
+                    "screen_result": bool(guard and guard.checks_results()),
                 }
             except RefusedError as refusal:
                 # Its id differs from the intent's, as a gateway with other state may judge a retry otherwise.

@@ -7,7 +7,7 @@ from platformdirs import user_state_path
 
 from sealtrail.errors import ConfigError, RefusedError
 from sealtrail.events.schema import Event
-from sealtrail.guard.gate import with_attributes
+from sealtrail.guard.gate import ROLLED_BACK_ATTRIBUTE, with_attributes
 from sealtrail.guard.local_paths import LocalPaths
 from sealtrail.policy.arguments import commands_in
 from sealtrail.policy.model import Arguments, GuardLimits
@@ -57,7 +57,7 @@ def snapshot_after(store: SnapshotStore, call_id: str, outcome: Event) -> Event:
         attributes = {"sealtrail.snapshot_after": after.id, **_listed("sealtrail.changed_paths", changed)}
         if changed and call.undo_on_failure and outcome["execution_status"] == "failure":
             # Nobody can tell which of two overlapping calls made a change.
-            attributes["sealtrail.rolled_back"] = alone = not store.ran_beside_another(call)
+            attributes[ROLLED_BACK_ATTRIBUTE] = alone = not store.ran_beside_another(call)
             if alone:
                 store.check_folder(call)
                 store.plan(after.id, call.snapshot)

@@ -16,8 +16,8 @@ from sealtrail.policy.model import CommandRule, GuardLimits
 
 MAX_COMMAND_CHARS = 32_768
 MAX_CLUSTER_CHARS = 256  # of a word such as -la or -ofile
+MAX_SHOWN_PROGRAM_CHARS = 40
 _MAX_LISTED = 80  # names in one refusal
-_MAX_SHOWN_CHARS = 40
 
 # No group is possessive: before Python 3.11.5, such a group can end at the wrong place.
 _PLAIN = re.compile(
@@ -65,7 +65,7 @@ def rule_of(command: Sequence[Argument], limits: GuardLimits) -> tuple[list[str]
         key = words if words in limits.commands else key
     if not key:
         program = command[0].text if command and limits.compound_commands else ""
-        which = f"this `{program[:_MAX_SHOWN_CHARS]}`" if program else "this"
+        which = f"this `{program[:MAX_SHOWN_PROGRAM_CHARS]}`" if program else "this"
         allowed = [one for one in limits.commands if one.split()[0] == program] or [*limits.commands]
         if len(allowed) > _MAX_LISTED:
             allowed = [*dict.fromkeys(one.split()[0] for one in allowed)]

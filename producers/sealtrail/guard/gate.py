@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sealtrail.policy.screen import Stage
     from sealtrail.sandbox import Confinement
 
+ROLLED_BACK_ATTRIBUTE = "sealtrail.rolled_back"  # on an outcome: whether the guard undid the failed command
+
 
 class Unnamed(dict[str, Any]):
     """Arguments that do not fit their function's signature, so that nobody can say which is which."""

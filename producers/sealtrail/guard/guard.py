@@ -21,7 +21,7 @@ from sealtrail.guard.local_paths import local_paths
 from sealtrail.guard.local_state import FlaggedSessions, SessionUsage, UsedApprovals, check_limits, has_limits
 from sealtrail.guard.stops import StoppedError, Stops
 from sealtrail.policy.approvals import rule_for
-from sealtrail.policy.model import GuardLimits, Policy, Role
+from sealtrail.policy.model import Arguments, GuardLimits, Policy, Role
 from sealtrail.policy.screen import FLAGGED_ATTRIBUTE, Stage
 from sealtrail.policy.sources import NO_POLICY, PolicyFile, PolicySource, PublishedSource
 from sealtrail.privacy.redactor import Redactor
@@ -236,9 +236,11 @@ class Guard:
         for policy, role in current:
             limits, names = policy.guard.limits_of(role.name), policy.guard.arguments_of(intent["tool_name"])
             if limits.snapshots and not policy.guard.only_reads(intent["tool_name"]):
-                store = snapshot_store(self._settings, limits, self._paths)
-                return snapshot_before(store, intent, limits, names)
+                return self._take_snapshot(intent, limits, names)
         return intent
+
+    def _take_snapshot(self, intent: Event, limits: GuardLimits, names: Arguments) -> Event:
+        return snapshot_before(snapshot_store(self._settings, limits, self._paths), intent, limits, names)
 
     def _completed(self, intent: Event) -> Event:
         """The last change to an intent that has passed its checks, before an approval fixes it."""

@@ -12,7 +12,7 @@ from sealtrail.guard.guard import Guard
 from sealtrail.guard.local_state import OpenSessionUsage
 from sealtrail.guard.remote_workspace import needs_disk
 from sealtrail.guard.stops import Stops
-from sealtrail.policy.model import Policy, Role
+from sealtrail.policy.model import Arguments, GuardLimits, Policy, Role
 from sealtrail.policy.sources import PolicyFile, PolicySource, PublishedSource
 from sealtrail.settings.sections import Settings, required
 
@@ -36,11 +36,6 @@ class RemoteGuard(Guard):
         view._agent_id = agent_id
         return view
 
-    @property
-    def screens_results(self) -> bool:
-        """Whether a result must pass `screen` before the model sees it."""
-        return any(one.mask_results or one.screen for one in self._limits())
-
     def _open_policy(self) -> PolicySource:
         """A gateway without a policy refuses the calls that it is to judge, and still records events."""
         try:
@@ -56,12 +51,8 @@ class RemoteGuard(Guard):
         self._roles = self._roles or super()._current()
         return self._roles
 
-    def _with_snapshot(self, intent: Event, current: list[tuple[Policy, Role]]) -> Event:
-        for policy, role in current:
-            reads = policy.guard.only_reads(intent["tool_name"])
-            if policy.guard.limits_of(role.name).snapshots and not reads:
-                raise needs_disk("the snapshot before this call", "Tell whoever operates this agent.")
-        return intent
+    def _take_snapshot(self, intent: Event, limits: GuardLimits, names: Arguments) -> Event:
+        raise needs_disk("the snapshot before this call", "Tell whoever operates this agent.")
 
     def _completed(self, intent: Event) -> Event:
         return with_not_checked(intent, intent["arguments"])

@@ -1,12 +1,12 @@
 """Refuses the calls that a stop order names. Every recorder does this, with or without the guard."""
 
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 from msgspec.msgpack import Encoder
 
+from sealtrail.base.times import now_ms
 from sealtrail.errors import FormatError, RefusedError
 from sealtrail.events.schema import Event
 from sealtrail.orders.book import Entry, OrderBook, Work
@@ -142,9 +142,9 @@ def _handles_of(call: Event) -> Sequence[str]:
 
 
 def _refuse(book: OrderBook, found: Sequence[Entry]) -> None:
-    now_ms = time.time_ns() // 1_000_000
+    now = now_ms()
     for entry in found:
-        if book.stands(entry, now_ms):
+        if book.stands(entry, now):
             order = entry.order
             who = "an operator" if isinstance(order, Stop) else "a security rule"
             raise StoppedError(

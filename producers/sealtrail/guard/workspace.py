@@ -49,7 +49,7 @@ class Workspace:
         self._own_files = tuple(f"{self._real(str(path.absolute()))}/" for path in own_files)
         self._no_read, self._no_write = limits.protected(by_name=True)
         self._seen: dict[tuple[str, str], Use] = {}
-        self._counts = Counter[str]()
+        self._counts = Counter[str]()  # not a number, so that the copies which `at` makes share it
 
     def at(self, folder: str) -> "Workspace":
         """The same call, after a `cd`."""

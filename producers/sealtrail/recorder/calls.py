@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sealtrail.errors import ConfigError, FormatError, RefusedError, UnavailableError
 from sealtrail.events.schema import Event
-from sealtrail.guard.gate import Approved, Gate, as_refused
+from sealtrail.guard.gate import ROLLED_BACK_ATTRIBUTE, Approved, Gate, as_refused
 from sealtrail.guard.stops import Stops
 from sealtrail.writer.dispatcher import Dispatcher
 from sealtrail.writer.failures import log, report_unrecorded
@@ -185,7 +185,7 @@ class Call:
         if self._gate and self._begun:
             outcome = self._gate.ending(self._intent_id, outcome)
             attributes = outcome.get("attributes")
-            self._rolled_back = isinstance(attributes, dict) and bool(attributes.get("sealtrail.rolled_back"))
+            self._rolled_back = isinstance(attributes, dict) and bool(attributes.get(ROLLED_BACK_ATTRIBUTE))
         ending = dict(outcome)  # the dispatcher may replace the values of what it is given
         try:
             self._dispatcher().write(outcome, ends=self._begun)

@@ -19,7 +19,7 @@ _COMMAND = Names(["command"])
 
 
 def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argument]]) -> None:
-    rules = [rule for rule in policy.approvals if rule.commands and call["agent_id"] in rule.agents]
+    rules = _command_rules(policy, call)
     if not rules or not commands:
         return
     names = policy.guard.arguments_of(call["tool_name"]).commands
@@ -47,7 +47,7 @@ def check_marks(policy: Policy, call: Event, commands: Sequence[Sequence[Argumen
 def check_split_options(policy: Policy, call: Event, commands: Sequence[Sequence[Argument]]) -> None:
     """`rm -r -f` does what `rm -rf` does, but its text does not have the marked option."""
     names = policy.guard.arguments_of(call["tool_name"]).commands
-    for rule in (rule for rule in policy.approvals if rule.commands and call["agent_id"] in rule.agents):
+    for rule in _command_rules(policy, call):
         for words in ([word.text for word in command] for command in commands):
             letters = [word[1:] for word in words if re.fullmatch("-[A-Za-z]+", word)]
             joined = {"command": [*words, "-" + "".join(letters)]}
@@ -57,6 +57,10 @@ def check_split_options(policy: Policy, call: Event, commands: Sequence[Sequence
                     "this command needs approval. To ask for it, write its short options as one word, "
                     "as in `-rf`."
                 )
+
+
+def _command_rules(policy: Policy, call: Event) -> list[ApprovalRule]:
+    return [rule for rule in policy.approvals if rule.commands and call["agent_id"] in rule.agents]
 
 
 def _may_become(command: Sequence[Argument], marked: Sequence[str]) -> bool:

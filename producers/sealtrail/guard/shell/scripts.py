@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sealtrail.errors import RefusedError
-from sealtrail.guard.commands import check_command, check_length, check_redirect, check_word, rule_of
+from sealtrail.guard.commands import (
+    MAX_SHOWN_PROGRAM_CHARS,
+    check_command,
+    check_length,
+    check_redirect,
+    check_word,
+    rule_of,
+)
 from sealtrail.guard.programs import ONLY_READ, Argument, Origin
 from sealtrail.guard.shell.expansion import expand, unquoted
 from sealtrail.guard.shell.launchers import SHELLS, launched_by
@@ -37,6 +44,7 @@ class ScriptCheck:
         self.commands: list[list[Argument]] = []  # all that may run
         self.places: set[str] = set()  # what its wildcards match, and where `cd` leads
         self._limits, self._workspace = limits, workspace
+        self._may_run_anything = workspace.sandboxed and limits.commands == "any"
         self._count = self._depth = self._words = 0
         self._texts: list[tuple[str, Workspace]] = []  # words that nothing opens, unless `xargs` gets them
         self._has_linked = self._has_leading_wildcard = self._has_dashed_file = False
@@ -62,7 +70,7 @@ class ScriptCheck:
 
     def _unknown_program(self, what: str) -> None:
         """Not even the sandbox can hold this to a list of commands."""
-        if not self._workspace.sandboxed or self._limits.commands != "any":
+        if not self._may_run_anything:
             raise RefusedError(f"{what} cannot be known before the command runs. Write the command out.")
         self.commands.append([Argument("", Origin.UNKNOWN)])
 
@@ -70,7 +78,7 @@ class ScriptCheck:
         try:
             script = parse(text, self._depth)
         except NotUnderstoodError:
-            if not self._workspace.sandboxed or self._limits.commands != "any":
+            if not self._may_run_anything:
                 raise
             self._unknown_program("the script")
         else:
@@ -202,7 +210,10 @@ class ScriptCheck:
             raise NotUnderstoodError(f"more than {MAX_DEPTH} levels")
         texts, program = [word.text for word in command], os.path.basename(key[0])
         if any(word.origin is Origin.FED for word in command) and program not in ONLY_READ:
-            self._unknown(f"which files `{program[:40]}` would get", "Name them, or use a wildcard.")
+            self._unknown(
+                f"which files `{program[:MAX_SHOWN_PROGRAM_CHARS]}` would get",
+                "Name them, or use a wildcard.",
+            )
         own, launched = launched_by(command)
         if len(own) < len(key):  # the policy allows the whole, as with the key "xargs grep"
             own, launched = command, []
