@@ -30,6 +30,7 @@ from sealtrail.service.control_log import record_act
 from sealtrail.service.deployment import Actor, Deployment
 from sealtrail.service.fleet import ActiveAgent, Fleet
 from sealtrail.service.officers import ENABLE_ORDERS, open_orders
+from sealtrail.writer.references import handle_name
 
 STOP_ACTION = "stop"
 RESUME_ACTION = "resume"
@@ -236,8 +237,8 @@ def _give(deployment: Deployment, client: KafkaClient, actor: Actor, reason: str
 
 def checked_name(what: str, name: str) -> str:
     name = _storable(name).strip()
-    if what == "credential" and name.startswith("$CRED{") and name.endswith("}"):
-        name = name[6:-1]
+    if what == "credential":
+        name = handle_name(name)
     if not 0 < len(name) <= MAX_NAME_CHARS:
         raise InvalidInputError(f"The {what} takes 1 to {MAX_NAME_CHARS:,} characters.", fix="Correct it.")
     return name

@@ -25,6 +25,7 @@ from sealtrail.writer.connection import shared_redactor
 from sealtrail.writer.failures import explain_file_limit
 from sealtrail.writer.prepare import check_agent_id
 from sealtrail.writer.process import DispatcherPerProcess, dispatcher_opener
+from sealtrail.writer.references import handle_name
 from sealtrail.writer.values import Converter
 
 if TYPE_CHECKING:
@@ -213,7 +214,7 @@ class Recorder:
 
     def credential_access(self, *handles: str, granted: bool = True, **fields: Any) -> None:
         """Record that credentials were asked for outside a tool call. Give names, never values."""
-        names = list(map(_handle_name, handles))
+        names = [handle_name(handle) if isinstance(handle, str) else handle for handle in handles]
         self._record("credential_access", {"credential_handles_used": names, "granted": granted, **fields})
 
     def approval(self, approval_id: str, step: str, **fields: Any) -> None:
@@ -301,11 +302,6 @@ class Recorder:
     def _event(self, kind: str, fields: dict[str, Any]) -> Event:
         check_names(fields, settable(kind))
         return new_event(kind, self._agent_id, self._fields, session_fields(self), fields)
-
-
-def _handle_name(handle: object) -> object:
-    is_whole = isinstance(handle, str) and handle.startswith("$CRED{") and handle.endswith("}")
-    return str(handle)[6:-1] if is_whole else handle
 
 
 def _with_options(settings: Settings, **options: object) -> Settings:

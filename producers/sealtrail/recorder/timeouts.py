@@ -4,13 +4,12 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
 from sealtrail.errors import ConfigError
+from sealtrail.recorder.tools import Tool
 
-Tool = Callable[..., Any]
 MAX_TIMEOUT_SECONDS = 7 * 86_400
 
 

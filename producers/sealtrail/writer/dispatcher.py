@@ -129,9 +129,7 @@ class Dispatcher:
                 dispatcher._leave(_until(started + limit))
 
     def abandon(self) -> None:
-        """Ask the background thread to close this once its events are settled. The garbage collector calls
-        it.
-        """
+        """For the garbage collector: ask the background thread to close this once its events are settled."""
         self._abandoned_at = time.monotonic()
 
     @property
@@ -166,7 +164,7 @@ class Dispatcher:
         except Exception as error:
             if awaited:
                 awaited.set_exception(error)
-            # both kinds are counted already
+            # The writer has counted an UnavailableError as a drop, and closing has counted all that was left.
             elif not isinstance(error, UnavailableError) and not self._gave_up:
                 self._writer.skip(f"A {event['kind']} event was refused: {cause_of(error)}")
         else:

@@ -15,7 +15,6 @@ from confluent_kafka import KafkaError, KafkaException
 
 from sealtrail.chain.keys import Signer
 from sealtrail.errors import FormatError, SealtrailError, UnavailableError
-from sealtrail.kafka_client import kafka_unavailable
 from sealtrail.policy.privacy import NO_RULES, ContentRules
 from sealtrail.settings.sections import Settings
 from sealtrail.settings.topics import Topics
@@ -85,7 +84,7 @@ class EventsSink(KafkaSink):
     def _produce(self, record: Record, delivery: Delivery) -> None:
         # The client's own limits count neither headers nor the records that are held here.
         if self._open_bytes > 2 * self._nearly_full_bytes or len(self._held) >= 2 * self._nearly_full_records:
-            raise kafka_unavailable(self._kafka, "taking events", "the local queue is full")
+            raise self._queue_full()
         if not self._switched and not self._closing:
             if not self._has_answer() or self._held:
                 self._held.add(delivery)

@@ -151,7 +151,7 @@ class KafkaSink:
                 on_delivery=partial(self._settle, delivery),
             )
         except BufferError:
-            raise kafka_unavailable(self._kafka, "taking events", "the local queue is full") from None
+            raise self._queue_full() from None
         except KafkaException as error:
             if error.args[0].code() != KafkaError._FATAL:
                 raise self._failure(error.args[0]) from None
@@ -191,9 +191,8 @@ class KafkaSink:
     def _poll(self, seconds: float) -> None:
         try:
             if seconds and self._batches_reports and self._open and time.monotonic() < self._lingers_until:
-                self._producer.current.flush(
-                    _FLUSH_SECONDS
-                )  # somebody waits, and a flush cuts the lingering short
+                # Somebody waits, and a flush cuts the lingering short.
+                self._producer.current.flush(_FLUSH_SECONDS)
             else:
                 self._producer.current.poll(seconds)
         except KafkaException as error:  # how the client reports a fatal error
@@ -240,13 +239,16 @@ class KafkaSink:
     def _forget(self, delivery: Delivery) -> bool:
         if (entry := self._open.pop(delivery, None)) is None:
             return False
-        size = entry[0].size
+        size = entry[0].size  # read first: during a call inside `-=`, another thread could change the total
         self._open_bytes -= size
         return True
 
     def _note_problem(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.problem = error.str()
+
+    def _queue_full(self) -> UnavailableError:
+        return kafka_unavailable(self._kafka, "taking events", "the local queue is full")
 
     def _failure(self, error: KafkaError | str) -> UnavailableError:
         if not isinstance(error, str) and error.code() in NO_TOPIC:

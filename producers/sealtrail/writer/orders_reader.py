@@ -22,6 +22,7 @@ from sealtrail.orders.follows import State
 from sealtrail.orders.format import parse_order, place_of
 from sealtrail.settings.sections import KafkaSettings
 from sealtrail.settings.topics import Topics
+from sealtrail.writer.kafka_sink import NO_TOPIC
 from sealtrail.writer.known_stops import KnownStops
 
 SILENCE_SECONDS = 5  # how long a first call waits for a broker that neither answers nor refuses
@@ -32,8 +33,7 @@ _RETRY_SECONDS = 0.2
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 0.5
 _ABSENT: dict[int, State] = {
-    KafkaError.UNKNOWN_TOPIC_OR_PART: "no_topic",
-    KafkaError._UNKNOWN_TOPIC: "no_topic",
+    **dict.fromkeys(NO_TOPIC, "no_topic"),
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "no_access",
 }
 _TUNING = {

@@ -35,6 +35,11 @@ def find_references(arguments: Json) -> tuple[list[str], list[str]]:
     return list(handles), list(hosts)
 
 
+def handle_name(handle: str) -> str:
+    """`name`, whether it is given alone or as $CRED{name}."""
+    return handle[len("$CRED{") : -1] if handle.startswith("$CRED{") and handle.endswith("}") else handle
+
+
 def _texts(value: Json) -> Iterator[tuple[str, str]]:
     waiting = [("", value)]
     while waiting:
