@@ -4,6 +4,7 @@
  *     await generateText(record({ model, tools, prompt }, recorder));
  */
 
+import { errorType } from "./errors.js";
 import type { EventFields } from "./fields.js";
 import { isGenerator, type Recorder } from "./recorder.js";
 
@@ -174,7 +175,7 @@ class ModelCall {
     const fields = { ...this.#session, tool_call_id: toolCallId };
     if (part.type === "text-delta") this.#text += part.delta;
     else if (part.type === "text" || part.type === "tool-call") this.#reply.push(part);
-    else if (part.type === "error") this.#errorType = part.error instanceof Error ? part.error.name : "error";
+    else if (part.type === "error") this.#errorType = errorType(part.error);
     else if (part.type === "finish") this.end(undefined, part.usage);
     if (part.type === "tool-call" && part.providerExecuted) {
       this.providerCalls.set(toolCallId, part); // its result may come only in a later step

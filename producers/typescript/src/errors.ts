@@ -32,6 +32,10 @@ export function describe(error: unknown): unknown {
   return error instanceof Error ? `${error.name}: ${error.message}` : error;
 }
 
+export function errorType(error: unknown): string {
+  return error instanceof Error ? error.name : "error";
+}
+
 export function warn(message: string): void {
   process.emitWarning(message, "SealtrailWarning");
 }

@@ -3,7 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { type Call, type Connection, MAX_RESULT_CHARS, OpenCall, screen } from "./call.js";
-import { describe, RefusedError } from "./errors.js";
+import { describe, errorType, RefusedError } from "./errors.js";
 import {
   type CallFields,
   type Event,
@@ -247,10 +247,6 @@ function named(args: unknown[]): unknown {
 function reasonOf(error: unknown): string {
   if (error instanceof RefusedError) return error.message;
   throw error;
-}
-
-function errorType(error: unknown): string {
-  return error instanceof Error ? error.name : "error";
 }
 
 /** A text that is too large to send leaves only its size. */
