@@ -19,7 +19,7 @@ from sealtrail.holds.flags import BackgroundApplier, HoldApplier
 from sealtrail.holds.register import Attribution, HoldRegister
 from sealtrail.officers import Officers
 from tests.evidence.archives import HOUR, Sealing, call, hour, run, verdict
-from tests.privacy.test_rules import GITHUB
+from tests.privacy.examples import GITHUB
 from tests.simulation.bench import KEY
 from tests.support.recording import dead_broker, events_in
 from tests.support.s3_proxy import S3Proxy

@@ -18,7 +18,7 @@ from sealtrail.service import excision
 from sealtrail.service.deployment import Actor
 from sealtrail.service.deployment import Deployment as Service
 from tests.investigating.archives import call
-from tests.privacy.test_rules import GITHUB
+from tests.privacy.examples import GITHUB
 from tests.support import sealing, wait_until
 from tests.support.content import split_record
 from tests.support.deployment import Deployment

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from sealtrail.cli.main import main
 from sealtrail.recorder import Recorder
 from sealtrail.writer.control import publish_control
-from tests.privacy.test_rules import GITHUB
+from tests.privacy.examples import GITHUB
 from tests.support.recording import acts_in, dead_broker, events_in
 
 ROW = {"agent_id": "researcher-1", "tool_name": "web_search", "execution_status": "success"}

@@ -14,7 +14,7 @@ from sealtrail.privacy.finders import personal
 from sealtrail.privacy.marks import WITHHELD
 from sealtrail.settings.sections import PolicySettings, Settings
 from sealtrail.writer.prepare import MAX_FIELD_BYTES, MAX_LIVE_SUMMARY_BYTES, REDACTED, field_shapes, prepare
-from tests.privacy.test_rules import AWS, GITHUB, PEM
+from tests.privacy.examples import AWS, GITHUB, PEM
 
 CALL = {"kind": "tool_call", "agent_id": "a", "tool_name": "t", "execution_status": "started"}
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.privacy import corpus, rule_texts, test_personal, test_rules
+from tests.privacy import corpus, examples, rule_texts, test_personal
 
 FIELDS = {"mothers_maiden_name": "Quill", "zip": "78750", "生年月日": "平成2年1月2日", "pin": "1234"}
 FORMS = [
@@ -36,7 +36,7 @@ def test_no_pattern_of_a_rule_lacks_its_hint(each):
 def test_no_hint_keeps_a_rule_from_what_it_would_find():
     templates = test_personal.OBJECTS + test_personal.TEXTS + test_personal.CUT_OFF
     wholes = [
-        *(test_rules.split(*example)[0] for example in test_rules.EXAMPLES + test_rules.CUT_OFF),
+        *(examples.split(*example)[0] for example in examples.EXAMPLES + examples.CUT_OFF),
         *(test_personal.split(template)[0] for template in templates),
         *(value for _, value, _ in corpus.samples(each=1) if isinstance(value, str)),
         *(form.format(*field) for form in FORMS for field in FIELDS.items()),
