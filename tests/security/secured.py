@@ -7,6 +7,8 @@ import json
 import secrets
 import shlex
 
+import pytest
+from botocore.exceptions import ClientError
 from click.testing import CliRunner
 from confluent_kafka import admin as kafka
 from minio import MinioAdmin
@@ -23,6 +25,7 @@ from tests.support.waiting import wait_until
 
 KMS_KEY = "archive-key"
 PREFIX = "fleet/a"
+READERS = {"sealer", "auditor", "analyst", "hold-officer", "exciser", "table-writer", "operator"}
 _OPERATIONS = {
     "Read": kafka.AclOperation.READ,
     "Write": kafka.AclOperation.WRITE,
@@ -185,6 +188,17 @@ class Secured:
                 admin.user_add(user, self.passwords[name])
                 admin.policy_add(user, policy=json.loads(self.call(name, "permissions", name, "--iam")))
                 admin.policy_set(user, user=user)
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    assert "uthoriz" not in result.stderr
+    return result.stdout
+
+
+def denied(send, **request):
+    with pytest.raises(ClientError, match="AccessDenied"):
+        send(**request)
 
 
 def _bindings(line):

@@ -54,14 +54,18 @@ def pytest_collection_modifyitems(config, items):
     if not hasattr(config, "workerinput"):
         return
     for item in items:
-        if _shares_a_fixture_of_its_file(item):  # one worker then sets that fixture up, and only once
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        if group := _group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=_is_long, reverse=True)  # or one worker would still be busy when the others have ended
 
 
-def _shares_a_fixture_of_its_file(item):
+def _group_of(item):
+    """Tests that share a fixture of their package or file go to one worker, which sets it up only once."""
     definitions = item._fixtureinfo.name2fixturedefs.values()
-    return any(fixture.scope == "module" for overrides in definitions for fixture in overrides)
+    scopes = {fixture.scope for overrides in definitions for fixture in overrides}
+    if "package" in scopes:
+        return item.path.parent.name
+    return item.path.stem if "module" in scopes else None
 
 
 def _is_long(item):
