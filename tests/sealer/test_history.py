@@ -1,8 +1,11 @@
 """When Kafka no longer holds what was signed, the sealer says so and opens a generation."""
 
+import pytest
+
 from sealtrail.kafka import Batch
 from sealtrail.reader.findings import Report
 from tests.simulation.bench import Bench
+from tests.simulation.memory_kafka import MemorySource
 
 
 def numbered(first, end):
@@ -45,6 +48,19 @@ def test_a_manifest_that_readers_would_refuse_is_never_locked():
     bench.run(sealer := bench.sealer(context))
     assert "readers would refuse it" in str(sealer.errors[0])
     assert bench.verify().verdict == "intact"
+
+
+@pytest.mark.parametrize("is_sealed", [True, False], ids=["sealed", "only in a checkpoint"])
+def test_a_former_leaders_short_log_opens_no_generation(is_sealed):
+    bench = Bench()
+    checkpointed_but_unsealed(bench, *numbered(0, 5))
+    if is_sealed:
+        bench.seal_once()
+    source = MemorySource(bench.kafka, batch_size=lambda: 1)
+    source.stale_ends = dict.fromkeys(bench.partitions, 3)
+    bench.seal_once(bench.context(source=source))
+    assert (restarts(bench), bench.values()) == ([], numbered(0, 5))
+    assert bench.verify(pinned=True).verdict == "intact"
 
 
 def test_records_replaced_behind_a_checkpoint_open_a_generation():

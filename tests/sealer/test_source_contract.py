@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sealtrail.base.partition import Partition
+from sealtrail.errors import UnavailableError
 from sealtrail.kafka.reader import Batch
 from sealtrail.sealer.kafka import KafkaSource
 from tests.simulation.memory_kafka import MemoryKafka, MemorySource
@@ -63,6 +64,14 @@ def test_offsets_markers_restarts_and_deleted_records(log):
     assert log.source.end_offsets([log.partition]) == {log.partition: 4}
     assert read(log, 1, until=4) == read(log, 9, until=4) == "error"
     assert log.source.describe(log.partition.topic)[2:] == (1, "delete", "LogAppendTime")
+
+
+def test_an_end_is_confirmed_only_if_no_record_lies_past_it(log):
+    log.produce(b"a")
+    log.produce(b"b")
+    log.source.confirm_end(log.partition, 2)
+    with pytest.raises(UnavailableError, match="brokers disagree"):
+        log.source.confirm_end(log.partition, 1)
 
 
 def test_each_published_checkpoint_is_read_once(log):

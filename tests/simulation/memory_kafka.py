@@ -43,6 +43,7 @@ class MemorySource:
     def __init__(self, kafka, batch_size=lambda: 1000):
         self.kafka = kafka
         self.reachable = True
+        self.stale_ends = {}  # by partition: what a former leader answers, until it is found out
         self._batch_size = batch_size
         self._cursors = {}
         self._checkpoints_read = 0
@@ -60,7 +61,12 @@ class MemorySource:
 
     def end_offsets(self, partitions):
         self._connect()
-        return {partition: len(self.kafka.slots[partition.number]) for partition in partitions}
+        return {p: self.stale_ends.get(p, len(self.kafka.slots[p.number])) for p in partitions}
+
+    def confirm_end(self, partition, at_most):
+        self.stale_ends.clear()
+        if self.end_offsets([partition])[partition] > at_most:
+            raise UnavailableError("The brokers disagree.")
 
     def start(self, partition, offset):
         self._cursors[partition] = _Cursor(offset)

@@ -69,7 +69,9 @@ class Process:
             store=Interrupted(world, bench.store, {"histories", "get", "put"}),
             content=bench.content and Interrupted(world, bench.content, {"histories", "put"}),
             source=Interrupted(
-                world, source, {"describe", "earliest_offset", "end_offsets", "new_checkpoints"}
+                world,
+                source,
+                {"describe", "earliest_offset", "end_offsets", "confirm_end", "new_checkpoints"},
             ),
             max_segment_bytes=dice.choice([1024, 1 << 20]),
         )

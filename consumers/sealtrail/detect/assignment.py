@@ -247,6 +247,7 @@ class Assignment:
             cursor.offset, start, end, same_topic=cursor.activation.topic_id == topic_id
         )
         if gap == "truncated":
+            self._client.confirm_end(partition, cursor.offset - 1)
             offset = end  # the records before it are already counted in the state
         if gap:
             problem = {

@@ -136,6 +136,8 @@ class Forwarder:
             offset, gap = resume_position(
                 saved.offset, positions[partition], ends[partition], same_topic=same_topic
             )
+            if gap == "truncated":
+                self._client.confirm_end(partition, saved.offset - 1)
             positions[partition] = offset
             if gap:
                 causes = {

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from msgspec.structs import replace
 
 from sealtrail.base.partition import Partition
 from sealtrail.errors import ConfigError
@@ -162,6 +163,20 @@ class Admin:
         if answers and not ends:
             next(iter(answers.values())).result()
         return ends
+
+    def confirm_end(self, partition: Partition, at_most: int, *, committed_only: bool = False) -> None:
+        """Raise if the partition may end later than that. Call it before reporting records as gone.
+
+        A broker that is cut off from the others still answers as leader, with a log that ends too early. So
+        the question is put again through each replica, of which one knows the new leader.
+        """
+        for replica in self.describe(partition.topic).partitions[partition.number].replicas:
+            if not replica.host:  # the cluster has given it up
+                continue
+            host = f"[{replica.host}]" if ":" in replica.host else replica.host
+            through_it = Admin(replace(self.kafka, bootstrap_servers=f"{host}:{replica.port}"))
+            if through_it.ends_with_leader([partition], lambda _: committed_only)[partition] > at_most:
+                raise timed_out(f"the brokers disagree about where {partition} ends")
 
     def _ask_offsets(
         self, partitions: Iterable[Partition], which: OffsetSpec, *, committed_only: bool = False

@@ -29,6 +29,9 @@ class RecordSource(Protocol):
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """Leaves out a partition that has no leader just now."""
 
+    def confirm_end(self, partition: Partition, at_most: int) -> None:
+        """Fail if the partition may end later than that. `end_offsets` may have asked a former leader."""
+
     def start(self, partition: Partition, offset: int) -> None:
         """Deliver from `offset`, and nothing that was fetched before this call."""
 

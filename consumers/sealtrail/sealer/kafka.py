@@ -82,6 +82,10 @@ class KafkaSource:
         with self.admin.wrap_errors("asking where partitions end"):
             return self.admin.ends_with_leader(partitions, self._committed_only)
 
+    def confirm_end(self, partition: Partition, at_most: int) -> None:
+        with self.admin.wrap_errors(f"confirming where {partition} ends"):
+            self.admin.confirm_end(partition, at_most, committed_only=self._committed_only(partition))
+
     def start(self, partition: Partition, offset: int) -> None:
         self._readers[self._committed_only(partition)].start(partition, offset)
 

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from operator import lt
 from typing import NamedTuple
 
@@ -79,6 +80,8 @@ class PartitionSealer:
 
         same_topic = self.open.log == self._log_named(generation)
         resume = resume_position(self.open.segment.next_offset, self._earliest, end, same_topic=same_topic)
+        if resume.gap == "truncated":
+            context.source.confirm_end(partition, self.open.segment.next_offset - 1)
         if resume.gap:
             self._restart(resume.gap)
         elif head is None:
@@ -87,7 +90,8 @@ class PartitionSealer:
         else:
             signed = self._published.checkpoint if self._published else None
             if signed and signed.size >= head.end.tree_size and signed.root != head.end.tree.root:
-                self._checkpoint_check = CheckpointCheck(head.end, signed, end, self._frame_of)
+                confirm_end = partial(context.source.confirm_end, partition)
+                self._checkpoint_check = CheckpointCheck(head.end, signed, end, self._frame_of, confirm_end)
             self._read_from_head()
 
     def _log_named(self, generation: int) -> Log:
@@ -283,9 +287,14 @@ class CheckpointCheck:
     """Hashes records up to a published checkpoint without keeping them, to see that they reproduce it."""
 
     def __init__(
-        self, start: ChainState, checkpoint: Checkpoint, end_offset: int, frame_of: Callable[[Record], bytes]
+        self,
+        start: ChainState,
+        checkpoint: Checkpoint,
+        end_offset: int,
+        frame_of: Callable[[Record], bytes],
+        confirm_end: Callable[[int], None],
     ) -> None:
-        self._frame_of = frame_of
+        self._frame_of, self._confirm_end = frame_of, confirm_end
         self._link, self._tree = bytes.fromhex(start.link), start.tree
         self._checkpoint = checkpoint
         self._end_offset = end_offset
@@ -296,8 +305,10 @@ class CheckpointCheck:
             self._link = next_link(self._link, self._frame_of(record))
             links.append(self._link)
         self._tree = self._tree.grown(links)
-        if self._tree.size < self._checkpoint.size and read_to < self._end_offset:
-            return False
+        if self._tree.size < self._checkpoint.size:
+            if read_to < self._end_offset:
+                return False
+            self._confirm_end(read_to)
         if (self._tree.size, self._tree.root) != (self._checkpoint.size, self._checkpoint.root):
             raise DivergedError("checkpoint")
         return True
