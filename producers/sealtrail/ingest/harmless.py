@@ -4,15 +4,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from sealtrail.privacy.finders.vocabulary import word_set
+
 MAX_KEY_CHARS = 200
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 # A key that ends in one of these words holds a label, such as `gen_ai.request.model` or `stopReason`.
-_LABELS = _set(
+_LABELS = word_set(
     """id ids uid uuid arn hash sha digest revision branch version model provider system type kind status
     state level severity code role mode format encoding language source decision event operation method
     protocol scheme transport url uri endpoint route path file filepath filename host hostname address port
@@ -22,29 +19,31 @@ _LABELS = _set(
 # `name` and `reason` are labels only after one of these words. Alone, a name may be a person's.
 _QUALIFIED = {
     "name": _LABELS
-    | _set("otel scope events span call entity workflow task step sdk distro library container deployment")
-    | _set("process executable thread server db collection queue topic os app job class metric"),
-    "reason": _set("finish stop"),
-    "reasons": _set("finish stop"),
-    "text": _set("severity"),
+    | word_set(
+        "otel scope events span call entity workflow task step sdk distro library container deployment"
+    )
+    | word_set("process executable thread server db collection queue topic os app job class metric"),
+    "reason": word_set("finish stop"),
+    "reasons": word_set("finish stop"),
+    "text": word_set("severity"),
 }
 # Under these, even a number or an id may be what somebody said.
-_SAID = _set(
+_SAID = word_set(
     """prompt prompts completion completions message messages content contents input inputs output outputs
     reply response answer question query result text instructions history transcript utterance choice
     choices parts said thinking reasoning"""
 )
-_COUNTS = _set("token tokens count usage cost price")
+_COUNTS = word_set("token tokens count usage cost price")
 # After `tool` or `function`, as in `ai.toolCall.args`.
-_TOOL_DATA = _set("args arguments parameters params input output result response")
+_TOOL_DATA = word_set("args arguments parameters params input output result response")
 # On a tool's span, these are the tool's too.
-TOOL_SPAN_KEYS = _set(
+TOOL_SPAN_KEYS = word_set(
     """input.value output.value traceloop.entity.input traceloop.entity.output langfuse.observation.input
     langfuse.observation.output result output error exception.message exception.stacktrace"""
 )
 TOOL_SPAN_EVENTS = ("gen_ai.tool.message", "gen_ai.choice")  # Strands' arguments and result
 SPAN_KIND_KEYS = ("openinference.span.kind", "traceloop.span.kind", "langfuse.observation.type")
-_OPERATIONS = _set(
+_OPERATIONS = word_set(
     """span run running agent tool tools call chat completion embeddings content request workflow task step
     event execute invoke create handoff get post put patch delete head options select insert update http"""
 )

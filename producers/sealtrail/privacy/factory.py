@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sealtrail.base.files import read_text
 from sealtrail.errors import ConfigError, UnavailableError
 from sealtrail.policy.privacy import ContentRules, PrivacyRules, privacy_rules
-from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.key import PrivacyKey, retired_key
 from sealtrail.privacy.keyring import open_key, open_subject_keys
 from sealtrail.privacy.marks import Identifier
 from sealtrail.privacy.pseudonyms import Pseudonyms
@@ -84,7 +84,7 @@ def check_privacy_key(settings: Settings) -> None:
     with suppress(UnavailableError), closing(open_subject_keys(settings.privacy, key)) as store:
         in_use = store.keys_in_use()
         if key.number not in in_use and key.number < max(in_use, default=0):
-            raise ConfigError("This privacy key is retired.", fix="Put the newest one at privacy.key_file.")
+            raise retired_key()
 
 
 @cache

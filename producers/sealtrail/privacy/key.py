@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sealtrail.base.files import read_text
+from sealtrail.base.files import read_text, write_key_files
 from sealtrail.errors import ConfigError, newer_format
 from sealtrail.privacy.finders.secrets import normal_secret
 from sealtrail.privacy.marks import Identifier
@@ -70,18 +70,11 @@ def read_privacy_key(path: Path) -> PrivacyKey:
 
 def write_privacy_key(path: Path, key: PrivacyKey | None = None) -> None:
     """Write `key`, or else a new first key."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write((key or PrivacyKey(os.urandom(32))).format())
-            file.flush()
-            os.fsync(file.fileno())
-    except FileExistsError:
-        raise ConfigError(
-            f"{path} exists, and a key is never replaced.", fix="Choose another name."
-        ) from None
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.", fix="Choose another place.") from None
+    write_key_files({path: ((key or PrivacyKey(os.urandom(32))).format(), 0o600)})
+
+
+def retired_key() -> ConfigError:
+    return ConfigError("This privacy key is retired.", fix="Put the newest one at privacy.key_file.")
 
 
 def _code(digest: bytes) -> str:

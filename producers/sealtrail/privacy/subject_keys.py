@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from sealtrail.database import Database
 from sealtrail.errors import ConfigError
-from sealtrail.privacy.key import PrivacyKey
+from sealtrail.privacy.key import PrivacyKey, retired_key
 from sealtrail.privacy.marks import Identifier
 
 SCHEMA_VERSION = 1
@@ -75,9 +75,7 @@ class SubjectKeys:
         if create and (new := sorted(subjects.keys() - keys.keys())):  # sorted, or two writers could deadlock
             with self._database.transaction() as connection:
                 if _key_ids(connection)[self._key.number].startswith(_RETIRED):
-                    raise ConfigError(
-                        "This privacy key is retired.", fix="Put the newest one at privacy.key_file."
-                    )
+                    raise retired_key()
                 rows = [{"subject": subject, "key": os.urandom(_KEY_BYTES)} for subject in new]
                 connection.execute(self._database.insert_if_absent(_KEYS), rows)
                 keys |= _read(connection, new)

@@ -60,13 +60,32 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Replaces the file in one step, so that a reader never sees half of it. Writers may race."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(6)}")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        _create(draft, content, mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_key_files(texts_and_modes: dict[Path, tuple[str, int]]) -> None:
+    """Never replaces a key: what was made with it could not be checked again."""
+    for path in texts_and_modes:
+        if path.exists():
+            raise ConfigError(f"{path} exists, and a key is never replaced.", fix="Choose another name.")
+    for path, (text, mode) in texts_and_modes.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _create(path, text.encode(), mode)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write {path}: {error.strerror}.", fix="Choose another place."
+            ) from None
+
+
+def _create(path: Path, content: bytes, mode: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def is_settled(info: os.stat_result, now_ns: int) -> bool:

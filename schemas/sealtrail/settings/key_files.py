@@ -1,10 +1,8 @@
 """Reads and writes the files of signing keys and public keys."""
 
-import os
-from functools import partial
 from pathlib import Path
 
-from sealtrail.base.files import read_text
+from sealtrail.base.files import read_text, write_key_files
 from sealtrail.chain.keys import PublicKey, Signer, SigningKey, parse_keyring, parse_signing_key
 from sealtrail.errors import ConfigError, FormatError
 
@@ -35,24 +33,10 @@ def generate_key_pair(name: str, private_file: Path, public_file: Path) -> Publi
 
 
 def write_key_pair(key: SigningKey, private_file: Path, public_file: Path) -> None:
-    _write_new({private_file: (key.format(), 0o600), public_file: (key.public.format(), 0o666)})
+    write_key_files(
+        {private_file: (key.format() + "\n", 0o600), public_file: (key.public.format() + "\n", 0o666)}
+    )
 
 
 def write_public_key(key: PublicKey, public_file: Path) -> None:
-    _write_new({public_file: (key.format(), 0o666)})
-
-
-def _write_new(lines_and_modes: dict[Path, tuple[str, int]]) -> None:
-    """Never replaces a key: what it signed could not be checked again."""
-    for path in lines_and_modes:
-        if path.exists():
-            raise ConfigError(f"{path} exists, and a key is never replaced.", fix="Choose another name.")
-    try:
-        for path, (line, mode) in lines_and_modes.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "x", opener=partial(os.open, mode=mode)) as file:
-                file.write(line + "\n")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot write {error.filename}: {error.strerror}.", fix="Choose another place."
-        ) from None
+    write_key_files({public_file: (key.format() + "\n", 0o666)})
