@@ -50,6 +50,7 @@ FAULTS ?= 40
 SEED ?= 3
 chaos-network: setup
 	$(BIN)/python -c 'from sealtrail.stack import programs as p; p.minio(); p.java(); p.kafka_jars()'
+	unshare --map-root-user $(BIN)/python -m tests.chaos.stale_leader
 	unshare --map-root-user $(BIN)/python -m tests.chaos.campaign $(FAULTS) $(SEED)
 
 # Go and Java programs that share no code with sealtrail read its archives and write its events.

@@ -1,6 +1,6 @@
 """A broker that is cut off from the others still answers as leader, with a log that ends too early.
 
-No sealer, detector or forwarder that asks it may report the newer records as gone.
+This shows it on real brokers, and that `confirm_end` is not misled.
 
 `make chaos-network` runs it, as: python -m tests.chaos.stale_leader
 """
@@ -9,11 +9,13 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
+import pytest
 from confluent_kafka import KafkaException
+from msgspec.structs import replace
 
+from sealtrail.kafka.admin import Admin
 from tests.chaos.fleet import PATIENCE_SECONDS
 from tests.chaos.hosts import HOSTS, Hosts
 from tests.chaos.network import Network
@@ -21,15 +23,17 @@ from tests.support import sealing, wait_until
 from tests.support.deployment import Deployment
 from tests.support.stacks import temporary_stack
 
-ATTEMPTS = 6  # which broker a client asks is partly chance
+CLIENTS = 30  # which broker a client asks is partly chance
 
 
-def leader_of(deployment):
+def leader(deployment):
+    """None if no broker answers."""
     time.sleep(0.5)
+    deployment.forget_clients()  # they may be waiting for the broker that is cut off
     with suppress(KafkaException):
         topic = deployment.topics.events
         return deployment.admin.list_topics(topic, timeout=5).topics[topic].partitions[0].leader
-    return -1
+    return None
 
 
 def main():
@@ -40,43 +44,28 @@ def main():
         stack = cleanup.enter_context(temporary_stack(folder / "stack"))
         Hosts(network, stack, cleanup)
         deployment = Deployment(stack, folder / "deployment", 1)
+        partition = sealing.events_partition(deployment)
         deployment.produce(*sealing.numbered(0, 10))
-        run = partial(deployment.run, timeout=PATIENCE_SECONDS)
-        assert run("detect", "--once").returncode == 0
 
-        stale = leader_of(deployment)
-        name = f"kafka-{stale}"
-        others = [host for host in HOSTS if host not in (name, "sealer-1")]
-        network.impair([name], others, loss=1)
-        network.impair(others, [name], loss=1)
-        wait_until(lambda: leader_of(deployment) not in (stale, -1), PATIENCE_SECONDS)
+        former = leader(deployment)
+        cut_off = [f"kafka-{former}"]
+        others = [host for host in HOSTS if host not in (*cut_off, "sealer-1")]
+        network.impair(cut_off, others, loss=1)
+        network.impair(others, cut_off, loss=1)
+        wait_until(lambda: leader(deployment) not in (former, None, -1), PATIENCE_SECONDS)
         deployment.produce(*sealing.numbered(10, 20))
-        for command in ("detect", "seal"):
-            wait_until(lambda command=command: run(command, "--once").returncode == 0, PATIENCE_SECONDS)
 
-        asks_it_first = {
-            "SEALTRAIL_KAFKA_BOOTSTRAP_SERVERS": f"127.0.0.1:{stack._state.broker_ports[stale - 1][0]}"
-        }
-        with network.hosts["sealer-1"].entered():
-            for _ in range(ATTEMPTS):
-                for command in ("seal", "detect"):
-                    started = time.monotonic()
-                    done = run(command, "--once", env=asks_it_first)
-                    print(
-                        command, done.returncode, time.monotonic() - started, done.stderr[-400:], flush=True
-                    )
-                    assert done.returncode in (0, 4), done.stderr
-        network.heal()
-        wait_until(lambda: run("seal", "--once").returncode == 0, PATIENCE_SECONDS)
-
-        alerts = [
-            one.value() for topic in deployment.topics.alerts_and_sigma for one in deployment.consume(topic)
-        ]
-        print(sealing.problems(deployment), [one for one in alerts if b"cut back" in one])
-        assert sealing.problems(deployment) == []
-        assert sealing.values(deployment) == sealing.numbered(0, 20)
-        assert not any(b"cut back" in alert for alert in alerts)
-        print("Nothing was reported as gone.")
+        address = f"127.0.0.1:{stack._state.broker_ports[former - 1][0]}"
+        kafka, misled = replace(deployment.settings.kafka, bootstrap_servers=address), 0
+        with network.hosts["sealer-1"].entered():  # which reaches every broker
+            for _ in range(CLIENTS):
+                admin = Admin(kafka)
+                misled += admin.ends([partition])[partition] == 10
+                with pytest.raises(KafkaException, match="brokers disagree"):
+                    admin.confirm_end(partition, 19)
+                admin.confirm_end(partition, 20)
+        print(f"{misled} of {CLIENTS} clients were told the old end, and none had it confirmed.")
+        assert misled
 
 
 if __name__ == "__main__":

@@ -169,7 +169,9 @@ class Deployment:
             if ours := [name for name in topics if name.startswith(f"{self.topics.prefix}.")]:
                 for deletion in self.admin.delete_topics(ours).values():
                     deletion.result()
-        # pytest keeps fixtures' values, and each client has threads and sockets.
+        self.forget_clients()  # pytest keeps fixtures' values, and each client has threads and sockets
+
+    def forget_clients(self):
         for client in ("admin", "_producer", "s3"):
             vars(self).pop(client, None)
 
