@@ -45,7 +45,8 @@ class Site:
         for event in events:
             record = split_record(event, locked=locked)
             headers = [(name.decode(), value) for name, value in record["headers"]]
-            self.deployment.produce(record["value"], topic=self.deployment.events_topic, headers=headers)
+            topic, key = self.deployment.events_topic, event["agent_id"]
+            self.deployment.produce(record["value"], topic=topic, key=key, headers=headers)
 
     def record(self, session, *calls):
         """Each call is its arguments and its result."""
