@@ -56,6 +56,20 @@ def test_an_outcome_is_counted_once_its_retries_end(deployment, outage):
     assert close["dropped"] == close["stream_seq"] + 1 - len(events_in(deployment)) >= 1
 
 
+def test_aflush_returns_only_once_kafka_has_the_events(deployment, outage):
+    async def agent():
+        async with Recorder("agent-1", config=outage.settings()) as recorder:
+            recorder.log("waiting")
+            flushing = asyncio.create_task(recorder.aflush())
+            await asyncio.wait([flushing], timeout=0.2)
+            assert not flushing.done()
+            outage.end()
+            await flushing
+            assert len(events_in(deployment, "log")) == 1
+
+    asyncio.run(agent())
+
+
 def test_observe_never_waits_and_later_records_what_it_dropped(deployment, outage):
     recorder = Recorder("agent-1", config=outage.settings(SMALL_QUEUE), mode="observe")
     double = recorder.tool(lambda number: number * 2)
