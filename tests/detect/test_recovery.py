@@ -64,6 +64,16 @@ def test_a_rebalance_and_a_kill_in_mid_burst_lose_and_repeat_nothing(watched):
 
 
 @pytest.mark.partitions(1)
+def test_a_former_leaders_short_log_makes_no_detector_go_back(watched, monkeypatch):
+    burst(watched)
+    detect_once(watched, "allowlist")
+    broker_faults.answer_as_a_former_leader(monkeypatch, watched.topics.events, 10)
+    detect_once(watched, "allowlist")
+    assert published(watched, "pipeline") == []
+    assert_each_alert_once(watched, "allowlist", [50])
+
+
+@pytest.mark.partitions(1)
 def test_a_detector_that_lost_its_partitions_cannot_commit(watched, monkeypatch):
     stale, commit = [], DetectorState.commit
 

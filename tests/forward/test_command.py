@@ -11,7 +11,7 @@ from sealtrail.settings.sections import ForwardSettings
 from tests.detect.events import call
 from tests.detect.ocsf import valid_finding
 from tests.forward.receivers import SECRET, finding
-from tests.support import wait_until
+from tests.support import broker_faults, wait_until
 
 pytestmark = pytest.mark.partitions(2)
 ENV = {"SEALTRAIL_FORWARD_SECRET": SECRET, "SEALTRAIL_FORWARD_TO": "Webhook"}
@@ -46,6 +46,14 @@ def test_what_was_not_accepted_before_a_kill_is_sent_again_and_nothing_else(depl
     assert len({request.headers["webhook-id"] for request in receiver.requests}) == 3
     forwarder(deployment, f"{receiver.url}/second").run()
     assert receiver.messages() == ["a", "b", "c"] * 2
+
+
+def test_a_former_leaders_short_log_makes_it_send_nothing_again(deployment, receiver, monkeypatch):
+    publish(deployment, "a", "b")
+    forwarder(deployment, receiver.url).run()
+    broker_faults.answer_as_a_former_leader(monkeypatch, deployment.topics.alerts("allowlist"), 1)
+    forwarder(deployment, receiver.url).run()
+    assert receiver.messages() == ["a", "b"]
 
 
 def test_a_long_wait_for_the_receiver_closes_the_reader_and_skips_nothing(deployment, receiver):

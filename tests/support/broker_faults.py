@@ -10,6 +10,7 @@ from confluent_kafka.admin import NewPartitions
 
 from sealtrail.base.varint import encode_long
 from sealtrail.chain.segment import zstd
+from sealtrail.kafka.admin import Admin
 from sealtrail.kafka_client.config import producer_config
 from sealtrail.provision.topics import create_topics
 from tests.support import wait_until
@@ -20,6 +21,21 @@ def delete_below(deployment, offset, partition=0):
         [TopicPartition(deployment.topics.events, partition, offset)]
     ).values():
         result.result()
+
+
+def answer_as_a_former_leader(monkeypatch, topic, end):
+    """In this process the topic ends too early, until that is doubted. tests/chaos has a real such broker."""
+    ends, confirm_end = Admin.ends, Admin.confirm_end
+
+    def stale_ends(admin, partitions):
+        return {p: min(at, end) if p.topic == topic else at for p, at in ends(admin, partitions).items()}
+
+    def doubt(admin, *arguments):
+        monkeypatch.setattr(Admin, "ends", ends)
+        confirm_end(admin, *arguments)
+
+    monkeypatch.setattr(Admin, "ends", stale_ends)
+    monkeypatch.setattr(Admin, "confirm_end", doubt)
 
 
 def transact(deployment, committed=(), aborted=()):
